@@ -1,0 +1,1 @@
+"""Built-in suites, targets and release pins."""

@@ -1,0 +1,3 @@
+from etdrift.cli.main import main
+
+main()

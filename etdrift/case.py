@@ -1,0 +1,215 @@
+"""A case, fully resolved: everything that a worker needs to know, with absolute paths.
+
+History stores cases as JSON, so a field that is added later needs a default.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from etdrift.vocabulary import Backend, Check, Kind, Stage
+
+
+@dataclass(frozen=True)
+class CodeRef:
+    """A name in a Python file or in an importable module."""
+
+    location: str  # an absolute path that ends in .py, or a dotted module name
+    name: str
+
+    @property
+    def is_file(self) -> bool:
+        return self.location.endswith(".py")
+
+    def __str__(self) -> str:
+        return f"{Path(self.location).name}:{self.name}" if self.name else Path(self.location).name
+
+
+class SourceKind(StrEnum):
+    CODE = "code"
+    PT2 = "pt2"
+    ZOO = "zoo"
+    TIMM = "timm"
+    TORCHVISION = "torchvision"
+    HF = "hf"
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: SourceKind
+    location: str  # as in CodeRef; a .pt2 file's path; or the model's name in the zoo or the hub
+    name: str = ""  # for code: the factory or class; empty for a file with `ModelUnderTest`
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    name: str
+    source: Source
+    options: Mapping[str, Any] = field(default_factory=dict)  # keyword arguments of the source
+    inputs: Path | None = None
+    calibration: Path | None = None
+    preprocess: CodeRef | None = None
+    labels: Path | None = None
+    metric: CodeRef | None = None
+    program: Path | None = None
+    program_data: Path | None = None  # the program's .ptd
+    tags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """Options of a backend's own quantizer."""
+
+    activations: Literal["int8", "int16"] = "int8"
+    dynamic: bool = False
+    per_channel: bool = True
+    skip: tuple[str, ...] = ()  # module paths that stay in float
+
+
+@dataclass(frozen=True)
+class Vela:
+    accelerator: str  # such as ethos-u55-128
+    system_config: str
+    memory_mode: str
+    flags: tuple[str, ...] = ()
+    config: Path | None = None  # an .ini file in place of Vela's own
+
+
+@dataclass(frozen=True)
+class Fvp:
+    elf: Path
+    executable: str | None = None  # the target's usual FVP on PATH, unless given
+    fast: bool = False
+    time_limit: int = 300  # seconds for one execution
+    file_pool_bytes: int = 60 * 2**20  # as the ELF was built; this is its default
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: tuple[str, ...]
+    time_limit: int = 300  # seconds for one execution
+
+
+@dataclass(frozen=True)
+class Target:
+    """A model's own `quantize` is already folded in: `none` leaves neither quantization nor recipe."""
+
+    name: str
+    backend: Backend
+    half: bool = False  # cast the model and its inputs to float16
+    quantization: Quantization | None = None
+    quantize: CodeRef | None = None  # takes the place of `quantization`
+    io: Literal["float", "int8"] = "float"
+    passes: tuple[CodeRef, ...] = ()
+    partitioner: Mapping[str, Any] = field(default_factory=dict)  # its keyword arguments
+    lower: CodeRef | None = None
+    initialize_buffers: bool = False
+    tosa_spec: str | None = None
+    vela: Vela | None = None
+    fvp: Fvp | None = None
+    command: Command | None = None
+    # Digest of the options as the user wrote them, so that etdrift's own defaults start no new series.
+    identity: str = ""
+
+
+@dataclass(frozen=True)
+class ToolchainSpec:
+    """`current` has neither a release nor a Python of its own."""
+
+    name: str = "current"
+    release: str | None = None
+    python: Path | None = None
+    requires: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LayerTolerances:
+    pattern: str  # a glob over module paths
+    local_sqnr_db: float | None = None
+    local_steps: float | None = None
+
+
+@dataclass(frozen=True)
+class Tolerances:
+    """What the user set. A limit that is unset depends on the dtype: see `compare.limits`."""
+
+    local_sqnr_db: float | None = None
+    local_steps: float | None = None
+    output_sqnr_db: float | None = None
+    export_sqnr_db: float | None = None
+    layers: tuple[LayerTolerances, ...] = ()  # a later match overrides an earlier one
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Budgets. `float_sqnr_db` and `metric` are lower bounds, the rest upper bounds."""
+
+    sram_bytes: int | None = None
+    pte_bytes: int | None = None
+    cpu_ops: int | None = None
+    npu_cycles: int | None = None
+    float_sqnr_db: float | None = None
+    metric: float | None = None
+    metric_drop: float | None = None  # from the eager model to the runtime
+
+
+@dataclass(frozen=True)
+class DriftLimits:
+    """How far a case may fall behind its previous run or its baseline. None never fails."""
+
+    sqnr_db: float | None = 3.0  # twice the noise power
+    cpu_ops: int | None = 0
+    # Five percent is above what padding and metadata move, and below what a lost optimization costs.
+    pte_bytes_percent: float | None = 5.0
+    planned_bytes_percent: float | None = 5.0
+    npu_cycles_percent: float | None = 5.0
+    metric: float | None = None
+    latency_percent: float | None = None  # timings depend on the machine's load
+
+
+@dataclass(frozen=True)
+class Determinism:
+    builds: int = 2
+    repeats: int = 2  # executions of each sample on one loaded method
+
+
+@dataclass(frozen=True)
+class Expected:
+    """A known failure of this case. A stage or layer that is unset matches any."""
+
+    kind: Kind
+    reason: str
+    stage: Stage | None = None
+    layer: str | None = None
+
+
+class CaseKey(NamedTuple):
+    model: str
+    target: str
+    toolchain: str
+
+    def __str__(self) -> str:
+        return " / ".join(self[:2] if self.toolchain == "current" else self)
+
+
+@dataclass(frozen=True)
+class Case:
+    suite: str
+    folder: Path  # of the suite file; modules in it can be imported
+    model: ModelSpec
+    target: Target
+    toolchain: ToolchainSpec = ToolchainSpec()
+    checks: frozenset[Check] = frozenset(Check)
+    tolerances: Tolerances = Tolerances()
+    limits: Limits = Limits()
+    drift: DriftLimits = DriftLimits()
+    determinism: Determinism = Determinism()
+    expected: tuple[Expected, ...] = ()
+    timeout: float = 600  # seconds per stage
+    tap_budget_bytes: int = 512 * 2**20  # of tapped tensors in one build
+
+    @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.model.name, self.target.name, self.toolchain.name)

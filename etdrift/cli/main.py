@@ -1,0 +1,37 @@
+"""The `etdrift` command.
+
+Command modules import what is heavy inside their function, so that `--help` and `sql` start quickly.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from etdrift import __version__
+from etdrift.errors import EtdriftError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"etdrift {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Finds where and since when ExecuTorch computes other numbers than PyTorch."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="etdrift")
+    except EtdriftError as error:
+        print(f"etdrift: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)

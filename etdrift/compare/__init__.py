@@ -1,0 +1,1 @@
+"""Pure functions: metrics, pairing, diagnosis and verdicts."""

@@ -1,0 +1,110 @@
+"""The default limits, each with its reason. docs/matching.md has the measurements behind them."""
+
+import math
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from etdrift.case import Tolerances
+from etdrift.compare.metrics import Difference, decibels
+
+# One layer alone. Healthy float32 layers stay above 115 dB and a wrong GELU variant gives 74;
+# healthy float16 layers stay above 61 dB; bfloat16 has three bits fewer, which is 18 dB.
+LOCAL_SQNR_DB = {"float64": 90.0, "float32": 90.0, "float16": 50.0, "bfloat16": 32.0}
+# A whole model, where there are no taps. Healthy float32 models stay above 85 dB.
+OUTPUT_SQNR_DB = {"float64": 80.0, "float32": 80.0, "float16": 35.0, "bfloat16": 17.0}
+# Two right implementations may round a tie in opposite ways.
+LOCAL_STEPS = 1.0
+# 16-bit activations go through tables of 513 interpolated entries and 16-bit multipliers, so they are
+# not right to the last step. This is a quarter of an 8-bit step.
+LOCAL_STEPS_INT16 = 64.0
+# Without taps, the backend and the reference are two draws of the same quantization noise, which
+# differ by 3 dB more than either does from eager. The other 3 dB are for chance.
+QUANTIZATION_MARGIN_DB = 6.0
+# Under this, a limit would accept an output that is mostly noise.
+MEANINGFUL_SQNR_DB = 3.0
+# Rounding error grows with the number of terms that a kernel adds up one after another.
+SHORT_REDUCTION = 2048
+# Below the smallest normal number, kernels may flush to zero.
+_SMALLEST_NORMAL = {"float64": 2.3e-308, "float32": 1.2e-38, "float16": 6.2e-5, "bfloat16": 1.2e-38}
+# Dequantized values carry float32 rounding of their own.
+_STEP_ROUNDING = 0.02
+
+
+@dataclass(frozen=True)
+class Conditioning:
+    """What the reference knows about the rounding that a right result may have."""
+
+    magnitude: float = 0.0  # RMS of the terms that were added up; above the result's when they cancel
+    reduction: int = 1  # terms in the longest sum
+    slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
+
+
+@dataclass(frozen=True)
+class Score:
+    """A tensor's error beside its limit: in steps when it is quantized, else in dB."""
+
+    sqnr_db: float
+    limit_db: float | None = None
+    steps: float | None = None
+    limit_steps: float | None = None
+
+    @property
+    def margin(self) -> float:
+        """Negative when over the limit. Orders the scores of one tensor."""
+        if self.steps is not None and self.limit_steps is not None:
+            return self.limit_steps - self.steps
+        if self.sqnr_db == math.inf or self.limit_db is None:
+            return math.inf
+        return self.sqnr_db - self.limit_db
+
+    @property
+    def passed(self) -> bool:
+        return self.margin >= 0
+
+
+def for_layer(tolerances: Tolerances, layer: str) -> Tolerances:
+    """A pattern also covers the layers inside the module that it names."""
+    for entry in tolerances.layers:
+        if fnmatchcase(layer, entry.pattern) or fnmatchcase(layer, f"{entry.pattern}.*"):
+            if entry.local_sqnr_db is not None:
+                tolerances = replace(tolerances, local_sqnr_db=entry.local_sqnr_db)
+            if entry.local_steps is not None:
+                tolerances = replace(tolerances, local_steps=entry.local_steps)
+    return tolerances
+
+
+def score_local(
+    error: Difference, dtype: str, step: float | None, conditioning: Conditioning, tolerances: Tolerances
+) -> Score:
+    """Judges what one layer added. `step` is the scale of a quantized tensor, compared dequantized."""
+    if step is None:
+        return score_float(error, dtype, conditioning, tolerances.local_sqnr_db, LOCAL_SQNR_DB)
+    limit = tolerances.local_steps
+    if limit is None:
+        limit = LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
+    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=limit)
+
+
+def score_float(
+    error: Difference, dtype: str, conditioning: Conditioning, limit: float | None, defaults: dict[str, float]
+) -> Score:
+    """A limit that the user set is taken as it is. Integers and booleans must be equal."""
+    if dtype not in defaults:
+        return Score(error.sqnr_db(), limit_db=math.inf)
+    signal = max(error.signal, conditioning.magnitude)
+    if limit is None:
+        limit = defaults[dtype] - 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
+        slack = max(2 * conditioning.slack, _flush_noise(dtype))
+        limit = min(limit, decibels(max(signal, _SMALLEST_NORMAL[dtype]), slack))
+    return Score(error.sqnr_db(max(signal, _SMALLEST_NORMAL[dtype])), limit_db=limit)
+
+
+def steps(error: Difference, step: float) -> float:
+    count = error.max_abs_err / step
+    whole = math.isfinite(count) and abs(count - round(count)) < _STEP_ROUNDING
+    return float(round(count)) if whole else count
+
+
+def _flush_noise(dtype: str) -> float:
+    # float16 kernels keep their subnormal numbers, whose spacing is 2**-24.
+    return 2.0**-23 if dtype == "float16" else _SMALLEST_NORMAL[dtype]

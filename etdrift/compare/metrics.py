@@ -1,0 +1,90 @@
+"""How far one tensor is from another."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Attention masks hold the dtype's minimum. Scored with the rest, it would hide every other error.
+MASK_MAGNITUDE = 1e30
+HALF_MASK_MAGNITUDE = 6e4
+# Arithmetic on a mask value rounds like any other, so "equal" allows for its last bits.
+_MASK_RELATIVE_ERROR = 1e-2
+
+
+@dataclass(frozen=True)
+class Difference:
+    signal: float  # RMS of the reference's ordinary values
+    noise: float  # RMS of their error
+    max_abs_err: float
+    unmatched: int = 0  # elements where only one side is a NaN, an infinity or a mask value
+
+    def sqnr_db(self, least_signal: float = 0.0) -> float:
+        if self.unmatched:
+            return -math.inf
+        return decibels(max(self.signal, least_signal), self.noise)
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise == 0:
+        return math.inf
+    return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def ordinary(values: Array) -> NDArray[np.bool_]:
+    """Where the values are neither NaN, infinite nor a mask."""
+    if values.dtype.kind != "f":
+        return np.ones(values.shape, dtype=bool)
+    if values.dtype == np.float16:
+        return np.asarray(np.abs(values) < HALF_MASK_MAGNITUDE)
+    return np.asarray(np.abs(values) <= MASK_MAGNITUDE)
+
+
+def rms(values: Array) -> float:
+    """Of the ordinary values."""
+    keep = ordinary(values)
+    return _rms((values if keep.all() else values[keep]).astype(np.float64))
+
+
+def difference(actual: Array, expected: Array) -> Difference:
+    """Scores the reference's ordinary values, and requires the others to be equal."""
+    if actual.shape != expected.shape:
+        raise ValueError(f"cannot compare shape {actual.shape} with {expected.shape}")
+    if actual.dtype.kind != "f" and expected.dtype.kind != "f":
+        return _integer_difference(actual.ravel(), expected.ravel())
+    scored = (ordinary(expected) & np.isfinite(actual)).ravel()
+    got, wanted = actual.ravel().astype(np.float64), expected.ravel().astype(np.float64)
+    unmatched = 0
+    if not scored.all():
+        equal = np.isclose(got[~scored], wanted[~scored], rtol=_MASK_RELATIVE_ERROR, atol=0, equal_nan=True)
+        unmatched = int(np.count_nonzero(~equal))
+        got, wanted = got[scored], wanted[scored]
+    error = np.abs(got - wanted)
+    largest = math.inf if unmatched else float(error.max(initial=0))
+    return Difference(_rms(wanted), _rms(error), largest, unmatched)
+
+
+def top_agreement(actual: Array, expected: Array, count: int) -> float:
+    """The share of rows in which the reference's best class is among the `count` best."""
+    got, wanted = (scores.reshape(-1, scores.shape[-1]) for scores in (actual, expected))
+    best = wanted.argmax(axis=1)[:, None]
+    score = np.take_along_axis(got, best, axis=1)
+    # A tie goes to the lower index, as in argmax, so that a constant output does not agree with everything.
+    ahead = (got > score) | ((got == score) & (np.arange(got.shape[1]) < best))
+    return float(np.mean((ahead.sum(axis=1) < count) & ~np.isnan(score[:, 0])))
+
+
+def _integer_difference(actual: Array, expected: Array) -> Difference:
+    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    # Large integers that differ can be equal as doubles.
+    error = np.maximum(np.abs(got - wanted), actual != expected)
+    return Difference(_rms(wanted), _rms(error), float(error.max(initial=0)))
+
+
+def _rms(values: NDArray[np.float64]) -> float:
+    peak = float(np.abs(values).max(initial=0))
+    return peak * math.sqrt(float(np.mean(np.square(values / peak)))) if peak else 0.0

@@ -1,0 +1,1 @@
+"""The Parquet store, its SQL views, triage and drift."""

@@ -1,0 +1,1 @@
+"""Takes cases through their steps, with or without Prefect."""

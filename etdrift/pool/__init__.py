@@ -1,0 +1,1 @@
+"""Starts and supervises worker processes, and provides their toolchains."""

@@ -1,0 +1,1 @@
+"""Reads and checks .pte files, with neither torch nor ExecuTorch."""

@@ -1,0 +1,59 @@
+"""The parts of an ExecuTorch program that etdrift looks at."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    dtype: str  # as torch names it: float32, int8, bool
+    item_bytes: int
+    sizes: tuple[int, ...]  # the upper bounds, when dynamic
+    dim_order: tuple[int, ...]
+    dynamic: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.sizes) * self.item_bytes
+
+
+@dataclass(frozen=True)
+class PlannedTensor:
+    """A tensor's place in an arena, and the instructions between which it is live."""
+
+    value: int  # its index among the method's values
+    spec: TensorSpec
+    arena: int
+    offset: int
+    first: int
+    last: int
+    origin: str  # for messages: "input 0", "the result of aten::add.out"
+
+
+@dataclass(frozen=True)
+class Delegate:
+    backend: str
+    blob: memoryview
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    inputs: tuple[TensorSpec | None, ...]  # None stands for a value that is no tensor
+    outputs: tuple[TensorSpec | None, ...]
+    arenas: Mapping[int, int]  # bytes, by memory id
+    planned: tuple[PlannedTensor, ...]
+    kernel_calls: Mapping[str, int]  # by full name, such as aten::add.out
+    delegates: tuple[Delegate, ...]  # in the order of their calls
+
+    @property
+    def planned_bytes(self) -> int:
+        return sum(self.arenas.values())
+
+
+@dataclass(frozen=True)
+class Program:
+    methods: Mapping[str, Method]  # in the file's order
+    constant_bytes: int
+    named_data_bytes: int

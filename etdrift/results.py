@@ -1,0 +1,204 @@
+"""What one execution of a case gives. The fields of the rows are the columns of history's tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from etdrift.vocabulary import BuildStage, Kind, LayerStatus, RunnerName, Severity, Stage, Status
+
+UNFINISHED_KINDS = frozenset({Kind.ERROR, Kind.CRASH, Kind.TIMEOUT})
+
+
+class FindingKey(NamedTuple):
+    """A finding's identity within its case. Its text is no part of it."""
+
+    kind: Kind
+    stage: Stage | None
+    layer: str | None
+    code: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    stage: Stage | None
+    message: str
+    layer: str | None = None
+    code: str | None = None  # an error code, a signal, an exception's type or a limit's name
+    severity: Severity = Severity.FAILURE
+    machine_fault: bool = False  # the disk, memory or network failed: not a regression
+
+    @property
+    def key(self) -> FindingKey:
+        return FindingKey(self.kind, self.stage, self.layer, self.code)
+
+
+@dataclass(frozen=True)
+class OutputRow:
+    method: str
+    sample: int
+    output: str
+    dtype: str
+    digest: str
+    sqnr_db: float | None = None
+    float_sqnr_db: float | None = None
+    quantization_sqnr_db: float | None = None  # the reference against eager
+    max_abs_err: float | None = None
+    top1_agreement: float | None = None
+    top5_agreement: float | None = None
+
+
+@dataclass(frozen=True)
+class LayerRow:
+    """A tap, with the figures of its worst sample."""
+
+    position: int
+    layer: str
+    op: str
+    status: LayerStatus
+    method: str = "forward"
+    occurrence: int = 0  # tells apart the taps of one method, layer and op
+    dtype: str | None = None
+    shape: str | None = None
+    digest: str | None = None  # of the runtime's values, over all samples
+    sqnr_db: float | None = None
+    local_sqnr_db: float | None = None
+    float_sqnr_db: float | None = None
+    local_steps: float | None = None  # quantized taps only
+    limit_db: float | None = None
+    limit_steps: float | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class BuildRow:
+    attempt: int  # from 1
+    hash_seed: int
+    stage: BuildStage
+    digest: str
+    detail: str | None = None  # short text to show side by side, such as the order of partitions
+
+
+@dataclass(frozen=True)
+class OperatorRow:
+    op: str
+    delegated: int
+    cpu: int
+
+
+@dataclass(frozen=True)
+class NpuLayerRow:
+    """Vela's estimate for the operators of one module."""
+
+    layer: str
+    op: str
+    npu_cycles_estimated: int
+    sram_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class IoRow:
+    """An input or output that the program has quantized."""
+
+    method: str
+    direction: str  # input or output
+    name: str
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Identity:
+    """The model's share of a series' identity."""
+
+    weights_digest: str
+    inputs_digest: str
+    calibration_digest: str
+    code_digest: str
+
+
+@dataclass(frozen=True)
+class Figures:
+    """A case's own columns. What was not measured is None."""
+
+    runner: RunnerName | None = None  # set only once it has executed the program
+    pte_digest: str | None = None
+    pte_bytes: int | None = None
+    output_digest: str | None = None
+    layers_matched: int = 0
+    partitions: int | None = None
+    delegated_ops: int | None = None
+    cpu_ops: int | None = None
+    planned_bytes: int | None = None
+    sram_bytes: int | None = None
+    flash_bytes: int | None = None
+    npu_cycles: int | None = None
+    npu_cycles_estimated: int | None = None
+    memory_mode: str | None = None
+    latency_ms: float | None = None
+    metric_name: str | None = None
+    metric_eager: float | None = None
+    metric_quantized: float | None = None
+    metric_runtime: float | None = None
+
+
+@dataclass(frozen=True)
+class ToolchainFacts:
+    """What a toolchain really holds."""
+
+    name: str
+    python: Path
+    python_version: str
+    packages: Mapping[str, str]  # versions, by normalized name
+    commit: str | None = None  # of a source checkout of ExecuTorch
+    changes_digest: str | None = None  # of that checkout's uncommitted changes
+
+
+@dataclass(frozen=True)
+class MachineFacts:
+    host: str
+    cpu_model: str
+    cpu_flags: str
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    toolchain: ToolchainFacts | None  # None when it could not be set up
+    machine: MachineFacts
+    identity: Identity | None = None  # None when the model did not load
+    skip_reason: str | None = None
+    figures: Figures = Figures()
+    findings: tuple[Finding, ...] = ()
+    # Failures that a second try, in fresh processes, did not share with the first.
+    flaky: frozenset[FindingKey] = frozenset()
+    # The stages that ended. A known failure of any other stage was not seen to be fixed.
+    stages_done: frozenset[Stage] = frozenset()
+    outputs: tuple[OutputRow, ...] = ()
+    layers: tuple[LayerRow, ...] = ()
+    builds: tuple[BuildRow, ...] = ()
+    operators: tuple[OperatorRow, ...] = ()
+    npu_layers: tuple[NpuLayerRow, ...] = ()
+    io: tuple[IoRow, ...] = ()
+    counters: Mapping[str, int] = field(default_factory=dict)  # a runner's PMU and memory figures
+    seconds: Mapping[str, float] = field(default_factory=dict)  # by step
+    # Digests and versions that explain a change, by name: "pass passes.py:fold", "runner ELF".
+    causes: Mapping[str, str] = field(default_factory=dict)
+    # By file name: log.txt, program.pte, program.ptd, tensors.npz. Bytes when they crossed machines.
+    artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.severity is Severity.FAILURE)
+
+    @property
+    def status(self) -> Status:
+        """Before history adds its own findings."""
+        if any(finding.kind in UNFINISHED_KINDS for finding in self.failures):
+            return Status.ERROR
+        if self.failures:
+            return Status.FAIL
+        if self.figures.runner is None:
+            return Status.SKIPPED if self.skip_reason else Status.ERROR
+        return Status.PASS

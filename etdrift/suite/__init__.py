@@ -1,0 +1,1 @@
+"""Suite files: their schema, loading, and expansion into cases."""

@@ -1,0 +1,1 @@
+"""Loads a model and its data from any source."""

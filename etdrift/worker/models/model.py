@@ -1,0 +1,45 @@
+"""A loaded model with its data, whatever its source."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The arguments of one call. Every sample of a method has the same structure and keyword order."""
+
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str  # of the module's Python method, and of the program's
+    samples: tuple[Sample, ...]  # the first is the export example
+    calibration: tuple[Sample, ...]  # the samples, when the user gave none
+    dynamic_shapes: Any = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Scores the first method. Higher is better."""
+
+    name: str
+    # Takes, for each sample, the method's output tensors in order.
+    score: Callable[[Sequence[Sequence[torch.Tensor]]], float]
+
+
+@dataclass(frozen=True)
+class Model:
+    module: torch.nn.Module
+    methods: tuple[Method, ...]
+    sequence: bool = False  # the samples are successive calls that share state
+    reference: torch.nn.Module | None = None  # the float model of one that is already quantized
+    exported: torch.export.ExportedProgram | None = None  # a .pt2 file's, used as it is
+    metric: Metric | None = None
+    scores_output: int | None = None  # the flat output that holds class or token scores, if known
+    wrapper_prefix: str = ""  # of module paths, where etdrift wrapped the user's module
+    code_digest: str = ""  # of the user's factory and classes, not of their whole file
