@@ -1,5 +1,7 @@
 """Errors that are shown to the user as one message, with no traceback."""
 
+import signal
+
 
 class EtdriftError(Exception):
     """Its text names the cause and the fix."""
@@ -35,3 +37,25 @@ class ProgramCrashError(ProgramError):
 
 class ProgramTimeoutError(ProgramError):
     """A program ran out of time."""
+
+
+class WorkerError(EtdriftError):
+    """An exception of the user's code, torch or ExecuTorch, on its way out of a worker."""
+
+    def __init__(self, message: str, code: str | None = None, in_partitioner: bool = False) -> None:
+        super().__init__(message)
+        self.code = code
+        self.in_partitioner = in_partitioner
+
+
+def death_error(exit_code: int) -> EtdriftError:
+    """Explains a process that ended with no reply. A negative code is a signal."""
+    if exit_code >= 0:
+        return ProgramCrashError(f"the process exited with status {exit_code}", f"exit {exit_code}")
+    if -exit_code == signal.SIGKILL:
+        return MachineError(
+            "the process was killed (SIGKILL), most likely for lack of memory: lower --jobs, "
+            "or the suite's tap_budget_bytes"
+        )
+    name = signal.Signals(-exit_code).name
+    return ProgramCrashError(f"the process died of {name} ({signal.strsignal(-exit_code)})", name)

@@ -1,0 +1,62 @@
+"""The warm parents of one process."""
+
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+from etdrift.pool.child import Child
+from etdrift.pool.log import Log
+from etdrift.pool.parent import WarmParent
+from etdrift.results import ToolchainFacts
+from etdrift.vocabulary import Backend
+
+# The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
+# partition tags the other way round from 1 and 2.
+HASH_SEEDS = (1, 4, 2, 6)
+
+
+class PoolClosedError(Exception):
+    """The run is being stopped, so a case that was under way has no result."""
+
+
+class Pool:
+    """Keeps one warm parent per Python, hash seed and environment, and replaces those that die."""
+
+    def __init__(self) -> None:
+        self.closed = False
+        self._parents: dict[tuple[Path, int, frozenset[tuple[str, str]]], WarmParent] = {}
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def child(
+        self,
+        toolchain: ToolchainFacts,
+        backend: Backend = Backend.PORTABLE,
+        hash_seed: int = HASH_SEEDS[0],
+        environment: Mapping[str, str] | None = None,
+        log: Log | None = None,
+    ) -> Child:
+        """A fresh process with torch and the backend imported. Use it in a `with` block."""
+        return self.parent(toolchain, hash_seed, environment or {}).fork(backend, log or Log())
+
+    def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> WarmParent:
+        key = (toolchain.python, hash_seed, frozenset(environment.items()))
+        with self._lock:
+            if self.closed:
+                raise PoolClosedError
+            if key not in self._parents or not self._parents[key].alive:
+                self._parents[key] = WarmParent(toolchain.python, hash_seed, environment)
+            return self._parents[key]
+
+    def close(self) -> None:
+        with self._lock:
+            self.closed = True
+            parents, self._parents = self._parents, {}
+        for parent in parents.values():
+            parent.stop()

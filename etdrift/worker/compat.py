@@ -1,0 +1,108 @@
+"""What differs between ExecuTorch releases, and the uses of its private API and torch's."""
+
+import contextlib
+import copy
+import functools
+import importlib
+import importlib.metadata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Graph, GraphModule
+from torch.utils import _pytree as pytree
+
+
+@functools.cache
+def release() -> str:
+    """Empty for a source tree that was never installed."""
+    try:
+        return importlib.metadata.version("executorch")
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def register_kernels() -> None:
+    # In the other order the second fails silently, and lowering later says "Missing out variants".
+    importlib.import_module("executorch.runtime")
+    importlib.import_module("executorch.kernels.quantized")
+
+
+def load_program(path: Path, data_path: Path | None) -> Any:
+    from executorch.runtime import Runtime
+
+    return Runtime.get().load_program(path, **({"data_path": data_path} if data_path else {}))
+
+
+def set_runtime_threads(count: int) -> None:
+    from executorch.extension.pybindings import portable_lib
+
+    portable_lib._unsafe_reset_threadpool(count)
+
+
+def leaves(tree: Any) -> list[Any]:
+    return pytree.tree_leaves(tree)
+
+
+def with_leaves(tree: Any, values: list[Any]) -> Any:
+    return pytree.tree_unflatten(values, pytree.tree_structure(tree))
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """Goes up with each in-place operator on the tensor or a view of it."""
+    return int(tensor._version)
+
+
+def copy_program(program: ExportedProgram) -> ExportedProgram:
+    """A program with a graph and a signature of its own, that shares the weights."""
+    graph = Graph()
+    copies: dict[torch.fx.Node, torch.fx.Node] = {}
+    for node in program.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].name = node.name  # the signature refers to nodes by name
+    module = GraphModule(program.graph_module, graph)
+    module.meta.update(program.graph_module.meta)
+    twin = copy.copy(program)
+    twin._graph_module = module
+    twin._graph_signature = copy.deepcopy(program.graph_signature)
+    twin._state_dict = dict(program.state_dict)
+    twin._constants = dict(program.constants)
+    twin._module_call_graph = [copy.copy(entry) for entry in program.module_call_graph]
+    return twin
+
+
+def declare_flat_outputs(program: ExportedProgram) -> None:
+    """After outputs were added to the graph: the program returns them all as one tuple."""
+    entry = program.module_call_graph[0]
+    entry.signature = copy.copy(entry.signature)
+    assert entry.signature is not None
+    entry.signature.out_spec = pytree.tree_structure((0,) * len(program.graph_signature.user_outputs))
+    program.graph_module.recompile()
+
+
+def set_example_inputs(program: ExportedProgram, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    program._example_inputs = (args, dict(kwargs))
+
+
+@contextlib.contextmanager
+def watch_edge_graphs() -> Iterator[dict[str, ExportedProgram]]:
+    """Collects each method's lowered graph before `to_executorch` rewrites it, whoever calls that."""
+    from executorch.exir import EdgeProgramManager
+
+    graphs: dict[str, ExportedProgram] = {}
+    original = EdgeProgramManager.to_executorch
+
+    def to_executorch(manager: Any, *args: Any, **kwargs: Any) -> Any:
+        graphs.update({name: copy_program(manager.exported_program(name)) for name in manager.methods})
+        return original(manager, *args, **kwargs)
+
+    with mock.patch.object(EdgeProgramManager, "to_executorch", to_executorch):
+        yield graphs
+
+
+def external_data(program: Any) -> list[Any]:
+    """The .ptd files of an ExecutorchProgramManager, each with `write_to_file`."""
+    return list((getattr(program, "_tensor_data", None) or {}).values())

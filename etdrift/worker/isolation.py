@@ -1,0 +1,98 @@
+"""Runs a function so that whatever happens to it comes back as a result or an `EtdriftError`."""
+
+import ctypes
+import errno
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Pipe
+from typing import TypeVar
+
+from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, WorkerError, death_error
+
+T = TypeVar("T")
+
+_PR_SET_PDEATHSIG = 1
+_MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
+# Export errors run to pages. The log has them whole.
+_MESSAGE_CHARACTERS = 600
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def reply_to(function: Callable[[], object]) -> bytes:
+    """The pickled result, or the pickled error, whose traceback goes to the log."""
+    try:
+        return pickle.dumps(function())
+    except BaseException as error:  # a model may call sys.exit
+        traceback.print_exc()
+        return pickle.dumps(_portable(error))
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+
+def isolated(function: Callable[[], T], timeout: float | None = None) -> T:
+    """Calls the function in a fork, so that a crash or a corrupted heap costs that call alone."""
+    receiver, sender = Pipe(duplex=False)
+    sys.stdout.flush()
+    pid = os.fork()
+    if not pid:
+        try:
+            die_with_parent()
+            sender.send_bytes(reply_to(function))
+        finally:
+            os._exit(0)
+    sender.close()
+    try:
+        if not receiver.poll(timeout):
+            os.kill(pid, signal.SIGKILL)
+            raise ProgramTimeoutError(f"it did not finish in {timeout:g} s")
+        reply = receiver.recv_bytes()
+    except (EOFError, OSError):
+        reply = None
+    finally:
+        receiver.close()
+        exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if reply is None:
+        raise death_error(exit_code)
+    result: T = pickle.loads(reply)
+    if isinstance(result, EtdriftError):
+        raise result
+    return result
+
+
+def _portable(error: BaseException) -> EtdriftError:
+    """An error that the orchestrator, which has no torch, can unpickle."""
+    if isinstance(error, EtdriftError):
+        return error
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    root = chain[-1]
+    if isinstance(root, EtdriftError):
+        return root
+    # Pass managers wrap an error in one that only names the pass.
+    message = _summary(root) if root is error else f"{_summary(root)} (in: {_summary(error, 160)})"
+    if _is_machine_fault(root):
+        return MachineError(f"{message}. Free some disk space or memory, or lower --jobs")
+    frames = traceback.extract_tb(error.__traceback__)
+    return WorkerError(message, type(root).__name__, any(frame.name == "partition" for frame in frames))
+
+
+def _is_machine_fault(error: BaseException) -> bool:
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS)
+        or "DefaultCPUAllocator: can't allocate memory" in str(error)
+    )
+
+
+def _summary(error: BaseException, length: int = _MESSAGE_CHARACTERS) -> str:
+    text = " ".join(str(error)[: 4 * length].split())
+    return f"{type(error).__name__}: {text if len(text) <= length else text[:length] + '…'}".rstrip(": ")

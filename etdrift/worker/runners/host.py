@@ -1,0 +1,48 @@
+"""ExecuTorch's own runtime, on this machine."""
+
+import contextlib
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from etdrift.case import Target
+from etdrift.errors import ProgramError
+from etdrift.vocabulary import RunnerName
+from etdrift.worker import compat
+from etdrift.worker.runners.base import Build, Runner
+from etdrift.worker.tensors import in_dim_order
+
+_ERROR_CODE = re.compile(r"error:? (?:code:? )?0x:?([0-9a-f]+)", re.IGNORECASE)
+
+
+class HostRunner(Runner):
+    name = RunnerName.HOST
+    resizes_inputs = True
+
+    def __init__(self, build: Build, target: Target, folder: Path) -> None:
+        super().__init__(build, target, folder)
+        # From the file, not from bytes: some crashes come only that way.
+        with _runtime_errors():
+            self._program = compat.load_program(build.path, build.data_path)
+
+    def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
+        # The runtime reads memory in the order that the method declares, whatever the strides say.
+        arguments = [
+            in_dim_order(value, spec.dim_order) if spec and value.dim() == len(spec.dim_order) else value
+            for value, spec in zip(inputs, self.build.program.methods[method].inputs, strict=True)
+        ]
+        with _runtime_errors():
+            outputs = self._program.load_method(method).execute(arguments)
+        return [value.clone() if isinstance(value, torch.Tensor) else value for value in outputs]
+
+
+@contextlib.contextmanager
+def _runtime_errors() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, IndexError, ValueError) as error:
+        found = _ERROR_CODE.search(str(error))
+        raise ProgramError(" ".join(str(error).split()), found and f"0x{int(found[1], 16):02x}") from None
