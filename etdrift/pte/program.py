@@ -29,6 +29,20 @@ class PlannedTensor:
     first: int
     last: int
     origin: str  # for messages: "input 0", "the result of aten::add.out"
+    written: bool = True  # False when it takes over bytes that already hold its value
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.spec.nbytes
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    instruction: int
+    name: str
+    operands: tuple[TensorSpec, ...]  # the tensors that it reads, in the order of its arguments
+    results: tuple[TensorSpec, ...]
+    output: int | None = None  # the method's output that its first result is
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,7 @@ class Method:
     planned: tuple[PlannedTensor, ...]
     kernel_calls: Mapping[str, int]  # by full name, such as aten::add.out
     delegates: tuple[Delegate, ...]  # in the order of their calls
+    kernels: tuple[KernelCall, ...] = ()
 
     @property
     def planned_bytes(self) -> int:

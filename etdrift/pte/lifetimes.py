@@ -1,0 +1,193 @@
+"""Works out when each planned tensor is live, which a program does not record.
+
+Nor does it record aliases. A static view has no instruction: it is a value that nothing writes, at the
+place of an earlier one. Where the file allows two readings, the one that cannot raise a false alarm wins.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from etdrift.pte.instructions import Action, Instruction, Listing, Place
+from etdrift.pte.occupancy import Occupancy
+from etdrift.pte.program import PlannedTensor, TensorSpec
+
+BEFORE_START = -1
+NO_VALUE = -1
+
+
+@dataclass
+class _Life:
+    value: int
+    spec: TensorSpec
+    place: Place
+    first: int
+    last: int
+    origin: str
+    written: bool = True
+    overwritten: bool = False
+    accumulates: bool = False  # each turn of a loop writes one slice
+
+
+def planned_tensors(listing: Listing, spend: Callable[[int], None]) -> tuple[PlannedTensor, ...]:
+    """An alias is not listed: it lengthens the life of its base. `spend` raises when work gets too long."""
+    lives = _Tracer(listing, spend).trace()
+    for index, instruction in enumerate(listing.instructions):
+        if instruction.action is Action.JUMP and instruction.destination <= index:
+            spend(len(lives) // 16)
+            _span_loop(lives, instruction.destination, index)
+    return tuple(
+        PlannedTensor(life.value, life.spec, *life.place, life.first, life.last, life.origin, life.written)
+        for life in lives
+    )
+
+
+def _span_loop(lives: list[_Life], start: int, end: int) -> None:
+    """What a loop takes from outside, its next turn needs again."""
+    for life in lives:
+        if life.accumulates and start <= life.first <= end:
+            life.first, life.last, life.accumulates = start, max(life.last, end), False
+        elif life.first < start <= life.last:
+            life.last = max(life.last, end)
+
+
+class _Tracer:
+    def __init__(self, listing: Listing, spend: Callable[[int], None]) -> None:
+        self._listing = listing
+        self._spend = spend
+        self._lives: list[_Life] = []
+        self._held: dict[int, list[_Life]] = {}  # by value: where its bytes may be, one for each branch
+        self._alike: defaultdict[tuple[Place, str, int], list[_Life]] = defaultdict(list)
+        self._occupancy: Occupancy[_Life] = Occupancy()
+        self._outputs = {value: position for position, value in enumerate(listing.outputs)}
+
+    def trace(self) -> list[_Life]:
+        listing, end = self._listing, len(self._listing.instructions)
+        for position, value in enumerate(listing.inputs):
+            if value in listing.tensors:
+                self._write(value, BEFORE_START, f"input {position}")
+        last_input = max(listing.inputs, default=NO_VALUE)
+        for value, tensor in listing.tensors.items():
+            # Buffers are emitted before the inputs, and last from one call to the next.
+            if value not in self._held and (tensor.stored or tensor.name or value < last_input):
+                self._write(value, BEFORE_START, f"buffer {tensor.name}" if tensor.name else "a buffer")
+                self._read(value, end)
+        for index, instruction in enumerate(listing.instructions):
+            if instruction.action is Action.KERNEL:
+                self._kernel(index, instruction)
+            elif instruction.action is Action.DELEGATE:
+                self._delegate(index, instruction)
+            elif instruction.action is Action.MOVE:
+                self._move(index, *instruction.args)
+            else:
+                for value in listing.tensors_in(instruction.args):
+                    self._read(value, index)
+        for value in listing.tensors_in(listing.outputs):
+            self._read(value, end)
+        return self._lives
+
+    def _kernel(self, index: int, kernel: Instruction) -> None:
+        given = self._listing.tensors_in(kernel.args[:-1])
+        operands, results = self._listing.operands_and_results(kernel)
+        operator = kernel.name.partition(".")[0]
+        origin = f"the result of {kernel.name} (instruction {index})"
+        if operator == "executorch_prim::et_copy_index" and given:
+            for life in self._write(given[0], index, f"the result of a loop (instruction {index})"):
+                life.accumulates = life.first == index
+        elif operator == "aten::copy_" and given and given[0] not in self._held:
+            self._write(given[0], index, origin)
+        for value in operands:
+            self._read(value, index, maybe_scratch=not operator.startswith("aten::"))
+        if operator == "executorch_prim::et_view" or len(given) == len(operands):
+            # Without out arguments a kernel allocates nothing: it returns its first argument.
+            if given and results and results[0] not in self._held:
+                self._held[results[0]] = self._held[given[0]]
+            return
+        for value in results:
+            # Cadence's _cat_nop and its kin have their operands planned inside their result.
+            self._write(value, index, origin, written=not operator.endswith("_nop"))
+
+    def _delegate(self, index: int, call: Instruction) -> None:
+        """Its outputs are its last arguments, emitted in a row; the file does not say how many."""
+        values = list(call.args)
+        results: list[int] = []
+        while values and values[-1] not in self._held:
+            if results and (values[-1] != results[-1] - 1 or self._is_intact_view(values[-1])):
+                break
+            results.append(values.pop())
+        for value in self._listing.tensors_in(tuple(values)):
+            self._read(value, index)
+        for value in self._listing.tensors_in(tuple(reversed(results))):
+            self._write(value, index, f"a result of {call.name} (instruction {index})")
+        for place, size in call.scratch:
+            origin = f"scratch of {call.name} (instruction {index})"
+            self._add(_Life(NO_VALUE, TensorSpec("uint8", 1, (size,), (0,)), place, index, index, origin))
+
+    def _move(self, index: int, source: int, target: int) -> None:
+        """A branch's result is not copied: the target points at its bytes once the branches have joined."""
+        if source not in self._listing.tensors:
+            return
+        self._read(source, index)
+        moved = [
+            _Life(target, life.spec, life.place, index, index, life.origin, written=False)
+            for life in self._held[source]
+        ]
+        self._lives += moved
+        self._held[target] = self._held.get(target, []) + moved
+        self._spend(len(self._held[target]))
+        for life in self._held[target]:
+            if not life.written:
+                life.first = life.last = index
+        tensor = self._listing.tensors.get(target)
+        if tensor and tensor.place:  # its static views are planned at the target's own place
+            self._remember(_Life(target, tensor.spec, tensor.place, index, index, ""))
+
+    def _read(self, value: int, index: int, maybe_scratch: bool = False) -> None:
+        if value not in self._held:
+            base = self._base(value)
+            if base and not (maybe_scratch and base.overwritten):
+                self._held[value] = self._held[base.value]
+            else:
+                self._write(value, index, f"an operand of instruction {index}", written=False)
+        self._spend(len(self._held[value]) // 16)
+        for life in self._held[value]:
+            life.last = max(life.last, index)
+
+    def _write(self, value: int, index: int, origin: str, written: bool = True) -> list[_Life]:
+        if value in self._held:
+            self._read(value, index)
+            return self._held[value]
+        tensor = self._listing.tensors[value]
+        self._held[value] = []
+        if tensor.place is not None:
+            if value in self._outputs:
+                origin = f"output {self._outputs[value]}, {origin}"
+            life = _Life(value, tensor.spec, tensor.place, index, index, origin, written)
+            self._held[value] = [life]
+            self._add(life)
+            self._remember(life)
+        return self._held[value]
+
+    def _add(self, life: _Life) -> None:
+        self._lives.append(life)
+        arena, offset = life.place
+        for other in self._occupancy.write(arena, offset, offset + life.spec.nbytes, life):
+            other.overwritten = True
+
+    def _remember(self, life: _Life) -> None:
+        alike = self._alike[life.place, life.spec.dtype, life.spec.nbytes]
+        alike.insert(bisect_left(alike, life.value, key=lambda other: other.value), life)
+
+    def _base(self, value: int) -> _Life | None:
+        """The last tensor of the same place and size that was emitted before this one."""
+        tensor = self._listing.tensors.get(value)
+        if tensor is None or tensor.place is None:
+            return None
+        alike = self._alike[tensor.place, tensor.spec.dtype, tensor.spec.nbytes]
+        position = bisect_left(alike, value, key=lambda other: other.value)
+        return alike[position - 1] if position else None
+
+    def _is_intact_view(self, value: int) -> bool:
+        base = self._base(value)
+        return base is not None and not base.overwritten

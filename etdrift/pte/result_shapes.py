@@ -1,0 +1,76 @@
+"""The room that a kernel's result needs when its operands are at their upper bounds.
+
+Each rule gives a lower bound. Sizes that must be equal at run time reach only the smaller of their bounds.
+"""
+
+import math
+from itertools import zip_longest
+
+from etdrift.pte.program import KernelCall
+
+Shape = tuple[int, ...]
+
+
+def _aten(names: str) -> frozenset[str]:
+    return frozenset(f"aten::{name}" for name in names.split())
+
+
+_BROADCASTING = _aten(
+    "abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_not bitwise_or bitwise_xor ceil "
+    "clamp cos cosh div elu eq erf exp expm1 floor floor_divide fmod ge gelu gt hardtanh isinf isnan le "
+    "leaky_relu log log10 log1p log2 logical_and logical_not logical_or logical_xor logit lt masked_fill "
+    "maximum minimum mul ne neg pow reciprocal relu remainder round rsqrt rsub sigmoid sign sin sinh sqrt "
+    "sub tan tanh trunc where"
+)
+# Their result has at least the elements of their first operand.
+_KEEPING_SIZE = _aten(
+    "_log_softmax _native_batch_norm_legit_no_training _softmax _to_copy alias_copy clone copy cumsum "
+    "expand_copy flip index_put native_group_norm native_layer_norm permute_copy roll scatter scatter_add "
+    "select_scatter slice_scatter squeeze_copy t_copy transpose_copy tril unsqueeze_copy"
+) | {
+    "dim_order_ops::_clone_dim_order",
+    "dim_order_ops::_to_dim_order_copy",
+    "quantized_decomposed::dequantize_per_channel",
+    "quantized_decomposed::dequantize_per_tensor",
+    "quantized_decomposed::quantize_per_channel",
+    "quantized_decomposed::quantize_per_tensor",
+}
+_PRODUCTS = _aten("addmm bmm mm")
+
+
+def shortfall(call: KernelCall) -> str | None:
+    """What the first result must hold, in words, if it was planned smaller."""
+    if not call.operands or not call.results:
+        return None
+    operator, planned = call.name.partition(".")[0], call.results[0].sizes
+    elements, shape = _least_elements(operator, call), _least_shape(operator, call)
+    if math.prod(planned) < elements:
+        return f"{elements:,} elements"
+    if shape is not None and math.prod(planned) < math.prod(shape):
+        return str(shape)
+    return None
+
+
+def _least_elements(operator: str, call: KernelCall) -> int:
+    first = call.operands[0]
+    # A dynamic operand may have to be a multiple of something, and so never reach its bound.
+    if operator in _KEEPING_SIZE or (operator == "aten::view_copy" and not first.dynamic):
+        return math.prod(first.sizes)
+    if operator in ("aten::cat", "aten::stack"):
+        counts = [math.prod(operand.sizes) for operand in call.operands]
+        # Dynamic pieces, such as x[:n] and x[n:], need not reach their bounds together.
+        return min(counts) if any(operand.dynamic for operand in call.operands) else sum(counts)
+    return 0
+
+
+def _least_shape(operator: str, call: KernelCall) -> Shape | None:
+    shapes = [operand.sizes for operand in call.operands]
+    if operator in _BROADCASTING:
+        columns = zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
+        return tuple(min((size for size in column if size != 1), default=1) for column in columns)[::-1]
+    if operator in _PRODUCTS and len(shapes) >= 2:
+        left, right = shapes[-2:]
+        return (*map(min, left[:-2], right[:-2]), *left[-2:-1], *right[-1:])
+    if operator == "aten::embedding" and len(shapes) == 2:
+        return (*shapes[1], *shapes[0][1:])
+    return None
