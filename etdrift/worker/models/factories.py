@@ -1,0 +1,149 @@
+"""Calls a factory and reads its result, in etdrift's forms and in ExecuTorch's own conventions."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from etdrift.errors import UserError
+from etdrift.worker.models.definition import Definition
+from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.models.names import suggestion
+from etdrift.worker.models.programs import from_program
+from etdrift.worker.models.samples import as_samples, describe
+
+_METHOD_KEYS = ("inputs", "calibration", "dynamic_shapes")
+_KEYS = ("module", *_METHOD_KEYS, "methods", "sequence", "reference", "labels", "scores_output")
+
+
+def call_factory(factory: Any, options: Mapping[str, Any], origin: str) -> Any:
+    """What is already a model, or a model with its inputs, is its own result."""
+    if isinstance(factory, torch.nn.Module) or not callable(factory):
+        if options:
+            raise UserError(f"{origin} is not a function or a class, so it takes no `options`.")
+        return factory
+    try:
+        inspect.signature(factory).bind(**options)
+    except TypeError as error:
+        takes = ", ".join(inspect.signature(factory).parameters) or "none"
+        raise UserError(
+            f"{origin}: {error}. The model's `options` are its arguments; it takes: {takes}."
+        ) from None
+    return factory(**options)
+
+
+def from_result(result: Any, origin: str) -> Definition:
+    if isinstance(result, torch.export.ExportedProgram):
+        return from_program(result)
+    if hasattr(result, "get_eager_model"):
+        result = _from_eager_model_base(result)
+    elif isinstance(result, torch.nn.Module):
+        result = {"module": result}
+    elif isinstance(result, tuple | list) and len(result) in (2, 3):
+        result = {"module": result[0], "inputs": [_example(*result[1:], origin=origin)]}
+    if not isinstance(result, Mapping):
+        raise UserError(
+            f"{origin} gave {describe(result)}. Return (module, args), (module, args, kwargs), "
+            "or a dict with `module` and `inputs`."
+        )
+    return _from_dict(result, origin)
+
+
+def from_model_file(file: Any, origin: str) -> Any:
+    """The convention of ExecuTorch's Arm compiler script."""
+    if not hasattr(file, "ModelUnderTest"):
+        raise UserError(f"{origin} has no `ModelUnderTest`. Define it, or name a factory: {origin}:name.")
+    module = file.ModelUnderTest() if inspect.isclass(file.ModelUnderTest) else file.ModelUnderTest
+    return (module, file.ModelInputs) if hasattr(file, "ModelInputs") else module
+
+
+def _from_eager_model_base(source: Any) -> dict[str, Any]:
+    def optional(getter: str) -> Any:
+        return getattr(source, getter)() if hasattr(source, getter) else None
+
+    # In the order of ExecuTorch's own loader, so that the weights and inputs are the ones it would draw.
+    kwargs, dynamic_shapes = optional("get_example_kwarg_inputs"), optional("get_dynamic_shapes")
+    module = source.get_eager_model()
+    example = _example(source.get_example_inputs(), kwargs, origin=type(source).__name__)
+    return {"module": module, "inputs": [example], "dynamic_shapes": dynamic_shapes}
+
+
+def _example(args: Any, kwargs: Any = None, *, origin: str) -> Sample:
+    if not isinstance(kwargs, Mapping | None):
+        raise UserError(f"{origin} gave {describe(kwargs)} as keyword arguments, where a dict belongs.")
+    if isinstance(args, Mapping):
+        return Sample((), {**args, **(kwargs or {})})
+    positional = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
+    return Sample(positional, kwargs or {})
+
+
+def _from_dict(result: Mapping[str, Any], origin: str) -> Definition:
+    _check_keys(result, _KEYS, origin)
+    module, reference = result.get("module"), result.get("reference")
+    if isinstance(module, torch.export.ExportedProgram):
+        model = from_program(module).model
+        own = model.methods[0]
+        result = {"inputs": list(own.samples), "dynamic_shapes": own.dynamic_shapes, **result}
+    else:
+        model = Model(_in_eval_mode(module, "module", origin), ())
+    model = replace(
+        model,
+        methods=_methods(model.module, result, origin),
+        sequence=bool(result.get("sequence")),
+        reference=None if reference is None else _in_eval_mode(reference, "reference", origin),
+        scores_output=result.get("scores_output"),
+    )
+    return Definition(model, labels=result.get("labels"))
+
+
+def _check_keys(given: Mapping[str, Any], known: tuple[str, ...], origin: str) -> None:
+    for key in given:
+        if key not in known:
+            raise UserError(f"{origin} gave the unknown key `{key}`.{suggestion(str(key), known)}")
+
+
+def _in_eval_mode(module: Any, key: str, origin: str) -> torch.nn.Module:
+    if not isinstance(module, torch.nn.Module):
+        raise UserError(f"{origin} gave {describe(module)} as its `{key}`, where a torch.nn.Module belongs.")
+    try:
+        module.eval()
+    except NotImplementedError:
+        # An exported or quantized graph refuses, also as a child. Its mode was fixed when it was captured.
+        for part in module.modules():
+            part.training = False
+    return module
+
+
+def _methods(module: torch.nn.Module, result: Mapping[str, Any], origin: str) -> tuple[Method, ...]:
+    shared = {key: result.get(key) for key in _METHOD_KEYS}
+    declared = result.get("methods") or ["forward"]
+    if isinstance(declared, Mapping):
+        entries = dict(declared)
+        if shared["inputs"] is not None and "forward" not in entries and None not in entries.values():
+            entries = {"forward": None, **entries}
+    else:
+        entries = dict.fromkeys([declared] if isinstance(declared, str) else declared)
+        # `inputs` and its companions may themselves be keyed by method.
+        for name in entries:
+            entries[name] = {
+                key: value.get(name) if isinstance(value, Mapping) and set(value) <= set(entries) else value
+                for key, value in shared.items()
+            }
+    return tuple(
+        _method(module, name, shared if entry is None else entry, origin) for name, entry in entries.items()
+    )
+
+
+def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Method:
+    function = getattr(module, name, None) if isinstance(name, str) else None
+    if not callable(function):
+        own = [key for key, value in vars(type(module)).items() if callable(value) and key[0] != "_"]
+        raise UserError(f"{origin}: the module has no method `{name}`.{suggestion(str(name), own)}")
+    if isinstance(entry, Mapping) and "inputs" in entry:
+        _check_keys(entry, _METHOD_KEYS, f"{origin}, for the method `{name}`,")
+    else:
+        entry = {"inputs": entry}
+    samples, calibration = (as_samples(entry.get(key), function) for key in ("inputs", "calibration"))
+    return Method(name, samples, calibration, entry.get("dynamic_shapes"))

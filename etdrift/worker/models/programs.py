@@ -1,0 +1,79 @@
+"""Models that are already exported: .pt2 files."""
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+
+from etdrift.digests import digest
+from etdrift.errors import UserError
+from etdrift.worker.models.definition import Definition
+from etdrift.worker.models.model import Method, Model, Sample
+
+
+def load_program(path: Path) -> Definition:
+    if not zipfile.is_zipfile(path):
+        problem = "is not a .pt2 archive" if path.exists() else "does not exist"
+        raise UserError(f"{path} {problem}. Write it with torch.export.save.")
+    # A converted graph names these operators, which exist only once this module is imported.
+    import torch.ao.quantization.fx._decomposed
+
+    try:
+        program = torch.export.load(path)
+    except Exception as error:
+        raise UserError(
+            f"torch {torch.__version__} cannot load {path}: {error}. Save it with torch.export.save from this "
+            "release, or load it in a factory that first imports its custom operators and output classes."
+        ) from error
+    return from_program(program)
+
+
+def from_program(program: ExportedProgram) -> Definition:
+    samples = (Sample(*program.example_inputs),) if program.example_inputs else ()
+    method = Method("forward", samples, (), _dynamic_shapes(program))
+    module = program.module(check_guards=False)
+    return Definition(Model(module, (method,), exported=program, code_digest=_graph_digest(program)))
+
+
+def _graph_digest(program: ExportedProgram) -> str:
+    """The graph stands for the user's code. The file's bytes would change each time that it is saved."""
+    positions = {node: position for position, node in enumerate(program.graph.nodes)}
+    return digest(
+        *(
+            f"{node.target}{torch.fx.map_arg((node.args, dict(node.kwargs)), lambda n: f'%{positions[n]}')}"
+            for node in positions
+            if isinstance(node.target, torch._ops.OpOverload) or node.op == "output"
+        )
+    )
+
+
+def _dynamic_shapes(program: ExportedProgram) -> tuple[Any, ...] | None:
+    """As they were given to export, so that the graph can be exported again once it is quantized."""
+    if not program.range_constraints:
+        return None
+    dims: dict[Any, Any] = {}
+
+    def dim(expression: Any) -> Any:
+        if not expression.is_Symbol:
+            return Dim.AUTO
+        if expression not in dims:
+            bounds = program.range_constraints[expression]
+            upper = int(bounds.upper) if bounds.upper.is_Integer else None
+            dims[expression] = Dim(str(expression), min=int(bounds.lower), max=upper)
+        return dims[expression]
+
+    def axes(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return Dim.DYNAMIC if isinstance(value, torch.SymInt) else None
+        sizes: Any = enumerate(value.shape)
+        return {axis: dim(size.node.expr) for axis, size in sizes if isinstance(size, torch.SymInt)} or None
+
+    placeholders = zip(
+        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    )
+    specs = [axes(node.meta.get("val")) for node, spec in placeholders if spec.kind.name == "USER_INPUT"]
+    args, kwargs = pytree.tree_unflatten(specs, program.call_spec.in_spec)
+    return (*args, *kwargs.values())
