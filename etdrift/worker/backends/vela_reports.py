@@ -50,14 +50,13 @@ def read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:
 def _result_nodes(rows: Sequence[Mapping[str, str]], nodes: Sequence[Any]) -> list[Any]:
     """A row is named after the tensor that it writes, and a TOSA tensor after its node.
 
-    Vela may append to that name. Where it splits an operator, only the last piece has one.
+    Where Vela splits an operator, only the last piece writes a tensor that TOSA knows.
     """
     by_name = {node.name: node for node in nodes}
     found: list[Any] = []
     node = None
-    for name in (row["Name"] for row in reversed(rows)):
-        prefixes = (name[:end] for end in range(len(name), 0, -1))
-        node = next((by_name[prefix] for prefix in prefixes if prefix in by_name), node)
+    for row in reversed(rows):
+        node = by_name.get(row["Name"], node)
         found.append(node)
     return found[::-1]
 
