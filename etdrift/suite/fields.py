@@ -1,0 +1,153 @@
+"""The building blocks of the schema, and its errors in the user's words."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from etdrift.errors import UserError
+from etdrift.suite.document import Document, Location, Unquoted
+from etdrift.suite.names import check_name, suggestion
+
+# One slip can cause an error in every entry; the first few are enough to mend it.
+_MAX_REPORTED = 10
+
+T = TypeVar("T")
+
+
+class EntryError(Exception):
+    """A mistake at a place in the suite file. The loader adds the file and the line."""
+
+    def __init__(self, location: Location, problem: str) -> None:
+        super().__init__(problem)
+        self.location = location
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+    shorthand: ClassVar[str | None] = None  # the key that a lone value stands for
+    nullable: ClassVar[tuple[str, ...] | bool] = ()  # the keys that null switches off
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return {cls.shorthand: data} if cls.shorthand and data is not None else data
+        fields = cls.model_fields
+        kept = {}
+        for key, value in data.items():
+            if key not in fields:
+                raise _key_error(key, f"unknown key; {suggestion(key, fields)}")
+            if value is not None or cls.nullable is True or key in (cls.nullable or ()):
+                kept[key] = value
+            elif not isinstance(fields[key].default, list | dict | Section):
+                raise _key_error(key, "has no value; give it one, or remove the key")
+        return kept
+
+    def written(self) -> dict[str, Any]:
+        return self.model_dump(exclude_unset=True)
+
+
+def _key_error(key: str, problem: str) -> PydanticCustomError:
+    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": key})
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    return value.typed() if isinstance(value, Unquoted) else value
+
+
+def _whole(value: Any) -> Any:
+    """Lets a count be written as 12e6."""
+    return value.typed() if isinstance(value, Unquoted) and value[:1].isdigit() else value
+
+
+def _printable(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character")
+    return text
+
+
+def one_of(choices: Iterable[str]) -> BeforeValidator:
+    by_folded = {choice.casefold(): str(choice) for choice in choices}
+
+    def choose(value: Any) -> str:
+        if not isinstance(value, str):
+            raise ValueError(f"must be one of {', '.join(by_folded.values())}")
+        if value.casefold() not in by_folded:
+            raise ValueError(f"unknown value {value!r}; {suggestion(value, by_folded.values())}")
+        return by_folded[value.casefold()]
+
+    return BeforeValidator(choose)
+
+
+if TYPE_CHECKING:
+    Many = list
+else:
+
+    class Many:
+        """A list, or one value in its place."""
+
+        def __class_getitem__(cls, item):
+            return Annotated[list[item], BeforeValidator(_listed, json_schema_input_type=list[item] | item)]
+
+
+Text = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(check_name)]
+Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
+Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_whole)]
+Amount = Annotated[float, Field(ge=0)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(_typed)]
+
+
+def validate(shape: type[T], document: Document) -> T:
+    try:
+        return TypeAdapter(shape).validate_python(document.data)
+    except ValidationError as error:
+        problems = list(dict.fromkeys(_describe(document, details) for details in error.errors()))
+    if len(problems) > _MAX_REPORTED:
+        problems[_MAX_REPORTED:] = [f"and {len(problems) - _MAX_REPORTED} more"]
+    raise UserError("\n".join(problems))
+
+
+def _describe(document: Document, error: ErrorDetails) -> str:
+    location, value = error["loc"], error["input"]
+    match error["type"]:
+        case "key":
+            return document.describe((*location, error["ctx"]["key"]), error["ctx"]["problem"])
+        case "missing":
+            problem = f"the key {location[-1]!r} is missing"
+        case "value_error":
+            problem = str(error["ctx"]["error"])
+        case _ if value is None:
+            problem = "an entry is empty; fill it in, or remove it"
+        case "model_type" | "dict_type":
+            problem = "must be a mapping, written `key: value` with a space after the colon"
+        case "string_type":
+            problem = "must be text; put quotes around a value that holds ': ', { } or [ ]"
+        case "too_short" | "string_too_short":
+            problem = "is empty"
+        case _:
+            # A value under `notify` may be a secret.
+            shown = isinstance(value, str | int | float) and "notify" not in location
+            problem = error["msg"].replace("Input should", "must").split(", unable to")[0]
+            problem += f", not {str(value)[:60]!r}" if shown else ""
+    return document.describe(location, problem)

@@ -1,0 +1,191 @@
+"""Loads a suite, and expands it into cases. Every mistake in the file is found while loading."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from etdrift.case import Case, ToolchainSpec
+from etdrift.errors import UserError
+from etdrift.suite import references
+from etdrift.suite.document import read_document
+from etdrift.suite.expected import KnownFailure, known_failure, select
+from etdrift.suite.fields import EntryError, validate
+from etdrift.suite.inheritance import CONFIGS, lineages
+from etdrift.suite.models import model_spec
+from etdrift.suite.names import as_name, suggestion
+from etdrift.suite.operations import Notification, Schedule
+from etdrift.suite.schema import SuiteFile
+from etdrift.suite.settings import case_settings
+from etdrift.suite.targets import for_toolchain, resolve_target
+from etdrift.suite.toolchains import CURRENT, check_present, find_toolchain, toolchain_spec
+
+BUILT_IN_SUITES = ("smoke", "nightly", "operators")
+# At two seconds each, these fill more than a night.
+MAX_CASES = 50_000
+# Each entry is matched against every model.
+MAX_EXPECTED = 2_000
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    path: Path
+    schedule: Schedule | None
+    retention_days: int | None
+    notify: tuple[Notification, ...]
+    model_names: tuple[str, ...]
+    target_names: tuple[str, ...]
+    toolchains: tuple[ToolchainSpec, ...]
+    requires: tuple[str, ...]
+    pairs: tuple[Case, ...] = field(repr=False)  # each model on each of its targets, in no toolchain yet
+    known_failures: tuple[KnownFailure, ...] = field(repr=False)
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def toolchain_names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.toolchains)
+
+    def toolchain(self, text: str) -> ToolchainSpec:
+        """A name from the suite, `current`, a release, or the path of a Python."""
+        return find_toolchain(text, self.toolchains, self.requires)
+
+    def cases(
+        self,
+        models: Sequence[str] = (),
+        targets: Sequence[str] = (),
+        toolchains: Sequence[str] = (),
+        tags: Sequence[str] = (),
+    ) -> list[Case]:
+        """`models`, `targets` and `tags` filter, by glob. `toolchains` replaces the suite's."""
+        pairs = self._filtered(models, targets, tags)
+        specs = list(dict.fromkeys(map(self.toolchain, toolchains))) or self.toolchains
+        for spec in specs:
+            check_present(spec)
+        return [self._in_toolchain(pair, spec) for spec in specs for pair in pairs]
+
+    def _filtered(self, models: Sequence[str], targets: Sequence[str], tags: Sequence[str]) -> list[Case]:
+        all_tags = sorted({tag for pair in self.pairs for tag in pair.model.tags})
+        try:
+            model_names = set(select(models, self.model_names, "model", ()))
+            target_names = set(select(targets, self.target_names, "target", ()))
+            tag_names = set(select(tags, all_tags, "tag", ())) if tags else set()
+        except EntryError as error:
+            raise UserError(f"{self.path}: {error}") from None
+        pairs = [pair for pair in self.pairs if pair.model.name in model_names]
+        pairs = [pair for pair in pairs if not tags or tag_names.intersection(pair.model.tags)]
+        if not pairs:
+            raise UserError(
+                f"{self.path}: no model is both {' or '.join(models)} and tagged {' or '.join(tags)}"
+            )
+        if chosen := [pair for pair in pairs if pair.target.name in target_names]:
+            return chosen
+        theirs = ", ".join(dict.fromkeys(pair.target.name for pair in pairs))
+        raise UserError(
+            f"{self.path}: the chosen models do not run on {' or '.join(targets)}, only on {theirs}"
+        )
+
+    def _in_toolchain(self, pair: Case, spec: ToolchainSpec) -> Case:
+        known = [k for k in self.known_failures if k.applies(pair.model.name, pair.target.name, spec.name)]
+        return replace(
+            pair,
+            toolchain=spec,
+            target=for_toolchain(pair.target, spec.name),
+            expected=tuple(failure for entry in known for failure in entry.failures),
+        )
+
+
+def load_suite(suite: str | Path) -> Suite:
+    """Takes a file's path, a folder that holds suite.yaml, or a built-in suite's name."""
+    path = _find(str(suite))
+    document = read_document(path)
+    written = validate(SuiteFile, document)
+    try:
+        return _resolve(written, path)
+    except EntryError as error:
+        raise UserError(document.describe(error.location, str(error))) from None
+
+
+def _find(text: str) -> Path:
+    path = references.absolute(Path.cwd(), text)
+    if not references.is_file(path) and text.lower() in BUILT_IN_SUITES:
+        return CONFIGS / f"{text.lower()}.yaml"
+    for candidate in (path, path / "suite.yaml"):
+        if references.is_file(candidate):
+            return Path(os.path.realpath(candidate.parent)) / candidate.name
+    nearby = sorted(path.parent.glob("*.y*ml")) if references.is_folder(path.parent) else []
+    choices = [*BUILT_IN_SUITES, *(str(Path(text).parent / other.name) for other in nearby)]
+    raise UserError(f"{text!r} is neither a suite file nor a built-in suite; {suggestion(text, choices)}")
+
+
+def _resolve(written: SuiteFile, path: Path) -> Suite:
+    name, folder = written.name or as_name(path.stem), path.parent
+    toolchains = [
+        toolchain_spec(entry, written.requires, folder, ("toolchains", position))
+        for position, entry in enumerate(written.toolchains)
+    ] or [CURRENT]
+    _check_unique("toolchains", [spec.name for spec in toolchains])
+    pairs = _pairs(written, name, folder, MAX_CASES // len(toolchains))
+    targets_of: dict[str, set[str]] = {}
+    for pair in pairs:
+        targets_of.setdefault(pair.model.name, set()).add(pair.target.name)
+    target_names = tuple(lineage.name for lineage in lineages(written.targets))
+    if len(written.expected) > MAX_EXPECTED:
+        raise EntryError(("expected",), f"more than {MAX_EXPECTED:,} entries; merge them with lists or globs")
+    known_failures = tuple(
+        known_failure(entry, targets_of, target_names, [t.name for t in toolchains], ("expected", position))
+        for position, entry in enumerate(written.expected)
+    )
+    return Suite(
+        name=name,
+        path=path,
+        schedule=written.schedule,
+        retention_days=written.retention_days,
+        notify=tuple(written.notify),
+        model_names=tuple(targets_of),
+        target_names=target_names,
+        toolchains=tuple(toolchains),
+        requires=tuple(written.requires),
+        pairs=tuple(pairs),
+        known_failures=known_failures,
+    )
+
+
+def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case]:
+    _check_unique("targets", [entry.name for entry in written.targets])
+    by_name = {lineage.name: lineage for lineage in lineages(written.targets)}
+    models = [model_spec(entry, folder, ("models", i)) for i, entry in enumerate(written.models)]
+    _check_unique("models", [model.name for model in models])
+    chosen: list[tuple[int, str]] = []
+    for position, entry in enumerate(written.models):
+        if entry.quantize:
+            references.recipe(folder, entry.quantize, ("models", position, "quantize"))
+        names = select(entry.targets, by_name, "target", ("models", position, "targets"))
+        chosen += [(position, name) for name in names]
+        if len(chosen) > most:
+            raise EntryError(("models",), f"the suite has more than {MAX_CASES:,} cases; split it")
+    # A model's own recipe makes another target of each of the suite's.
+    variants = dict.fromkeys((name, written.models[position].quantize) for position, name in chosen)
+    variants |= dict.fromkeys((name, None) for name in by_name.keys() - {name for name, _ in variants})
+    targets = {(name, recipe): resolve_target(by_name[name], folder, recipe) for name, recipe in variants}
+    return [
+        Case(
+            suite,
+            folder,
+            models[position],
+            targets[name, written.models[position].quantize],
+            **case_settings(written, *by_name[name].entries, written.models[position]),
+        )
+        for position, name in chosen
+    ]
+
+
+def _check_unique(section: str, names: Sequence[str]) -> None:
+    seen: set[str] = set()
+    for position, name in enumerate(names):
+        if name.casefold() in seen:
+            raise EntryError((section, position), f"two are called {name!r}; give each its own `name`")
+        seen.add(name.casefold())

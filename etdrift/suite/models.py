@@ -1,0 +1,44 @@
+"""Turns a suite's model entries into what a worker loads."""
+
+from pathlib import Path
+
+from etdrift.case import CodeRef, ModelSpec, SourceKind
+from etdrift.suite import references
+from etdrift.suite.document import Location
+from etdrift.suite.fields import EntryError
+from etdrift.suite.names import as_name
+from etdrift.suite.schema import ModelEntry
+
+
+def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
+    def path(key: str, *, or_folder: bool = False) -> Path | None:
+        text = getattr(entry, key)
+        return references.existing(folder, text, (*at, key), or_folder=or_folder) if text else None
+
+    def code(key: str) -> CodeRef | None:
+        text = getattr(entry, key)
+        return references.code_ref(folder, text, (*at, key)) if text else None
+
+    source = references.source(folder, entry.source, (*at, "source"))
+    if source.kind is SourceKind.PT2 and entry.options:
+        raise EntryError((*at, "options"), "a .pt2 file is already exported, and takes no options")
+    program, program_data = path("program"), path("program_data")
+    if program_data and not program:
+        raise EntryError((*at, "program_data"), "needs the `program` that it belongs to")
+    if program and not program_data and references.is_file(program.with_suffix(".ptd")):
+        program_data = program.with_suffix(".ptd")
+    location = Path(source.location)
+    is_file = source.kind in (SourceKind.CODE, SourceKind.PT2)
+    return ModelSpec(
+        name=entry.name or as_name(source.name or (location.stem if is_file else location.name)),
+        source=source,
+        options=entry.options,
+        inputs=path("inputs", or_folder=True),
+        calibration=path("calibration", or_folder=True),
+        preprocess=code("preprocess"),
+        labels=path("labels"),
+        metric=code("metric"),
+        program=program,
+        program_data=program_data,
+        tags=tuple(entry.tags),
+    )

@@ -1,0 +1,91 @@
+"""Finds the files and the code that a suite names."""
+
+import os
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+
+from etdrift.case import CodeRef, Source, SourceKind
+from etdrift.suite.document import Location
+from etdrift.suite.fields import EntryError
+from etdrift.suite.names import suggestion
+
+_HUBS = (SourceKind.ZOO, SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
+
+
+def absolute(folder: Path, text: str) -> Path:
+    """Follows no link: a virtual environment's Python is one."""
+    path = folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
+    if ".." in path.parts:
+        return Path(os.path.realpath(path.parent)) / path.name
+    return path
+
+
+def existing(folder: Path, text: str, at: Location, *, or_folder: bool = False) -> Path:
+    # Editors and file systems disagree on whether an accent is a character of its own.
+    for spelling in (text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)):
+        path = absolute(folder, spelling)
+        if is_file(path) or (or_folder and is_folder(path)):
+            return path
+    path = absolute(folder, text)
+    if is_folder(path):
+        raise EntryError(at, f"{path} is a folder; name a file")
+    hint = "separate folders with /" if "\\" in text else "paths are relative to the suite file"
+    with suppress(OSError):
+        close = suggestion(path.name, sorted(entry.name for entry in path.parent.iterdir()))
+        hint = close if close.endswith("?") and repr(path.name) not in close else hint
+    raise EntryError(at, f"{path} does not exist; {hint}")
+
+
+def is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113 (Path's raises for a name that is too long)
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def code_ref(folder: Path, text: str, at: Location) -> CodeRef:
+    location, _, name = (part.strip() for part in text.rpartition(":"))
+    if location.endswith(".py") and _is_dotted(name):
+        return CodeRef(str(existing(folder, location, at)), name)
+    if _is_dotted(location) and _is_dotted(name):
+        return CodeRef(location, name)
+    raise EntryError(at, f"{text!r} names no code; write file.py:name or package.module:name")
+
+
+def recipe(folder: Path, text: str, at: Location) -> CodeRef | None:
+    if text.lower() == "none":
+        return None
+    if ":" not in text:
+        raise EntryError(at, f"{text!r} is no recipe; write file.py:function, or none")
+    return code_ref(folder, text, at)
+
+
+def source(folder: Path, text: str, at: Location) -> Source:
+    prefix, colon, name = (part.strip() for part in text.partition(":"))
+    if colon and prefix.lower() in _HUBS:
+        if not name:
+            raise EntryError(at, f"the model's name must follow {prefix}:")
+        kind = SourceKind(prefix.lower())
+        if kind is SourceKind.HF and name.startswith((".", "/", "~")):
+            name = str(existing(folder, name, at, or_folder=True))
+        return Source(kind, name)
+    if text.endswith(".pt2"):
+        return Source(SourceKind.PT2, str(existing(folder, text, at)))
+    if text.endswith(".py"):
+        return Source(SourceKind.CODE, str(existing(folder, text, at)))
+    if text.endswith(".pte"):
+        raise EntryError(at, "a .pte file goes under `program`; `source` is the model that it was made from")
+    if not colon or not (".py:" in text or _is_dotted(name)):
+        raise EntryError(
+            at,
+            f"{text!r} is no source; write file.py:factory, package.module:factory, model.pt2, "
+            "or a name after zoo:, timm:, torchvision: or hf:",
+        )
+    code = code_ref(folder, text, at)
+    return Source(SourceKind.CODE, code.location, code.name)
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))

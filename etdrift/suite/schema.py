@@ -1,0 +1,197 @@
+"""A suite file as it is written. The docstrings are what an editor shows."""
+
+from typing import Annotated, Any, Literal, get_args
+from urllib.parse import urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, Field, model_validator
+
+from etdrift import case
+from etdrift.suite.fields import Keywords, Many, Name, Positive, Section, Text, one_of
+from etdrift.suite.operations import Notification, Schedule
+from etdrift.suite.settings import MAX_SECONDS, Settings
+from etdrift.vocabulary import Backend, Kind, Stage
+
+Accelerator = Literal[
+    "ethos-u55-32",
+    "ethos-u55-64",
+    "ethos-u55-128",
+    "ethos-u55-256",
+    "ethos-u65-256",
+    "ethos-u65-512",
+    "ethos-u85-128",
+    "ethos-u85-256",
+    "ethos-u85-512",
+    "ethos-u85-1024",
+    "ethos-u85-2048",
+]
+Seconds = Annotated[int, Field(gt=0, le=MAX_SECONDS)]
+
+
+def _check_requirement(text: str) -> str:
+    try:
+        url = Requirement(text).url
+    except InvalidRequirement:
+        raise ValueError("each entry is one package, such as timm or transformers>=5") from None
+    # History keeps a case's requirements.
+    if url and url.startswith(("http", "git+http")) and urlsplit(url).username:
+        raise ValueError("a URL here must not hold credentials; put them in ~/.netrc")
+    return text
+
+
+Package = Annotated[Text, AfterValidator(_check_requirement)]
+
+
+class ModelEntry(Settings):
+    shorthand = "source"
+
+    name: Name | None = None
+    """By default, the last part of the source."""
+    source: Text
+    """file.py:factory, file.py, package.module:factory, model.pt2, zoo:, timm:, torchvision: or hf:."""
+    options: Keywords = Field(default={})
+    """Keyword arguments of the source."""
+    tags: Many[Name] = Field(default=[])
+    targets: Annotated[Many[Text], Field(min_length=1)] | None = None
+    """Narrows the suite's targets: names or globs."""
+    inputs: Text | None = None
+    """A file or folder of samples to test with."""
+    calibration: Text | None = None
+    """A file or folder of samples to quantize with."""
+    preprocess: Text | None = None
+    """file.py:function that turns the input files into arguments."""
+    labels: Text | None = None
+    """A file with the right answer for each input."""
+    metric: Text | None = None
+    """file.py:function in place of top-1 accuracy."""
+    program: Text | None = None
+    """A finished .pte file to test against the source."""
+    program_data: Text | None = None
+    """The program's .ptd file; by default, the one of the same name beside it."""
+    quantize: Text | None = None
+    """file.py:function or none. Overrides the quantization of every target."""
+
+
+class QuantizationEntry(Section):
+    """Options of the backend's own quantizer."""
+
+    activations: Annotated[Literal["int8", "int16"], one_of(["int8", "int16"])] = "int8"
+    dynamic: bool = case.Quantization.dynamic
+    per_channel: bool = case.Quantization.per_channel
+    skip: Many[Text] = Field(default=[])
+    """Module paths that stay in float."""
+
+
+class FvpEntry(Section):
+    """Runs the program on a Corstone FVP. Paths may hold {toolchain}."""
+
+    shorthand = "elf"
+
+    elf: Text | None = None
+    """ExecuTorch's arm_executor_runner, built for semihosting."""
+    executable: Text | None = None
+    """By default, the target's usual FVP on PATH."""
+    fast: bool = case.Fvp.fast
+    """Drops NPU timing, and so npu_cycles."""
+    time_limit: Seconds = case.Fvp.time_limit
+    """Seconds for one execution."""
+    file_pool_bytes: Positive = case.Fvp.file_pool_bytes
+    """The room that the ELF has for the program and its inputs."""
+
+
+class CommandEntry(Section):
+    """Runs the program with a command of your own. No shell is involved."""
+
+    shorthand = "arguments"
+
+    arguments: Annotated[Many[Text], Field(min_length=1)] | None = None
+    time_limit: Seconds = case.Command.time_limit
+    """Seconds for one execution."""
+
+
+class TargetEntry(Settings):
+    shorthand = "name"
+
+    name: Name
+    extends: Name | None = None
+    """A target of this suite, or a built-in one."""
+    backend: Annotated[Backend, one_of(Backend)] | None = None
+    half: bool = False
+    """Casts the model and its inputs to float16."""
+    quantization: QuantizationEntry | None = None
+    quantize: Text | None = None
+    """file.py:function, from (module, calibration) to a module; or none."""
+    io: Annotated[Literal["float", "int8"], one_of(["float", "int8"])] = "float"
+    """int8 leaves the program's inputs and outputs quantized."""
+    passes: Many[Text] = Field(default=[])
+    """Each is file.py:name, handed to ExecuTorch as a transform pass."""
+    partitioner: Keywords = Field(default={})
+    """Keyword arguments of the backend's partitioner."""
+    lower: Text | None = None
+    """file.py:function, from an exported program to an ExecuTorch program."""
+    initialize_buffers: bool = False
+    """Stores the initial values of mutated buffers in the program."""
+    tosa_spec: Text | None = None
+    """Such as TOSA-1.0+INT+int16."""
+    accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
+    system_config: Name | None = None
+    """A System_Config of Vela's, such as Ethos_U55_High_End_Embedded."""
+    memory_mode: Name | None = None
+    """A Memory_Mode of Vela's, such as Shared_Sram."""
+    vela_flags: Many[Text] = Field(default=[])
+    vela_config: Text | None = None
+    """An .ini file in place of Vela's own."""
+    fvp: FvpEntry | None = None
+    command: CommandEntry | None = None
+
+
+class ToolchainEntry(Section):
+    """`current`, a release such as "1.2.0", or a Python of your own."""
+
+    shorthand = "name"
+
+    name: Text | None = None
+    release: Text | None = None
+    python: Text | None = None
+    """A Python that has ExecuTorch. Nothing is installed there."""
+    requires: Many[Package] = Field(default=[])
+    """Added to the suite's, for a release."""
+
+
+class ExpectedEntry(Section):
+    """A known failure. A key that is left out matches anything."""
+
+    model: Annotated[Many[Text], Field(min_length=1)] | None = None
+    target: Annotated[Many[Text], Field(min_length=1)] | None = None
+    toolchain: Annotated[Many[Text], Field(min_length=1)] | None = None
+    kind: Annotated[Many[Annotated[Kind, one_of(Kind)]], Field(min_length=1)]
+    stage: Annotated[Stage, one_of(Stage)] | None = None
+    layer: Text | None = None
+    reason: Text
+
+
+class SuiteFile(Settings):
+    """An etdrift suite. Paths are relative to this file."""
+
+    nullable = ("retention_days", "schedule")
+
+    name: Name | None = None
+    """By default, the file's stem."""
+    models: Annotated[Many[ModelEntry], Field(min_length=1)]
+    targets: Annotated[Many[TargetEntry], Field(min_length=1)]
+    toolchains: Many[ToolchainEntry] = Field(default=[])
+    """By default, current."""
+    requires: Many[Package] = Field(default=[])
+    """Packages to install into the toolchains that are releases."""
+    expected: Many[ExpectedEntry] = Field(default=[])
+    schedule: Schedule | None = None
+    retention_days: Annotated[int, Field(ge=1, le=36_500)] | None = 30
+    """Days that a run's artifacts are kept; null keeps them for ever."""
+    notify: Many[Notification] = Field(default=[])
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_anchors(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("a suite is a mapping with `models` and `targets`; `etdrift init` writes one")
+        return {key: value for key, value in data.items() if not key.startswith(("x-", "."))}

@@ -1,0 +1,111 @@
+"""The keys that judge a case. A model's override its target's, which override the suite's."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from etdrift import case
+from etdrift.suite.fields import Amount, Count, Many, Positive, Section, one_of
+from etdrift.vocabulary import Check
+
+# A week: longer than any stage, and short enough for every system call that waits.
+MAX_SECONDS = 7 * 24 * 3600
+# A fault that shows in one build of ten is missed by this many once in 30,000 nights.
+MAX_REPEATS = 100
+
+
+class LayerTolerances(Section):
+    nullable = True
+
+    local_sqnr_db: float | None = None
+    """The least SQNR of what one float layer adds."""
+    local_steps: Amount | None = None
+    """The most steps that one quantized layer adds."""
+
+
+class Tolerances(LayerTolerances):
+    """How far a runtime may be from the reference. The defaults depend on the dtype."""
+
+    output_sqnr_db: float | None = None
+    """The least SQNR of an output, where layers cannot be matched."""
+    export_sqnr_db: float | None = None
+    """The least SQNR of the exported graph against eager."""
+    layers: dict[str, LayerTolerances] | None = None
+    """Overrides, by glob over module paths."""
+
+
+class Limits(Section):
+    """Budgets. A case that is over one fails."""
+
+    nullable = True
+
+    sram_bytes: Count | None = None
+    pte_bytes: Count | None = None
+    cpu_ops: Count | None = None
+    npu_cycles: Count | None = None
+    float_sqnr_db: float | None = None
+    """The least SQNR of an output against eager."""
+    metric: float | None = None
+    """The least value of the model's metric on the runtime."""
+    metric_drop: Amount | None = None
+    """The most that the metric may fall from eager to the runtime."""
+
+
+class Drift(Section):
+    """How far a case may fall behind its previous run or its baseline. null never fails."""
+
+    nullable = True
+
+    sqnr_db: Amount | None = case.DriftLimits.sqnr_db
+    cpu_ops: Count | None = case.DriftLimits.cpu_ops
+    pte_bytes_percent: Amount | None = case.DriftLimits.pte_bytes_percent
+    planned_bytes_percent: Amount | None = case.DriftLimits.planned_bytes_percent
+    npu_cycles_percent: Amount | None = case.DriftLimits.npu_cycles_percent
+    metric: Amount | None = case.DriftLimits.metric
+    latency_percent: Amount | None = case.DriftLimits.latency_percent
+
+
+class Determinism(Section):
+    builds: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.builds
+    """How often the program is built."""
+    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.repeats
+    """How often each sample is executed on one loaded method."""
+
+
+class Settings(Section):
+    checks: Many[Annotated[Check, one_of(Check)]] | None = None
+    """What to check; by default, everything. Outputs are always checked."""
+    tolerances: Tolerances = Tolerances()
+    limits: Limits = Limits()
+    drift: Drift = Drift()
+    determinism: Determinism = Determinism()
+    timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = case.Case.timeout
+    """Seconds for each stage of a case."""
+    tap_budget_bytes: Positive = case.Case.tap_budget_bytes
+    """Bytes of intermediate tensors in one build; more are split over several builds."""
+
+
+def case_settings(*levels: Settings) -> dict[str, Any]:
+    """Keyword arguments for `Case`. A later level overrides an earlier one, key by key."""
+
+    def merged(section: str) -> dict[str, Any]:
+        parts = [getattr(level, section) for level in levels]
+        return {key: getattr(part, key) for part in parts for key in part.model_fields_set - {"layers"}}
+
+    layers = tuple(
+        case.LayerTolerances(pattern, entry.local_sqnr_db, entry.local_steps)
+        for level in levels
+        for pattern, entry in (level.tolerances.layers or {}).items()
+    )
+    settings: dict[str, Any] = {
+        key: getattr(level, key)
+        for level in levels
+        for key in level.model_fields_set & {"checks", "timeout", "tap_budget_bytes"}
+    }
+    return settings | {
+        "checks": frozenset({Check.OUTPUTS, *settings.get("checks", Check)}),
+        "tolerances": case.Tolerances(**merged("tolerances"), layers=layers),
+        "limits": case.Limits(**merged("limits")),
+        "drift": case.DriftLimits(**merged("drift")),
+        "determinism": case.Determinism(**merged("determinism")),
+    }
