@@ -1,6 +1,6 @@
 """Finds the cases that a suite's known failures are about."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from etdrift.case import Expected
@@ -8,6 +8,7 @@ from etdrift.errors import UserError
 from etdrift.releases import known_releases, looks_like_release, parse_release
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
+from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.names import matching, suggestion
 from etdrift.suite.schema import ExpectedEntry
 from etdrift.suite.toolchains import CURRENT
@@ -38,15 +39,16 @@ def select(patterns: Sequence[str] | None, names: Collection[str], noun: str, at
 
 def known_failure(
     entry: ExpectedEntry,
-    targets_of: Mapping[str, Collection[str]],
+    models: Collection[str],
     targets: Collection[str],
     toolchains: Collection[str],
     at: Location,
 ) -> KnownFailure:
-    models = frozenset(select(entry.model, targets_of, "model", (*at, "model")))
-    chosen = frozenset(select(entry.target, targets, "target", (*at, "target")))
-    if all(chosen.isdisjoint(targets_of[model]) for model in models):
-        raise EntryError(at, "matches no case: these models' own `targets` leave these targets out")
+    """A built-in target or a release may be one that the suite does not run at present."""
+    chosen_models = frozenset(select(entry.model, models, "model", (*at, "model")))
+    chosen_targets = frozenset(
+        select(entry.target, [*targets, *built_in_targets()], "target", (*at, "target"))
+    )
     try:
         patterns = [_full_name(text, toolchains) for text in entry.toolchain or ["*"]]
     except UserError as error:
@@ -54,7 +56,7 @@ def known_failure(
     possible = [*toolchains, CURRENT.name, *known_releases(), *filter(looks_like_release, patterns)]
     select(patterns, possible, "toolchain", (*at, "toolchain"))
     failures = tuple(Expected(kind, entry.reason, entry.stage, entry.layer) for kind in entry.kind)
-    return KnownFailure(models, chosen, tuple(patterns), failures)
+    return KnownFailure(chosen_models, chosen_targets, tuple(patterns), failures)
 
 
 def _full_name(text: str, toolchains: Collection[str]) -> str:

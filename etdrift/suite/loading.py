@@ -8,14 +8,14 @@ from pathlib import Path
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import references
-from etdrift.suite.document import read_document
+from etdrift.suite.document import Location, read_document
 from etdrift.suite.expected import KnownFailure, known_failure, select
 from etdrift.suite.fields import EntryError, validate
-from etdrift.suite.inheritance import CONFIGS, lineages
+from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
 from etdrift.suite.models import model_spec
 from etdrift.suite.names import as_name, suggestion
 from etdrift.suite.operations import Notification, Schedule
-from etdrift.suite.schema import SuiteFile
+from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
 from etdrift.suite.targets import for_toolchain, resolve_target
 from etdrift.suite.toolchains import CURRENT, check_present, find_toolchain, toolchain_spec
@@ -129,14 +129,13 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
     ] or [CURRENT]
     _check_unique("toolchains", [spec.name for spec in toolchains])
     pairs = _pairs(written, name, folder, MAX_CASES // len(toolchains))
-    targets_of: dict[str, set[str]] = {}
-    for pair in pairs:
-        targets_of.setdefault(pair.model.name, set()).add(pair.target.name)
-    target_names = tuple(lineage.name for lineage in lineages(written.targets))
+    model_names = tuple(dict.fromkeys(pair.model.name for pair in pairs))
+    target_names = tuple(dict.fromkeys(pair.target.name for pair in pairs))
+    defined = [*target_names, *(entry.name for entry in written.targets)]
     if len(written.expected) > MAX_EXPECTED:
         raise EntryError(("expected",), f"more than {MAX_EXPECTED:,} entries; merge them with lists or globs")
     known_failures = tuple(
-        known_failure(entry, targets_of, target_names, [t.name for t in toolchains], ("expected", position))
+        known_failure(entry, model_names, defined, [t.name for t in toolchains], ("expected", position))
         for position, entry in enumerate(written.expected)
     )
     return Suite(
@@ -145,7 +144,7 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
         schedule=written.schedule,
         retention_days=written.retention_days,
         notify=tuple(written.notify),
-        model_names=tuple(targets_of),
+        model_names=model_names,
         target_names=target_names,
         toolchains=tuple(toolchains),
         requires=tuple(written.requires),
@@ -157,13 +156,17 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
 def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case]:
     _check_unique("targets", [entry.name for entry in written.targets])
     by_name = {lineage.name: lineage for lineage in lineages(written.targets)}
+    listed = list(by_name)
     models = [model_spec(entry, folder, ("models", i)) for i, entry in enumerate(written.models)]
     _check_unique("models", [model.name for model in models])
     chosen: list[tuple[int, str]] = []
     for position, entry in enumerate(written.models):
         if entry.quantize:
             references.recipe(folder, entry.quantize, ("models", position, "quantize"))
-        names = select(entry.targets, by_name, "target", ("models", position, "targets"))
+        at = ("models", position, "targets")
+        unlisted = _unlisted_targets(entry.targets or (), listed, at)
+        by_name |= unlisted
+        names = select(entry.targets, [*listed, *unlisted], "target", at)
         chosen += [(position, name) for name in names]
         if len(chosen) > most:
             raise EntryError(("models",), f"the suite has more than {MAX_CASES:,} cases; split it")
@@ -181,6 +184,12 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
         )
         for position, name in chosen
     ]
+
+
+def _unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
+    """The built-in targets that only this model runs on."""
+    wanted = [name for name in map(str.casefold, names) if name in built_in_targets() and name not in listed]
+    return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
 
 
 def _check_unique(section: str, names: Sequence[str]) -> None:

@@ -53,7 +53,7 @@ class ModelEntry(Settings):
     """Keyword arguments of the source."""
     tags: Many[Name] = Field(default=[])
     targets: Annotated[Many[Text], Field(min_length=1)] | None = None
-    """Narrows the suite's targets: names or globs."""
+    """In place of all the suite's targets: names, globs, or other built-in targets."""
     inputs: Text | None = None
     """A file or folder of samples to test with."""
     calibration: Text | None = None
