@@ -44,7 +44,16 @@ class SemihostingRunner(Runner):
         uses_npu = any(delegate.backend == "EthosUBackend" for delegate in plan.delegates)
         timings = npu_counters(ending.log) if uses_npu and self._times_npu() else {}
         self.counters = memory_counters(ending.log) | timings
-        return outputs
+        return self._with_constants(method, outputs)
+
+    def _with_constants(self, method: str, outputs: list[Any]) -> list[Any]:
+        """The runner writes no file for an output that is no tensor, but the graph knows a constant one."""
+        graph = self.build.graphs.get(method)
+        declared = graph.graph_signature.user_outputs if graph else ()
+        if len(declared) != len(outputs):
+            return outputs
+        pairs = zip(outputs, declared, strict=True)
+        return [known if value is None and not isinstance(known, str) else value for value, known in pairs]
 
     def _is_first(self, method: Method) -> bool:
         """ExecuTorch's runners execute no other."""
