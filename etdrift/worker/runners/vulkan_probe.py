@@ -7,6 +7,7 @@ import ctypes
 import struct
 import sys
 from ctypes import POINTER, Structure, byref, c_char_p, c_float, c_uint32, c_void_p, pointer
+from typing import Any
 
 EXTENSIONS = (b"VK_ARM_tensors", b"VK_ARM_data_graph")
 ENTRY_POINTS = (b"vkCreateTensorARM", b"vkCreateDataGraphPipelinesARM")
@@ -19,8 +20,8 @@ _RESULTS = {
     -9: "no driver could be loaded",
 }
 _PROPERTIES_BYTES = 1024  # at least the size of VkPhysicalDeviceProperties
-_HEAD = [("type", c_uint32), ("next", c_void_p)]
-_NAMES = [
+_HEAD: list[Any] = [("type", c_uint32), ("next", c_void_p)]
+_NAMES: list[Any] = [
     ("layer_count", c_uint32),
     ("layers", c_void_p),
     ("extension_count", c_uint32),
