@@ -1,4 +1,4 @@
-"""Weights and inputs that are the same under every release of torch, so that an upgrade starts no new series."""
+"""Weights and inputs that no release of torch changes, so that an upgrade starts no new series."""
 
 from typing import Any, TypeVar
 

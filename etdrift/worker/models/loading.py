@@ -11,26 +11,31 @@ import torch
 from etdrift.case import CodeRef, ModelSpec, SourceKind
 from etdrift.digests import digest
 from etdrift.errors import UserError
+from etdrift.worker.models.data import DataReader
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
+from etdrift.worker.models.hubs.huggingface import load_huggingface
+from etdrift.worker.models.hubs.vision import load_timm, load_torchvision
 from etdrift.worker.models.metrics import read_labels, top1_accuracy, user_metric
 from etdrift.worker.models.model import Method, Metric, Model, Sample
 from etdrift.worker.models.names import suggestion
 from etdrift.worker.models.programs import load_program
-from etdrift.worker.models.samples import Interface, check_call
+from etdrift.worker.models.samples import Interface, check_call, leaves
 from etdrift.worker.user_code import code_digest, resolve
-from etdrift.zoo.catalog import FACTORIES
+from etdrift.zoo import catalog
 
 _SEED = 0
+_HUBS = (SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 
 
-def load_model(spec: ModelSpec, folder: Path) -> Model:
+def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model:
+    """With `int8_io`, int8 samples may stand for float inputs: see `Method.int8_samples`."""
     _seed()
     definition = _define(spec, folder)
     model = definition.model
     first, *others = model.methods
-    first = _with_suite_data(first, definition, spec, folder)
-    methods = tuple(_completed(method, model.module, spec.name) for method in (first, *others))
+    first = _with_suite_data(first, definition, spec, folder, int8_io)
+    methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
     metric = _metric(spec, definition, len(first.samples), folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
     return replace(model, methods=methods, metric=metric, scores_output=scores_output)
@@ -52,12 +57,16 @@ def _define(spec: ModelSpec, folder: Path) -> Definition:
                 raise UserError(f"{location} is already exported, so it takes no `options`.")
             return load_program(Path(location))
         case SourceKind.ZOO:
-            if location not in FACTORIES:
-                raise UserError(f"The zoo has no model `{location}`.{suggestion(location, FACTORIES)}")
+            if not (factory := catalog.find(location)):
+                raise UserError(f"The zoo has no model `{location}`.{suggestion(location, catalog.names())}")
             origin = f"zoo:{location}"
-            return from_result(call_factory(FACTORIES[location], spec.options, origin), origin)
-        case _:
-            raise NotImplementedError
+            return from_result(call_factory(factory, spec.options, origin), origin)
+        case SourceKind.TIMM:
+            return load_timm(location, dict(spec.options))
+        case SourceKind.TORCHVISION:
+            return load_torchvision(location, dict(spec.options))
+        case SourceKind.HF:
+            return load_huggingface(location, dict(spec.options))
 
 
 def _from_code(spec: ModelSpec, folder: Path) -> Definition:
@@ -72,25 +81,53 @@ def _from_code(spec: ModelSpec, folder: Path) -> Definition:
     return replace(definition, model=replace(model, code_digest=digest(code, options, model.code_digest)))
 
 
-def _with_suite_data(method: Method, definition: Definition, spec: ModelSpec, folder: Path) -> Method:
-    return method
+def _with_suite_data(
+    method: Method, definition: Definition, spec: ModelSpec, folder: Path, int8_io: bool
+) -> Method:
+    if spec.preprocess and not (spec.inputs or spec.calibration):
+        raise UserError(f"{spec.name} has `preprocess` but no files for it. Name them in `inputs`.")
+    function = getattr(definition.model.module, method.name)
+    preprocess = resolve(spec.preprocess, folder) if spec.preprocess else None
+
+    def read(path: Path, examples: tuple[Sample, ...], int8_io: bool) -> tuple[Sample, ...]:
+        interface = Interface(function, examples[0], method.dynamic_shapes, int8_io) if examples else None
+        return DataReader(function, interface, definition.preprocessor, preprocess, spec.labels).samples(path)
+
+    samples, calibration = method.samples, method.calibration
+    if spec.inputs:
+        samples = read(spec.inputs, samples or calibration, int8_io)
+        if spec.source.kind in _HUBS and not _has_int8(samples[0]):
+            calibration = ()  # the user's own data describe the ranges better than the built-in ones
+    if spec.calibration:
+        calibration = read(spec.calibration, method.calibration or method.samples or samples, False)
+    elif not calibration and method.samples and _has_int8(samples[0]):
+        calibration = method.samples
+    return replace(method, samples=samples, calibration=calibration)
 
 
-def _completed(method: Method, module: torch.nn.Module, model_name: str) -> Method:
+def _has_int8(sample: Sample) -> bool:
+    return any(isinstance(leaf, torch.Tensor) and leaf.dtype == torch.int8 for leaf in leaves(sample))
+
+
+def _completed(method: Method, module: torch.nn.Module, model_name: str, int8_io: bool) -> Method:
     owner = model_name if method.name == "forward" else f"{model_name}.{method.name}"
     if not method.samples:
         raise UserError(f"{owner} has no inputs. Return them from its factory, or name a file in `inputs`.")
     function = getattr(module, method.name)
-    check_call(function, method.samples[0], f"The first sample of {owner}")
-    interface = Interface(function, method.samples[0], method.dynamic_shapes)
+    floats = method.calibration[:1]
+    is_quantized = int8_io and _has_int8(method.samples[0]) and bool(floats) and not _has_int8(floats[0])
+    example = floats[0] if is_quantized else method.samples[0]
+    check_call(function, example, f"The first sample of {owner}")
 
-    def checked(samples: tuple[Sample, ...], role: str) -> tuple[Sample, ...]:
+    def checked(samples: tuple[Sample, ...], role: str, int8_io: bool) -> tuple[Sample, ...]:
+        interface = Interface(function, example, method.dynamic_shapes, int8_io)
         return tuple(interface.checked(sample, f"{role} {i} of {owner}") for i, sample in enumerate(samples))
 
-    samples = checked(method.samples, "Sample")
-    return replace(
-        method, samples=samples, calibration=checked(method.calibration, "Calibration sample") or samples
-    )
+    samples = checked(method.samples, "Sample", is_quantized)
+    calibration = checked(method.calibration, "Calibration sample", False) or samples
+    if is_quantized:
+        return replace(method, samples=(example,), calibration=calibration, int8_samples=samples)
+    return replace(method, samples=samples, calibration=calibration)
 
 
 def _metric(spec: ModelSpec, definition: Definition, sample_count: int, folder: Path) -> Metric | None:

@@ -53,7 +53,8 @@ def top1_accuracy(labels: Any, sample_count: int, scores_output: int) -> Metric:
         if len(predicted) != len(wanted):
             raise UserError(
                 f"There are {len(wanted)} labels, but {len(scores)} samples with an output of "
-                f"{describe(scores[0])} make {len(predicted)} predictions. Give each its label, or name a `metric`."
+                f"{describe(scores[0])} make {len(predicted)} predictions. "
+                "Give each its label, or name a `metric`."
             )
         if len(strays := wanted[counted & ((wanted < 0) | (wanted >= classes))]):
             raise UserError(

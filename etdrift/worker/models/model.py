@@ -21,6 +21,8 @@ class Method:
     samples: tuple[Sample, ...]  # the first is the export example
     calibration: tuple[Sample, ...]  # the samples, when the user gave none
     dynamic_shapes: Any = None
+    # Samples as firmware has them. Once dequantized they replace `samples`, which is then only the example.
+    int8_samples: tuple[Sample, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ def load_program(path: Path) -> Definition:
         program = torch.export.load(path)
     except Exception as error:
         raise UserError(
-            f"torch {torch.__version__} cannot load {path}: {error}. Save it with torch.export.save from this "
+            f"torch {torch.__version__} cannot load {path}: {error}. Save it again from this "
             "release, or load it in a factory that first imports its custom operators and output classes."
         ) from error
     return from_program(program)

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,11 @@ class Input:
     name: str
     example: Any
     dynamic_axes: frozenset[int] = frozenset()
+    int8_io: bool = False
+
+    def takes(self, dtype: torch.dtype) -> bool:
+        is_quantized = self.int8_io and dtype == torch.int8 and self.example.is_floating_point()
+        return bool(is_quantized or dtype == self.example.dtype)
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return len(shape) == self.example.dim() and all(
@@ -44,8 +50,9 @@ class Interface:
     function: Callable[..., Any]
     example: Sample
     dynamic_shapes: Any = None
+    int8_io: bool = False  # int8 may stand for a float input
 
-    @property
+    @cached_property
     def inputs(self) -> list[Input]:
         """In the order of `leaves`."""
         parameters = inspect.signature(self.function).parameters
@@ -57,7 +64,7 @@ class Interface:
             in_order = [*names, *(name for name in parameters if name in self.example.kwargs)]
             shapes = dict(zip(dict.fromkeys([*in_order, *arguments]), shapes, strict=True))
         return [
-            Input(path_name(path), leaf, _dynamic_axes(leaf, path, shapes))
+            Input(path_name(path), leaf, _dynamic_axes(leaf, path, shapes), self.int8_io)
             for path, leaf in pytree.tree_flatten_with_path(arguments)[0]
         ]
 
@@ -67,8 +74,6 @@ class Interface:
 
     def checked(self, sample: Sample, origin: str) -> Sample:
         """The sample with the example's keyword order, if the exported graph can take it."""
-        inputs = self.inputs
-        expected = ", ".join(map(str, inputs))
         if set(sample.kwargs) == set(self.example.kwargs):
             sample = Sample(sample.args, {name: sample.kwargs[name] for name in self.example.kwargs})
         if _structure(sample) != _structure(self.example):
@@ -76,10 +81,10 @@ class Interface:
                 f"{origin} has the arguments ({_call_text(sample)}), but the first sample has "
                 f"({_call_text(self.example)}). Pass the same arguments in the same way in every sample."
             )
-        for wanted, value in zip(inputs, leaves(sample), strict=True):
+        for wanted, value in zip(self.inputs, leaves(sample), strict=True):
             if remedy := _misfit(wanted, value, self.dynamic_shapes is not None):
                 raise UserError(
-                    f"{origin}: `{wanted.name}` is {describe(value)}, but the model takes ({expected}). {remedy}"
+                    f"{origin} has {describe(value)} as `{wanted.name}`, but the model takes {wanted}. {remedy}"
                 )
         return sample
 
@@ -171,7 +176,7 @@ def _misfit(wanted: Input, value: Any, is_dynamic: bool) -> str | None:
         if same_type and (value == wanted.example or (is_dynamic and type(value) is int)):
             return None
         return "Export fixes a Python value for good: pass a tensor if it has to vary."
-    if not isinstance(value, torch.Tensor) or value.dtype != wanted.example.dtype:
+    if not isinstance(value, torch.Tensor) or not wanted.takes(value.dtype):
         return "Convert it."
     if not wanted.fits(tuple(value.shape)):
         return "Give every sample one shape, or have the factory return `dynamic_shapes`."

@@ -1,0 +1,191 @@
+# Tiny models across the operator families, in the variations where backends break.
+# A model's first tag is its family, and the others are its variations (docs/models.md).
+# Half-precision models leave out the int8 targets, whose quantizers take float32.
+name: operators
+targets: [portable, xnnpack-fp32, xnnpack-int8, tosa-int]
+models:
+  - {source: "zoo:conv1d_plain", tags: [convolution]}
+  - {source: "zoo:conv1d_even_same", tags: [convolution, even_same]}
+  - {source: "zoo:conv1d_depthwise_dilated", tags: [convolution, non_default]}
+  - {source: "zoo:conv1d_transposed", tags: [convolution, non_default]}
+  - {source: "zoo:conv1d_dynamic", tags: [convolution, dynamic]}
+  - {source: "zoo:conv2d_plain", tags: [convolution]}
+  - {source: "zoo:conv2d_even_same", tags: [convolution, even_same]}
+  - {source: "zoo:conv2d_strided", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_dilated", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_grouped", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_depthwise_multiplier", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_depthwise_even_same", tags: [convolution, even_same]}
+  - {source: "zoo:conv2d_reflect", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_size1_channel", tags: [convolution, size1]}
+  - {source: "zoo:conv2d_size1_image", tags: [convolution, size1]}
+  - {source: "zoo:conv2d_channels_last", tags: [convolution, channels_last]}
+  - {source: "zoo:conv2d_channels_last_weights", tags: [convolution, channels_last]}
+  - {source: "zoo:conv2d_channels_last_both", tags: [convolution, channels_last]}
+  - {source: "zoo:conv2d_batch_norm_relu", tags: [convolution]}
+  - {source: "zoo:conv2d_transposed", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_transposed_grouped", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_fp16", tags: [convolution, half], targets: &float [portable, xnnpack-fp32]}
+  - {source: "zoo:conv2d_dynamic", tags: [convolution, dynamic]}
+  - {source: "zoo:conv3d_plain", tags: [convolution]}
+
+  - {source: "zoo:linear_plain", tags: [matmul]}
+  - {source: "zoo:linear_rank4_no_bias", tags: [matmul, non_default]}
+  - {source: "zoo:linear_rank1", tags: [matmul]}
+  - {source: "zoo:linear_size1_output", tags: [matmul, size1]}
+  - {source: "zoo:linear_channels_last", tags: [matmul, channels_last]}
+  - {source: "zoo:linear_shared_weights", tags: [matmul]}
+  - {source: "zoo:linear_fp16", tags: [matmul, half], targets: *float}
+  - {source: "zoo:linear_bf16", tags: [matmul, half], targets: *float}
+  - {source: "zoo:linear_dynamic", tags: [matmul, dynamic]}
+  - {source: "zoo:matmul_batched", tags: [matmul]}
+  - {source: "zoo:matmul_rank_raising", tags: [matmul, rank_raising]}
+  - {source: "zoo:addmm_scaled", tags: [matmul, non_default]}
+
+  - {source: "zoo:max_pool1d_padded", tags: [pooling, non_default]}
+  - {source: "zoo:max_pool2d_plain", tags: [pooling]}
+  - {source: "zoo:max_pool2d_ceil", tags: [pooling, non_default]}
+  - {source: "zoo:max_pool2d_dilated", tags: [pooling, non_default]}
+  - {source: "zoo:max_pool2d_indices", tags: [pooling, outputs]}
+  - {source: "zoo:max_pool2d_channels_last", tags: [pooling, channels_last]}
+  - {source: "zoo:max_pool2d_dynamic", tags: [pooling, dynamic]}
+  - {source: "zoo:avg_pool2d_padded", tags: [pooling, non_default]}
+  - {source: "zoo:avg_pool2d_exclude_padding", tags: [pooling, non_default]}
+  - {source: "zoo:avg_pool2d_ceil", tags: [pooling, non_default]}
+  - {source: "zoo:avg_pool2d_divisor", tags: [pooling, non_default]}
+  - {source: "zoo:avg_pool2d_size1_kernel", tags: [pooling, size1]}
+  - {source: "zoo:adaptive_avg_pool2d_global", tags: [pooling]}
+  - {source: "zoo:adaptive_avg_pool2d_uneven", tags: [pooling, non_default]}
+
+  - {source: "zoo:batch_norm1d_plain", tags: [normalization]}
+  - {source: "zoo:batch_norm2d_eps_no_affine", tags: [normalization, non_default]}
+  - {source: "zoo:batch_norm2d_channels_last", tags: [normalization, channels_last]}
+  - {source: "zoo:layer_norm_plain", tags: [normalization]}
+  - {source: "zoo:layer_norm_two_dims_eps", tags: [normalization, non_default]}
+  - {source: "zoo:layer_norm_fp16", tags: [normalization, half], targets: *float}
+  - {source: "zoo:layer_norm_dynamic", tags: [normalization, dynamic]}
+  - {source: "zoo:group_norm_plain", tags: [normalization]}
+  - {source: "zoo:group_norm_channels_last", tags: [normalization, channels_last]}
+  - {source: "zoo:instance_norm_affine", tags: [normalization, non_default]}
+  - {source: "zoo:rms_norm_plain", tags: [normalization]}
+  - {source: "zoo:l2_normalize_dim1", tags: [normalization, non_default]}
+
+  - {source: "zoo:relu_plain", tags: [activation]}
+  - {source: "zoo:hardtanh_asymmetric", tags: [activation, non_default]}
+  - {source: "zoo:clamp_max_only", tags: [activation, non_default]}
+  - {source: "zoo:leaky_relu_slope", tags: [activation, non_default]}
+  - {source: "zoo:prelu_shared", tags: [activation]}
+  - {source: "zoo:prelu_per_channel", tags: [activation, non_default]}
+  - {source: "zoo:elu_alpha", tags: [activation, non_default]}
+  - {source: "zoo:gelu_plain", tags: [activation]}
+  - {source: "zoo:gelu_tanh", tags: [activation, non_default]}
+  - {source: "zoo:gelu_fp16", tags: [activation, half], targets: *float}
+  - {source: "zoo:silu_plain", tags: [activation]}
+  - {source: "zoo:sigmoid_plain", tags: [activation]}
+  - {source: "zoo:tanh_plain", tags: [activation]}
+  - {source: "zoo:hardswish_plain", tags: [activation]}
+  - {source: "zoo:softplus_beta", tags: [activation, non_default]}
+  - {source: "zoo:glu_dim1", tags: [activation, non_default]}
+  - {source: "zoo:softmax_plain", tags: [activation]}
+  - {source: "zoo:softmax_dim1", tags: [activation, non_default]}
+  - {source: "zoo:softmax_channels_last", tags: [activation, channels_last]}
+  - {source: "zoo:softmax_size1", tags: [activation, size1]}
+  - {source: "zoo:log_softmax_plain", tags: [activation]}
+  - {source: "zoo:rsqrt_plain", tags: [activation]}
+
+  - {source: "zoo:mean_spatial", tags: [reduction]}
+  - {source: "zoo:mean_last_keepdim", tags: [reduction, non_default]}
+  - {source: "zoo:mean_channels_last", tags: [reduction, channels_last]}
+  - {source: "zoo:mean_fp16", tags: [reduction, half], targets: *float}
+  - {source: "zoo:mean_dynamic", tags: [reduction, dynamic]}
+  - {source: "zoo:sum_all", tags: [reduction]}
+  - {source: "zoo:sum_apart_dims", tags: [reduction, non_default]}
+  - {source: "zoo:sum_size1", tags: [reduction, size1]}
+  - {source: "zoo:amax_keepdim", tags: [reduction, non_default]}
+  - {source: "zoo:max_indices", tags: [reduction, outputs]}
+  - {source: "zoo:argmin_dim0", tags: [reduction, non_default]}
+  - {source: "zoo:var_biased", tags: [reduction, non_default]}
+  - {source: "zoo:cumsum_dim1", tags: [reduction, non_default]}
+  - {source: "zoo:topk_indices", tags: [reduction, outputs]}
+
+  - {source: "zoo:add_alpha", tags: [broadcasting, non_default]}
+  - {source: "zoo:add_rank_raising", tags: [broadcasting, rank_raising]}
+  - {source: "zoo:add_size1_both", tags: [broadcasting, size1]}
+  - {source: "zoo:add_channels_last_mixed", tags: [broadcasting, channels_last]}
+  - {source: "zoo:add_integers", tags: [broadcasting]}
+  - {source: "zoo:add_bf16", tags: [broadcasting, half], targets: *float}
+  - {source: "zoo:add_dynamic", tags: [broadcasting, dynamic]}
+  - {source: "zoo:sub_from_scalar", tags: [broadcasting]}
+  - {source: "zoo:sub_alpha_rank_raising", tags: [broadcasting, rank_raising, non_default]}
+  - {source: "zoo:mul_rank0", tags: [broadcasting, size1]}
+  - {source: "zoo:mul_channels_last", tags: [broadcasting, channels_last]}
+  - {source: "zoo:mul_fp16", tags: [broadcasting, half], targets: *float}
+  - {source: "zoo:div_rank_raising", tags: [broadcasting, rank_raising]}
+  - {source: "zoo:div_floor", tags: [broadcasting, non_default]}
+  - {source: "zoo:pow_cube", tags: [broadcasting]}
+  - {source: "zoo:maximum_rank_raising", tags: [broadcasting, rank_raising]}
+  - {source: "zoo:greater_size1", tags: [broadcasting, size1]}
+  - {source: "zoo:where_rank_raising", tags: [broadcasting, rank_raising]}
+
+  - {source: "zoo:embedding_plain", tags: [indexing]}
+  - {source: "zoo:slice_stepped", tags: [indexing, non_default]}
+  - {source: "zoo:slice_channels_last", tags: [indexing, channels_last]}
+  - {source: "zoo:slice_dynamic", tags: [indexing, dynamic]}
+  - {source: "zoo:select_negative", tags: [indexing, non_default]}
+  - {source: "zoo:index_select_dim2", tags: [indexing, non_default]}
+  - {source: "zoo:index_rank_raising", tags: [indexing, rank_raising]}
+  - {source: "zoo:index_put_accumulate", tags: [indexing, non_default]}
+  - {source: "zoo:gather_dim1", tags: [indexing, non_default]}
+  - {source: "zoo:scatter_add_dim1", tags: [indexing, non_default]}
+  - {source: "zoo:masked_fill_size1", tags: [indexing, size1]}
+
+  - {source: "zoo:permute_rank5", tags: [shape]}
+  - {source: "zoo:permute_size1", tags: [shape, size1]}
+  - {source: "zoo:flatten_channels_last", tags: [shape, channels_last]}
+  - {source: "zoo:reshape_dynamic", tags: [shape, dynamic]}
+  - {source: "zoo:squeeze_size1", tags: [shape, size1]}
+  - {source: "zoo:expand_rank_raising", tags: [shape, rank_raising]}
+  - {source: "zoo:repeat_rank_raising", tags: [shape, rank_raising]}
+  - {source: "zoo:cat_three", tags: [shape]}
+  - {source: "zoo:cat_same_twice", tags: [shape]}
+  - {source: "zoo:cat_channels_last", tags: [shape, channels_last]}
+  - {source: "zoo:stack_last", tags: [shape]}
+  - {source: "zoo:split_uneven", tags: [shape, non_default, outputs]}
+  - {source: "zoo:pad_value", tags: [shape, non_default]}
+  - {source: "zoo:pad_replicate", tags: [shape, non_default]}
+  - {source: "zoo:flip_two_dims", tags: [shape]}
+  - {source: "zoo:pixel_shuffle_plain", tags: [shape]}
+  - {source: "zoo:upsample_nearest_fraction", tags: [shape, non_default]}
+  - {source: "zoo:upsample_bilinear_plain", tags: [shape]}
+  - {source: "zoo:upsample_bilinear_corners", tags: [shape, non_default]}
+
+  - {source: "zoo:sdpa_plain", tags: [attention]}
+  - {source: "zoo:sdpa_causal", tags: [attention, non_default]}
+  - {source: "zoo:sdpa_masked", tags: [attention, non_default]}
+  - {source: "zoo:sdpa_size1_query_scaled", tags: [attention, size1, non_default]}
+  - {source: "zoo:sdpa_grouped", tags: [attention, non_default]}
+  - {source: "zoo:sdpa_fp16", tags: [attention, half], targets: *float}
+  - {source: "zoo:sdpa_dynamic", tags: [attention, dynamic]}
+  - {source: "zoo:multihead_weights", tags: [attention, outputs]}
+
+  - {source: "zoo:rnn_relu", tags: [recurrent, non_default, outputs]}
+  - {source: "zoo:gru_batch_first", tags: [recurrent, non_default, outputs]}
+  - {source: "zoo:gru_cell_plain", tags: [recurrent]}
+  - {source: "zoo:lstm_plain", tags: [recurrent, outputs]}
+  - {source: "zoo:lstm_bidirectional_size1", tags: [recurrent, size1, non_default, outputs]}
+  - {source: "zoo:lstm_cell_dynamic", tags: [recurrent, dynamic, outputs]}
+
+  - {source: "zoo:outputs_reordered", tags: [topology, outputs]}
+  - {source: "zoo:outputs_intermediate", tags: [topology, outputs]}
+  - {source: "zoo:outputs_repeated", tags: [topology, outputs]}
+  - {source: "zoo:outputs_input", tags: [topology, outputs]}
+  - {source: "zoo:outputs_dict", tags: [topology, outputs]}
+  - {source: "zoo:inputs_unused", tags: [topology]}
+  - {source: "zoo:partitions_skip", tags: [topology, partitions]}
+  - {source: "zoo:partitions_conv2d", tags: [topology, partitions]}
+  - {source: "zoo:partitions_branches", tags: [topology, outputs, partitions]}
+
+  - {source: "zoo:state_accumulator", tags: [state]}
+  - {source: "zoo:state_nonzero_start", tags: [state]}
+  - {source: "zoo:state_kv_cache", tags: [state]}
+  - {source: "zoo:state_streaming_conv1d", tags: [state]}

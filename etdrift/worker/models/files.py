@@ -1,0 +1,100 @@
+"""Reads data files. Nothing here knows the model."""
+
+import logging
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from etdrift.errors import EtdriftError, UserError
+from etdrift.worker.models.packages import require
+
+log = logging.getLogger(__name__)
+
+ARRAYS = (".npz", ".npy", ".pt", ".pth", ".safetensors")
+IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
+AUDIO = (".wav",)
+TEXT = (".txt",)
+KNOWN = "arrays (.npz, .npy, .pt, .safetensors), images, .wav files or lines of text (.txt)"
+
+
+def data_files(path: Path, *, any_kind: bool, excluded: Path | None) -> list[Path]:
+    """A folder's files at any depth, sorted by path, without the notes that lie beside data."""
+    if not path.is_dir():
+        if not path.exists():
+            raise UserError(f"{path} does not exist.")
+        return [path]
+    present = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file() and file != excluded and not any(p[0] == "." for p in file.relative_to(path).parts)
+    ]
+    files = [file for file in present if file.suffix.lower() in (*ARRAYS, *IMAGES, *AUDIO)]
+    if any_kind:
+        files = [file for file in present if file.stem.upper() not in ("README", "LICENSE")]
+    files = files or [file for file in present if file.suffix.lower() in TEXT]
+    if not files:
+        raise UserError(f"{path} holds no samples. Put in {KNOWN}, or name a `preprocess` function.")
+    if len(files) < len(present):
+        log.info("%s: left out %d files that are not samples", path, len(present) - len(files))
+    return files
+
+
+def read(path: Path, reader: Callable[[Path], Any]) -> Any:
+    try:
+        return reader(path)
+    except (EtdriftError, MemoryError):
+        raise
+    except Exception as error:  # each format's library has its own kinds for a damaged file
+        raise UserError(f"Cannot read {path}: {str(error) or type(error).__name__}") from None
+
+
+def arrays(path: Path) -> Any:
+    """A tensor, or a container of tensors."""
+    match path.suffix.lower():
+        case ".safetensors":
+            return require("safetensors.torch", f"Reading {path.name}").load_file(path)
+        case ".pt" | ".pth":
+            try:
+                return torch.load(path, map_location="cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                raise ValueError("it must hold only tensors, in tuples, lists or dicts.") from None
+    with path.open("rb") as file:
+        try:
+            loaded = np.load(file, allow_pickle=False)
+            if isinstance(loaded, np.ndarray):
+                return _tensor(loaded)
+            return {name: _tensor(loaded[name]) for name in loaded.files}
+        except ValueError as error:
+            if "pickle" not in str(error):
+                raise
+            raise ValueError("it must hold only arrays of numbers, written by numpy.save or savez.") from None
+
+
+def image(path: Path) -> Any:
+    purpose = f"Reading {path.name}"
+    with require("PIL.Image", purpose).open(path) as opened:
+        return require("PIL.ImageOps", purpose).exif_transpose(opened).convert("RGB")
+
+
+def lines(path: Path) -> list[str]:
+    return [line for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+
+
+def audio(path: Path) -> tuple[NDArray[np.float32], int]:
+    """Mono in [-1, 1], and its sampling rate."""
+    rate, wave = require("scipy.io.wavfile", f"Reading {path.name}").read(path)
+    if wave.dtype.kind in "iu":
+        half_range = 2 ** (8 * wave.itemsize - 1)
+        wave = wave / half_range - (wave.dtype.kind == "u")
+    return (wave.mean(axis=1) if wave.ndim > 1 else wave).astype(np.float32), rate
+
+
+def _tensor(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype.kind not in "biufc":
+        raise ValueError(f"it holds an array of {array.dtype}, where numbers belong.")
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))

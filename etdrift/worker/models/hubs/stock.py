@@ -1,0 +1,105 @@
+"""Data for a hub model whose suite names none. Each function gives the inputs, then the calibration."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from etdrift.errors import UserError
+from etdrift.worker.models import files
+from etdrift.worker.models.model import Method, Sample
+from etdrift.worker.models.packages import require
+from etdrift.zoo.datasets import photo_files
+
+log = logging.getLogger(__name__)
+
+Raw = TypeVar("Raw")
+
+_INPUTS = 2  # of generated data; each one costs several runs of a large model
+_CALIBRATION = 4
+_CROP = 0.7  # of a photo's sides
+
+_SENTENCES = (
+    "The ferry left at dawn, and by noon the coast was a thin grey line behind us.",
+    "Could you turn the kitchen lights down a little?",
+    "Although the committee met on 14 March and again in April, it never agreed on who should pay for the "
+    "new bridge, so the old one stayed open for another nine years.",
+)
+_CALIBRATION_SENTENCES = (
+    "Rain is expected after midnight.",
+    "I loved the first half of the film, but the ending made no sense at all!",
+    "Whisk two eggs with 150 grams of sugar, then fold in the flour.",
+    "Where is the nearest pharmacy that is open on Sundays?",
+    "The compiler folds each batch normalization into the convolution before it, which saves memory, "
+    "shortens the schedule and changes the last bits of every result that follows.",
+    "She said nothing, picked up her coat, and walked out into the snow.",
+    "Shares fell 3.5% on Tuesday after the company cut its forecast for the year.",
+    "No.",
+)
+# The first three formants of five vowels, in hertz.
+_VOWELS = ((730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2480), (570, 840, 2410))
+_FORMANT_WIDTH_HZ = 90
+_SYLLABLES = 24
+
+
+def method(prepare: Callable[[Raw], Sample], data: tuple[Sequence[Raw], Sequence[Raw]]) -> Method:
+    inputs, calibration = (tuple(map(prepare, part)) for part in data)
+    return Method("forward", inputs, calibration)
+
+
+def generated(draw: Callable[[np.random.RandomState], Raw]) -> tuple[list[Raw], list[Raw]]:
+    stream = np.random.RandomState(0)
+    return [draw(stream) for _ in range(_INPUTS)], [draw(stream) for _ in range(_CALIBRATION)]
+
+
+def sentences() -> tuple[Sequence[str], Sequence[str]]:
+    return _SENTENCES, _CALIBRATION_SENTENCES
+
+
+def images() -> tuple[list[Any], list[Any]]:
+    """Two photographs, and mirrored crops of their corners."""
+    pillow = require("PIL.Image", "A vision model")
+    photos = [files.image(path) for path in photo_files()]
+    if not photos:
+        log.info("scikit-learn and its photographs are missing, so the images are seeded noise")
+        return generated(
+            lambda stream: pillow.fromarray(stream.randint(256, size=(256, 256, 3), dtype=np.uint8))
+        )
+    crops = [
+        photo.crop((x * photo.width, y * photo.height, (x + _CROP) * photo.width, (y + _CROP) * photo.height))
+        for photo in photos
+        for x in (0, 1 - _CROP)
+        for y in (0, 1 - _CROP)
+    ]
+    return photos, [crop.transpose(pillow.Transpose.FLIP_LEFT_RIGHT) for crop in crops]
+
+
+def babble(rate: int) -> tuple[list[NDArray[np.float32]], list[NDArray[np.float32]]]:
+    """Synthetic syllables, with the pitch, formants and rhythm of speech but no words."""
+    return generated(
+        lambda stream: np.concatenate([_syllable(stream, rate) for _ in range(_SYLLABLES)]).astype(np.float32)
+    )
+
+
+def positive(options: dict[str, Any], key: str, origin: str) -> int | None:
+    """Takes one of etdrift's own options out of those that go to the hub's library."""
+    value = options.pop(key, None)
+    if value is not None and (type(value) is not int or value < 1):
+        raise UserError(f"{origin}: the option `{key}` is {value!r}, where a positive whole number belongs.")
+    return value
+
+
+def _syllable(stream: np.random.RandomState, rate: int) -> NDArray[np.float64]:
+    pitch = stream.uniform(100, 220)
+    time = np.arange(int(rate * stream.uniform(0.12, 0.3))) / rate
+    harmonics = pitch * np.arange(1, int(4000 / pitch))
+    formants = np.array(_VOWELS[stream.randint(len(_VOWELS))])
+    gains = (1 / (1 + ((harmonics[:, None] - formants) / _FORMANT_WIDTH_HZ) ** 2)).sum(1) / harmonics**0.5
+    glide = time * (1 + stream.uniform(-0.3, 0.3) * time)
+    vowel = (gains[:, None] * np.sin(2 * np.pi * harmonics[:, None] * glide)).sum(0) * np.hanning(len(time))
+    hiss = np.diff(stream.standard_normal(int(rate * stream.uniform(0.02, 0.08)))) * 0.01
+    pause = stream.standard_normal(int(rate * stream.uniform(0.01, 0.1))) * 0.001
+    syllable: NDArray[np.float64] = np.concatenate([hiss, 0.4 * vowel / np.abs(vowel).max(), pause])
+    return syllable

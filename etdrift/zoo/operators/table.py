@@ -1,0 +1,138 @@
+"""The words in which the tables of operator models are written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from etdrift.zoo.draws import Draws
+
+_SAMPLES = 2
+_CALIBRATION_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class Varying:
+    """A dynamic dimension. Samples take its sizes in turn, so the first is the export example's."""
+
+    name: str
+    sizes: tuple[int, ...]
+    bound: int
+
+
+Shape = tuple[int | Varying, ...]
+
+
+@dataclass(frozen=True)
+class Argument:
+    shape: Shape
+    draw: Callable[..., Tensor] = Draws.normal  # takes the draws, then the sizes
+
+    def tensor(self, draws: Draws, sample: int) -> Tensor:
+        sizes = (
+            size if isinstance(size, int) else size.sizes[sample % len(size.sizes)] for size in self.shape
+        )
+        return self.draw(draws, *sizes)
+
+    def dynamic_axes(self) -> dict[int, Any] | None:
+        varying = ((axis, size) for axis, size in enumerate(self.shape) if isinstance(size, Varying))
+        return {axis: Dim(size.name, min=min(size.sizes), max=size.bound) for axis, size in varying} or None
+
+
+def positive(*shape: int) -> Argument:
+    return Argument(shape, lambda draws, *sizes: draws.uniform(0.5, 3, *sizes))
+
+
+def wide(*shape: int) -> Argument:
+    """Reaches the tails, where activations saturate and approximations part."""
+    return Argument(shape, lambda draws, *sizes: 3 * draws.normal(*sizes))
+
+
+def indices(limit: int, *shape: int) -> Argument:
+    return Argument(shape, lambda draws, *sizes: draws.integers(limit, *sizes))
+
+
+def mask(*shape: int) -> Argument:
+    return Argument(shape, lambda draws, *sizes: draws.normal(*sizes) > 0)
+
+
+def channels_last(*shape: int) -> Argument:
+    return Argument(shape, lambda draws, *sizes: draws.normal(*sizes).to(memory_format=torch.channels_last))
+
+
+class Block(nn.Module):
+    """A function of the block itself, which holds the named layers and buffers, and of up to three tensors."""
+
+    def __init__(self, function: Callable[..., Any], **parts: nn.Module | Tensor) -> None:
+        super().__init__()
+        self.function = function
+        for name, part in parts.items():
+            if isinstance(part, nn.Module | nn.Parameter):
+                setattr(self, name, part)
+            else:
+                self.register_buffer(name, part, persistent=False)  # which keeps it from being redrawn
+
+    def forward(self, x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> Any:
+        return self.function(self, *(tensor for tensor in (x, y, z) if tensor is not None))
+
+
+@dataclass(frozen=True)
+class Row:
+    module: nn.Module
+    arguments: tuple[Argument, ...]
+    dtype: torch.dtype = torch.float32
+    weight_format: torch.memory_format = torch.preserve_format
+    sequence: bool = False
+
+    def half(self, dtype: torch.dtype = torch.float16) -> "Row":
+        return replace(self, dtype=dtype)
+
+    def channels_last_weights(self) -> "Row":
+        return replace(self, weight_format=torch.channels_last)
+
+    def stateful(self) -> "Row":
+        return replace(self, sequence=True)
+
+    def __call__(self) -> dict[str, Any]:
+        """As a factory."""
+        draws = Draws()
+        module: Any = draws.weights(self.module)
+
+        def sample(index: int) -> tuple[Tensor, ...]:
+            tensors = (argument.tensor(draws, index) for argument in self.arguments)
+            return tuple(
+                tensor.to(self.dtype) if tensor.is_floating_point() else tensor for tensor in tensors
+            )
+
+        axes = tuple(argument.dynamic_axes() for argument in self.arguments)
+        return {
+            "module": module.to(dtype=self.dtype, memory_format=self.weight_format),
+            "inputs": [sample(index) for index in range(_SAMPLES)],
+            "calibration": [sample(index) for index in range(_CALIBRATION_SAMPLES)],
+            "dynamic_shapes": axes if any(axes) else None,
+            "sequence": self.sequence,
+        }
+
+
+def row(operation: Callable[..., Any], *arguments: Shape | Argument) -> Row:
+    """A layer, a block or a plain function, and its arguments. A bare shape is drawn from a normal."""
+    if isinstance(operation, Block | nn.Sequential):
+        module: nn.Module = operation
+    elif isinstance(operation, nn.Module):
+        module = Block(lambda block, *tensors: block.layer(*tensors), layer=operation)
+    else:
+        module = Block(lambda _, *tensors: operation(*tensors))
+    return Row(
+        module, tuple(given if isinstance(given, Argument) else Argument(given) for given in arguments)
+    )
+
+
+BATCH = Varying("batch", (3, 2), bound=4)
+LENGTH = Varying("length", (6, 9), bound=12)
+SIDE = Varying("side", (8, 10), bound=12)
+IMAGE = (1, 4, 8, 7)  # no two sizes alike, so that exchanged axes show
+TOKENS = (2, 5, 16)
+MATRIX = (6, 20)
