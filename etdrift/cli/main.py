@@ -9,9 +9,14 @@ from typing import Annotated
 import typer
 
 from etdrift import __version__
+from etdrift.cli import init, show, sql, toolchains
 from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("init")(init.init)
+app.command("show")(show.show)
+app.command("sql")(sql.sql)
+app.add_typer(toolchains.app, name="toolchains")
 
 
 def _print_version(wanted: bool) -> None:

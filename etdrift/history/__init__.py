@@ -1,1 +1,1 @@
-"""The Parquet store, its SQL views, triage and drift."""
+"""The store of runs, and what a new result means beside the old ones. docs/history.md has the format."""

@@ -1,0 +1,22 @@
+"""`etdrift show`."""
+
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, RunArgument, StoreOption, SuiteOption
+
+
+def show(
+    run: RunArgument = None,
+    suite: SuiteOption = None,
+    everything: Annotated[bool, typer.Option("--all", help="Cut no list and no message short.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Show a run: its cases, what failed, since when, and what changed."""
+    from etdrift.history.store import Store
+    from etdrift.history.summary import read_run
+    from etdrift.report.terminal import print_summary
+
+    opened = Store.open(store)
+    print_summary(read_run(opened, run, suite), opened, everything=everything)

@@ -1,0 +1,25 @@
+"""`etdrift sql`."""
+
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.report.terminal_rows import RowFormat, print_rows
+
+
+def sql(
+    query: Annotated[str, typer.Argument(help="One query in DuckDB's SQL. SHOW TABLES lists the views.")],
+    row_format: Annotated[
+        RowFormat, typer.Option("--format", help="How to print the rows.")
+    ] = RowFormat.TABLE,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Ask history a question in read-only SQL."""
+    from etdrift.history.querying import ask
+    from etdrift.history.runs import reading
+    from etdrift.history.store import Store
+
+    with reading(Store.open(store)) as database:
+        answer = ask(database, query)
+        print_rows(answer.columns, answer.rows, row_format)

@@ -1,0 +1,128 @@
+"""Makes a case's record from its result and its precedents."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from etdrift.case import Case
+from etdrift.digests import digest
+from etdrift.history import circumstances
+from etdrift.history.changes import edited_parts, layer_identity
+from etdrift.history.checkout import Checkout
+from etdrift.history.definitions import to_json
+from etdrift.history.drift import worst
+from etdrift.history.precedents import Precedent, Precedents
+from etdrift.history.records import Record
+from etdrift.history.redaction import redact
+from etdrift.history.regressions import Comparison
+from etdrift.history.rows import CaseRow, DriftRow, FindingRow, Lineage, Owner, SeriesParts
+from etdrift.history.triage import Triager
+from etdrift.results import CaseResult, Finding
+from etdrift.vocabulary import Kind, Severity, Status
+
+FIRST_RUN = "first run"
+
+
+@dataclass(frozen=True)
+class Judge:
+    precedents: Precedents
+    checkout: Checkout
+    started_at: datetime
+    gate: bool
+
+    def judge(self, owner: Owner, case: Case, result: CaseResult) -> tuple[Record, DriftRow | None]:
+        if result.status is Status.ERROR and not result.failures:
+            unexplained = Finding(
+                Kind.ERROR, None, "the case ended before its program ran, and gave no reason"
+            )
+            result = replace(result, findings=(*result.findings, unexplained))
+        record = self._measured(owner, case, result)
+        precedent = self.precedents.of(case.key, record.row.series)
+        comparison = Comparison(record, result.layers, precedent, case.drift, self.precedents.layers)
+        regressions = comparison.regressions()
+        findings = [*record.findings, *map(_finding_row, regressions.findings)]
+        triaged = Triager(case, result, record, precedent, regressions).triage(findings)
+        regressed = any(finding.severity is Severity.FAILURE for finding in regressions.findings)
+        row = replace(
+            record.row,
+            status=Status.FAIL if regressed and result.status is Status.PASS else result.status,
+            expected_passing=tuple(map(redact, triaged.expected_passing)),
+        )
+        record = replace(record, row=row, findings=triaged.findings, tracked=triaged.tracked)
+        return replace(record, row=_linked(record, precedent)), regressions.drift
+
+    def _measured(self, owner: Owner, case: Case, result: CaseResult) -> Record:
+        if parts := circumstances.series_parts(case, result):
+            series: str | None = circumstances.series_id(case, parts)
+        else:
+            # A model that did not load is taken to be the one that last did.
+            last = self.precedents.last(case.key)
+            parts, series = (last.row.parts, last.row.series) if last else (SeriesParts(), None)
+        packages = dict(result.toolchain.packages) if result.toolchain else {}
+        layers = [f"{layer_identity(layer)}{layer.digest}" for layer in result.layers if layer.digest]
+        row = CaseRow(
+            suite=case.suite,
+            started_at=self.started_at,
+            status=result.status,
+            figures=result.figures,
+            parts=parts,
+            lineage=Lineage(
+                gate=self.gate,
+                environment=digest(*map(str, sorted(packages.items()))) if packages else None,
+                layers_digest=digest(*layers) if layers else None,
+            ),
+            series=series,
+            skip_reason=result.skip_reason and redact(result.skip_reason),
+            sqnr_db=worst([output.sqnr_db for output in result.outputs]),
+            float_sqnr_db=worst([output.float_sqnr_db for output in result.outputs]),
+            seconds=sum(result.seconds.values()) if result.seconds else None,
+            executorch_version=packages.get("executorch"),
+            host=result.machine.host,
+            cpu_model=result.machine.cpu_model,
+            cpu_flags=result.machine.cpu_flags,
+            definition=to_json(case),
+        )
+        return Record(
+            owner,
+            row,
+            findings=[_finding_row(finding) for finding in result.findings],
+            outputs=result.outputs,
+            builds=result.builds,
+            operators=result.operators,
+            io=result.io,
+            causes=circumstances.causes(case, result, self.checkout),
+            packages=packages,
+        )
+
+
+def _linked(record: Record, precedent: Precedent) -> CaseRow:
+    row, run_id = record.row, record.owner.run_id
+    conclusive = row.status is Status.PASS or any(
+        run_id in (each.seen_run_id, each.fixed_run_id) for each in record.tracked
+    )
+    standing = record if conclusive else precedent.last
+    measured = record if row.figures.runner else precedent.previous
+    baseline = precedent.baseline or (record if row.status is Status.PASS else None)
+    return replace(
+        row,
+        lineage=replace(
+            row.lineage, standing_id=_id(standing), measured_id=_id(measured), baseline_id=_id(baseline)
+        ),
+        new_series=_why_new(row, precedent) if conclusive else None,
+        previous_run_id=precedent.previous.owner.run_id if precedent.previous else None,
+        baseline_run_id=baseline.owner.run_id if baseline else None,
+    )
+
+
+def _why_new(row: CaseRow, precedent: Precedent) -> str | None:
+    if precedent.anchor or row.series is None:
+        return None
+    edited = edited_parts(precedent.last.row.parts, row.parts) if precedent.last else []
+    return f"changed {', '.join(edited)}" if edited else FIRST_RUN
+
+
+def _finding_row(finding: Finding) -> FindingRow:
+    return FindingRow(**(vars(finding) | {"message": redact(finding.message)}))
+
+
+def _id(record: Record | None) -> int | None:
+    return record.owner.case_id if record else None

@@ -1,0 +1,201 @@
+"""Records a run, case by case."""
+
+import secrets
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from etdrift import __version__
+from etdrift.case import Case, CaseKey
+from etdrift.errors import MachineError, UserError
+from etdrift.history.artifacts import keep_artifacts
+from etdrift.history.batches import BatchWriter
+from etdrift.history.checkout import Checkout, read_checkout
+from etdrift.history.database import Database
+from etdrift.history.definitions import from_json, to_json
+from etdrift.history.files import write_text
+from etdrift.history.judging import Judge
+from etdrift.history.precedents import Precedents, Predecessor
+from etdrift.history.redaction import REDACTED, redact
+from etdrift.history.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
+from etdrift.history.runs import alive, list_runs, mark_dead_runs, reading
+from etdrift.history.store import Store
+from etdrift.history.summary import CaseSummary, summarize_case
+from etdrift.history.upkeep import keep_up
+from etdrift.results import CaseResult, FindingKey
+from etdrift.vocabulary import Trigger
+
+__all__ = ["Predecessor", "Run", "RunRequest", "begin_run", "resume_run"]
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    suite: str
+    folder: Path
+    trigger: Trigger
+    cases: Sequence[Case]
+    against: Path | None = None
+    predecessors: Mapping[str, Predecessor] = field(default_factory=dict)  # by toolchain
+    retention_days: int | None = 30  # None keeps artifacts for ever
+    flow_run_id: str | None = None
+
+
+class Run:
+    """A run that is being recorded. Use it from one thread at a time."""
+
+    def __init__(
+        self, store: Store, row: RunRow, request: RunRequest, judge: Judge, done: set[CaseKey]
+    ) -> None:
+        self.run_id = row.run_id
+        self.request = request
+        self._store = store
+        self._row = row
+        self._judge = judge
+        self._done = done
+        self._positions = {case.key: position for position, case in enumerate(request.cases)}
+        self._environments: set[tuple[str, str | None]] = set()
+        self._writer = BatchWriter(store, row.run_id)
+
+    @property
+    def remaining(self) -> list[Case]:
+        return [case for case in self.request.cases if case.key not in self._done]
+
+    def known_failures(self, case: Case) -> frozenset[FindingKey]:
+        last = self._judge.precedents.last(case.key)
+        return frozenset(each.finding.key for each in (last.tracked if last else ()) if not each.fixed_run_id)
+
+    def last_seconds(self, case: Case) -> float | None:
+        last = self._judge.precedents.last(case.key)
+        return last.row.seconds if last else None
+
+    def record(self, case: Case, result: CaseResult) -> CaseSummary:
+        """The case is on the disk when this returns. Its artifacts are copied, and may then be removed."""
+        if case.key in self._done:
+            raise ValueError(f"{case.key} is already recorded in run {self.run_id}")
+        owner = Owner(time.time_ns(), self.run_id, *case.key)
+        record, drift = self._judge.judge(owner, case, result)
+        with self._store.writing():
+            row = keep_artifacts(self._store, owner, record.row, result.artifacts)
+        row = replace(row, position=self._positions[case.key])
+        environment = (owner.toolchain, row.lineage.environment)
+        packages = {} if environment in self._environments else record.packages
+        tables: dict[str, Sequence[object]] = {
+            "outputs": result.outputs,
+            "layers": [
+                replace(each, reason=redact(each.reason)) if each.reason else each for each in result.layers
+            ],
+            "builds": result.builds,
+            "operators": result.operators,
+            "npu_layers": result.npu_layers,
+            "io": result.io,
+            "counters": [CounterRow(*item) for item in result.counters.items()],
+            "timings": [TimingRow(*item) for item in result.seconds.items()],
+            "causes": [CauseRow(*item) for item in record.causes.items()],
+            "packages": [PackageRow(row.lineage.environment or "", *item) for item in packages.items()],
+            "findings": record.findings,
+            "tracked": record.tracked,
+            "drift": [drift] if drift else [],
+            "cases": [row],
+        }
+        self._writer.add_case(owner, tables)
+        self._done.add(case.key)
+        self._environments.add(environment)
+        return summarize_case(self._store, owner, row, record.findings, record.tracked)
+
+    def _mark(self, status: RunStatus) -> None:
+        now = datetime.now(UTC)
+        finished_at = None if status is RunStatus.RUNNING else now
+        self._writer.add("runs", [replace(self._row, status=status, finished_at=finished_at, written_at=now)])
+
+
+@contextmanager
+def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
+    """A run that is left with cases to go, for whatever reason, is marked interrupted."""
+    if request.against:
+        request = replace(request, against=Store.open(request.against, read_only=True).path)
+    checkout = read_checkout(request.folder)
+    now = datetime.now(UTC)
+    row = RunRow(
+        run_id=f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}",
+        suite=request.suite,
+        started_at=now,
+        finished_at=None,
+        trigger=request.trigger,
+        status=RunStatus.RUNNING,
+        planned_cases=len(request.cases),
+        written_at=now,
+        git_commit=checkout.commit,
+        git_branch=checkout.branch,
+        git_dirty=bool(checkout.changes_digest) if checkout.commit else None,
+        against=str(request.against) if request.against else None,
+        retention_days=request.retention_days,
+        flow_run_id=request.flow_run_id,
+        etdrift_version=__version__,
+    )
+    with _recording(store, row, request, checkout) as run:
+        yield run
+
+
+@contextmanager
+def resume_run(store: Store, suite: str) -> Iterator[Run]:
+    """Goes on with the suite's latest interrupted run, as that was planned."""
+    with reading(store) as database:
+        runs = [run for run in list_runs(database, suite) if run.status is RunStatus.INTERRUPTED]
+    if not runs or not _plan(store, runs[0].run_id).exists():
+        raise UserError(f"{store.path} has no interrupted run of {suite} to resume; run it without --resume")
+    row = runs[0]
+    try:
+        request = from_json(RunRequest, _plan(store, row.run_id).read_text(encoding="utf-8"))
+    except ValueError as error:
+        raise UserError(f"the plan of run {row.run_id} is damaged; run the suite without --resume") from error
+    if REDACTED in repr(request):
+        raise UserError(
+            f"run {row.run_id} needs a secret that was not stored; run the suite without --resume"
+        )
+    with _recording(store, row, request, read_checkout(request.folder)) as run:
+        yield run
+
+
+@contextmanager
+def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
+    with closing(Database(store, frugal=True)) as database:
+        mark_dead_runs(database)
+        keep_up(database, prune=False)
+        with alive(store, row.run_id), _opened(database, row, request, checkout) as run:
+            with store.writing():
+                write_text(_plan(store, row.run_id), to_json(request))
+            run._mark(RunStatus.RUNNING)
+            try:
+                yield run
+            except BaseException:
+                with suppress(MachineError):  # then the next command marks it
+                    run._mark(RunStatus.INTERRUPTED)
+                raise
+            run._mark(RunStatus.INTERRUPTED if run.remaining else RunStatus.FINISHED)
+            if not run.remaining:
+                _plan(store, row.run_id).unlink(missing_ok=True)
+        mark_dead_runs(database)
+        keep_up(database, prune=True)
+
+
+@contextmanager
+def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
+    recorded = database.rows("cases_of_run", run_id=row.run_id) if row.status is RunStatus.INTERRUPTED else []
+    done = {CaseKey(each["model"], each["target"], each["toolchain"]) for each in recorded}
+    with ExitStack() as stack:
+        source = database
+        if request.against:
+            source = stack.enter_context(
+                closing(Database(Store.open(request.against, read_only=True), frugal=True))
+            )
+        gate = request.against is not None
+        keys = [case.key for case in request.cases if case.key not in done]
+        precedents = Precedents(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
+        yield Run(database.store, row, request, Judge(precedents, checkout, row.started_at, gate), done)
+
+
+def _plan(store: Store, run_id: str) -> Path:
+    return store.path / "plans" / f"{run_id}.json"

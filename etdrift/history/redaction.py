@@ -1,0 +1,54 @@
+"""Keeps secrets out of the store, and so out of everything that is made from it."""
+
+import os
+import re
+from functools import lru_cache
+
+REDACTED = "[redacted"
+# Shorter values are words like "true", which would blank out ordinary text.
+_SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(
+    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH|PASS|PAT|WEBHOOK))(_|$)",
+    re.I,
+)
+_SECRET_SHAPES = (
+    re.compile(r"(://)[^/\s@]+(?=@)"),
+    re.compile(r"(\bBearer\s+|\bAuthorization['\"]?:\s*['\"]?(?:Basic|token)\s+)[\w.~+/=-]{8,}", re.I),
+    re.compile(r"([?&][\w-]{0,30}(?:token|signature|sig|key|secret|password|credential)=)[^&\s'\"]+", re.I),
+    re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[0-9A-Z]{16})"),
+)
+_NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
+
+
+def redact(text: str) -> str:
+    """Removes the values of secret-looking environment variables, credentials in URLs, and tokens."""
+    for name, value in _secrets():
+        text = text.replace(value, f"{REDACTED} ${name}]")
+    for shape in _SECRET_SHAPES:
+        text = shape.sub(rf"\g<1>{REDACTED}]", text)
+    # Bytes that were not UTF-8 arrive as lone surrogates, which Parquet refuses.
+    return text.encode(errors="backslashreplace").decode()
+
+
+def restore(text: str) -> str:
+    """Puts back the values of the variables that are set now, so that a stored case can run again."""
+    return _NAMED_MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]), text)
+
+
+def _secrets() -> list[tuple[str, str]]:
+    found = [(name, os.environ[name].strip()) for name in _secret_names(tuple(os.environ))]
+    secrets = [
+        (name, value) for name, value in found if len(value) >= _SHORTEST_SECRET and not _is_path(value)
+    ]
+    # One secret may hold another.
+    return sorted(secrets, key=lambda secret: -len(secret[1]))
+
+
+@lru_cache(maxsize=1)
+def _secret_names(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if _SECRET_NAME.search(name)]
+
+
+def _is_path(value: str) -> bool:
+    """SSH_AUTH_SOCK and the like say where a secret is."""
+    return value.startswith("/") and os.access(value, os.F_OK)

@@ -1,0 +1,190 @@
+"""The rows that history adds to those of `etdrift.results`. Their fields are columns, so format 1 keeps
+them: a field that is added later needs a default.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from etdrift.case import CaseKey
+from etdrift.results import Figures, FindingKey
+from etdrift.vocabulary import BuildStage, Kind, Severity, Stage, Status, Triage, Trigger
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """A change of status adds a row. The latest one counts."""
+
+    run_id: str
+    suite: str
+    started_at: datetime
+    finished_at: datetime | None
+    trigger: Trigger
+    status: RunStatus
+    planned_cases: int
+    written_at: datetime
+    git_commit: str | None = None
+    git_branch: str | None = None
+    git_dirty: bool | None = None
+    against: str | None = None
+    retention_days: int | None = None
+    flow_run_id: str | None = None
+    etdrift_version: str | None = None
+
+
+@dataclass(frozen=True)
+class Owner:
+    """The columns that tie a row to its case."""
+
+    case_id: int  # the time of recording in nanoseconds, so it also orders the cases
+    run_id: str
+    model: str
+    target: str
+    toolchain: str
+
+    @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.model, self.target, self.toolchain)
+
+
+@dataclass(frozen=True)
+class SeriesParts:
+    weights_digest: str | None = None
+    inputs_digest: str | None = None
+    calibration_digest: str | None = None
+    code_digest: str | None = None
+    target_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Carried from run to run, so that judging a case reads a few rows however long its history is."""
+
+    measured_id: int | None = None  # the latest case of the series that executed, which may be this one
+    baseline_id: int | None = None
+    # This case, or the one before it when this says nothing of the model: skipped, or the machine failed.
+    standing_id: int | None = None
+    gate: bool = False  # judged against another store, and never a precedent itself
+    environment: str | None = None  # digest of the toolchain's packages
+    layers_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class CaseRow:
+    suite: str
+    started_at: datetime  # of the run
+    status: Status
+    figures: Figures
+    parts: SeriesParts
+    lineage: Lineage
+    position: int = 0  # in the suite
+    series: str | None = None
+    new_series: str | None = None  # why this case starts one
+    previous_run_id: str | None = None
+    baseline_run_id: str | None = None
+    skip_reason: str | None = None
+    expected_passing: tuple[str, ...] = ()
+    sqnr_db: float | None = None
+    float_sqnr_db: float | None = None
+    seconds: float | None = None
+    executorch_version: str | None = None
+    host: str | None = None
+    cpu_model: str | None = None
+    cpu_flags: str | None = None
+    # Relative to the store, which may move.
+    pte_file: str | None = None
+    ptd_file: str | None = None
+    log_file: str | None = None
+    artifact_folder: str | None = None
+    definition: str | None = None  # the Case, as JSON
+
+
+@dataclass(frozen=True)
+class FindingRow:
+    kind: Kind
+    severity: Severity
+    stage: Stage | None
+    layer: str | None
+    code: str | None
+    message: str
+    triage: Triage | None = None  # None for a fault of the machine
+    machine_fault: bool = False
+    since: datetime | None = None
+    since_run_id: str | None = None
+    cause: str | None = None  # what had changed when it first appeared
+    first_stage: BuildStage | None = None
+    expected_reason: str | None = None
+
+    @property
+    def key(self) -> FindingKey:
+        return FindingKey(self.kind, self.stage, self.layer, self.code)
+
+
+@dataclass(frozen=True)
+class TrackedRow:
+    """A failure that is open after this run, whether or not the run could see it, or was fixed lately."""
+
+    finding: FindingRow
+    seen_run_id: str
+    reference_id: int | None = None  # for drift and cost: the case that it fell behind
+    fixed_run_id: str | None = None
+    fixed_by: str | None = None
+
+
+@dataclass(frozen=True)
+class DriftRow:
+    previous_run_id: str
+    changed: tuple[str, ...]
+    layer: str | None
+    delta_db: float | None
+    baseline_delta_db: float | None
+    cause: str
+    first_stage: BuildStage | None
+
+
+@dataclass(frozen=True)
+class PackageRow:
+    """Stored with the first case of a run that has this environment."""
+
+    environment: str
+    package: str
+    version: str
+
+
+@dataclass(frozen=True)
+class CauseRow:
+    name: str
+    value: str
+
+
+@dataclass(frozen=True)
+class CounterRow:
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
+class TimingRow:
+    step: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class AcceptanceRow:
+    owner: Owner
+    suite: str
+    series: str
+    accepted_at: datetime
+    accepted_by: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class CommitRow:
+    case_id: int

@@ -1,0 +1,99 @@
+-- The public views, which docs/history.md describes. {root} is the store's path with a slash at its end.
+
+CREATE VIEW runs AS
+SELECT * EXCLUDE (written_at, level)
+FROM files.runs
+QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY written_at DESC) = 1;
+
+CREATE VIEW packages AS SELECT DISTINCT run_id, toolchain, package, version FROM stored.packages;
+
+CREATE VIEW cases AS
+SELECT
+    run_id, model, target, toolchain, suite, started_at, status, skip_reason, runner, executorch_version,
+    sqnr_db, float_sqnr_db, layers_matched, pte_digest, pte_bytes, output_digest,
+    partitions, delegated_ops, cpu_ops, planned_bytes, sram_bytes, flash_bytes,
+    npu_cycles, npu_cycles_estimated, memory_mode, latency_ms, seconds,
+    metric_name, metric_eager, metric_quantized, metric_runtime,
+    series, new_series, previous_run_id, baseline_run_id, host, cpu_model, cpu_flags,
+    programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id
+FROM stored.cases
+LEFT JOIN glob({programs}) AS programs ON programs.file = {root} || pte_file;
+
+CREATE VIEW outputs AS SELECT * EXCLUDE (case_id) FROM stored.outputs;
+
+CREATE VIEW layers AS SELECT * EXCLUDE (case_id) FROM stored.layers;
+
+CREATE VIEW builds AS SELECT * EXCLUDE (case_id) FROM stored.builds;
+
+CREATE VIEW operators AS SELECT * EXCLUDE (case_id) FROM stored.operators;
+
+CREATE VIEW npu_layers AS SELECT * EXCLUDE (case_id) FROM stored.npu_layers;
+
+CREATE VIEW io AS SELECT * EXCLUDE (case_id) FROM stored.io;
+
+CREATE VIEW counters AS SELECT * EXCLUDE (case_id) FROM stored.counters;
+
+CREATE VIEW timings AS SELECT * EXCLUDE (case_id) FROM stored.timings;
+
+CREATE VIEW causes AS SELECT * EXCLUDE (case_id) FROM stored.causes;
+
+CREATE VIEW findings AS
+SELECT f.* EXCLUDE (case_id), {root} || c.log_file AS log_path
+FROM stored.findings AS f
+LEFT JOIN stored.cases AS c USING (case_id);
+
+CREATE VIEW drift AS
+SELECT d.* EXCLUDE (case_id), c.suite, c.started_at, c.series
+FROM stored.drift AS d
+JOIN stored.cases AS c USING (case_id);
+
+CREATE VIEW acceptances AS SELECT DISTINCT * EXCLUDE (case_id, level) FROM files.acceptances;
+
+CREATE VIEW determinism AS
+SELECT
+    model, target, toolchain, suite,
+    count(*) AS runs,
+    count(DISTINCT pte_digest) AS distinct_programs,
+    count(DISTINCT output_digest) AS distinct_outputs,
+    count(DISTINCT series) AS distinct_series,
+    avg((case_id IN (SELECT case_id FROM stored.findings WHERE triage = 'flaky'))::INTEGER) AS flaky_rate
+FROM stored.cases
+GROUP BY ALL;
+
+CREATE VIEW layer_trends AS
+SELECT
+    l.run_id, l.model, l.target, l.toolchain, c.suite, c.started_at, c.series, c.executorch_version,
+    l.method, l.layer, l.op, l.occurrence, l.position, l.status, l.digest,
+    l.sqnr_db, l.local_sqnr_db, l.float_sqnr_db, l.local_steps,
+    l.digest <> lag(l.digest) OVER earlier AS changed,
+    CASE
+        WHEN l.float_sqnr_db = lag(l.float_sqnr_db) OVER earlier THEN 0  -- infinity less infinity is NaN
+        ELSE l.float_sqnr_db - lag(l.float_sqnr_db) OVER earlier
+    END AS delta_db
+FROM stored.layers AS l
+JOIN stored.cases AS c USING (case_id)
+WINDOW earlier AS (
+    PARTITION BY l.model, l.target, l.toolchain, c.suite, c.series, l.method, l.layer, l.op, l.occurrence
+    ORDER BY case_id
+);
+
+CREATE VIEW stored.latest AS
+SELECT max(case_id) AS case_id FROM stored.cases GROUP BY suite, model, target, toolchain;
+
+CREATE VIEW latest AS FROM cases SEMI JOIN stored.latest USING (case_id);
+
+CREATE VIEW open_failures AS
+SELECT
+    t.run_id, t.model, t.target, t.toolchain, c.suite, t.kind, t.stage, t.layer, t.code, t.triage, t.message,
+    t.since, t.since_run_id, t.seen_run_id, t.cause, t.expected_reason
+FROM stored.tracked AS t
+JOIN stored.cases AS c USING (case_id)
+SEMI JOIN stored.latest USING (case_id)
+WHERE t.fixed_run_id IS NULL
+    -- Accepting a run settles its drift and cost at once.
+    AND NOT (t.reference_id IS NOT NULL AND t.case_id IN (SELECT case_id FROM files.acceptances));
+
+CREATE VIEW fixes AS
+SELECT run_id, model, target, toolchain, kind, stage, layer, code, message, since, since_run_id, fixed_by AS cause
+FROM stored.tracked
+WHERE fixed_run_id = run_id;
