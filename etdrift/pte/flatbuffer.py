@@ -62,9 +62,9 @@ class Table:
     vtable: int
     fields: int
 
-    def number(self, field: int, code: str) -> int:
+    def number(self, field: int, code: str, default: int = 0) -> int:
         position = self._field(field)
-        return 0 if position is None else self.buffer.number(code, position)
+        return default if position is None else self.buffer.number(code, position)
 
     def child(self, field: int) -> "Table | None":
         position = self._target(field)

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from etdrift.pte.instructions import Action, Instruction, Listing, Place
 from etdrift.pte.occupancy import Occupancy
-from etdrift.pte.program import PlannedTensor, TensorSpec
+from etdrift.pte.program import Fill, PlannedTensor, TensorSpec
+from etdrift.pte.result_shapes import may_work_in_place
 
 BEFORE_START = -1
 NO_VALUE = -1
@@ -25,7 +26,7 @@ class _Life:
     first: int
     last: int
     origin: str
-    written: bool = True
+    fill: Fill = Fill.WRITTEN
     overwritten: bool = False
     accumulates: bool = False  # each turn of a loop writes one slice
 
@@ -38,7 +39,7 @@ def planned_tensors(listing: Listing, spend: Callable[[int], None]) -> tuple[Pla
             spend(len(lives) // 16)
             _span_loop(lives, instruction.destination, index)
     return tuple(
-        PlannedTensor(life.value, life.spec, *life.place, life.first, life.last, life.origin, life.written)
+        PlannedTensor(life.value, life.spec, *life.place, life.first, life.last, life.origin, life.fill)
         for life in lives
     )
 
@@ -105,8 +106,12 @@ class _Tracer:
                 self._held[results[0]] = self._held[given[0]]
             return
         for value in results:
-            # Cadence's _cat_nop and its kin have their operands planned inside their result.
-            self._write(value, index, origin, written=not operator.endswith("_nop"))
+            if operator.endswith("_nop"):  # Cadence plans the pieces of a cat or a slice inside the whole
+                self._write(value, index, origin, Fill.INHERITED)
+            elif operands and may_work_in_place(operator) and self._replaces(value, operands[0]):
+                self._take_over(value, operands[0], index, origin)
+            else:
+                self._write(value, index, origin)
 
     def _delegate(self, index: int, call: Instruction) -> None:
         """Its outputs are its last arguments, emitted in a row; the file does not say how many."""
@@ -130,31 +135,33 @@ class _Tracer:
             return
         self._read(source, index)
         moved = [
-            _Life(target, life.spec, life.place, index, index, life.origin, written=False)
+            _Life(target, life.spec, life.place, index, index, life.origin, Fill.INHERITED)
             for life in self._held[source]
         ]
         self._lives += moved
         self._held[target] = self._held.get(target, []) + moved
         self._spend(len(self._held[target]))
         for life in self._held[target]:
-            if not life.written:
+            if life.fill is Fill.INHERITED:
                 life.first = life.last = index
         tensor = self._listing.tensors.get(target)
         if tensor and tensor.place:  # its static views are planned at the target's own place
-            self._remember(_Life(target, tensor.spec, tensor.place, index, index, ""))
+            self._remember(_Life(target, tensor.spec, tensor.place, index, index, "", Fill.NEVER, True))
 
     def _read(self, value: int, index: int, maybe_scratch: bool = False) -> None:
         if value not in self._held:
             base = self._base(value)
-            if base and not (maybe_scratch and base.overwritten):
-                self._held[value] = self._held[base.value]
+            if base is None or (maybe_scratch and base.overwritten):
+                self._write(value, index, f"an operand of instruction {index}", Fill.INHERITED)
+            elif base.fill is Fill.NEVER:
+                self._write(value, index, f"an operand of instruction {index}", Fill.NEVER)
             else:
-                self._write(value, index, f"an operand of instruction {index}", written=False)
+                self._held[value] = self._held[base.value]
         self._spend(len(self._held[value]) // 16)
         for life in self._held[value]:
             life.last = max(life.last, index)
 
-    def _write(self, value: int, index: int, origin: str, written: bool = True) -> list[_Life]:
+    def _write(self, value: int, index: int, origin: str, fill: Fill = Fill.WRITTEN) -> list[_Life]:
         if value in self._held:
             self._read(value, index)
             return self._held[value]
@@ -163,7 +170,7 @@ class _Tracer:
         if tensor.place is not None:
             if value in self._outputs:
                 origin = f"output {self._outputs[value]}, {origin}"
-            life = _Life(value, tensor.spec, tensor.place, index, index, origin, written)
+            life = _Life(value, tensor.spec, tensor.place, index, index, origin, fill)
             self._held[value] = [life]
             self._add(life)
             self._remember(life)
@@ -187,6 +194,23 @@ class _Tracer:
         alike = self._alike[tensor.place, tensor.spec.dtype, tensor.spec.nbytes]
         position = bisect_left(alike, value, key=lambda other: other.value)
         return alike[position - 1] if position else None
+
+    def _replaces(self, result: int, operand: int) -> bool:
+        """ExecuTorch's reinplace pass can plan a result over its first operand, or over a buffer."""
+        tensor = self._listing.tensors[result]
+        return result not in self._held and any(
+            (life.place, life.spec.nbytes) == (tensor.place, tensor.spec.nbytes)
+            for life in self._held[operand]
+        )
+
+    def _take_over(self, result: int, operand: int, index: int, origin: str) -> None:
+        lives = self._held[operand]
+        if any(life.last > index for life in lives):  # a buffer, which is meant to change
+            self._held[result] = lives
+            return
+        for life in lives:
+            life.last = index - 1  # a later use of the operand still shows as an overlap
+        self._write(result, index, origin)
 
     def _is_intact_view(self, value: int) -> bool:
         base = self._base(value)

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from etdrift.pte.occupancy import Occupancy
-from etdrift.pte.program import Method, PlannedTensor, Program, TensorSpec
+from etdrift.pte.program import Fill, Method, PlannedTensor, Program, TensorSpec
 from etdrift.pte.result_shapes import shortfall
 
 
 class FaultCode(StrEnum):
     OUTSIDE_ARENA = "outside_arena"
     OVERLAP = "overlap"
+    NEVER_WRITTEN = "never_written"
     RESULT_TOO_SMALL = "result_too_small"
 
 
@@ -25,6 +26,7 @@ def check_plan(program: Program) -> list[PlanFault]:
     checks = (
         (FaultCode.OUTSIDE_ARENA, _outside_arenas),
         (FaultCode.OVERLAP, _overlaps),
+        (FaultCode.NEVER_WRITTEN, _never_written),
         (FaultCode.RESULT_TOO_SMALL, _small_results),
     )
     return [
@@ -49,11 +51,20 @@ def _overlaps(method: Method) -> Iterator[str]:
     occupancy: Occupancy[PlannedTensor] = Occupancy()
     for tensor in sorted(method.planned, key=lambda tensor: tensor.first):
         for victim in occupancy.write(tensor.arena, tensor.offset, tensor.end, tensor):
-            if tensor.written and victim.last >= tensor.first:
+            if tensor.fill is Fill.WRITTEN and victim.last >= tensor.first:
                 yield (
                     f"{_describe(tensor)} overlaps {_describe(victim)} in arena {tensor.arena}, "
                     "while both are live"
                 )
+
+
+def _never_written(method: Method) -> Iterator[str]:
+    for tensor in method.planned:
+        if tensor.fill is Fill.NEVER:
+            yield (
+                f"{_describe(tensor)} is a view of a branch's result, but is planned where that result never "
+                "goes. Lower with ExecutorchBackendConfig(remove_view_copy=False)"
+            )
 
 
 def _small_results(method: Method) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,14 @@ class TensorSpec:
         return math.prod(self.sizes) * self.item_bytes
 
 
+class Fill(Enum):
+    """How a planned tensor gets its values."""
+
+    WRITTEN = auto()
+    INHERITED = auto()  # it takes over bytes that already hold them
+    NEVER = auto()  # it is a view of a place that its base has left
+
+
 @dataclass(frozen=True)
 class PlannedTensor:
     """A tensor's place in an arena, and the instructions between which it is live."""
@@ -29,7 +38,7 @@ class PlannedTensor:
     first: int
     last: int
     origin: str  # for messages: "input 0", "the result of aten::add.out"
-    written: bool = True  # False when it takes over bytes that already hold its value
+    fill: Fill = Fill.WRITTEN
 
     @property
     def end(self) -> int:

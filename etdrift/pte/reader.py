@@ -12,9 +12,10 @@ from etdrift.pte.lifetimes import planned_tensors
 from etdrift.pte.program import Delegate, KernelCall, Method, Program, TensorSpec
 from etdrift.pte.storage import Storage, pick
 
-__all__ = ["CorruptProgramError", "parse_program", "read_program"]
+__all__ = ["DTYPES", "CorruptProgramError", "parse_program", "read_program"]
 
-_DTYPES = {
+# Names and sizes, by ScalarType.
+DTYPES = {
     0: ("uint8", 1), 1: ("int8", 1), 2: ("int16", 2), 3: ("int32", 4), 4: ("int64", 8),
     5: ("float16", 2), 6: ("float32", 4), 7: ("float64", 8),
     8: ("complex32", 4), 9: ("complex64", 8), 10: ("complex128", 16), 11: ("bool", 1),
@@ -179,7 +180,7 @@ def _place(allocation: Table) -> Place:
 
 def _spec(tensor: Table, user: str) -> TensorSpec:
     code, sizes, dim_order = tensor.number(0, "b"), tensor.numbers(2, "i"), tensor.numbers(3, "B")
-    if code not in _DTYPES:
+    if code not in DTYPES:
         raise CorruptProgramError(f"{user} has the unknown dtype {code}")
     if len(sizes) > _MAX_RANK:
         raise CorruptProgramError(f"{user} has {len(sizes):,} dimensions")
@@ -187,7 +188,7 @@ def _spec(tensor: Table, user: str) -> TensorSpec:
         raise CorruptProgramError(f"{user} has the impossible shape {sizes}")
     if sorted(dim_order) != list(range(len(sizes))):
         raise CorruptProgramError(f"{user} has a dim order that does not fit its shape {sizes}")
-    return TensorSpec(*_DTYPES[code], sizes, dim_order, dynamic=tensor.number(8, "b") != 0)
+    return TensorSpec(*DTYPES[code], sizes, dim_order, dynamic=tensor.number(8, "b") != 0)
 
 
 def _kernels(listing: Listing) -> tuple[KernelCall, ...]:

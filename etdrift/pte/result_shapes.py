@@ -38,6 +38,11 @@ _KEEPING_SIZE = _aten(
 _PRODUCTS = _aten("addmm bmm mm")
 
 
+def may_work_in_place(operator: str) -> bool:
+    """Elementwise kernels can. Of a custom kernel nothing is known, so its author is believed."""
+    return operator in _BROADCASTING or not operator.startswith("aten::")
+
+
 def shortfall(call: KernelCall) -> str | None:
     """What the first result must hold, in words, if it was planned smaller."""
     if not call.operands or not call.results:

@@ -1,0 +1,78 @@
+"""Pairs tensors whose identity is missing or partial. It never sees their values, so it cannot guess."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+_QUANTIZED = frozenset({"int8", "uint8", "int16"})
+
+
+@dataclass(frozen=True)
+class Form:
+    shape: tuple[int | None, ...]  # None stands for a dynamic size
+    dtype: str
+
+    def has_shape_of(self, other: "Form") -> bool:
+        return len(self.shape) == len(other.shape) and all(
+            None in sizes or sizes[0] == sizes[1] for sizes in zip(self.shape, other.shape, strict=True)
+        )
+
+    def dequantizes_to(self, other: "Form") -> bool:
+        return self.dtype in _QUANTIZED and "float" in other.dtype
+
+    def fits(self, other: "Form") -> bool:
+        return self.has_shape_of(other) and (
+            self.dtype == other.dtype or self.dequantizes_to(other) or other.dequantizes_to(self)
+        )
+
+
+@dataclass(frozen=True)
+class Pairing:
+    candidates: frozenset[int]
+    partner: int | None = None  # set when nothing else is possible
+
+    @property
+    def ambiguous(self) -> bool:
+        return self.partner is None and bool(self.candidates)
+
+
+def pair(
+    recorded: Sequence[Form], expected: Sequence[Form], allowed: Sequence[Collection[int]]
+) -> list[Pairing]:
+    """Narrows the partners that each recorded tensor is allowed by shape, then dtype, then elimination."""
+    options = [_narrow(form, expected, indices) for form, indices in zip(recorded, allowed, strict=True)]
+    while True:
+        claims = Counter(index for option in options if len(option) == 1 for index in option)
+        taken = {index for index, count in claims.items() if count == 1}
+        # Were all of a tensor's candidates taken, those claims would be no better than its own.
+        contested = {index for option in options if len(option) > 1 and option <= taken for index in option}
+        taken -= contested
+        narrowed = [option if len(option) == 1 else option - taken for option in options]
+        if narrowed == options:
+            return [
+                Pairing(option, min(option) if option and option <= taken else None) for option in options
+            ]
+        options = narrowed
+
+
+def _narrow(form: Form, expected: Sequence[Form], allowed: Collection[int]) -> frozenset[int]:
+    fitting = frozenset(index for index in allowed if form.fits(expected[index]))
+    return frozenset(index for index in fitting if expected[index].dtype == form.dtype) or fitting
+
+
+def assignment(allowed: Sequence[Collection[int]]) -> list[int] | None:
+    """A different partner for each position, with few positions away from their own; None if there is none."""
+    holders = {index: index for index, options in enumerate(allowed) if index in options}
+
+    def seat(position: int, tried: set[int]) -> bool:
+        for partner in sorted(allowed[position], key=lambda partner: (partner in holders, partner)):
+            if partner not in tried:
+                tried.add(partner)
+                if partner not in holders or seat(holders[partner], tried):
+                    holders[partner] = position
+                    return True
+        return False
+
+    if not all(seat(index, set()) for index, options in enumerate(allowed) if index not in options):
+        return None
+    return sorted(holders, key=holders.__getitem__)
