@@ -61,8 +61,8 @@ class EncoderLayer(nn.Module):
         x = x + self.out(
             functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
         )
-        update: Tensor = self.mlp(x)
-        return x + update
+        result: Tensor = x + self.mlp(x)
+        return result
 
 
 class CachedDecoder(nn.Module):

@@ -60,6 +60,6 @@ def _train(module: nn.Module, images: Tensor, labels: Tensor) -> None:
                 gradients = torch.autograd.grad(functional.cross_entropy(module(batch), wanted), weights)
             for weight, velocity, gradient in zip(weights, velocities, gradients, strict=True):
                 velocity.mul_(_MOMENTUM).add_(gradient)
-                weight -= _LEARNING_RATE * (1 - step / len(batches)) * velocity
+                weight.sub_(_LEARNING_RATE * (1 - step / len(batches)) * velocity)
         for weight in weights:
             weight.copy_((weight / _WEIGHT_GRID).round() * _WEIGHT_GRID + 0.0)  # adding 0 turns -0 into 0

@@ -121,14 +121,11 @@ def _converted(tensor: Tensor, wanted: Input, origin: str) -> Tensor:
     dtype = wanted.example.dtype
     if wanted.takes(tensor.dtype):
         return tensor
-    if not tensor.is_complex():
+    if not tensor.is_complex() and tensor.is_floating_point() == dtype.is_floating_point:
         converted = tensor.to(dtype)
-        if tensor.is_floating_point() and dtype.is_floating_point:
-            if torch.equal(converted.isfinite(), tensor.isfinite()):
-                return converted
-        elif not tensor.is_floating_point() and not dtype.is_floating_point:
-            if torch.equal(converted.long(), tensor.long()):
-                return converted
+        preserved = Tensor.isfinite if dtype.is_floating_point else Tensor.long
+        if torch.equal(preserved(converted), preserved(tensor)):
+            return converted
     remedy = "Convert it, or name a `preprocess` function that does."
     if tensor.dtype == torch.int8 and dtype.is_floating_point:
         remedy = "Only a target with `io: int8` takes int8 samples, and its calibration stays float."

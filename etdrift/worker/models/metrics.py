@@ -38,7 +38,7 @@ def top1_accuracy(labels: Any, sample_count: int, scores_output: int) -> Metric:
         wanted = torch.cat([torch.as_tensor(label).reshape(-1) for label in labels])
     except (TypeError, ValueError, RuntimeError):
         wanted = None
-    if wanted is None or (wanted != wanted.long()).any():
+    if wanted is None or (wanted != wanted.long()).any() or (wanted == _IGNORED_LABEL).all():
         raise UserError(
             "Top-1 accuracy needs a list of class indices as `labels`. For other labels, name a `metric`."
         )

@@ -84,7 +84,8 @@ class Interface:
         for wanted, value in zip(self.inputs, leaves(sample), strict=True):
             if remedy := _misfit(wanted, value, self.dynamic_shapes is not None):
                 raise UserError(
-                    f"{origin} has {describe(value)} as `{wanted.name}`, but the model takes {wanted}. {remedy}"
+                    f"{origin} has {describe(value)} as `{wanted.name}`, "
+                    f"but the model takes {wanted}. {remedy}"
                 )
         return sample
 

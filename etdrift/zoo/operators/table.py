@@ -64,7 +64,7 @@ def channels_last(*shape: int) -> Argument:
 
 
 class Block(nn.Module):
-    """A function of the block itself, which holds the named layers and buffers, and of up to three tensors."""
+    """A function of the block, which holds the named layers and buffers, and of up to three tensors."""
 
     def __init__(self, function: Callable[..., Any], **parts: nn.Module | Tensor) -> None:
         super().__init__()
