@@ -1,5 +1,5 @@
 # The package sets that each ExecuTorch release is tested with, oldest first.
-# They override the releases' own metadata, which does not always resolve.
+# A suite's `requires` never move them.
 common:
   numpy: "2.1.3"
   flatbuffers: "25.2.10"
