@@ -9,13 +9,18 @@ from typing import Annotated
 import typer
 
 from etdrift import __version__
-from etdrift.cli import init, show, sql, toolchains
+from etdrift.cli import accept, diff, doctor, init, prune, show, sql, toolchains, trend
 from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("init")(init.init)
 app.command("show")(show.show)
 app.command("sql")(sql.sql)
+app.command("doctor")(doctor.doctor)
+app.command("trend")(trend.trend)
+app.command("diff")(diff.diff)
+app.command("accept")(accept.accept)
+app.command("prune")(prune.prune)
 app.add_typer(toolchains.app, name="toolchains")
 
 

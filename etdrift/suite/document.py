@@ -24,6 +24,13 @@ _PLAIN_TAGS = {
 }
 _INTEGER = re.compile(r"[-+]?[0-9]+(_[0-9]+)*")
 _DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_HINTS = {
+    rb"\t": "indent with spaces, not tabs",
+    rb"\xc2\xa0": "replace the no-break spaces here with plain ones",
+    rb"```": "remove the ``` around the YAML",
+    rb"\n---": "a file holds one suite",
+    rb"[\s\[,][*@]|\{\w+\}": "put quotes around a value that starts with * or @, or holds { }",
+}
 
 
 class Unquoted(str):
@@ -80,15 +87,10 @@ def read_document(path: Path) -> Document:
 
 def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> UserError:
     line = error.problem_mark.line if error.problem_mark else 0
-    text = b"".join(content.splitlines()[line : line + 1])
-    if b"\t" in text:
-        hint = "indent with spaces, not tabs"
-    elif "document" in (error.context or ""):
-        hint = "a file holds one suite"
-    elif b"*" in text or b"{" in text:
-        hint = "put quotes around a value that starts with * or holds { }"
-    else:
-        hint = "check the indentation, brackets and quotes"
+    # A slip often shows only on the line after it.
+    near = b"\n".join(content.splitlines()[max(0, line - 1) : line + 1])
+    hints = (hint for sign, hint in _HINTS.items() if re.search(sign, near))
+    hint = next(hints, "check the indentation, brackets and quotes")
     context = f"{error.context}, " if error.context else ""
     if error.context_mark and error.context_mark.line != line:
         context = f"{error.context} from line {error.context_mark.line + 1}, "

@@ -67,6 +67,10 @@ class Suite:
             check_present(spec)
         return [self._in_toolchain(pair, spec) for spec in specs for pair in pairs]
 
+    def cases_in(self, spec: ToolchainSpec) -> list[Case]:
+        """Whether or not this machine has the toolchain."""
+        return [self._in_toolchain(pair, spec) for pair in self.pairs]
+
     def _filtered(self, models: Sequence[str], targets: Sequence[str], tags: Sequence[str]) -> list[Case]:
         all_tags = sorted({tag for pair in self.pairs for tag in pair.model.tags})
         try:

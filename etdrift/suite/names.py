@@ -1,6 +1,7 @@
 """What a name may be, and how names are looked up: by glob, in any letter case."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -13,6 +14,7 @@ _MAX_LISTED = 12
 
 def check_name(name: str) -> str:
     """No separator, space or quote, and no leading dot or dash: a name cannot steer a path or command."""
+    name = unicodedata.normalize("NFC", name)
     if len(name.encode()) > MAX_NAME_BYTES:
         raise ValueError(f"a name has at most {MAX_NAME_BYTES} characters")
     if name != as_name(name):
@@ -23,7 +25,7 @@ def check_name(name: str) -> str:
 
 
 def as_name(text: str) -> str:
-    name = re.sub(r"[^\w.+-]+|\.{2,}", "-", text).lstrip(".+-").rstrip("-")
+    name = re.sub(r"[^\w.+-]+|\.{2,}", "-", unicodedata.normalize("NFC", text)).lstrip(".+-").rstrip("-")
     return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore") or "unnamed"
 
 

@@ -70,6 +70,8 @@ def _quantization_conflicts(target: TargetEntry) -> Iterator[Conflict]:
         yield "quantization", f"only xnnpack quantizes dynamically, not {target.backend}"
     if quantization.activations == "int16" and target.backend not in _TOSA_BASED:
         yield "quantization", f"int16 activations are for {' or '.join(_TOSA_BASED)}, not {target.backend}"
+    if target.backend is Backend.CORTEX_M and (quantization.skip or not quantization.per_channel):
+        yield "quantization", "Cortex-M's quantizer has no options; use a `quantize` recipe"
     if target.io == "int8" and (quantization.dynamic or quantization.activations != "int8"):
         yield "io", "int8 needs static quantization with int8 activations"
 

@@ -152,6 +152,7 @@ class ToolchainEntry(Section):
 
     name: Text | None = None
     release: Text | None = None
+    """Such as "1.2.0". etdrift builds its environment."""
     python: Text | None = None
     """A Python that has ExecuTorch. Nothing is installed there."""
     requires: Many[Package] = Field(default=[])

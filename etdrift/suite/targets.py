@@ -10,7 +10,7 @@ from etdrift.case import Command, Fvp, Quantization, Target, Vela
 from etdrift.digests import digest
 from etdrift.suite import references
 from etdrift.suite.fields import EntryError
-from etdrift.suite.inheritance import Lineage, merged_options
+from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
 from etdrift.suite.rules import conflicts
 from etdrift.suite.schema import CommandEntry, FvpEntry, TargetEntry
 
@@ -51,6 +51,10 @@ def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = 
         command=_command(entry.command, lineage, folder) if entry.command else None,
         identity=_identity(lineage, merged_options(lineage.own) | override, folder),
     )
+
+
+def built_in_target(name: str) -> Target:
+    return resolve_target(lineages([TargetEntry(name=name)])[0], CONFIGS)
 
 
 def for_toolchain(target: Target, toolchain: str) -> Target:

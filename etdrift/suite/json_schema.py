@@ -1,0 +1,40 @@
+"""The JSON Schema for editors. `python -m etdrift.suite.json_schema` writes the published file anew."""
+
+import json
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from etdrift.suite.inheritance import CONFIGS, built_in_targets
+from etdrift.suite.schema import CommandEntry, SuiteFile, TargetEntry, ToolchainEntry
+
+SCHEMA_FILE = CONFIGS / "suite.schema.json"
+
+
+class _Generator(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        """Adds the lone value that may stand for a section."""
+        mapping = super().model_schema(schema)
+        section: Any = schema["cls"]
+        if not section.shorthand:
+            return mapping
+        lone: dict[Any, JsonSchemaValue] = {
+            TargetEntry: {"enum": list(built_in_targets())},
+            ToolchainEntry: {"type": ["string", "number"]},
+            CommandEntry: {"type": ["string", "array"], "items": {"type": ["string", "number"]}},
+        }
+        return {"anyOf": [lone.get(section, {"type": "string"}), mapping]}
+
+
+def schema_text() -> str:
+    schema = SuiteFile.model_json_schema(schema_generator=_Generator)
+    head = {"$schema": _Generator.schema_dialect, "patternProperties": {r"^(x-|\.)": {}}}
+    return json.dumps(head | schema | {"title": "etdrift suite"}, indent=1) + "\n"
+
+
+if __name__ == "__main__":
+    SCHEMA_FILE.write_text(schema_text())
