@@ -32,8 +32,9 @@ def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = 
         raise EntryError(lineage.at(key), problem)
     assert entry.backend
     quantization = None
-    if entry.quantization and not entry.quantize:
-        quantization = Quantization(**entry.quantization.written() | {"skip": tuple(entry.quantization.skip)})
+    if (options := entry.quantization) and not entry.quantize:
+        skip = tuple(options.skip)
+        quantization = Quantization(options.activations, options.dynamic, options.per_channel, skip)
     return Target(
         name=entry.name,
         backend=entry.backend,
