@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from etdrift import __version__
-from etdrift.cli import accept, diff, doctor, init, prune, show, sql, toolchains, trend
+from etdrift.cli import accept, check, diff, doctor, init, inspect, prune, show, sql, toolchains, trend
 from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +21,8 @@ app.command("trend")(trend.trend)
 app.command("diff")(diff.diff)
 app.command("accept")(accept.accept)
 app.command("prune")(prune.prune)
+app.command("check")(check.check)
+app.command("inspect")(inspect.inspect)
 app.add_typer(toolchains.app, name="toolchains")
 
 

@@ -61,7 +61,7 @@ def _narrow(form: Form, expected: Sequence[Form], allowed: Collection[int]) -> f
 
 
 def assignment(allowed: Sequence[Collection[int]]) -> list[int] | None:
-    """A different partner for each position, with few positions away from their own; None if there is none."""
+    """A different partner for each position, with few away from their own; None if there is none."""
     holders = {index: index for index, options in enumerate(allowed) if index in options}
 
     def seat(position: int, tried: set[int]) -> bool:

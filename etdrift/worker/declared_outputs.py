@@ -1,8 +1,8 @@
 """Checks the outputs that a delegate's blob declares against its partition's, with nothing run.
 
-People run an extracted .tosa file alone, so its own order matters. Its tensors' names cannot be compared: Arm's
-passes trace the graph again, and hand a name such as aten_mul_tensor to another node. What the names stand for
-can: the operator that computes each output, and the inputs that it is computed from.
+People run an extracted .tosa file alone, so its own order matters. Its tensors' names cannot be compared:
+Arm's passes trace the graph again, and hand a name such as aten_mul_tensor to another node. What the names
+stand for can: the operator that computes each output, and the inputs that it is computed from.
 """
 
 import math

@@ -1,0 +1,52 @@
+"""`etdrift check`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.pte.flatbuffer import CorruptProgramError
+from etdrift.pte.plan import check_plan
+from etdrift.pte.program import Method
+from etdrift.pte.reader import read_program
+
+# One bad planning pass can misplace every tensor, and the first few show how.
+_FAULTS_SHOWN = 20
+
+
+def check(
+    program: Annotated[Path, typer.Argument(metavar="PROGRAM.pte", help="The program to check.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Check a program's memory plan without running it."""
+    try:
+        contents = read_program(program)
+    except CorruptProgramError as error:
+        print(f"FAIL  {error}")
+        raise typer.Exit(error.exit_status) from None
+    faults = check_plan(contents)
+    print(
+        f"FAIL  {program}: {_count(len(faults), 'fault')} in its memory plan"
+        if faults
+        else f"ok    {program}"
+    )
+    for fault in faults[:_FAULTS_SHOWN]:
+        print(f"      {fault.code}  {fault.message}")
+    if len(faults) > _FAULTS_SHOWN:
+        print(f"      and {len(faults) - _FAULTS_SHOWN:,} more")
+    if faults:
+        raise typer.Exit(1)
+    for method in contents.methods.values():
+        print(f"      {method.name}: {_summary(method)}")
+
+
+def _summary(method: Method) -> str:
+    return (
+        f"{_count(len(method.planned), 'tensor')} planned in {_count(method.planned_bytes, 'byte')}, "
+        f"{_count(len(method.kernels), 'kernel call')}, {_count(len(method.delegates), 'delegate call')}"
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

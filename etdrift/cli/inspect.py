@@ -1,0 +1,88 @@
+"""`etdrift inspect`."""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.errors import EtdriftError, UserError
+from etdrift.report.terminal_rows import RowFormat, print_rows
+from etdrift.results import LayerRow
+from etdrift.vocabulary import LayerStatus
+
+# The `layers` view's columns. Those that name a case are null: a recording belongs to no run.
+_COLUMNS = ("run_id", "model", "target", "toolchain", *(field.name for field in fields(LayerRow)))
+# What fits a terminal.
+_TABLE_COLUMNS = ("position", "layer", "op", "status", "sqnr_db", "local_sqnr_db", "local_steps", "reason")
+# The reference runs up to five times, in eager mode.
+_TIMEOUT_SECONDS = 3600
+
+
+def inspect(
+    etrecord: Annotated[Path, typer.Option(metavar="FILE", help="The ETRecord of the build that ran.")],
+    etdump: Annotated[Path, typer.Option(metavar="FILE", help="The ETDump that the runtime wrote.")],
+    debug_buffer: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The ETDump's debug buffer, which holds the values.")
+    ] = None,
+    inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The run's inputs (.pt, .npz, .npy), if not recorded.")
+    ] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The method that ran, if the ETRecord has several.")
+    ] = None,
+    toolchain: Annotated[
+        str, typer.Option(metavar="X", help="The release, or the path of the Python, that reads the files.")
+    ] = "current",
+    row_format: Annotated[
+        RowFormat, typer.Option("--format", help="How to print the rows.")
+    ] = RowFormat.TABLE,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Match intermediates that were recorded elsewhere with their ETRecord."""
+    from etdrift.pool.pool import Pool
+    from etdrift.pool.toolchains import prepare
+    from etdrift.suite.toolchains import check_present, find_toolchain
+
+    files = [_readable(path) if path else None for path in (etrecord, etdump, debug_buffer, inputs)]
+    spec = find_toolchain(toolchain)
+    check_present(spec)
+    with Pool() as pool, pool.child(prepare(spec)) as child:
+        rows, notes = child.call(
+            "etdrift.worker.inspection.matching:match_recording", *files, method, timeout=_TIMEOUT_SECONDS
+        )
+    columns = _TABLE_COLUMNS if row_format is RowFormat.TABLE else _COLUMNS
+    print_rows(columns, [tuple(getattr(row, name, None) for name in columns) for row in rows], row_format)
+    sys.stdout.flush()
+    print(*notes, _summary(rows), sep="\n", file=sys.stderr)
+    statuses = {row.status for row in rows}
+    if LayerStatus.FAIL in statuses:
+        raise typer.Exit(1)
+    if LayerStatus.PASS not in statuses:
+        hint = "each row says why" if debug_buffer else "the values are in the file that --debug-buffer takes"
+        raise EtdriftError(f"no tensor could be compared; {hint}")
+
+
+def _readable(path: Path) -> Path:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        raise UserError(f"there is no readable file at {path}")
+    return path.absolute()
+
+
+def _summary(rows: Sequence[LayerRow]) -> str:
+    counts = Counter(row.status for row in rows)
+    text = ", ".join(f"{counts[status]} {status}" for status in LayerStatus if counts[status])
+    first = next((row for row in rows if row.status is LayerStatus.FAIL), None)
+    if first is None:
+        return f"Tensors: {text or 'none'}."
+    figure = ""
+    if first.limit_steps is not None and first.local_steps is not None:
+        figure = f": {first.local_steps:g} steps off, limit {first.limit_steps:g}"
+    elif first.limit_db is not None and first.local_sqnr_db is not None:
+        figure = f": local SQNR {first.local_sqnr_db:.1f} dB, limit {first.limit_db:.0f}"
+    return f"Tensors: {text}. The first to fail is layer {first.layer} ({first.op}){figure}."

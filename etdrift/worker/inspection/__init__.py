@@ -1,0 +1,1 @@
+"""Matches the tensors of an ETDump with the graph of its ETRecord."""

@@ -1,0 +1,97 @@
+"""Reads one method of an ETRecord."""
+
+import importlib
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from etdrift.errors import UserError
+from etdrift.worker import compat
+from etdrift.worker.graphs import is_getitem
+
+# A graph's operators must exist before it is read. Which of these a toolchain has varies.
+_OPERATOR_LIBRARIES = (
+    "torch.ao.quantization.fx._decomposed",
+    "torchao.quantization.quant_primitives",
+    "executorch.exir.passes._quant_patterns_and_replacements",
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    method: str
+    edge: ExportedProgram
+    transformed: ExportedProgram | None  # after the user's transform passes, if there were any
+    handles: Mapping[int, tuple[int, ...]]  # by instruction; a delegate has one for each of its nodes
+    output_counts: Mapping[int, int | None]  # by the instruction of each delegate
+    inner_handles: Mapping[int, Mapping[str, Any]]  # by that instruction, then by the delegate's identifier
+    inputs: list[Any] | None
+
+
+def read_etrecord(path: Path, method: str | None) -> Record:
+    parsed = _parse(path)
+    if not parsed.edge_dialect_program or not parsed._debug_handle_map:
+        raise UserError(f"{path} lacks the edge graph or the program's debug handles; record it again")
+    edges = parsed.edge_dialect_program
+    if not isinstance(edges, dict):
+        # Constant methods are listed too, with no instructions.
+        maps = parsed._debug_handle_map
+        edges = {max(maps, key=lambda name: len(maps[name])): edges}
+    if method is None and len(edges) == 1:
+        (method,) = edges
+    if method is None or method not in edges:
+        raise UserError(f"{path} has the methods {', '.join(sorted(edges))}; --method names the one that ran")
+    counts = (getattr(parsed, "_instruction_id_to_num_outs_map", None) or {}).get(method, {})
+    delegates = (parsed._delegate_map or {}).get(method, {})
+    transformed = (parsed.graph_map or {}).get(f"edge_after_transform/{method}")
+    inputs = parsed._representative_inputs if method == "forward" or len(edges) == 1 else None
+    return Record(
+        method,
+        _with_all_results(edges[method]),
+        _with_all_results(transformed) if transformed else None,
+        handles={
+            int(instruction): tuple(handles) if isinstance(handles, list) else (handles,)
+            for instruction, handles in parsed._debug_handle_map.get(method, {}).items()
+        },
+        output_counts={int(instruction): counts.get(instruction) for instruction in delegates},
+        inner_handles={int(key): entry.get("delegate_map") or {} for key, entry in delegates.items()},
+        inputs=None if inputs is None else compat.leaves(inputs),
+    )
+
+
+def _parse(path: Path) -> Any:
+    from executorch.devtools.etrecord import parse_etrecord
+
+    for library in _OPERATOR_LIBRARIES:
+        try:
+            importlib.import_module(library)
+        except ImportError:
+            continue
+    try:
+        return parse_etrecord(str(path))
+    except Exception as error:  # a damaged or foreign archive fails in many ways
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise UserError(
+            f"ExecuTorch {compat.release()} cannot read {path} as an ETRecord: {cause}. "
+            "If another release wrote it, name that one with --toolchain"
+        ) from error
+
+
+def _with_all_results(program: ExportedProgram) -> ExportedProgram:
+    """Gives each result of an operator a node, since a kernel logs the unused ones too."""
+    for node in list(program.graph.nodes):
+        results = node.meta.get("val")
+        if node.op != "call_function" or not isinstance(results, list | tuple):
+            continue
+        present = {user.args[1] for user in node.users if is_getitem(user)}
+        for index in set(range(len(results))) - present:
+            with program.graph.inserting_after(node):
+                item = program.graph.call_function(operator.getitem, (node, index))
+            item.meta["val"] = results[index]
+        for item in filter(is_getitem, node.users):
+            item.meta = node.meta | {"val": results[item.args[1]]}
+    return program

@@ -1,0 +1,79 @@
+"""Finds the inputs that an ETDump was recorded on."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.compare.pairing import Form
+from etdrift.errors import UserError
+from etdrift.worker import compat
+from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.inspection.nodes import form_of
+
+_HOW_TO_GIVE = (
+    "pass them with --inputs FILE (.pt, .npz or .npy), or call update_representative_inputs on the ETRecord "
+    "before saving it"
+)
+
+
+def choose_inputs(
+    program: ExportedProgram,
+    file: Path | None,
+    representative: list[Any] | None,
+    dumped: Mapping[int, torch.Tensor],
+) -> list[Any]:
+    """What the dump itself holds is the truth: other inputs would make every layer look wrong."""
+    nodes = user_inputs(program)
+    complete = [dumped[position] for position in range(len(nodes))] if len(dumped) == len(nodes) else None
+    if complete is not None and file is None:
+        return complete
+    given = _read(file, nodes) if file else representative
+    if given is None:
+        raise UserError(f"neither the ETRecord nor the ETDump holds the model's inputs; {_HOW_TO_GIVE}")
+    origin = str(file) if file else "the ETRecord"
+    _check_forms(given, nodes, origin)
+    for position, tensor in dumped.items():
+        other = given[position]
+        if tensor.shape != other.shape or not torch.allclose(tensor, other, rtol=0, atol=0, equal_nan=True):
+            raise UserError(
+                f"the ETDump was recorded with another {nodes[position].name} than {origin} has; "
+                "pass the inputs of that run with --inputs FILE"
+            )
+    return given
+
+
+def _read(file: Path, nodes: Sequence[Node]) -> list[Any]:
+    try:
+        if file.suffix == ".npz":
+            with np.load(file) as archive:
+                data: Any = dict(archive)
+        else:
+            data = np.load(file) if file.suffix == ".npy" else torch.load(file, weights_only=True)
+    except Exception as error:  # each reader has errors of its own
+        raise UserError(f"cannot read {file} as tensors: --inputs takes a .pt, .npz or .npy file") from error
+    if isinstance(data, dict) and set(data) == {node.name for node in nodes}:
+        data = [data[node.name] for node in nodes]
+    return [torch.from_numpy(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in compat.leaves(data)]
+
+
+def _check_forms(given: Sequence[Any], nodes: Sequence[Node], origin: str) -> None:
+    if len(given) != len(nodes):
+        names = ", ".join(node.name for node in nodes)
+        raise UserError(f"{origin} has {len(given)} inputs, and the model takes {len(nodes)}: {names}")
+    for value, node in zip(given, nodes, strict=True):
+        if tensor_of(node) is None:
+            continue
+        wanted = form_of(node)
+        if not isinstance(value, torch.Tensor):
+            raise UserError(f"input {node.name} of {origin} is no tensor")
+        form = Form(tuple(value.shape), str(value.dtype).removeprefix("torch."))
+        if form.dtype != wanted.dtype or not form.has_shape_of(wanted):
+            raise UserError(
+                f"input {node.name} of {origin} is {form.dtype} {form.shape}, "
+                f"and the model takes {wanted.dtype} {wanted.shape}"
+            )
