@@ -78,16 +78,16 @@ def _check_identifier(data: memoryview) -> None:
         return
     if found in _OTHER_FILES:
         raise CorruptProgramError(f"it is {_OTHER_FILES[found]}, not a program")
-    if data[:4] == b"PK\x03\x04":
+    if bytes(data[:4]) == b"PK\x03\x04":
         raise CorruptProgramError("it is a zip archive, such as a .pt2 or an ETRecord, not a program")
-    if data[:23] == b"version https://git-lfs":
+    if bytes(data[:23]) == b"version https://git-lfs":
         raise CorruptProgramError("it is a Git LFS pointer, not a program; fetch it with `git lfs pull`")
     raise CorruptProgramError(f"bad magic: bytes 4 to 8 are {found!r}, where a program has {_IDENTIFIER!r}")
 
 
 def _read_header(data: memoryview) -> tuple[int, int]:
     """Where the flatbuffer ends and the segments start. A program without segments has no header."""
-    if data[_HEADER_START : _HEADER_START + 4] != b"eh00":
+    if bytes(data[_HEADER_START : _HEADER_START + 4]) != b"eh00":
         return len(data), 0
     if len(data) < _HEADER_START + _HEADER.size + 8:
         raise CorruptProgramError(f"it is cut: it ends inside its header, after {len(data)} bytes")

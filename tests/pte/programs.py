@@ -103,7 +103,7 @@ HEALTHY: dict[str, Callable[[], Any]] = {
     "unplanned_io": lambda: lower(
         views, memory_planning_pass=MemoryPlanningPass(alloc_graph_input=False, alloc_graph_output=False)
     ),
-    "lists": lambda: lower(lists, dynamic=True),
+    "lists": lambda: lower(lists),
     "mutated_input": lambda: lower(mutates_input, run_reinplace_pass=True),
     "results_over_operands": _lower_with_results_over_operands,
     "cache": lambda: lower(Cache(), passes=[InitializedMutableBufferPass(["rows"])]),

@@ -108,13 +108,11 @@ def test_scratch_of_a_delegate(over_input: bool, codes: set[FaultCode]) -> None:
     ("name", "operator", "sizes"),
     [
         ("dynamic_views", "aten::add", [4, 8]),
-        ("lists", "aten::mm", [16, 4]),
-        ("lists", "aten::permute_copy", [8, 4]),
+        ("lists", "aten::mm", [4, 2]),
+        ("lists", "aten::permute_copy", [8, 2]),
     ],
 )
-def test_a_result_planned_for_the_example_and_not_the_bound(
-    name: str, operator: str, sizes: list[int]
-) -> None:
+def test_a_result_planned_too_small(name: str, operator: str, sizes: list[int]) -> None:
     def shrink(plan: Any) -> None:
         result_of(plan, operator).sizes = sizes
 

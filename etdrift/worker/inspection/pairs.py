@@ -65,7 +65,7 @@ class Pairer:
             instruction in self._record.output_counts,
             call.kernel,
             self._record.output_counts.get(instruction),
-            [tensor and tensor.form for tensor in call.logged],
+            [tensor.form if tensor else None for tensor in call.logged],
         )
 
     def _nodes_of(self, handles: Collection[int | None]) -> list[Node]:
