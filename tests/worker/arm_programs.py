@@ -48,12 +48,24 @@ def quantized() -> Any:
     return convert_pt2e(observed)
 
 
-def lower_for_ethos_u(accelerator: str, **options: Any) -> bytes:
+def tapped() -> Any:
+    """Also returns the quantized tensor between the convolutions."""
+    module = torch.export.export(quantized(), (image(),)).module(check_guards=False)
+    target = torch.ops.quantized_decomposed.quantize_per_tensor.default
+    _, between, _ = module.graph.find_nodes(op="call_function", target=target)
+    output = module.graph.output_node()
+    output.args = ((*output.all_input_nodes, between),)
+    module.graph.set_codegen(torch.fx.CodeGen())
+    module.recompile()
+    return module
+
+
+def lower_for_ethos_u(accelerator: str, module: Any = None, **options: Any) -> bytes:
     from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
     from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
     edge = to_edge_transform_and_lower(
-        torch.export.export(quantized(), (image(),)),
+        torch.export.export(module or quantized(), (image(),)),
         partitioner=[EthosUPartitioner(EthosUCompileSpec(accelerator, **options))],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )

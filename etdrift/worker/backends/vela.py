@@ -1,4 +1,4 @@
-"""Watches Vela compile each partition, and changes nothing that it makes.
+"""Watches Vela compile each partition, and by default changes nothing that it makes.
 
 ExecuTorch's own switches for this go into the compile spec, and so into the .pte. Its functions are
 wrapped for the duration instead.
@@ -6,6 +6,7 @@ wrapped for the duration instead.
 
 import importlib.util
 import io
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
@@ -22,6 +23,7 @@ from etdrift.worker.backends.vela_reports import Costs, read_costs, read_layers
 
 ETHOS_U_BACKEND = "executorch.backends.arm.ethosu.backend"
 TOSA_BACKEND = "executorch.backends.arm.tosa.backend"
+TRANSPOSE = re.compile("tosa_transpose_default|permute")  # in a node's name, by release
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,12 @@ class VelaCompilation:
 
 
 @contextmanager
-def watch_vela(reports: bool = True) -> Iterator[list[VelaCompilation]]:
-    """Yields a list that grows by each compilation. Without `reports`, their `layers` are empty."""
-    watcher = _Watcher(reports)
+def watch_vela(reports: bool = True, keep_outputs: bool = False) -> Iterator[list[VelaCompilation]]:
+    """Yields a list that grows by each compilation. Without `reports`, their `layers` are empty.
+
+    `keep_outputs` does change the program, so it is only for a tapped Ethos-U build.
+    """
+    watcher = _Watcher(reports, keep_outputs)
     with ExitStack() as undo:
         if ETHOS_U_BACKEND in sys.modules:
             watcher.attach(undo)
@@ -50,8 +55,9 @@ def watch_vela(reports: bool = True) -> Iterator[list[VelaCompilation]]:
 
 
 class _Watcher:
-    def __init__(self, reports: bool) -> None:
+    def __init__(self, reports: bool, keep_outputs: bool) -> None:
         self.reports = reports
+        self.keep_outputs = keep_outputs
         self.compilations: list[VelaCompilation] = []
         self._nodes: list[Any] = []  # serialized to TOSA since the last compilation
 
@@ -60,11 +66,13 @@ class _Watcher:
             undo.enter_context(patch.object(module, name, partial(wrapper, getattr(module, name))))
 
         wrap(sys.modules[ETHOS_U_BACKEND], "vela_compile", self._compile)
-        if self.reports:
+        if self.reports or self.keep_outputs:
             wrap(sys.modules[TOSA_BACKEND], "process_call_function", self._serialize)
 
     def _serialize(self, original: Callable[..., Any], node: Any, *args: Any, **kwargs: Any) -> Any:
         self._nodes.append(node)
+        if self.keep_outputs:
+            _separate_output(node)
         return original(node, *args, **kwargs)
 
     def _compile(
@@ -91,6 +99,18 @@ class _Watcher:
         blob = getattr(result, "processed_bytes", result)  # plain bytes before 1.5
         self.compilations.append(VelaCompilation(bytes(tosa), bytes(blob), *costs, layers))
         return result
+
+
+def _separate_output(node: Any) -> None:
+    """Gives an output a transpose of its own, which is serialized next, if the partition reads it too.
+
+    Vela cancels a transpose against the next one even when the tensor between them is an output, and
+    then drops that output. A tap between two convolutions is just such a tensor.
+    """
+    outputs = [user for user in node.users if user.op == "output"]
+    if outputs and len(node.users) > 1 and TRANSPOSE.search(node.name):
+        with node.graph.inserting_after(node):
+            outputs[0].replace_input_with(node, node.graph.node_copy(node))
 
 
 def _words(flags: Sequence[str]) -> list[str]:

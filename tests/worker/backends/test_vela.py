@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from etdrift.pte.arm_blobs import read_vela_outputs
 from etdrift.pte.reader import parse_program
 from etdrift.worker.backends import vela
 from etdrift.worker.backends.vela import watch_vela
-from tests.worker.arm_programs import ethos_u, lower_for_ethos_u, quantized
+from tests.worker.arm_programs import ethos_u, lower_for_ethos_u, quantized, tapped
 
 
 def test_watching_changes_no_byte_and_gives_the_delegates_blob() -> None:
@@ -71,6 +72,16 @@ def test_paths_may_have_spaces(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) 
         lower_for_ethos_u("ethos-u55-128", memory_mode="Shared_Sram", config_ini=str(config))
 
     assert [(c.blob, c.cycles, c.layers) for c in compilations] == [(expected.blob, expected.cycles, ())]
+
+
+def test_a_tap_between_two_convolutions_survives_vela() -> None:
+    module = tapped()
+    with watch_vela(reports=False, keep_outputs=True) as compilations:
+        lower_for_ethos_u("ethos-u55-128", module)
+
+    [compilation] = compilations
+    shapes = {output.shape[-3:] for output in read_vela_outputs(compilation.blob) or ()}
+    assert shapes == {(16, 8, 6), (8, 8, 6)}
 
 
 def test_an_unknown_flag_is_an_error_that_names_it() -> None:

@@ -1,8 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 
+from etdrift.errors import RunnerUnavailableError
+from etdrift.pool.vulkan import vulkan_environment
+from etdrift.results import ToolchainFacts
 from tests.worker.runners.stand_in import bench
 
 
@@ -12,3 +16,14 @@ def stand_ins(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
     folder = bench.install(tmp_path / "bin")
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
     return folder
+
+
+@pytest.fixture
+def vulkan() -> dict[str, str]:
+    """The variables of a VGF worker. CI must have Vulkan."""
+    try:
+        return vulkan_environment(ToolchainFacts("current", Path(sys.executable), "", {}))
+    except RunnerUnavailableError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))

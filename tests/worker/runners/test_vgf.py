@@ -1,27 +1,13 @@
-import os
-import sys
 from pathlib import Path
 
 import pytest
 
 from etdrift.case import Target
 from etdrift.errors import RunnerUnavailableError
-from etdrift.pool.vulkan import vulkan_environment
-from etdrift.results import ToolchainFacts
 from etdrift.vocabulary import Backend
 from etdrift.worker.runners.vgf import VgfRunner
 
 VGF = Target("vgf-fp", Backend.VGF)
-
-
-@pytest.fixture
-def vulkan() -> dict[str, str]:
-    try:
-        return vulkan_environment(ToolchainFacts("current", Path(sys.executable), "", {}))
-    except RunnerUnavailableError as error:
-        if os.environ.get("CI") == "true":
-            raise
-        pytest.skip(str(error))
 
 
 def test_prepare_names_the_driver_and_leaves_this_process_clean(

@@ -78,6 +78,10 @@ def _run_npu(blob: bytes, tensors: list[Tensor], tosa_folder: Path, error: int) 
     import tosa_reference_model
 
     (count,) = struct.unpack_from("<i", _block(blob, b"inputs"))
+    # The TOSA has every output, but an NPU writes only those that Vela kept.
+    (kept,) = struct.unpack_from("<i", _block(blob, b"outputs"))
+    if count + kept != len(tensors):
+        raise SystemExit(f"E: the command stream has {kept} outputs, and the delegate {len(tensors) - count}")
     tosa = (tosa_folder / hashlib.sha256(blob).hexdigest()).read_bytes()
     results, status = tosa_reference_model.run(tosa, [t.memory for t in tensors[:count]], verbosity="NONE")
     assert status == tosa_reference_model.GraphStatus.TOSA_VALID
