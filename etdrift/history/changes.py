@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from etdrift.history.records import Record
 from etdrift.history.rows import SeriesParts
-from etdrift.results import BuildRow, LayerRow
+from etdrift.results import BuildRow
 from etdrift.vocabulary import BuildStage
 
 NOTHING = "nothing"
@@ -58,9 +58,18 @@ def what_changed(before: Record, after: Record) -> Changes:
     return Changes(tuple(causes), first_differing_stage(before.builds, after.builds))
 
 
+def differ(before: str | None, after: str | None) -> bool:
+    """Of two digests. One that was not taken differs from nothing."""
+    return None not in (before, after) and before != after
+
+
+def delta_db(before: float, after: float) -> float:
+    return 0.0 if before == after else after - before  # infinity less infinity is NaN
+
+
 def edited_parts(before: SeriesParts, after: SeriesParts) -> list[str]:
     pairs = {name: (getattr(before, part), getattr(after, part)) for part, name in _PART_NAMES.items()}
-    return [name for name, (old, new) in pairs.items() if None not in (old, new) and old != new]
+    return [name for name, (old, new) in pairs.items() if differ(old, new)]
 
 
 def first_differing_stage(before: Sequence[BuildRow], after: Sequence[BuildRow]) -> BuildStage | None:
@@ -68,21 +77,6 @@ def first_differing_stage(before: Sequence[BuildRow], after: Sequence[BuildRow])
     return next(
         (stage for stage in BuildStage if stage in old.keys() & new and old[stage] != new[stage]), None
     )
-
-
-def layer_identity(layer: LayerRow) -> tuple[str, str, str, int]:
-    """Its position is no part of it: one more tap would move all that follow."""
-    return layer.method, layer.layer, layer.op, layer.occurrence
-
-
-def first_changed_layer(before: Sequence[LayerRow], after: Sequence[LayerRow]) -> LayerRow | None:
-    digests = {layer_identity(layer): layer.digest for layer in before if layer.digest}
-    changed = [
-        each
-        for each in after
-        if each.digest and digests.get(layer_identity(each), each.digest) != each.digest
-    ]
-    return min(changed, key=lambda layer: layer.position, default=None)
 
 
 def _package_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:

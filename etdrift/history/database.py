@@ -1,9 +1,10 @@
 """A connection to a store's views that can write nothing and reach nothing outside the store."""
 
+import glob
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 
@@ -12,6 +13,9 @@ from etdrift.history import views
 from etdrift.history.damage import set_damaged_aside
 from etdrift.history.statements import bind, literal, named
 from etdrift.history.store import Store
+
+if TYPE_CHECKING:
+    import pyarrow
 
 Result = TypeVar("Result")
 
@@ -46,6 +50,13 @@ class Database:
             names = [column[0] for column in connection.execute(statement).description]
             return [dict(zip(names, row, strict=True)) for row in connection.fetchall()]
 
+        return self._read(fetch)
+
+    def arrow(self, query: str, /, **values: object) -> "pyarrow.Table":
+        statement = bind(named("queries")[query], values)
+        return self._read(lambda connection: connection.sql(statement).to_arrow_table())
+
+    def _read(self, fetch: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:
         try:
             return self.attempt(fetch)
         except duckdb.Error as error:
@@ -87,9 +98,11 @@ class Database:
         )
         if left_out or not (self._attach(connection) or (self._rebuild() and self._attach(connection))):
             connection.execute(views.definitions(self.store, left_out))
+        # A pattern is checked as it is written, and then each file that it matches.
+        allowed = f"{literal(self.store.path)}, {literal(glob.escape(str(self.store.path)))}"
         connection.execute(
             "SET TimeZone = 'UTC'; SET enable_progress_bar = false;"
-            f"SET allowed_directories = [{literal(self.store.path)}];"
+            f"SET allowed_directories = [{allowed}];"
             "SET enable_external_access = false; SET lock_configuration = true;"
         )
         return connection

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from etdrift.case import DriftLimits
 from etdrift.compare.limits import OUTPUT_SQNR_DB
+from etdrift.history.changes import delta_db
 from etdrift.history.records import Record
 from etdrift.results import IoRow, OperatorRow, OutputRow
 from etdrift.vocabulary import Kind, Stage
@@ -50,10 +51,6 @@ def measure(before: Record, after: Record, limits: DriftLimits) -> list[Measure]
         *_delegation(before, after, limits.cpu_ops),
         *_costs(before, after, limits),
     ]
-
-
-def delta_db(before: float, after: float) -> float:
-    return 0.0 if before == after else after - before
 
 
 def accuracy_delta(before: Record, after: Record) -> float | None:

@@ -6,20 +6,19 @@ from datetime import datetime
 from etdrift.case import Case
 from etdrift.digests import digest
 from etdrift.history import circumstances
-from etdrift.history.changes import edited_parts, layer_identity
+from etdrift.history.changes import edited_parts
 from etdrift.history.checkout import Checkout
 from etdrift.history.definitions import to_json
 from etdrift.history.drift import worst
+from etdrift.history.layer_digests import layer_identity
 from etdrift.history.precedents import Precedent, Precedents
 from etdrift.history.records import Record
 from etdrift.history.redaction import redact
 from etdrift.history.regressions import Comparison
-from etdrift.history.rows import CaseRow, DriftRow, FindingRow, Lineage, Owner, SeriesParts
+from etdrift.history.rows import FIRST_RUN, CaseRow, DriftRow, FindingRow, Lineage, Owner, SeriesParts
 from etdrift.history.triage import Triager
 from etdrift.results import CaseResult, Finding
 from etdrift.vocabulary import Kind, Severity, Status
-
-FIRST_RUN = "first run"
 
 
 @dataclass(frozen=True)
@@ -27,7 +26,7 @@ class Judge:
     precedents: Precedents
     checkout: Checkout
     started_at: datetime
-    gate: bool
+    aside: bool  # none of the run's cases becomes a precedent
 
     def judge(self, owner: Owner, case: Case, result: CaseResult) -> tuple[Record, DriftRow | None]:
         if result.status is Status.ERROR and not result.failures:
@@ -66,7 +65,7 @@ class Judge:
             figures=result.figures,
             parts=parts,
             lineage=Lineage(
-                gate=self.gate,
+                gate=self.aside or case.key in self.precedents.displaced,
                 environment=digest(*map(str, sorted(packages.items()))) if packages else None,
                 layers_digest=digest(*layers) if layers else None,
             ),
@@ -121,7 +120,11 @@ def _why_new(row: CaseRow, precedent: Precedent) -> str | None:
 
 
 def _finding_row(finding: Finding) -> FindingRow:
-    return FindingRow(**(vars(finding) | {"message": redact(finding.message)}))
+    kind, stage, layer, code = finding.key
+    message = redact(finding.message)
+    return FindingRow(
+        kind, finding.severity, stage, layer, code, message, machine_fault=finding.machine_fault
+    )
 
 
 def _id(record: Record | None) -> int | None:

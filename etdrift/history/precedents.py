@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from etdrift.case import CaseKey
 from etdrift.history.database import Database
-from etdrift.history.records import Record, read_layers, read_records
-from etdrift.results import LayerRow
+from etdrift.history.layer_digests import LayerDigests
+from etdrift.history.records import Record, read_records
 
 # Nearly every case ran within this time, so older files are searched only for those that did not.
 _RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
@@ -50,11 +50,14 @@ class Precedents:
         self._accepted = {
             (row["series"], row["toolchain"]): row["case_id"] for row in database.rows("accepted")
         }
-        own = [key for key in keys if key.toolchain not in predecessors]
-        self._last = self._latest(suite, own, now_id) | self._named(keys)
+        own = self._latest(suite, keys, now_id)
+        # These have a past of their own, which a backfill must not take the place of.
+        self.displaced = {key for key in own if key.toolchain in predecessors}
+        self._last = {key: own[key] for key in own.keys() - self.displaced} | self._named(keys)
         self._load(self._last.values())
         lasts = [record for record in self._records.values() if record]
         self._load(case_id for record in lasts for case_id in self._references(record))
+        self.layers = LayerDigests(database, filter(None, self._records.values()))
 
     def last(self, key: CaseKey) -> Record | None:
         return self._record(self._last.get(key))
@@ -69,9 +72,6 @@ class Precedents:
         previous, baseline, *fallen_behind = map(self._record, self._references(anchor))
         accepted = baseline is not None and baseline.owner.case_id != anchor.row.lineage.baseline_id
         return Precedent(last, anchor, previous, baseline, accepted, [each for each in fallen_behind if each])
-
-    def layers(self, record: Record) -> list[LayerRow]:
-        return read_layers(self._database, record.owner)
 
     def _references(self, anchor: Record) -> list[int | None]:
         lineage = anchor.row.lineage

@@ -1,5 +1,6 @@
 """Runs a user's SQL."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,15 @@ import duckdb
 
 from etdrift.errors import UserError
 from etdrift.history.database import Database
-from etdrift.history.statements import literal, named
+from etdrift.history.statements import bind, literal, named
 
 _FETCHED_ROWS = 10_000
+# Some table functions run a statement that they are given, and that one could write.
+_READING_FUNCTIONS = re.compile(
+    r"unnest|range|generate_series|repeat|json_each|json_tree|glob|read_(parquet|text|blob)|parquet_\w+"
+    r"|duckdb_\w+|pragma_table_info",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -35,13 +42,28 @@ def ask(database: Database, query: str) -> Answer:
 
 
 def _check(connection: duckdb.DuckDBPyConnection, query: str) -> None:
-    """Only for the sake of the message: `query()` is what refuses to write."""
     statements = connection.extract_statements(query)
+    if len(statements) > 1 and re.search(r"\bpivot\b", query, re.I):
+        raise UserError("PIVOT needs its columns listed here, as in ON target IN ('portable', 'tosa-int')")
     if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
         raise UserError(
             "`etdrift sql` only reads, and takes one SELECT, DESCRIBE, SUMMARIZE or SHOW; "
             "to save a result, use --format csv and redirect it"
         )
+    ((tree,),) = connection.execute(bind(named("queries")["parse"], {"statement": query})).fetchall()
+    parsed = json.loads(tree, object_hook=_check_node)
+    if parsed["error"]:
+        raise UserError(f"`etdrift sql` cannot tell that this only reads: {parsed['error_message']}")
+
+
+def _check_node(node: dict[str, Any]) -> dict[str, Any]:
+    if node.get("type") == "TABLE_FUNCTION":
+        name = str(node["function"].get("function_name"))
+        if not _READING_FUNCTIONS.fullmatch(name):
+            raise UserError(
+                f"`etdrift sql` only reads, and does not call {name}; open history.duckdb in DuckDB"
+            )
+    return node
 
 
 def _rows(connection: duckdb.DuckDBPyConnection, rows: list[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
@@ -58,8 +80,11 @@ def _explained(error: duckdb.Error) -> UserError:
         return UserError(
             "`etdrift sql` reads the store and nothing else; open history.duckdb in DuckDB for more"
         )
-    # The line that DuckDB quotes would be our wrapper.
-    message = re.split(r"\n+LINE \d+: FROM query", str(error))[0].strip()
+    message = str(error).strip()
+    if not isinstance(
+        error, duckdb.ParserException
+    ):  # past the parser, the line that it quotes is our wrapper
+        message = re.split(r"\n+LINE \d+:", message)[0]
     hint = (
         "\n`etdrift sql 'SHOW TABLES'` lists the views" if isinstance(error, duckdb.CatalogException) else ""
     )

@@ -194,7 +194,8 @@ def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Chec
         gate = request.against is not None
         keys = [case.key for case in request.cases if case.key not in done]
         precedents = Precedents(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
-        yield Run(database.store, row, request, Judge(precedents, checkout, row.started_at, gate), done)
+        judge = Judge(precedents, checkout, row.started_at, aside=gate or request.trigger is Trigger.BISECT)
+        yield Run(database.store, row, request, judge, done)
 
 
 def _plan(store: Store, run_id: str) -> Path:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 
 REDACTED = "[redacted"
 # Shorter values are words like "true", which would blank out ordinary text.
@@ -22,7 +23,16 @@ _NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
 
 def redact(text: str) -> str:
     """Removes the values of secret-looking environment variables, credentials in URLs, and tokens."""
-    for name, value in _secrets():
+    return _redact(_secrets(), text)
+
+
+def redactor() -> Callable[[str], str]:
+    """`redact` for many texts: it reads the environment once."""
+    return partial(_redact, _secrets())
+
+
+def _redact(secrets: list[tuple[str, str]], text: str) -> str:
+    for name, value in secrets:
         text = text.replace(value, f"{REDACTED} ${name}]")
     for shape in _SECRET_SHAPES:
         text = shape.sub(rf"\g<1>{REDACTED}]", text)

@@ -1,12 +1,13 @@
 """Turns the differences between a record and its precedents into findings and a row of `drift`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from etdrift.case import DriftLimits
 from etdrift.history import drift
-from etdrift.history.changes import first_changed_layer, what_changed
+from etdrift.history.changes import differ, what_changed
 from etdrift.history.circumstances import SUITE_CAUSES
+from etdrift.history.layer_digests import LayerDigests
 from etdrift.history.precedents import Precedent
 from etdrift.history.records import Record
 from etdrift.history.rows import DriftRow
@@ -30,7 +31,7 @@ class Comparison:
     layers: Sequence[LayerRow]
     precedent: Precedent
     limits: DriftLimits
-    read_layers: Callable[[Record], Sequence[LayerRow]]
+    earlier_layers: LayerDigests
 
     def regressions(self) -> Regressions:
         found = Regressions()
@@ -75,9 +76,9 @@ class Comparison:
         layer = self._first_changed_layer(previous)
         old, new = previous.row.figures, self.record.row.figures
         bits = {
-            "outputs": _differ(old.output_digest, new.output_digest),
+            "outputs": differ(old.output_digest, new.output_digest),
             "layers": layer is not None,
-            "program": _differ(old.pte_digest, new.pte_digest),
+            "program": differ(old.pte_digest, new.pte_digest),
             "io": bool(drift.io_changes(previous.io, self.record.io)),
         }
         changed = [name for name, differs in bits.items() if differs]
@@ -121,9 +122,9 @@ class Comparison:
         return layer.layer if layer else None
 
     def _first_changed_layer(self, reference: Record) -> LayerRow | None:
-        if not _differ(reference.row.lineage.layers_digest, self.record.row.lineage.layers_digest):
+        if not differ(reference.row.lineage.layers_digest, self.record.row.lineage.layers_digest):
             return None
-        return first_changed_layer(self.read_layers(reference), self.layers)
+        return self.earlier_layers.first_changed(reference, self.layers)
 
 
 def _bits_notice(
@@ -145,7 +146,3 @@ def _bits_notice(
 def _add(found: Regressions, reference: Record, finding: Finding) -> None:
     found.findings.append(finding)
     found.references[finding.key] = reference
-
-
-def _differ(before: str | None, after: str | None) -> bool:
-    return None not in (before, after) and before != after

@@ -10,6 +10,8 @@ from etdrift.case import CaseKey
 from etdrift.results import Figures, FindingKey
 from etdrift.vocabulary import BuildStage, Kind, Severity, Stage, Status, Triage, Trigger
 
+FIRST_RUN = "first run"  # the `new_series` of a case that has no past
+
 
 class RunStatus(StrEnum):
     RUNNING = "running"
@@ -70,7 +72,8 @@ class Lineage:
     baseline_id: int | None = None
     # This case, or the one before it when this says nothing of the model: skipped, or the machine failed.
     standing_id: int | None = None
-    gate: bool = False  # judged against another store, and never a precedent itself
+    # Judged against something other than its own past, so it is no precedent for a later run.
+    gate: bool = False
     environment: str | None = None  # digest of the toolchain's packages
     layers_digest: str | None = None
 

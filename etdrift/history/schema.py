@@ -51,13 +51,16 @@ def columns(table: str) -> Mapping[str, type]:
 
 
 def to_columns(row: object) -> dict[str, Any]:
-    values = {}
-    for name, value in vars(row).items():
-        if is_dataclass(value):
-            values.update(to_columns(value))
-        else:
-            values[name] = value
+    values = dict(vars(row))
+    row_type: type = type(row)
+    for name in _nested(row_type):
+        values |= to_columns(values.pop(name))
     return values
+
+
+@cache
+def _nested(row_type: type) -> list[str]:
+    return [each.name for each in fields(row_type) if is_dataclass(each.type)]
 
 
 def from_columns(row_type: type[Row], values: Mapping[str, Any]) -> Row:

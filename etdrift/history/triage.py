@@ -132,7 +132,8 @@ class Triager:
             return not any(
                 each.kind in UNFINISHED_KINDS and each.stage == key.stage for each in result.failures
             )
-        if result.status is Status.ERROR or (key.kind is not Kind.NONDETERMINISTIC_BUILD and not finished):
+        # A case whose runner is missing is still built, and built again.
+        if not (finished or (result.status is Status.SKIPPED and key.kind is Kind.NONDETERMINISTIC_BUILD)):
             return False
         if key.kind is Kind.MISMATCH and key.layer is not None:
             layers = [each for each in result.layers if each.layer == key.layer]

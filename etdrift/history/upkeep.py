@@ -1,7 +1,28 @@
 """What a run does for the store before and after its cases."""
 
+import logging
+from contextlib import suppress
+
+import duckdb
+
+from etdrift.errors import MachineError
+from etdrift.history.damage import set_damaged_aside
 from etdrift.history.database import Database
+from etdrift.history.merging import merge
+from etdrift.history.retention import delete, expired_artifacts
+
+_log = logging.getLogger(__name__)
 
 
 def keep_up(database: Database, *, prune: bool) -> None:
-    """Merges small files and deletes expired artifacts."""
+    """Never fails the run: whatever is left undone, the next one does."""
+    try:
+        # Rows that were set aside may be what says that an artifact is needed, so only `prune` deletes then.
+        if prune and not any((database.store.path / "damaged").glob("*")):
+            delete(expired_artifacts(database))
+        merge(database.store)
+    except (OSError, duckdb.Error, MachineError) as error:
+        _log.warning("the upkeep of %s was left for the next run: %s", database.store.path, error)
+        if isinstance(error, duckdb.Error):  # a merge reads columns that no query had
+            with suppress(OSError):
+                set_damaged_aside(database.store, thorough=True)

@@ -1,6 +1,7 @@
 """Defines the views over a store's files, and keeps them in history.duckdb for any DuckDB client."""
 
 import glob
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 
@@ -59,10 +60,14 @@ def write_database(store: Store) -> None:
         connection.execute(f"BEGIN; {definitions(store)} {stamped} COMMIT; CHECKPOINT;")
 
 
+def file_list(paths: Iterable[Path]) -> str:
+    return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
+
+
 def _files(folder: Path, left_out: frozenset[Path]) -> str | None:
     paths = set(folder.glob("*.parquet"))
     if not paths - left_out:
         return None
     if paths & left_out:
-        return f"[{', '.join(literal(glob.escape(str(path))) for path in sorted(paths - left_out))}]"
+        return file_list(sorted(paths - left_out))
     return literal(f"{glob.escape(str(folder))}/*.parquet")

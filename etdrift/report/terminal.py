@@ -17,7 +17,7 @@ from etdrift.report.terminal_grid import OUTCOME_STYLES, grid
 from etdrift.report.terminal_text import print_sections, stdout_console, text
 from etdrift.vocabulary import Kind, Status, Triage
 
-# Past these a list is cut, so that the summary of 600 cases is still a few screens. `show --all` cuts nothing.
+# Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
 _EXPLAINED_CASES = 10
 _LISTED = 12
 _MESSAGE_LINES = 8

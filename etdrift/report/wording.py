@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etdrift.history.changes import NOTHING, describe_cause
-from etdrift.history.judging import FIRST_RUN
-from etdrift.history.rows import FindingRow, RunStatus
+from etdrift.history.rows import FIRST_RUN, FindingRow, RunStatus
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.vocabulary import Status, Triage
 
@@ -81,7 +80,7 @@ def cause_line(finding: FindingRow) -> str | None:
 
 
 def explained(cause: str) -> str:
-    return "nothing, so it does not repeat from run to run" if cause == NOTHING else cause
+    return "nothing on record, which points to nondeterminism" if cause == NOTHING else cause
 
 
 def new_series(summary: RunSummary) -> dict[str, list[CaseSummary]]:

@@ -1,5 +1,6 @@
 """Made-up cases and results, and a way to record them night by night."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -43,7 +44,7 @@ def case(model: str = "ffn", target: str = "xnnpack-int8", toolchain: str = "cur
 def result(
     *findings: Finding, db: float = 40.0, release: str = "1.6.0", weights: str = "a", **figures: Any
 ) -> CaseResult:
-    """Another `db` stands for another quantizer: it changes the build, and the values from the second layer on."""
+    """Another `db` is another quantizer: it changes the build, and the values from the second layer on."""
     program = f"program {db}".encode()
     failing = {finding.layer for finding in findings}
     layers = [
@@ -112,3 +113,9 @@ def night(store: Store, outcome: CaseResult, planned: Case | None = None, **opti
 def query(store: Store, statement: str) -> list[tuple[Any, ...]]:
     with reading(store) as database:
         return list(ask(database, statement).rows)
+
+
+def copy_of_format_1(path: Path) -> Store:
+    """Three nights of ffn and cnn, which both fail from the second on. Never record this store again."""
+    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), path)
+    return Store.open(path)

@@ -1,4 +1,5 @@
 -- What etdrift itself asks. A $name that is NULL does not filter.
+-- A query that two copies of a row cannot mislead reads `files`, which spares it a pass over every commit.
 
 -- name: stamp
 SELECT stamp FROM history.stored.stamp;
@@ -6,6 +7,9 @@ SELECT stamp FROM history.stored.stamp;
 -- name: read_only
 -- As a table function's argument, a statement can only be a query: COPY, SET and the like are refused.
 FROM query({statement});
+
+-- name: parse
+SELECT json_serialize_sql($statement);
 
 -- name: rows_of_cases
 -- The filter is repeated so that neither side reads the files of other times.
@@ -22,6 +26,14 @@ SEMI JOIN (
 ) USING (case_id, level)
 WHERE case_id IN $ids
 ORDER BY case_id;
+
+-- name: layer_digests
+SELECT case_id, method, layer, op, occurrence, digest
+FROM files.layers
+SEMI JOIN (
+    SELECT case_id, max(level) AS level FROM files.commits WHERE case_id IN $ids GROUP BY case_id
+) USING (case_id, level)
+WHERE case_id IN $ids AND model IN $models AND digest IS NOT NULL;
 
 -- name: packages_of_runs
 SELECT DISTINCT environment, package, version
@@ -51,7 +63,8 @@ GROUP BY ALL;
 
 -- name: latest_of_series
 SELECT max(case_id) AS case_id
-FROM stored.cases
+FROM files.cases
+SEMI JOIN files.commits USING (case_id)
 WHERE standing_id = case_id AND NOT gate AND series = $series AND model = $model AND toolchain = $toolchain;
 
 -- name: accepted
@@ -59,9 +72,62 @@ SELECT series, toolchain, arg_max(case_id, accepted_at) AS case_id FROM files.ac
 
 -- name: find_case
 SELECT max(case_id) AS case_id
-FROM stored.cases
+FROM files.cases
+SEMI JOIN files.commits USING (case_id)
 WHERE model = $model AND target = $target
     AND ($suite IS NULL OR suite = $suite) AND ($toolchain IS NULL OR toolchain = $toolchain);
 
 -- name: case_names
-SELECT DISTINCT suite, model, target, toolchain FROM stored.cases;
+SELECT suite, model, target, toolchain, max(case_id) AS case_id, arg_max(run_id, case_id) AS run_id
+FROM stored.cases
+GROUP BY ALL;
+
+-- name: needed_artifacts
+-- Those of young runs, of baselines, and of the latest run of each case. A failure is kept for as long as
+-- it is open, from the run that first had it and from the latest that saw it.
+WITH heads AS MATERIALIZED (
+    SELECT case_id, model, target, toolchain, series, baseline_id
+    FROM stored.cases SEMI JOIN stored.latest USING (case_id)
+), kept AS (
+    SELECT unnest([case_id, baseline_id]) AS case_id FROM heads
+    UNION SELECT arg_max(a.case_id, accepted_at)
+    FROM files.acceptances AS a SEMI JOIN heads USING (series, toolchain) GROUP BY series, toolchain
+), failing AS (
+    SELECT model, target, toolchain, unnest([since_run_id, seen_run_id]) AS run_id
+    FROM stored.tracked SEMI JOIN heads USING (case_id)
+    WHERE fixed_run_id IS NULL
+)
+SELECT DISTINCT unnest([pte_file, ptd_file, artifact_folder]) AS file
+FROM stored.cases
+WHERE run_id IN (
+        SELECT run_id FROM runs
+        WHERE coalesce(started_at > $now - to_days(coalesce($days, retention_days)::INTEGER), true)
+    )
+    OR case_id IN (FROM kept)
+    OR (model, target, toolchain, run_id) IN (FROM failing);
+
+-- name: series_points
+SELECT DISTINCT case_id, run_id, started_at, series, new_series, status, executorch_version, sqnr_db, float_sqnr_db
+FROM files.cases
+SEMI JOIN files.commits USING (case_id)
+WHERE model = $model AND target = $target AND suite = $suite
+    AND (toolchain = $toolchain OR run_id IN $linked_runs)
+ORDER BY case_id;
+
+-- name: backfill_runs
+SELECT DISTINCT run_id FROM files.runs WHERE trigger = 'backfill' AND suite = $suite;
+
+-- name: series_changes
+SELECT case_id, changed, layer, delta_db, cause FROM files.drift WHERE model = $model AND target = $target;
+
+-- name: layer_points
+-- A module may have several taps. Each figure is that of its worst, and the digest covers them all.
+SELECT
+    case_id, min(sqnr_db) AS sqnr_db, min(local_sqnr_db) AS local_sqnr_db, min(float_sqnr_db) AS float_sqnr_db,
+    sum(DISTINCT hash(method, op, occurrence, digest)) AS digest, bool_or(status = 'fail') AS failed
+FROM files.layers
+WHERE model = $model AND target = $target AND layer = $layer
+GROUP BY case_id;
+
+-- name: layer_names
+SELECT DISTINCT layer FROM stored.layers WHERE model = $model AND target = $target;

@@ -18,3 +18,10 @@ SEMI JOIN (SELECT case_id, max(level) AS level FROM files.commits GROUP BY case_
 
 -- name: stamp
 CREATE VIEW stored.stamp AS SELECT {stamp} AS stamp;
+
+-- name: merge
+COPY (
+    SELECT * REPLACE ({level}::BIGINT AS level)
+    FROM read_parquet({files}, union_by_name = true, can_have_nan = true, hive_partitioning = false)
+    ORDER BY {order}
+) TO {path} (FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE {rows});

@@ -78,7 +78,9 @@ WINDOW earlier AS (
 );
 
 CREATE VIEW stored.latest AS
-SELECT max(case_id) AS case_id FROM stored.cases GROUP BY suite, model, target, toolchain;
+SELECT coalesce(max(case_id) FILTER (NOT gate), max(case_id)) AS case_id
+FROM stored.cases
+GROUP BY suite, model, target, toolchain;
 
 CREATE VIEW latest AS FROM cases SEMI JOIN stored.latest USING (case_id);
 

@@ -1,0 +1,10 @@
+from pathlib import Path
+
+import pytest
+
+from etdrift.history.store import Store
+
+
+@pytest.fixture
+def store(tmp_path: Path) -> Store:
+    return Store.create(tmp_path / "store")

@@ -1,0 +1,216 @@
+import errno
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from etdrift.errors import MachineError, UserError
+from etdrift.history import batches
+from etdrift.history.acceptance import Selection, accept
+from etdrift.history.checkout import read_checkout
+from etdrift.history.lookup import changes_between, find_case
+from etdrift.history.recording import Predecessor, begin_run, resume_run
+from etdrift.history.redaction import redact
+from etdrift.history.store import Store
+from etdrift.history.summary import FailOn, read_run
+from etdrift.results import Finding
+from etdrift.vocabulary import Kind, Stage
+from tests.history.nights import (
+    MISMATCH,
+    NO_NETWORK,
+    case,
+    night,
+    query,
+    record_run,
+    request,
+    result,
+    unloaded,
+)
+
+KILLED_INSIDE_A_WRITE = """
+import os, signal, sys
+from pathlib import Path
+from etdrift.history import batches
+from tests.history.nights import *
+
+store, cases = Store.create(Path(sys.argv[1])), [case("a"), case("b")]
+write = batches.write_parquet
+with begin_run(store, request(store, cases)) as run:
+    run.record(cases[0], result())
+    batches.write_parquet = lambda path, rows: (
+        os.kill(os.getpid(), signal.SIGKILL) if path.parent.name == "commits" else write(path, rows)
+    )
+    run.record(cases[1], result())
+"""
+
+
+def test_a_killed_run_keeps_its_finished_cases_and_resumes(store: Store) -> None:
+    killed = subprocess.run(
+        [sys.executable, "-c", KILLED_INSIDE_A_WRITE, store.path], cwd=Path(__file__).parents[2]
+    )
+    assert killed.returncode == -9
+    layers = "SELECT model, count(*), r.status FROM layers JOIN runs r USING (run_id) GROUP BY ALL ORDER BY 1"
+    assert query(store, layers) == [("a", 3, "interrupted")]
+    assert read_run(store).exit_status() == 3
+    with resume_run(store, "nightly") as run:
+        assert run.remaining == [case("b")]
+        run.record(case("b"), result())
+    assert query(store, layers) == [("a", 3, "finished"), ("b", 3, "finished")]
+    with pytest.raises(UserError, match="no interrupted run"), resume_run(store, "nightly"):
+        pass
+
+
+def test_two_runs_at_once_and_an_interrupt(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(batches, "BATCH_CASES", 1)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        begin_run(store, request(store, [case(), case("b"), case("c")])) as run,
+    ):
+        run.record(case(), result())
+        night(store, result(), case("other"))
+        run.record(case("b"), result())
+        assert read_run(store, run.run_id).run.status == "running"
+        raise KeyboardInterrupt
+    assert query(store, "SELECT model, r.status FROM cases JOIN runs r USING (run_id) ORDER BY case_id") == [
+        ("ffn", "interrupted"),
+        ("other", "finished"),
+        ("b", "interrupted"),
+    ]
+
+
+def test_a_full_disk_is_one_message_and_loses_nothing(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
+    def full(*_: object, **__: object) -> None:
+        raise OSError(errno.ENOSPC, "full")
+
+    with (
+        pytest.raises(MachineError, match="No space left"),
+        begin_run(store, request(store, [case(), case("b")])) as run,
+    ):
+        run.record(case(), result())
+        monkeypatch.setattr(pq, "write_table", full)
+        run.record(case("b"), result())
+    assert query(store, "SELECT model FROM cases") == [("ffn",)]
+    monkeypatch.undo()
+    assert read_run(store).run.status == "interrupted"
+
+
+def test_exit_statuses(store: Store) -> None:
+    skipped = replace(unloaded(), skip_reason="no FVP")
+    new = record_run(store, [(case(), result(MISMATCH)), (case("s"), skipped)])
+    with begin_run(store, request(store, [case()])) as run:
+        assert (run.known_failures(case()), run.last_seconds(case())) == ({MISMATCH.key}, 1.5)
+    known = record_run(
+        store, [(case(), result(MISMATCH)), (case("s"), skipped), (case("m"), unloaded(NO_NETWORK))]
+    )
+    steady = replace(known, cases=known.cases[:2], run=new.run)
+    assert [new.exit_status({FailOn.NEW}), steady.exit_status(), steady.exit_status({FailOn.NEW})] == [
+        1,
+        1,
+        0,
+    ]
+    assert steady.exit_status({FailOn.NEW, FailOn.SKIPPED}) == 1
+    assert [known.exit_status(), known.exit_status({FailOn.NEW})] == [1, 3]
+    assert replace(new, cases=new.cases[1:], run=replace(new.run, planned_cases=1)).exit_status() == 3
+
+
+def test_accept_moves_the_baseline(store: Store) -> None:
+    night(store, result())
+    fallen = night(store, result(db=30))
+    with pytest.raises(UserError, match="did you mean ffn"):
+        accept(store, None, Selection(models=["fnn"]), "why")
+    accept(store, None, Selection(models=["f*"]), "a smaller quantizer")
+    assert query(store, "SELECT count(*) FROM open_failures") == [(0,)]
+    after = night(store, result(db=30))
+    assert (after.findings, after.fixes, after.row.baseline_run_id) == ((), (), fallen.owner.run_id)
+    assert night(store, result(db=26)).failures[0].triage == "new"
+    assert query(store, "SELECT reason, status FROM acceptances JOIN cases USING (run_id)") == [
+        ("a smaller quantizer", "fail")
+    ]
+
+
+def test_against_compares_new_weights_and_writes_nothing_there(store: Store, tmp_path: Path) -> None:
+    night(store, result(MISMATCH))
+    copy = shutil.copytree(store.path, tmp_path / "downloaded")
+    before = {path: path.stat().st_mtime_ns for path in copy.rglob("*")}
+    gated = night(
+        Store.create(tmp_path / "pr"),
+        result(MISMATCH, db=30, weights="b"),
+        replace(case(), suite="gate"),
+        against=copy,
+    )
+    assert [(each.kind, each.triage) for each in gated.failures] == [("mismatch", "known"), ("drift", "new")]
+    assert "weights" in str(gated.failures[1].cause)
+    assert {path: path.stat().st_mtime_ns for path in copy.rglob("*")} == before
+
+
+def test_a_release_is_compared_with_its_predecessor(store: Store) -> None:
+    old = night(store, result(MISMATCH, release="1.2.0"), case(toolchain="1.2.0"))
+    predecessors = {"1.3.1": Predecessor(old.owner.run_id, "1.2.0")}
+    new = night(store, result(db=39, release="1.3.1"), case(toolchain="1.3.1"), predecessors=predecessors)
+    assert (new.row.previous_run_id, new.fixes[0].cause) == (old.owner.run_id, "executorch 1.2.0 -> 1.3.1")
+    assert str(changes_between(store, old, new)).endswith("1.3.1; the build first differs at quantize")
+
+
+def test_a_backfill_leaves_a_toolchain_its_own_past(store: Store) -> None:
+    own = night(store, result(db=30))
+    old = night(store, result(release="1.2.0"), case(toolchain="1.2.0"))
+    assert night(
+        store, result(db=30), predecessors={"current": Predecessor(old.owner.run_id, "1.2.0")}
+    ).failures
+    assert query(store, "FROM open_failures") == []
+    after = night(store, result(db=30))
+    assert (after.findings, after.row.baseline_run_id) == ((), own.owner.run_id)
+
+
+def test_no_secret_is_stored_and_no_name_steers_a_path(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
+    secret = "made-up-value-123"
+    monkeypatch.setenv("HUB_TOKEN", secret)
+    odd = case("../../x'; $ids {0} --")
+    odd = replace(odd, model=replace(odd.model, options={"token": secret, "limit": float("inf")}))
+    leaky = result(Finding(Kind.ERROR, Stage.RUN, f"401 for {secret} \udcff"))
+    night(store, replace(leaky, artifacts={"log.txt": secret.encode(), "../t.npz": b"t"}), odd)
+    for path in filter(Path.is_file, store.path.parent.rglob("*")):
+        assert path.is_relative_to(store.path)
+        content = (
+            str(pq.ParquetFile(path).read().to_pylist())
+            if path.suffix == ".parquet"
+            else str(path.read_bytes())
+        )
+        assert secret not in content
+    found = find_case(store, odd.model.name, "xnnpack-int8")
+    assert found.case == odd
+    assert found.artifacts["log.txt"].read_text() == "[redacted $HUB_TOKEN]"
+
+
+@pytest.mark.parametrize(
+    ("text", "redacted"),
+    [
+        ("https://me:hunter2@host.test/x", "https://[redacted]@host.test/x"),
+        ("Authorization: Bearer abc.def-12345", "Authorization: Bearer [redacted]"),
+        ("got hf_" + "a" * 30, "got [redacted]"),
+        ("/f?X-Amz-Signature=abc&page=2", "/f?X-Amz-Signature=[redacted]&page=2"),
+        ("hf_hub_download gave a token at https://host.test/a@b", None),
+    ],
+)
+def test_secret_shapes(text: str, redacted: str | None) -> None:
+    assert redact(text) == (redacted or text)
+
+
+def test_the_branch_of_a_detached_checkout_comes_from_ci(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    git = ["git", "-C", str(tmp_path), "-c", "user.name=t", "-c", "user.email=t@t.test"]
+    (tmp_path / "suite.yaml").write_text("a")
+    for arguments in (["init", "-b", "trunk"], ["add", "."], ["commit", "-m", "m"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    clean = read_checkout(tmp_path)
+    subprocess.run([*git, "switch", "--detach"], check=True, capture_output=True)
+    (tmp_path / "suite.yaml").write_text("b")
+    monkeypatch.setenv("GITHUB_HEAD_REF", "feature")
+    edited = read_checkout(tmp_path)
+    assert (clean.branch, clean.changes_digest) == ("trunk", None)
+    assert (edited.branch, edited.commit, bool(edited.changes_digest)) == ("feature", clean.commit, True)
