@@ -35,7 +35,7 @@ ROW_GROUP_ROWS = 32_768
 _MEMORY = "160MB"
 
 
-def merge(store: Store, grace_seconds: float = GRACE_SECONDS) -> None:
+def merge(store: Store, grace_seconds: float = GRACE_SECONDS, *, stage: bool = True) -> None:
     """Takes every step that is due. Does nothing while another process is at it."""
     with locked(store.path / "merges.lock", wait=False) as held:
         if not held:
@@ -50,7 +50,7 @@ def merge(store: Store, grace_seconds: float = GRACE_SECONDS) -> None:
         batches = [batch for batch in _settled_batches(store) if batch not in busy]
         for level in range(TOP_LEVEL):
             sources = [batch for batch in batches if batch.startswith(f"{level}-")]
-            if len(sources) >= FAN_IN:
+            if stage and len(sources) >= FAN_IN:
                 _stage(store, level + 1, sources[:_MOST_SOURCES])
 
 

@@ -163,7 +163,7 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
 def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
-        keep_up(database, prune=False)
+        keep_up(database, after_run=False)
         with alive(store, row.run_id), _opened(database, row, request, checkout) as run:
             with store.writing():
                 write_text(_plan(store, row.run_id), to_json(request))
@@ -178,7 +178,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
             if not run.remaining:
                 _plan(store, row.run_id).unlink(missing_ok=True)
         mark_dead_runs(database)
-        keep_up(database, prune=True)
+        keep_up(database, after_run=True)
 
 
 @contextmanager

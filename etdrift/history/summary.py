@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
 from etdrift.case import CaseKey
@@ -13,13 +12,7 @@ from etdrift.history.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, 
 from etdrift.history.runs import find_run, reading
 from etdrift.history.store import Store
 from etdrift.results import Figures
-from etdrift.vocabulary import Severity, Status, Triage
-
-
-class FailOn(StrEnum):
-    ANY = "any"
-    NEW = "new"
-    SKIPPED = "skipped"
+from etdrift.vocabulary import FailOn, Severity, Status, Triage
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from etdrift.history.retention import delete, expired_artifacts
 _log = logging.getLogger(__name__)
 
 
-def keep_up(database: Database, *, prune: bool) -> None:
+def keep_up(database: Database, *, after_run: bool) -> None:
     """Never fails the run: whatever is left undone, the next one does."""
     try:
         # Rows that were set aside may be what says that an artifact is needed, so only `prune` deletes then.
-        if prune and not any((database.store.path / "damaged").glob("*")):
+        if after_run and not any((database.store.path / "damaged").glob("*")):
             delete(expired_artifacts(database))
-        merge(database.store)
+        merge(database.store, stage=after_run)  # staging is the slow step, and no case should wait for it
     except (OSError, duckdb.Error, MachineError) as error:
         _log.warning("the upkeep of %s was left for the next run: %s", database.store.path, error)
         if isinstance(error, duckdb.Error):  # a merge reads columns that no query had
