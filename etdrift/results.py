@@ -34,6 +34,10 @@ class Finding:
         return FindingKey(self.kind, self.stage, self.layer, self.code)
 
 
+def unchecked(what: str, message: str, stage: Stage = Stage.RUN) -> Finding:
+    return Finding(Kind.UNCHECKED, stage, message, code=what, severity=Severity.NOTICE)
+
+
 @dataclass(frozen=True)
 class OutputRow:
     method: str

@@ -96,3 +96,9 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     BACKFILL = "backfill"
     BISECT = "bisect"
+
+
+class FailOn(StrEnum):
+    ANY = "any"
+    NEW = "new"
+    SKIPPED = "skipped"

@@ -3,16 +3,18 @@
 Command modules import what is heavy inside their function, so that `--help` and `sql` start quickly.
 """
 
+import logging
 import sys
 from typing import Annotated
 
 import typer
 
 from etdrift import __version__
-from etdrift.cli import accept, check, diff, doctor, init, inspect, prune, show, sql, toolchains, trend
+from etdrift.cli import accept, check, diff, doctor, init, inspect, prune, run, show, sql, toolchains, trend
 from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command("run")(run.run)
 app.command("init")(init.init)
 app.command("show")(show.show)
 app.command("sql")(sql.sql)
@@ -41,7 +43,15 @@ def _options(
     """Finds where and since when ExecuTorch computes other numbers than PyTorch."""
 
 
+def _show_progress() -> None:
+    logger = logging.getLogger("etdrift")
+    logger.addHandler(logging.StreamHandler(sys.stderr))
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+
+
 def main() -> None:
+    _show_progress()
     try:
         app(prog_name="etdrift")
     except EtdriftError as error:

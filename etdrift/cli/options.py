@@ -8,7 +8,8 @@ import typer
 DEFAULT_STORE = Path(".etdrift")
 
 StoreOption = Annotated[
-    Path, typer.Option("--store", envvar="ETDRIFT_STORE", metavar="DIR", help="The folder that holds history.")
+    Path,
+    typer.Option("--store", envvar="ETDRIFT_STORE", metavar="DIR", help="The folder that holds history."),
 ]
 RunArgument = Annotated[
     str | None,

@@ -20,8 +20,8 @@ LOCAL_STEPS_INT16 = 64.0
 # Without taps, the backend and the reference are two draws of the same quantization noise, which
 # differ by 3 dB more than either does from eager. The other 3 dB are for chance.
 QUANTIZATION_MARGIN_DB = 6.0
-# Under this, a limit would accept an output that is mostly noise.
-MEANINGFUL_SQNR_DB = 3.0
+# Under this, agreement with the reference shows nothing: an output of zeros has 0 dB.
+MEANINGFUL_SQNR_DB = 6.0
 # Rounding error grows with the number of terms that a kernel adds up one after another.
 SHORT_REDUCTION = 2048
 # Below the smallest normal number, kernels may flush to zero.
@@ -50,12 +50,19 @@ class Score:
 
     @property
     def margin(self) -> float:
-        """Negative when over the limit. Orders the scores of one tensor."""
+        """Negative when over the limit. Orders the scores of one tensor. Of two limits, either will do."""
+        margins = []
         if self.steps is not None and self.limit_steps is not None:
-            return self.limit_steps - self.steps
-        if self.sqnr_db == math.inf or self.limit_db is None:
-            return math.inf
-        return self.sqnr_db - self.limit_db
+            margins.append(self.limit_steps - self.steps)
+        if self.limit_db is not None:
+            margins.append(self.sqnr_db if math.isinf(self.sqnr_db) else self.sqnr_db - self.limit_db)
+        return max(margins, default=math.inf)
+
+    @property
+    def meaningful(self) -> bool:
+        """False when it passed only by a limit that noise would pass too."""
+        within_steps = self.steps is not None and self.steps <= (self.limit_steps or 0)
+        return within_steps or not self.passed or self.sqnr_db >= MEANINGFUL_SQNR_DB
 
     @property
     def passed(self) -> bool:
@@ -79,10 +86,19 @@ def score_local(
     """Judges what one layer added. `step` is the scale of a quantized tensor, compared dequantized."""
     if step is None:
         return score_float(error, dtype, conditioning, tolerances.local_sqnr_db, LOCAL_SQNR_DB)
-    limit = tolerances.local_steps
+    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=_step_limit(dtype, tolerances))
+
+
+def score_quantized_output(
+    error: Difference, dtype: str, step: float | None, quantization_db: float, tolerances: Tolerances
+) -> Score:
+    """Judges a whole quantized model, relative to what quantization itself lost."""
+    limit = tolerances.output_sqnr_db
     if limit is None:
-        limit = LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
-    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=limit)
+        limit = min(quantization_db - QUANTIZATION_MARGIN_DB, OUTPUT_SQNR_DB["float32"])
+    if step is None:
+        return Score(error.sqnr_db(), limit)
+    return Score(error.sqnr_db(), limit, steps(error, step), _step_limit(dtype, tolerances))
 
 
 def score_float(
@@ -103,6 +119,12 @@ def steps(error: Difference, step: float) -> float:
     count = error.max_abs_err / step
     whole = math.isfinite(count) and abs(count - round(count)) < _STEP_ROUNDING
     return float(round(count)) if whole else count
+
+
+def _step_limit(dtype: str, tolerances: Tolerances) -> float:
+    if tolerances.local_steps is not None:
+        return tolerances.local_steps
+    return LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
 
 
 def _flush_noise(dtype: str) -> float:

@@ -27,6 +27,10 @@ def dtype_name(value: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+def cloned(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, torch.Tensor) else value
+
+
 def in_dim_order(tensor: torch.Tensor, dim_order: Sequence[int]) -> torch.Tensor:
     """A copy of the tensor whose memory is dense in that order of dimensions."""
     return torch.empty_permuted(tensor.shape, list(dim_order), dtype=tensor.dtype).copy_(tensor.detach())

@@ -31,6 +31,8 @@ class Runner(ABC):
     name: ClassVar[RunnerName]
     keeps_state: ClassVar[bool] = True  # buffers last from one call to the next
     resizes_inputs: ClassVar[bool] = False  # takes other shapes than the upper bounds
+    threaded: ClassVar[bool] = False  # uses the host runtime's thread pool
+    needs_graphs: ClassVar[bool] = False  # cannot execute a program from its file alone
 
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         self.build = build

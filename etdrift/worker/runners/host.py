@@ -21,6 +21,7 @@ _ERROR_CODE = re.compile(r"error:? (?:code:? )?0x:?([0-9a-f]+)", re.IGNORECASE)
 class HostRunner(Runner):
     name = RunnerName.HOST
     resizes_inputs = True
+    threaded = True
 
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)

@@ -1,0 +1,44 @@
+"""Verdicts on a program's buffers."""
+
+from collections.abc import Iterator, Sequence
+
+from etdrift.compare import wording
+from etdrift.compare.failures import explain_error
+from etdrift.compare.measurements import Built, Probe
+from etdrift.errors import ProgramCrashError, ProgramTimeoutError
+from etdrift.results import Finding
+from etdrift.vocabulary import Kind, Stage
+
+
+def judge_plan(built: Built) -> Iterator[Finding]:
+    for code in dict(built.plan_faults):
+        first, *others = (message for each, message in built.plan_faults if each == code)
+        more = f" (and {len(others)} more: `etdrift check` lists them)" if others else ""
+        yield Finding(
+            Kind.BUFFER_OVERFLOW, Stage.LOWER, f"the memory plan is unsound: {first}{more}", code=code
+        )
+
+
+def judge_probes(probes: Sequence[Probe], wrong_anyway: bool) -> Iterator[Finding]:
+    """Past the bounds, a clean error passes. A program that is `wrong_anyway` is not blamed on its shapes."""
+    findings = (_judge_probe(probe, wrong_anyway) for probe in probes)
+    yield from {finding.key: finding for finding in reversed(list(filter(None, findings)))}.values()
+
+
+def _judge_probe(probe: Probe, wrong_anyway: bool) -> Finding | None:
+    where = "at the bounds" if probe.within_bounds else "past the bounds"
+    inputs = f"inputs of {probe.shapes}, {where} of the dynamic shapes,"
+    if isinstance(probe.error, ProgramCrashError | ProgramTimeoutError):
+        return Finding(
+            Kind.BUFFER_OVERFLOW, Stage.RUN, f"{inputs} were not refused: {probe.error}", code=where
+        )
+    if probe.error and probe.within_bounds:
+        reason = explain_error(probe.error)
+        too_small = "resize" in reason.lower() or "capacity" in reason.lower()
+        kind = Kind.BUFFER_OVERFLOW if too_small else Kind.ERROR
+        return Finding(kind, Stage.RUN, f"{inputs} were refused: {reason}", code=where)
+    if probe.wrong and not wrong_anyway:
+        kind = Kind.MISMATCH if probe.within_bounds else Kind.BUFFER_OVERFLOW
+        wrong = wording.describe_output(probe.wrong)
+        return Finding(kind, Stage.RUN, f"{inputs} gave a wrong answer and no error: {wrong}", code=where)
+    return None

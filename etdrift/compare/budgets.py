@@ -1,0 +1,114 @@
+"""Verdicts on a case's `limits`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from etdrift.case import Limits
+from etdrift.compare import wording
+from etdrift.compare.measurements import Built, Outputs, Share, TapMeasure
+from etdrift.results import Figures, Finding
+from etdrift.vocabulary import Kind, Stage
+
+_LISTED = 3
+
+
+def judge_size(limits: Limits, built: Built) -> Iterator[Finding]:
+    """The budgets that the program alone decides."""
+    yield from _at_most("pte_bytes", limits.pte_bytes, built.pte_bytes, built.byte_shares)
+    on_cpu = [Share(row.op, row.cpu) for row in built.operators if row.cpu]
+    yield from _at_most("cpu_ops", limits.cpu_ops, sum(row.cpu for row in built.operators), on_cpu)
+    if limits.sram_bytes is not None and built.sram_bytes is None:
+        yield _unmeasured(
+            "sram_bytes", Stage.LOWER, "this program's delegates do not say how much memory they use"
+        )
+    yield from _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares)
+
+
+def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator[Finding]:
+    """The FVP's count where there is one, and otherwise Vela's estimate."""
+    cycles = built.npu_cycles_estimated if measured is None else measured
+    if limits.npu_cycles is not None and cycles is None:
+        yield _unmeasured(
+            "npu_cycles", Stage.LOWER, "Vela did not compile this program, and no FVP counted it"
+        )
+    shares: Counter[str] = Counter()
+    for row in built.npu_layers:
+        shares[row.layer] += row.npu_cycles_estimated
+    source = " by Vela's estimate" if measured is None else " on the NPU's counter"
+    yield from _at_most(
+        "npu_cycles", limits.npu_cycles, cycles, [Share(*each) for each in shares.items()], source
+    )
+
+
+def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
+    if limits.float_sqnr_db is None:
+        return
+    scored = [(row.float_sqnr_db, row) for row in outputs.rows if row.float_sqnr_db is not None]
+    if not scored:
+        yield _unmeasured("float_sqnr_db", Stage.RUN, "no output can be compared with eager's")
+        return
+    sqnr, row = min(scored, key=lambda each: each[0])
+    if sqnr < limits.float_sqnr_db:
+        message = (
+            f"float_sqnr_db is {sqnr:.1f}, limit {limits.float_sqnr_db:g} "
+            f"({wording.output_label(row.output, row.method)}, sample {row.sample})"
+        )
+        if lossiest := _lossiest(taps):
+            message += f". The layers that add the most: {lossiest}"
+        stage = Stage.RUN if row.quantization_sqnr_db is None else Stage.QUANTIZE
+        yield Finding(Kind.OVER_BUDGET, stage, message, code="float_sqnr_db")
+
+
+def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
+    eager, runtime = figures.metric_eager, figures.metric_runtime
+    for name, limit in (("metric", limits.metric), ("metric_drop", limits.metric_drop)):
+        if limit is None:
+            continue
+        if eager is None or runtime is None:
+            yield _unmeasured(
+                name, Stage.RUN, "the model has no `labels`, or its outputs have the wrong shape"
+            )
+        elif not (runtime >= limit if name == "metric" else round(eager - runtime, 12) <= limit):
+            quantized = (
+                "" if figures.metric_quantized is None else f", quantized {figures.metric_quantized:.4g}"
+            )
+            message = (
+                f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}; "
+                f"the limit is `{name}: {limit:g}`"
+            )
+            yield Finding(Kind.OVER_BUDGET, Stage.RUN, message, code=name)
+
+
+def _at_most(
+    name: str, limit: int | None, figure: int | None, shares: Sequence[Share], source: str = ""
+) -> Iterator[Finding]:
+    if limit is None or figure is None or figure <= limit:
+        return
+    largest = sorted((share for share in shares if share.amount), key=lambda share: -share.amount)[:_LISTED]
+    listed = ", ".join(f"{share.name} ({share.amount:,.0f})" for share in largest)
+    message = f"{name} is {figure:,}{source}, limit {limit:,}" + (
+        f". The largest: {listed}" if listed else ""
+    )
+    yield Finding(Kind.OVER_BUDGET, Stage.LOWER, message, code=name)
+
+
+def _unmeasured(name: str, stage: Stage, reason: str) -> Finding:
+    message = (
+        f"the limit on {name} cannot be measured: {reason}. Set it on the targets or models that have it"
+    )
+    return Finding(Kind.ERROR, stage, message, code=name)
+
+
+def _lossiest(taps: Sequence[TapMeasure]) -> str:
+    """Ranks layers by how much their relative noise power exceeds that of the layers that feed them."""
+    noise: dict[tuple[str, int], float] = {}
+    added: dict[str, tuple[float, float]] = {}
+    for tap in taps:
+        row = tap.row
+        inherited = max((noise.get((row.method, position), 0.0) for position in tap.upstream), default=0.0)
+        noise[row.method, row.position] = inherited
+        if row.float_sqnr_db is not None:
+            noise[row.method, row.position] = power = 10 ** min(-row.float_sqnr_db / 10, 30)
+            added[row.layer] = max(added.get(row.layer, (0.0, 0.0)), (power - inherited, row.float_sqnr_db))
+    ranked = sorted(added.items(), key=lambda each: -each[1][0])[:_LISTED]
+    return ", ".join(f"{layer} (down to {sqnr:.1f} dB)" for layer, (power, sqnr) in ranked if power > 0)

@@ -1,0 +1,89 @@
+"""Verdicts on whether a case gives the same bytes twice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from etdrift.compare import wording
+from etdrift.compare.measurements import Built, Executed, Slot, StageDigest
+from etdrift.results import Finding
+from etdrift.vocabulary import BuildStage, Kind, Stage
+
+_STAGES = {
+    BuildStage.WEIGHTS: (Stage.LOAD, "the factory gives other weights"),
+    BuildStage.EXPORT: (Stage.EXPORT, "the exported graph differs"),
+    BuildStage.QUANTIZE: (Stage.QUANTIZE, "the quantized graph differs"),
+    BuildStage.PARTITION: (Stage.PARTITION, "the partitions or their order differ"),
+    BuildStage.DELEGATES: (Stage.LOWER, "a delegate's blob differs"),
+    BuildStage.MEMORY_PLAN: (Stage.LOWER, "the memory plan differs"),
+    BuildStage.PROGRAM: (
+        Stage.LOWER,
+        "the graph, the blobs and the memory plan agree, and the file does not",
+    ),
+}
+_CONTEXT_BYTES = 24
+
+
+def judge_rebuild(
+    first: Built, second: Built, seeds: tuple[int, int], difference: str | None, numbers_moved: bool | None
+) -> Iterator[Finding]:
+    """`difference` says where the two files' bytes part. Only a differing program is a finding."""
+    if first.digest == second.digest:
+        return
+    ours, theirs = first_differing_stage(first, second)
+    stage, what = _STAGES[ours.stage]
+    if difference and ours.stage in (BuildStage.DELEGATES, BuildStage.PROGRAM):
+        what += f": {difference}"
+    elif ours.detail != theirs.detail:
+        what += f": {ours.detail}, against {theirs.detail}"
+    numbers = {True: "The numbers moved", False: "The numbers did not move", None: "The second did not run"}
+    yield Finding(
+        Kind.NONDETERMINISTIC_BUILD,
+        stage,
+        f"two builds of one source (hash seeds {seeds[0]} and {seeds[1]}, other addresses, another folder) "
+        f"gave different programs. First at {ours.stage}, {what}. {numbers[numbers_moved]}",
+    )
+
+
+def first_differing_stage(first: Built, second: Built) -> tuple[StageDigest, StageDigest]:
+    pairs = zip(first.stages, second.stages, strict=False)
+    return next((ours, theirs) for ours, theirs in pairs if ours.digest != theirs.digest)
+
+
+def locate_difference(name: str, ours: bytes | memoryview, theirs: bytes | memoryview) -> str | None:
+    left, right = (np.frombuffer(data, np.uint8) for data in (ours, theirs))
+    shared = min(left.size, right.size)
+    unequal = left[:shared] != right[:shared]
+    count = int(np.count_nonzero(unequal))
+    if not count and left.size == right.size:
+        return None
+    offset = int(unequal.argmax()) if count else shared
+    extent = (
+        f"{count} of {shared} bytes" if left.size == right.size else f"{left.size} against {right.size} bytes"
+    )
+    shown = " against ".join(
+        _excerpt(bytes(data[offset : offset + _CONTEXT_BYTES])) for data in (ours, theirs)
+    )
+    return f"{name}, {extent}, from byte {offset} ({shown})"
+
+
+def judge_runs(
+    first: Executed, variations: Sequence[tuple[str, str, Mapping[Slot, str]]]
+) -> Iterator[Finding]:
+    """Each variation has a name, a description and its outputs. The first that differs is the cause."""
+    expected = first.passes[0]
+    repeats = [("repeat", "on the same loaded method", digests) for digests in first.passes[1:]]
+    for name, description, digests in (*repeats, *variations):
+        if moved := [slot for slot, digest in expected.items() if digests.get(slot) != digest]:
+            where = f"{wording.output_label(moved[0].output, moved[0].method)}, sample {moved[0].sample}"
+            message = (
+                f"{name}: one program and one input gave other bits {description} "
+                f"({where}; {len(moved)} of {len(expected)} results)"
+            )
+            yield Finding(Kind.NONDETERMINISTIC_RUN, Stage.RUN, message, code=name)
+            return
+
+
+def _excerpt(data: bytes) -> str:
+    text = data.split(b"\0")[0].decode("ascii", errors="replace")
+    return repr(text) if len(text) > 3 and text.isascii() and text.isprintable() else data[:8].hex(" ")

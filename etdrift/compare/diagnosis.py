@@ -1,0 +1,101 @@
+"""Recognises the usual forms of a wrong tensor."""
+
+import itertools
+
+import numpy as np
+
+from etdrift.compare.metrics import Array, decibels, difference, ordinary, rms
+
+# An explanation counts when it removes this much of the error: nine tenths of its amplitude.
+_EXPLAINED_DB = 20.0
+# Fewer values fit a line, a clamp or a permutation by chance.
+_FEWEST_ELEMENTS = 4
+_HIGHEST_PERMUTED_RANK = 5
+
+
+def diagnose(actual: Array, expected: Array) -> str | None:
+    if actual.shape != expected.shape:
+        return f"its shape is {list(actual.shape)} where it should be {list(expected.shape)}"
+    if special := _special_values(actual, expected):
+        return special
+    got, wanted = (
+        np.where(ordinary(expected), values, 0).astype(np.float64) for values in (actual, expected)
+    )
+    noise = rms(got - wanted)
+    if noise == 0 or got.size < _FEWEST_ELEMENTS:
+        return None
+    for form in (_constant, _permuted, _saturated, _linear, _sparse):
+        if description := form(got, wanted, noise):
+            return description
+    return None
+
+
+def _explains(got: Array, model: Array, noise: float) -> bool:
+    return decibels(noise, rms(got - model)) >= _EXPLAINED_DB
+
+
+def _special_values(actual: Array, expected: Array) -> str | None:
+    if not difference(actual, expected).unmatched:
+        return None
+    for name, test in (("NaN", np.isnan), ("infinite", np.isinf)):
+        if count := np.count_nonzero(test(actual) & ~test(expected)):
+            return f"{count} of {actual.size} values are {name} where the reference's are not"
+    return "it differs where the reference holds NaN, infinity or a mask value"
+
+
+def _constant(got: Array, wanted: Array, noise: float) -> str | None:
+    value = got.flat[0]
+    if (got != value).any() or (wanted == wanted.flat[0]).all():
+        return None
+    return "it is all zeros, as if it was never written" if value == 0 else f"it is constant, {value:.6g}"
+
+
+def _permuted(got: Array, wanted: Array, noise: float) -> str | None:
+    if not _explains(np.sort(got, axis=None), np.sort(wanted, axis=None), noise):
+        return None
+    orders = itertools.permutations(range(got.ndim)) if got.ndim <= _HIGHEST_PERMUTED_RANK else ()
+    for order in orders:
+        if _explains(got.ravel(), wanted.transpose(order).ravel(), noise):
+            return f"its layout is permuted: the right values lie in dim order {list(order)}"
+        if _explains(got.transpose(order).ravel(), wanted.ravel(), noise):
+            return f"its layout is permuted: contiguous values are read in dim order {list(order)}"
+    # Two samples of one distribution also agree once sorted, though never this closely.
+    sorted_noise = rms(np.sort(got, axis=None) - np.sort(wanted, axis=None))
+    if decibels(noise, sorted_noise) >= 4 * _EXPLAINED_DB:
+        return "its layout is permuted: it has the right values in the wrong places"
+    return None
+
+
+def _saturated(got: Array, wanted: Array, noise: float) -> str | None:
+    low, high = got.min(), got.max()
+    if not _explains(got, wanted.clip(low, high), noise):
+        return None
+    return (
+        f"it saturates at [{low:.4g}, {high:.4g}] where the reference spans "
+        f"[{wanted.min():.4g}, {wanted.max():.4g}]"
+    )
+
+
+def _linear(got: Array, wanted: Array, noise: float) -> str | None:
+    offset = float(np.mean(got - wanted))
+    if _explains(got, wanted + offset, noise):
+        return f"it is offset by {offset:.4g}"
+    if not wanted.std():
+        return None
+    scale = float(np.sum(got * wanted) / np.sum(wanted * wanted))
+    if _explains(got, wanted * scale, noise):
+        return f"it is scaled by {scale:.6g}"
+    scale = float(np.mean((got - got.mean()) * (wanted - wanted.mean())) / wanted.var())
+    offset = float(got.mean() - scale * wanted.mean())
+    if _explains(got, wanted * scale + offset, noise):
+        return f"it is scaled by {scale:.6g} and offset by {offset:.4g}"
+    return None
+
+
+def _sparse(got: Array, wanted: Array, noise: float) -> str | None:
+    off = np.abs(got - wanted) > noise / 10
+    count = int(np.count_nonzero(off))
+    if count * 10 > got.size:
+        return None
+    first = [int(index) for index in np.unravel_index(off.argmax(), got.shape)]
+    return f"only {count} of {got.size} values are off, the first at {first}"

@@ -1,0 +1,47 @@
+"""Turns a step that did not finish into a finding."""
+
+from etdrift.errors import EtdriftError, MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
+from etdrift.results import Finding
+from etdrift.vocabulary import Kind, Stage
+
+# ExecuTorch's runtime/core/error.h, each with what it usually comes from.
+_ERROR_CODES = {
+    "0x01": "Internal: a kernel or a delegate failed",
+    "0x02": "InvalidState: the method was not loaded, or an earlier call failed",
+    "0x10": "NotSupported: often a tensor resized past its bound, or a static one resized at all",
+    "0x11": "NotImplemented: the kernel lacks this case",
+    "0x12": "InvalidArgument: a kernel refused the shape, dtype or dim order of its tensors",
+    "0x13": "InvalidType: a value has another type than the kernel takes",
+    "0x14": "OperatorMissing: the runtime has no kernel for an operator; link it, or have it delegated",
+    "0x20": "NotFound: the runtime lacks a backend, or the program a method or its .ptd",
+    "0x21": "MemoryAllocationFailed: a memory pool of the runtime is too small",
+    "0x22": "AccessFailed: a file could not be read",
+    "0x23": "InvalidProgram: the file is corrupt, or from a newer release",
+    "0x24": "InvalidExternalData: the .ptd file does not belong to this program",
+    "0x25": "OutOfResources",
+    "0x30": "DelegateInvalidCompatibility: the blob is for another version or device",
+    "0x31": "DelegateMemoryAllocationFailed",
+    "0x32": "DelegateInvalidHandle",
+}
+
+
+def explain_error(error: EtdriftError) -> str:
+    code = getattr(error, "code", None)
+    return f"{str(error).rstrip('.')}. {code} is {_ERROR_CODES[code]}" if code in _ERROR_CODES else str(error)
+
+
+def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Finding:
+    if isinstance(error, WorkerError) and error.in_partitioner and stage is Stage.LOWER:
+        stage = Stage.PARTITION
+    kind = Kind.ERROR
+    if isinstance(error, ProgramCrashError):
+        kind = Kind.CRASH
+    elif isinstance(error, ProgramTimeoutError):
+        kind = Kind.TIMEOUT
+    return Finding(
+        kind,
+        stage,
+        context + explain_error(error),
+        code=getattr(error, "code", None),
+        machine_fault=isinstance(error, MachineError),
+    )

@@ -1,0 +1,145 @@
+"""What workers measure. The functions beside this file turn these into findings."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from etdrift.compare.limits import Score
+from etdrift.digests import digest
+from etdrift.errors import EtdriftError
+from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow
+from etdrift.vocabulary import BuildStage, RunnerName
+
+
+@dataclass(frozen=True)
+class Loaded:
+    identity: Identity
+    causes: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tensor against its reference."""
+
+    name: str
+    score: Score
+    form: str | None = None  # what kind of wrong, when it is over its limit
+    method: str = "forward"
+    sample: int = 0
+
+    def at(self, method: str, sample: int) -> "Comparison":
+        return replace(self, method=method, sample=sample)
+
+
+@dataclass(frozen=True)
+class StageDigest:
+    stage: BuildStage
+    digest: str
+    detail: str | None = None
+
+    def row(self, attempt: int, hash_seed: int) -> BuildRow:
+        return BuildRow(attempt, hash_seed, self.stage, self.digest, self.detail)
+
+
+@dataclass(frozen=True)
+class Share:
+    """A contributor to a cost."""
+
+    name: str
+    amount: float
+
+
+@dataclass(frozen=True)
+class Built:
+    stages: tuple[StageDigest, ...]  # the last is the whole program's
+    pte_bytes: int
+    planned_bytes: int
+    partitions: int
+    operators: tuple[OperatorRow, ...]
+    delegated_ops: int | None  # a shipped program does not say
+    plan_faults: tuple[tuple[str, str], ...] = ()  # code and message
+    misdeclared_outputs: tuple[str, ...] = ()
+    sram_bytes: int | None = None
+    flash_bytes: int | None = None
+    npu_cycles_estimated: int | None = None
+    npu_layers: tuple[NpuLayerRow, ...] = ()
+    byte_shares: tuple[Share, ...] = ()
+    sram_shares: tuple[Share, ...] = ()
+    dynamic: bool = False  # some input has a dynamic shape
+
+    @property
+    def digest(self) -> str:
+        return self.stages[-1].digest
+
+
+class Slot(NamedTuple):
+    """One output of one sample."""
+
+    method: str
+    sample: int
+    output: str
+
+
+@dataclass(frozen=True)
+class Executed:
+    runner: RunnerName
+    passes: tuple[Mapping[Slot, str], ...]  # digests, for each time through the samples
+    latency_ms: float | None = None
+    counters: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def output_digest(self) -> str:
+        return digest(*self.passes[0].values())
+
+
+@dataclass(frozen=True)
+class Misplaced:
+    method: str
+    holds: Mapping[int, int]  # the output that each wrong position holds
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Metrics:
+    name: str
+    eager: float
+    quantized: float | None
+    runtime: float | None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    rows: tuple[OutputRow, ...]
+    comparisons: tuple[Comparison, ...]  # after misplaced outputs were put back
+    misplaced: tuple[Misplaced, ...] = ()
+    random: tuple[str, ...] = ()  # outputs that depend on random numbers, and have no reference
+    lost_buffers: tuple[str, ...] = ()  # the runtime matches a reference that starts with these at zero
+    metrics: Metrics | None = None
+    wrong_when_lowered: bool = False  # the lowered graph is wrong in torch already
+
+    @property
+    def wrong(self) -> bool:
+        return bool(self.misplaced) or not all(comparison.score.passed for comparison in self.comparisons)
+
+
+@dataclass(frozen=True)
+class TapMeasure:
+    row: LayerRow
+    local: Comparison | None  # None when the pair could not be compared
+    fused: tuple[str, ...] = ()  # layers that the runtime computes together with this one
+    upstream: tuple[int, ...] = ()  # positions of the taps that feed it
+    wrong_when_lowered: bool = False
+
+    @property
+    def failed(self) -> bool:
+        return self.local is not None and not self.local.score.passed
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One execution at, or past, the bounds of the dynamic shapes."""
+
+    shapes: str
+    within_bounds: bool
+    error: EtdriftError | None = None
+    wrong: Comparison | None = None

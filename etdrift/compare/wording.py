@@ -1,0 +1,43 @@
+"""Figures as findings write them."""
+
+import math
+from collections.abc import Sequence
+
+from etdrift.compare.limits import Score
+from etdrift.compare.measurements import Comparison
+
+_LISTED = 5
+
+
+def against_limit(score: Score, prefix: str = "") -> str:
+    if score.limit_db == math.inf:
+        return "not equal to the reference"
+    parts = []
+    if score.steps is not None:
+        parts.append(f"{prefix}error {steps(score.steps)}, limit {score.limit_steps:g}")
+    if score.limit_db is not None:
+        parts.append(f"{prefix}SQNR {score.sqnr_db:.1f} dB, limit {round(score.limit_db, 1):g}")
+    return ", and ".join(parts)
+
+
+def with_form(text: str, comparison: Comparison) -> str:
+    return f"{text}; {comparison.form}" if comparison.form else text
+
+
+def output_label(name: str, method: str) -> str:
+    label = "the output" if name == "output" else f"output {name}"
+    return label if method == "forward" else f"{label} of {method}"
+
+
+def describe_output(comparison: Comparison) -> str:
+    where = f"{output_label(comparison.name, comparison.method)}, sample {comparison.sample}"
+    return with_form(f"{where}: {against_limit(comparison.score)}", comparison)
+
+
+def steps(count: float) -> str:
+    return f"{count:.3g} step{'' if count == 1 else 's'}"
+
+
+def listing(names: Sequence[str]) -> str:
+    more = len(names) - _LISTED
+    return ", ".join(names[:_LISTED]) + (f" and {more} more" if more > 0 else "")

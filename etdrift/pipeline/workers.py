@@ -1,0 +1,78 @@
+"""The worker processes, toolchains and scratch space of this process."""
+
+import atexit
+import functools
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from etdrift.case import Case, ToolchainSpec
+from etdrift.errors import RunnerUnavailableError
+from etdrift.pool.pool import HASH_SEEDS, Pool
+from etdrift.pool.toolchains import prepare
+from etdrift.pool.vulkan import vulkan_environment
+from etdrift.results import ToolchainFacts
+from etdrift.vocabulary import Backend, Check
+
+
+class Workers:
+    def __init__(self, remote: bool = False) -> None:
+        self.remote = remote  # the flow is on another machine, and cannot read our files
+        self.pool = Pool()
+        self.scratch = Path(tempfile.mkdtemp(prefix="etdrift-"))
+        self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Callable[[], "Workers"], tuple[()]]:
+        """Sent to a Dask worker, these become that process's own, which stay warm between its cases."""
+        return _remote_workers, ()
+
+    def toolchain(self, spec: ToolchainSpec) -> ToolchainFacts:
+        with self._lock:
+            if spec not in self._toolchains:
+                self._toolchains[spec] = prepare(spec)
+            return self._toolchains[spec]
+
+    def environment(self, case: Case) -> Mapping[str, str]:
+        needs_vulkan = case.target.backend is Backend.VGF
+        return vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
+
+    def warm_up(self, cases: Iterable[Case]) -> None:
+        """Sets up each toolchain, and has its parents start their imports."""
+        kinds = {
+            (case.toolchain, case.target.backend, Check.DETERMINISM in case.checks): case for case in cases
+        }
+        for (spec, backend, rebuilds), case in kinds.items():
+            for seed in HASH_SEEDS[: 2 if rebuilds else 1]:
+                with suppress(RunnerUnavailableError):  # its cases will be skipped
+                    self.pool.parent(self.toolchain(spec), seed, self.environment(case)).warm_up(backend)
+
+    def close(self) -> None:
+        self.pool.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+
+
+_open: list[Workers] = []
+
+
+@contextmanager
+def local_workers() -> Iterator[Workers]:
+    """An inner block shares the outer one's, so that they can warm up while Prefect starts."""
+    if _open:
+        yield _open[0]
+        return
+    _open.append(Workers())
+    try:
+        yield _open[0]
+    finally:
+        _open.pop().close()
+
+
+@functools.cache
+def _remote_workers() -> Workers:
+    workers = Workers(remote=True)
+    atexit.register(workers.close)
+    return workers

@@ -1,0 +1,56 @@
+"""Compares two torch values, and says what kind of wrong one is."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from etdrift.compare.diagnosis import diagnose
+from etdrift.compare.limits import Score
+from etdrift.compare.measurements import Comparison
+from etdrift.compare.metrics import Difference, difference
+from etdrift.worker.graphs import Grid
+from etdrift.worker.tensors import dtype_name, to_numpy
+
+Scorer = Callable[[Difference], Score]
+
+UNLIKE = Score(-math.inf, limit_db=math.inf)
+
+
+def unlike(actual: Any, expected: Any) -> str | None:
+    """Why two values cannot be compared, if they cannot."""
+    got, wanted = (f"{dtype_name(value)}{list(getattr(value, 'shape', ()))}" for value in (actual, expected))
+    return None if got == wanted else f"it is {got} where it should be {wanted}"
+
+
+def real_values(value: Any, grid: Grid | None) -> Any:
+    """Dequantized, if it is not yet."""
+    quantized = grid is not None and isinstance(value, torch.Tensor) and value.dtype == grid.dtype
+    return grid.dequantize(value) if grid and quantized else value
+
+
+def compare(name: str, actual: Any, expected: Any, scorer: Scorer, explain: bool = True) -> Comparison:
+    if reason := unlike(actual, expected):
+        return Comparison(name, UNLIKE, reason)
+    got, wanted = to_numpy(actual), to_numpy(expected)
+    score = scorer(difference(got, wanted))
+    return Comparison(name, score, diagnose(got, wanted) if explain and not score.passed else None)
+
+
+def error_between(actual: Any, expected: Any) -> Difference | None:
+    """Across dtypes, as between a half and a float model. None where the shapes differ."""
+    got, wanted = to_numpy(actual), to_numpy(expected)
+    return difference(got, wanted) if got.shape == wanted.shape else None
+
+
+def sqnr_between(actual: Any, expected: Any) -> float | None:
+    error = error_between(actual, expected)
+    return error.sqnr_db() if error else None
+
+
+def keep_tensors(folder: Path, actual: Any, expected: Any) -> None:
+    """Saves the pair that a finding is about, as the case's artifact."""
+    np.savez(folder / "tensors.npz", actual=to_numpy(actual), expected=to_numpy(expected))

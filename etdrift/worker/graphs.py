@@ -1,0 +1,177 @@
+"""Questions about the nodes of an exported graph."""
+
+import operator
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from etdrift.digests import digest
+from etdrift.worker.tensors import values_digest
+
+_QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")
+_NOISE_IN_NAMES = re.compile(r"^_?native_|_legit.*|^_(?=softmax|log_softmax)|(?<=[a-z0-9])_$")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that a statically quantized tensor can take."""
+
+    scale: float
+    zero_point: int
+    lowest: int
+    highest: int
+    dtype: torch.dtype
+
+    @property
+    def dtype_name(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    def quantize(self, values: torch.Tensor) -> torch.Tensor:
+        steps = torch.round(values.float() * (1.0 / self.scale)) + self.zero_point
+        return steps.clamp(self.lowest, self.highest).to(self.dtype)
+
+    def dequantize(self, values: torch.Tensor) -> torch.Tensor:
+        return (values.float() - self.zero_point) * self.scale
+
+
+def qualified_op(node: Node) -> str:
+    """Such as `aten::add`, for ATen and Edge operators alike."""
+    schema = getattr(node.target, "_schema", None)
+    return str(schema.name if schema else getattr(node.target, "__name__", node.target))
+
+
+def op_name(node: Node) -> str:
+    """The operator as people call it: `batch_norm`, `relu`. One result of many takes its operator's."""
+    if is_getitem(node):
+        return op_name(first_input(node))
+    if node.op != "call_function":
+        return "input" if node.op == "placeholder" else node.op
+    return _NOISE_IN_NAMES.sub("", qualified_op(node).rpartition("::")[2])
+
+
+def is_getitem(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def is_quantization(node: Node) -> bool:
+    source = first_input(node) if is_getitem(node) else node
+    return (
+        qualified_op(source).partition("::")[0] in _QUANTIZATION_NAMESPACES and source.op == "call_function"
+    )
+
+
+def is_quantized(graph: torch.fx.Graph) -> bool:
+    return any(is_quantization(node) for node in graph.nodes)
+
+
+def quantize_grid(node: Node) -> Grid | None:
+    return _grid(node, "quantized_decomposed::quantize_per_tensor")
+
+
+def dequantize_grid(node: Node) -> Grid | None:
+    return _grid(node, "quantized_decomposed::dequantize_per_tensor")
+
+
+def _grid(node: Node, op: str) -> Grid | None:
+    if qualified_op(node) != op or isinstance(node.args[1], Node):
+        return None
+    parameters: Any = node.args[1:6]
+    return Grid(*parameters)
+
+
+def first_input(node: Node) -> Node:
+    return node.all_input_nodes[0]
+
+
+def tensor_of(node: Node) -> torch.Tensor | None:
+    """The node's result as a tensor with a shape and a dtype, but no values."""
+    value = node.meta.get("val")
+    return value if isinstance(value, torch.Tensor) else None
+
+
+def module_path(node: Node) -> str:
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return str(stack[-1][0]) if stack else ""
+
+
+def source_call(node: Node) -> str:
+    """Names the call in the model's code that the node came from, such as `softmax_2`."""
+    return str((node.meta.get("torch_fn") or (node.name,))[0])
+
+
+def layer_name(node: Node, wrapper_prefix: str = "") -> str:
+    """The module path, or the call's name for an operator of the top module."""
+    path = module_path(node)
+    prefix = wrapper_prefix.rstrip(".")
+    return ("" if path == prefix else path.removeprefix(f"{prefix}.")) or source_call(node)
+
+
+def placeholders(program: ExportedProgram) -> list[Node]:
+    return [node for node in program.graph.nodes if node.op == "placeholder"]
+
+
+def user_inputs(program: ExportedProgram) -> list[Node]:
+    specs = program.graph_signature.input_specs
+    return [
+        node
+        for node, spec in zip(placeholders(program), specs, strict=True)
+        if spec.kind is InputKind.USER_INPUT
+    ]
+
+
+def all_outputs(program: ExportedProgram) -> list[Any]:
+    """Nodes or constants. Mutated buffers and inputs come first."""
+    results: Any = program.graph.output_node().args[0]
+    return list(results)
+
+
+def user_outputs(program: ExportedProgram) -> list[Any]:
+    specs = program.graph_signature.output_specs
+    return [
+        node
+        for node, spec in zip(all_outputs(program), specs, strict=True)
+        if spec.kind is OutputKind.USER_OUTPUT
+    ]
+
+
+def downstream_of(graph: torch.fx.Graph, sources: Iterable[Node]) -> set[Node]:
+    reached = set(sources)
+    for node in graph.nodes:
+        if any(source in reached for source in node.all_input_nodes):
+            reached.add(node)
+    return reached
+
+
+def is_random(node: Node) -> bool:
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    # Dropout, attention and recurrent operators carry the tag, yet draw nothing at inference.
+    schema = node.target._schema  # type: ignore[union-attr]
+    arguments = {argument.name: argument.default_value for argument in schema.arguments}
+    arguments.update(zip(arguments, node.args, strict=False), **node.kwargs)
+    return all(arguments.get(name, True) for name in ("train", "training", "dropout", "dropout_p"))
+
+
+def structure_digest(graph: torch.fx.Graph) -> str:
+    """Of operators, their arguments and their order. Names of nodes are left out."""
+    position = {node: index for index, node in enumerate(graph.nodes)}
+
+    def describe(node: Node) -> str:
+        target = f"{qualified_op(node)}" if node.op == "call_function" else node.op
+        return f"{target}{torch.fx.map_arg((node.args, node.kwargs), lambda source: f'%{position[source]}')}"
+
+    return digest(*map(describe, graph.nodes))
+
+
+def program_digest(program: ExportedProgram) -> str:
+    """Of the graph and the constants that it reads."""
+    stored = {**program.state_dict, **program.constants}
+    constants = (stored.get(spec.target or "") for spec in program.graph_signature.input_specs)
+    tensors = values_digest(value for value in constants if isinstance(value, torch.Tensor))
+    return digest(structure_digest(program.graph), tensors)

@@ -1,0 +1,87 @@
+"""Runs an exported graph node by node, with its buffers as state."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Node
+
+from etdrift.worker import compat
+from etdrift.worker.graphs import placeholders
+from etdrift.worker.tensors import cloned
+
+Values = Mapping[Node, Any]
+# Computes a node from the live values, in place of the node's own operator.
+Override = Callable[[Values], Any]
+# Sees each node's result beside the live values, and returns what later nodes are to use.
+Visitor = Callable[[Node, Any, Values], Any]
+
+
+class Interpreter:
+    def __init__(
+        self,
+        program: ExportedProgram,
+        overrides: Mapping[Node, Override] | None = None,
+        zeroed: Collection[str] = (),
+    ) -> None:
+        self.program = program
+        self.mutated: set[str] = set(program.graph_signature.buffers_to_mutate.values())
+        self._overrides = overrides or {}
+        self._stored = {**program.state_dict, **program.constants}
+        self._stored.update({name: torch.zeros_like(self._stored[name]) for name in zeroed})
+        self._state: dict[str, Any] = {}
+
+    def reset(self) -> None:
+        self._state = {}
+
+    @torch.no_grad()
+    def run(self, inputs: Sequence[Any], visit: Visitor | None = None) -> list[Any]:
+        """Returns the user's outputs. Buffers keep what it wrote to them until `reset`."""
+        signature = self.program.graph_signature
+        given = iter(inputs)
+        arguments = {
+            node: cloned(next(given)) if spec.kind is InputKind.USER_INPUT else self._stored_value(spec)
+            for node, spec in zip(placeholders(self.program), signature.input_specs, strict=True)
+        }
+        writes = {name: compat.write_count(buffer) for name, buffer in self._state.items()}
+        results = _Walk(self.program.graph_module, arguments, self._overrides, visit).run()
+        self.mutated.update(name for name in writes if compat.write_count(self._state[name]) != writes[name])
+        outputs = []
+        for spec, result in zip(signature.output_specs, results, strict=True):
+            if spec.kind is OutputKind.USER_OUTPUT:
+                outputs.append(cloned(result))
+            elif spec.kind is OutputKind.BUFFER_MUTATION and spec.target:
+                self._state[spec.target] = result.clone()
+        return outputs
+
+    def _stored_value(self, spec: torch.export.graph_signature.InputSpec) -> Any:
+        name = spec.target or ""
+        if spec.kind is not InputKind.BUFFER:
+            return self._stored.get(name)
+        if name not in self._state:
+            self._state[name] = cloned(self._stored[name])
+        return self._state[name]
+
+
+class _Walk(torch.fx.Interpreter):
+    def __init__(
+        self,
+        module: torch.fx.GraphModule,
+        arguments: Values,
+        overrides: Mapping[Node, Override],
+        visit: Visitor | None,
+    ) -> None:
+        super().__init__(module)
+        self.extra_traceback = False
+        self._arguments, self._overrides, self._visit = arguments, overrides, visit
+
+    def run_node(self, n: Node) -> Any:
+        if n.op == "placeholder":
+            value = self._arguments[n]
+        elif n in self._overrides:
+            value = self._overrides[n](self.env)
+        else:
+            value = super().run_node(n)
+        return self._visit(n, value, self.env) if self._visit and n.op != "output" else value

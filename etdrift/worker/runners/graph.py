@@ -1,0 +1,69 @@
+"""Runners that walk the lowered graph in Python, for kernels that the host runtime lacks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.case import Target
+from etdrift.errors import ProgramError
+from etdrift.vocabulary import RunnerName
+from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.interpreter import Interpreter, Override
+from etdrift.worker.runners.base import Build, Runner
+from etdrift.worker.tensors import in_dim_order
+
+
+class GraphRunner(Runner):
+    needs_graphs = True
+
+    def __init__(self, build: Build, target: Target, folder: Path) -> None:
+        super().__init__(build, target, folder)
+        self._methods = {
+            name: Interpreter(graph, self.overrides(graph), _uninitialized_buffers(graph, target))
+            for name, graph in build.graphs.items()
+        }
+
+    def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
+        """How to run the graph's delegates. Calling one in Python would give torch's own result."""
+        if any(method.delegates for method in self.build.program.methods.values()):
+            raise ProgramError(f"the {self.name} runner cannot execute delegates", "delegate")
+        return {}
+
+    def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
+        interpreter = self._methods[method]
+        declared = user_inputs(interpreter.program)
+        return interpreter.run(
+            [as_declared(value, node) for value, node in zip(inputs, declared, strict=True)]
+        )
+
+
+class CortexMReferenceRunner(GraphRunner):
+    name = RunnerName.CORTEX_M_REFERENCE
+
+
+class LoweredGraph(GraphRunner):
+    """The lowered graph as torch computes it, delegates included. It has no name, since it tests nothing.
+
+    It tells a fault of a pass, which shows here already, from a fault of a compiler or a kernel.
+    """
+
+    def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
+        return {}
+
+
+def as_declared(value: Any, node: Node) -> Any:
+    declared = tensor_of(node)
+    if declared is None or not isinstance(value, torch.Tensor):
+        return value
+    return in_dim_order(value, declared.dim_order())
+
+
+def _uninitialized_buffers(graph: ExportedProgram, target: Target) -> list[str]:
+    """A program drops a mutated buffer's initial value unless told to keep it, and so must this runner."""
+    if target.initialize_buffers or target.lower:
+        return []
+    return list(graph.graph_signature.buffers_to_mutate.values())

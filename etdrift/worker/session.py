@@ -1,0 +1,156 @@
+"""A case inside its worker: the steps that the pipeline calls, each returning measurements."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from etdrift.compare.measurements import Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
+from etdrift.compare.order import put_back
+from etdrift.errors import EtdriftError, RunnerUnavailableError
+from etdrift.pte.reader import read_program
+from etdrift.vocabulary import RunnerName
+from etdrift.worker.bounds import BoundsProber
+from etdrift.worker.building import Builder
+from etdrift.worker.execution import Device, Feeder, Results, execute
+from etdrift.worker.graphs import is_quantized
+from etdrift.worker.isolation import isolated
+from etdrift.worker.models.model import Sample
+from etdrift.worker.output_matching import OutputMatcher, compare_runs
+from etdrift.worker.runners.graph import LoweredGraph
+from etdrift.worker.runners.select import runner_for
+from etdrift.worker.subject import Subject
+from etdrift.worker.taps.matching import LayerMatcher
+
+# Enough to split any loop differently from one thread, and few enough for a small machine.
+_OTHER_THREAD_COUNT = 3
+
+
+class Session(Builder):
+    def prepare_runner(self) -> Mapping[str, str]:
+        return runner_for(self.case.target).prepare(self.case.target)
+
+    def run(self, repeats: int) -> Executed:
+        executed, self._results = self._execute(self._device(), repeats)
+        return executed
+
+    def run_on_more_threads(self) -> Executed | None:
+        device = self._device()
+        if not device.runner.threaded:
+            return None
+        return self._execute(replace(device, threads=_OTHER_THREAD_COUNT))[0]
+
+    def run_file(self, path: Path) -> Executed | None:
+        """Another build's program, if the runner needs no more than the file."""
+        device = self._device()
+        if device.runner.needs_graphs:
+            return None
+        data = device.build.data_path and path.with_suffix(".ptd")
+        build = replace(device.build, path=path, program=read_program(path), data_path=data)
+        return self._execute(replace(device, build=build))[0]
+
+    def match_outputs(self) -> Outputs:
+        matchers = [self._matcher(subject, subject.source.samples) for subject in self.subjects]
+        parts = [
+            matcher.match(self._results[subject.name], self.folder)
+            for subject, matcher in zip(self.subjects, matchers, strict=True)
+        ]
+        self._holds = {each.method: each.holds for part in parts for each in part.misplaced}
+        return Outputs(
+            rows=tuple(row for part in parts for row in part.rows),
+            comparisons=tuple(each for part in parts for each in part.comparisons),
+            misplaced=tuple(each for part in parts for each in part.misplaced),
+            random=tuple(name for part in parts for name in part.random),
+            lost_buffers=tuple(name for part in parts for name in part.lost_buffers),
+            metrics=self._metrics(matchers[0]),
+            wrong_when_lowered=any(
+                part.wrong and self._wrong_when_lowered(subject, matcher)
+                for subject, matcher, part in zip(self.subjects, matchers, parts, strict=True)
+            ),
+        )
+
+    def match_tosa(self) -> Comparison | None:
+        """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
+        device = self._device()
+        reference = runner_for(replace(self.case.target, fvp=None, command=None), self.build)
+        if (
+            reference is device.runner
+            or reference.name is not RunnerName.TOSA_REFERENCE
+            or not self.build.graphs
+        ):
+            return None
+        results = self._execute(replace(device, runner=reference))[1]
+        comparisons = [
+            comparison
+            for subject in self.subjects
+            for comparison in compare_runs(
+                subject, self._results[subject.name], results[subject.name], self.case.tolerances
+            )
+        ]
+        return min(comparisons, key=lambda each: (each.score.passed, each.score.sqnr_db), default=None)
+
+    def match_layers(self) -> tuple[TapMeasure, ...]:
+        return tuple(measure for subject in self.subjects for measure in self.layer_matcher(subject).match())
+
+    def layer_matcher(self, subject: Subject) -> LayerMatcher:
+        outputs = [
+            put_back(values, self._holds.get(subject.name, {})) for values in self._results[subject.name]
+        ]
+        # A user's lowering may name each method, so it gets them all.
+        others = {each.name: each.program for each in self.subjects} if self.case.target.lower else {}
+        return LayerMatcher(subject, outputs, others, self.case, self.backend, self._device())
+
+    def probe_bounds(self) -> tuple[Probe, ...]:
+        device = self._device()
+        if not device.runner.resizes_inputs:
+            raise RunnerUnavailableError(
+                f"the {device.runner.name} runner takes no other shapes than the largest"
+            )
+        # One probe that hangs must leave the others their share of the stage's time.
+        probers = (
+            BoundsProber(each, device, partial(self._matcher, each), self.case.timeout / 4)
+            for each in self.subjects
+        )
+        return tuple(probe for prober in probers for probe in prober.probe())
+
+    def _device(self) -> Device:
+        runner = runner_for(self.case.target, self.build)
+        if runner.needs_graphs and not self.build.graphs:
+            raise RunnerUnavailableError(
+                f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
+                "run it: give the target `fvp:` or `command:`"
+            )
+        return Device(runner, self.build, self.case.target, self.folder)
+
+    def _execute(self, device: Device, repeats: int = 1) -> tuple[Executed, Results]:
+        return isolated(partial(execute, device, self.subjects, repeats))
+
+    def _matcher(self, subject: Subject, samples: Sequence[Sample]) -> OutputMatcher:
+        return OutputMatcher(subject, samples, self.backend.arithmetic(subject.program), self.case.tolerances)
+
+    def _wrong_when_lowered(self, subject: Subject, matcher: OutputMatcher) -> bool:
+        if not self.build.graphs:
+            return False
+        feeder = Feeder(replace(self._device(), runner=LoweredGraph), subject)
+        try:
+            return isolated(lambda: matcher.match(list(feeder.feed(subject.source.samples))).wrong)
+        except EtdriftError:  # a backend's own operators may have no kernels in torch
+            return False
+
+    def _metrics(self, matcher: OutputMatcher) -> Metrics | None:
+        metric, subject = self.model.metric, self.subjects[0]
+        if metric is None:
+            return None
+        runtime = [matcher.real(values) for values in self._results[subject.name]]
+        shapes: Any = [
+            [getattr(value, "shape", None) for value in each[0]] for each in (runtime, matcher.float_outputs)
+        ]
+        return Metrics(
+            metric.name,
+            eager=metric.score(matcher.float_outputs),
+            quantized=metric.score(matcher.reference_outputs)
+            if is_quantized(subject.program.graph)
+            else None,
+            runtime=metric.score(runtime) if shapes[0] == shapes[1] else None,
+        )

@@ -1,0 +1,1 @@
+"""Layer-by-layer matching, through a second build that returns its intermediates."""

@@ -1,0 +1,229 @@
+"""Chooses the tensors to tap, so that tapping them does not change what the backend computes."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.worker.graphs import (
+    Grid,
+    all_outputs,
+    dequantize_grid,
+    downstream_of,
+    first_input,
+    is_quantization,
+    is_random,
+    layer_name,
+    module_path,
+    op_name,
+    quantize_grid,
+    tensor_of,
+    user_inputs,
+    user_outputs,
+)
+
+# Backends drop these when they keep shape and dtype, and then refuse one value as two outputs.
+_NO_OPS = frozenset(
+    {"clone", "alias", "detach", "dropout", "contiguous", "to", "_to_copy", "type_as", "lift_fresh_copy"}
+    | {"view", "view_as", "_unsafe_view", "reshape", "flatten", "squeeze", "expand", "slice", "repeat"}
+    | {"split", "split_with_sizes", "chunk", "cat"}
+)
+_MOVES = _NO_OPS | {"unsqueeze", "unflatten", "permute", "transpose", "t", "select", "unbind"}
+_CLAMPS = frozenset({"relu", "relu6", "hardtanh", "clamp"})
+_ABSORB_CLAMPS = ("conv", "linear", "addmm", "batch_norm", "add", "sub", "mul", "max_pool", "avg_pool")
+
+
+@dataclass(frozen=True)
+class Tap:
+    node: Node
+    producer: Node  # the operator that it is named after
+    position: int
+    layer: str
+    op: str
+    occurrence: int
+    grid: Grid | None
+    outputs: tuple[int, ...]  # the real outputs that already carry its value
+    segment: tuple[Node, ...]  # the nodes between it and the taps that feed it, itself included
+    upstream: tuple[int, ...]
+    fused: tuple[str, ...]
+
+    @property
+    def random(self) -> bool:
+        return any(map(is_random, self.segment))
+
+    @property
+    def nbytes(self) -> int:
+        tensor = tensor_of(self.node)
+        return 0 if tensor is None else math.prod(map(_example_size, tensor.shape)) * tensor.element_size()
+
+
+def select_taps(program: ExportedProgram, wrapper_prefix: str, sparse: bool = False) -> list[Tap]:
+    """`program` is functional. A `sparse` choice leaves out moves, and float tensors inside a module."""
+    graph, signature = program.graph, program.graph_signature
+    mutated = [
+        name
+        for name, buffer in signature.inputs_to_buffers.items()
+        if buffer in signature.buffers_to_mutate.values()
+    ]
+    varying = downstream_of(
+        graph,
+        [*user_inputs(program), *(node for node in graph.nodes if node.name in mutated or is_random(node))],
+    )
+    carried: dict[Node, list[int]] = {}
+    for index, node in enumerate(user_outputs(program)):
+        if isinstance(node, Node):
+            carried.setdefault(_origin(node), []).append(index)
+    returned = {_origin(node) for node in all_outputs(program) if isinstance(node, Node)}
+    chosen = [
+        node
+        for node in graph.nodes
+        if node in carried
+        or (node in varying and node not in returned and _tappable(node) and not (sparse and _minor(node)))
+    ]
+    positions = {node: position for position, node in enumerate(chosen)}
+    seen: Counter[tuple[str, str]] = Counter()
+    taps = []
+    for node in chosen:
+        segment, upstream = _segment(node, positions, varying)
+        producer = _producer(node)
+        layer, op = layer_name(producer, wrapper_prefix), op_name(producer)
+        if producer is not node and (producer.op == "placeholder" or is_quantization(producer)):
+            op = "quantize"
+        computing = (each for each in segment if each.op == "call_function" and not is_quantization(each))
+        fused = dict.fromkeys(
+            layer_name(each, wrapper_prefix) for each in computing if op_name(each) not in _MOVES
+        )
+        taps.append(
+            Tap(
+                node=node,
+                producer=producer,
+                position=positions[node],
+                layer=layer,
+                op=op,
+                occurrence=seen[layer, op],
+                grid=quantize_grid(node),
+                outputs=tuple(carried.get(node, ())),
+                segment=segment,
+                upstream=upstream,
+                fused=tuple(name for name in fused if name != layer),
+            )
+        )
+        seen[layer, op] += 1
+    return taps
+
+
+def within_budget(taps: Sequence[Tap], budget_bytes: int) -> Iterator[list[Tap]]:
+    """Splits the taps over as many builds as it takes to keep each one's tensors within the budget."""
+    group: list[Tap] = []
+    total = 0
+    for tap in taps:
+        size = 0 if tap.outputs else tap.nbytes
+        if group and size and total + size > budget_bytes:
+            yield group
+            group, total = [], 0
+        group.append(tap)
+        total += size
+    if group:
+        yield group
+
+
+def _tappable(node: Node) -> bool:
+    tensor = tensor_of(node)
+    if tensor is None or node.op != "call_function" or not node.users or _origin(node) is not node:
+        return False
+    if not all(map(_example_size, tensor.shape)):  # empty, or of a size that depends on the data
+        return False
+    if is_quantization(node):
+        # Making a dequantize an output breaks XNNPACK's layout pass.
+        return quantize_grid(node) is not None
+    return tensor.is_floating_point() and not _inside_fusion(node)
+
+
+def _inside_fusion(node: Node) -> bool:
+    users = list(_real_users(node))
+    if any(map(quantize_grid, users)):
+        return True
+    if len(users) != 1:
+        return False
+    op, user = op_name(node), op_name(users[0])
+    if user == "batch_norm":
+        return op.startswith(("conv", "linear"))
+    if op in ("pad", "constant_pad_nd"):
+        return user.startswith(("conv", "max_pool", "avg_pool"))
+    return user in _CLAMPS and op.startswith(_ABSORB_CLAMPS)
+
+
+def _real_users(node: Node) -> Iterator[Node]:
+    for user in node.users:
+        if _is_no_op(user) and first_input(user) is node:
+            yield from _real_users(user)
+        elif ("val" in user.meta and user.meta["val"] is not None) or user.op == "output":
+            yield user
+
+
+def _minor(node: Node) -> bool:
+    if op_name(_producer(node)) in _MOVES:
+        return True
+    # What is quantized next must stay a tap: its last bit decides a rounding.
+    inside = all(module_path(user) == module_path(node) and not is_quantization(user) for user in node.users)
+    return inside and not is_quantization(node)
+
+
+def _origin(node: Node) -> Node:
+    """The first node that holds this one's value, be it quantized there."""
+    node = _before_no_ops(node)
+    if dequantize_grid(node):
+        return _origin(first_input(node))
+    if grid := quantize_grid(node):
+        source = _before_no_ops(first_input(node))
+        if dequantize_grid(source) == grid:
+            return _origin(source)
+    return node
+
+
+def _producer(node: Node) -> Node:
+    return _before_no_ops(first_input(node)) if quantize_grid(node) else node
+
+
+def _before_no_ops(node: Node) -> Node:
+    while _is_no_op(node):
+        node = first_input(node)
+    return node
+
+
+def _is_no_op(node: Node) -> bool:
+    if node.op != "call_function" or not node.all_input_nodes:
+        return False
+    result, source = tensor_of(node), tensor_of(first_input(node))
+    if (
+        result is None
+        or source is None
+        or (str(result.shape), result.dtype) != (str(source.shape), source.dtype)
+    ):
+        return False
+    if op_name(node) == "permute":
+        order: Any = node.args[1]
+        return [axis % result.dim() for axis in order] == list(range(result.dim()))
+    return op_name(node) in _NO_OPS
+
+
+def _segment(
+    node: Node, taps: dict[Node, int], varying: set[Node]
+) -> tuple[tuple[Node, ...], tuple[int, ...]]:
+    members, upstream, pending = {node}, set(), [node]
+    while pending:
+        for source in pending.pop().all_input_nodes:
+            if source in taps:
+                upstream.add(taps[source])
+            elif source in varying and source not in members:
+                members.add(source)
+                pending.append(source)
+    return tuple(sorted(members)), tuple(sorted(upstream))
+
+
+def _example_size(size: Any) -> int:
+    return size if isinstance(size, int) else int(size.node.hint or 0)
