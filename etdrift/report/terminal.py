@@ -35,7 +35,7 @@ def print_summary(
     summary: RunSummary, store: Store, *, everything: bool = False, console: Console | None = None
 ) -> None:
     console = console or stdout_console()
-    writer = _Writer(summary, _store_flag(store), everything)
+    writer = _Writer(summary, store_flag(store), everything)
     print_sections(
         [
             [_title(summary)],
@@ -205,7 +205,7 @@ def _next_query(summary: RunSummary) -> str | None:
     return query.replace("$run_id", literal(summary.run_id)) if summary.cases else None
 
 
-def _store_flag(store: Store) -> str:
+def store_flag(store: Store) -> str:
     """Empty when a command would find the store by itself."""
     usual = Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
     return "" if store.path == usual else f" --store {shlex.quote(str(_near(store.path)))}"

@@ -1,0 +1,44 @@
+"""`etdrift backfill`."""
+
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.execution import (
+    DirectOption,
+    JobsOption,
+    ModelOption,
+    SuiteArgument,
+    TargetOption,
+    backfill_runner,
+    run_options,
+)
+from etdrift.cli.options import DEFAULT_STORE, StoreOption
+
+
+def backfill(
+    suite: SuiteArgument,
+    toolchain: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X",
+            help="A release, a name from the suite or a Python's path; oldest first. By default, the suite's.",
+        ),
+    ] = None,
+    model: ModelOption = None,
+    target: TargetOption = None,
+    jobs: JobsOption = None,
+    direct: DirectOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Runs a suite in past releases, each compared with the one before."""
+    from etdrift.history.store import Store
+    from etdrift.pipeline.backfill import plan_backfill
+    from etdrift.report.terminal_backfill import print_backfill
+
+    options = run_options(suite, store, model, target, jobs, toolchains=tuple(toolchain or ()))
+    plan_backfill(options)  # so that a mistake is reported before Prefect starts
+    with backfill_runner(options, direct) as run_backfill:
+        result = run_backfill(options)
+    print_backfill(result, Store.open(options.store))
+    raise typer.Exit(result.exit_status())
