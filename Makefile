@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+EXTRAS := hub,dask,vgf,dev
+INSTALLED := .venv/installed
+
+.PHONY: install run test test-releases check bench constraints
+
+install: $(INSTALLED)
+
+# Bytecode is compiled now, since a first import of torch without it takes a minute.
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "etdrift needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet --constraint constraints.txt uv; }
+	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable '.[$(EXTRAS)]'
+	touch $@
+
+run: install
+	$(BIN)/etdrift run smoke
+
+test: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-releases: install
+	$(BIN)/pytest -m releases
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/history.py
+
+# Pins what is installed. CUDA's libraries are left to torch, so that its CPU build fits the same file.
+constraints:
+	{ echo '# The tested versions. `make constraints` writes this file from the venv.'; \
+	  $(BIN)/uv pip freeze --quiet --python $(BIN)/python --exclude-editable \
+	  | grep -Ev '^(nvidia-|cuda-|triton=|pip=)' | sed 's/+.*//'; } > constraints.txt
