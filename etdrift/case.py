@@ -209,6 +209,7 @@ class Case:
     expected: tuple[Expected, ...] = ()
     timeout: float = 600  # seconds per stage
     tap_budget_bytes: int = 512 * 2**20  # of tapped tensors in one build
+    shortcuts: bool = True  # see `worker.shortcuts`
 
     @property
     def key(self) -> CaseKey:

@@ -78,8 +78,9 @@ def _describe_order(misplaced: Misplaced) -> str:
 
 def _describe_lost_buffers(outputs: Outputs) -> str:
     return (
-        f"the mutated buffer {wording.listing(outputs.lost_buffers)} lost its initial value: the program starts it "
-        "at zero. Set `initialize_buffers: true` on the target, which applies InitializedMutableBufferPass"
+        f"the mutated buffer {wording.listing(outputs.lost_buffers)} lost its initial value: "
+        "the program starts it at zero. Set `initialize_buffers: true` on the target, which applies "
+        "InitializedMutableBufferPass"
     )
 
 

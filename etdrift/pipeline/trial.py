@@ -15,7 +15,7 @@ from etdrift.errors import EtdriftError, RunnerUnavailableError
 from etdrift.pool.child import Child, ParentDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
-from etdrift.pool.pool import HASH_SEEDS, Pool
+from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import CaseResult, Finding, ToolchainFacts
 from etdrift.vocabulary import Stage
 
@@ -63,9 +63,9 @@ class Trial:
 
     def start_child(self, attempt: int) -> Child:
         self.build_folder(attempt).mkdir(parents=True, exist_ok=True)
-        backend, seed = self.case.target.backend, self.hash_seed(attempt)
+        request, seed = warm_up_request(self.case.target), self.hash_seed(attempt)
         with _parent_watched():
-            return self._pool.child(self._toolchain, backend, seed, self._environment, self.log)
+            return self._pool.child(self._toolchain, request, seed, self._environment, self.log)
 
     def open_session(
         self, child: Child, attempt: int, session: str = "etdrift.worker.session:Session"

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
-from etdrift.pool.pool import HASH_SEEDS, Pool
+from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.pool.toolchains import prepare
 from etdrift.pool.vulkan import vulkan_environment
 from etdrift.results import ToolchainFacts
@@ -38,17 +38,24 @@ class Workers:
 
     def environment(self, case: Case) -> Mapping[str, str]:
         needs_vulkan = case.target.backend is Backend.VGF
-        return vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
+        vulkan = vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
+        return {**vulkan, "ETDRIFT_SHORTCUTS": "1" if case.shortcuts else ""}
 
     def warm_up(self, cases: Iterable[Case]) -> None:
         """Sets up each toolchain, and has its parents start their imports."""
         kinds = {
-            (case.toolchain, case.target.backend, Check.DETERMINISM in case.checks): case for case in cases
+            (
+                case.toolchain,
+                warm_up_request(case.target),
+                case.shortcuts,
+                Check.DETERMINISM in case.checks,
+            ): case
+            for case in cases
         }
-        for (spec, backend, rebuilds), case in kinds.items():
+        for (spec, request, _, rebuilds), case in kinds.items():
             for seed in HASH_SEEDS[: 2 if rebuilds else 1]:
                 with suppress(RunnerUnavailableError):  # its cases will be skipped
-                    self.pool.parent(self.toolchain(spec), seed, self.environment(case)).warm_up(backend)
+                    self.pool.parent(self.toolchain(spec), seed, self.environment(case)).warm_up(request)
 
     def close(self) -> None:
         self.pool.close()

@@ -45,17 +45,17 @@ class WarmParent:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def warm_up(self, backend: str) -> None:
+    def warm_up(self, request: str) -> None:
         """Starts the imports without waiting for them."""
         with contextlib.suppress(OSError):  # `fork` reports a dead parent
-            self._control.send(backend.encode())
+            self._control.send(request.encode())
 
-    def fork(self, backend: str, log: Log) -> Child:
+    def fork(self, request: str, log: Log) -> Child:
         ours, theirs = Pipe()
         log_read, log_write = os.pipe()
         status_read, status_write = os.pipe()
         with theirs, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [backend.encode()], [theirs.fileno(), log_write, status_write])
+            socket.send_fds(self._control, [request.encode()], [theirs.fileno(), log_write, status_write])
         os.close(log_write)
         os.close(status_write)
         pid = read_number(status_read) if wait([status_read], _START_SECONDS) else None

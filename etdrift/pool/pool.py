@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
+from etdrift.case import Target
 from etdrift.pool.child import Child
 from etdrift.pool.log import Log
 from etdrift.pool.parent import WarmParent
@@ -14,6 +15,11 @@ from etdrift.vocabulary import Backend
 # The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
 # partition tags the other way round from 1 and 2.
 HASH_SEEDS = (1, 4, 2, 6)
+
+
+def warm_up_request(target: Target) -> str:
+    """What a parent must have ready for the target's cases."""
+    return f"{target.backend} quantized" if target.quantization else target.backend
 
 
 class PoolClosedError(Exception):
@@ -37,13 +43,13 @@ class Pool:
     def child(
         self,
         toolchain: ToolchainFacts,
-        backend: Backend = Backend.PORTABLE,
+        request: str = Backend.PORTABLE,
         hash_seed: int = HASH_SEEDS[0],
         environment: Mapping[str, str] | None = None,
         log: Log | None = None,
     ) -> Child:
-        """A fresh process with torch and the backend imported. Use it in a `with` block."""
-        return self.parent(toolchain, hash_seed, environment or {}).fork(backend, log or Log())
+        """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
+        return self.parent(toolchain, hash_seed, environment or {}).fork(request, log or Log())
 
     def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> WarmParent:
         key = (toolchain.python, hash_seed, frozenset(environment.items()))

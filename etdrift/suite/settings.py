@@ -83,6 +83,8 @@ class Settings(Section):
     """Seconds for each stage of a case."""
     tap_budget_bytes: Positive = case.Case.tap_budget_bytes
     """Bytes of intermediate tensors in one build; more are split over several builds."""
+    shortcuts: bool = case.Case.shortcuts
+    """Whether to cache what torch and ExecuTorch repeat for every build. The programs are the same."""
 
 
 def case_settings(*levels: Settings) -> dict[str, Any]:
@@ -100,7 +102,7 @@ def case_settings(*levels: Settings) -> dict[str, Any]:
     settings: dict[str, Any] = {
         key: getattr(level, key)
         for level in levels
-        for key in level.model_fields_set & {"checks", "timeout", "tap_budget_bytes"}
+        for key in level.model_fields_set & {"checks", "timeout", "tap_budget_bytes", "shortcuts"}
     }
     return settings | {
         "checks": frozenset({Check.OUTPUTS, *settings.get("checks", Check)}),

@@ -28,7 +28,7 @@ from etdrift.worker.heap import scatter_heap
 from etdrift.worker.identity import causes, identify
 from etdrift.worker.lowering import Lowered, lower
 from etdrift.worker.models.loading import load_model
-from etdrift.worker.quantized_io import float_samples, quantize_io
+from etdrift.worker.quantized_io import quantize_io
 from etdrift.worker.runners.base import Build
 from etdrift.worker.runners.select import runner_for
 from etdrift.worker.subject import Subject, sources
@@ -46,7 +46,7 @@ class Builder:
 
     def load(self) -> Loaded:
         os.chdir(self.case.folder)  # a factory may open its files by relative paths
-        self.model = load_model(self.case.model, self.case.folder)
+        self.model = load_model(self.case.model, self.case.folder, int8_io=self.case.target.io == "int8")
         loaded = Loaded(identify(self.model), causes(self.case))
         self._stages.append(StageDigest(BuildStage.WEIGHTS, loaded.identity.weights_digest))
         # Each build has a folder of its own, so that a path which leaks into the program shows.
@@ -59,9 +59,8 @@ class Builder:
         comparisons: list[Comparison] = []
         recast = target.half or self.backend.channels_last_inputs
         for source in sources(self.model, target.half, self.backend.channels_last_inputs):
-            samples = float_samples(source) if target.io == "int8" else source.samples
             given = None if recast else self.model.exported
-            subject, found = export_source(source, samples, given, self.case.tolerances)
+            subject, found = export_source(source, given, self.case.tolerances)
             self.subjects.append(subject)
             comparisons += found
         self._note_stage(BuildStage.EXPORT)

@@ -1,6 +1,6 @@
 """The export step, and the check that the graph is the model."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -58,9 +58,10 @@ def _dimension(size: torch.SymInt, program: ExportedProgram) -> Any:
 
 
 def export_source(
-    source: Source, samples: Sequence[Sample], given: ExportedProgram | None, tolerances: Tolerances
+    source: Source, given: ExportedProgram | None, tolerances: Tolerances
 ) -> tuple[Subject, list[Comparison]]:
     """`given` is a .pt2 file's program. The comparisons are of the graph against eager."""
+    samples = source.samples
     eager = source.eager(samples)  # first, since it makes the outputs' containers known to export
     example = copied(source.fitted(samples[0]))
     exported = given or export(source.module, example, source.dynamic_shapes)
@@ -74,14 +75,13 @@ def export_source(
         if len(actual) != len(expected):
             raise WorkerError(f"the exported graph has {len(actual)} outputs, and the model {len(expected)}")
         for got, (name, wanted) in zip(actual, expected, strict=True):
-            comparison = compare(
-                name,
-                got,
-                wanted,
-                lambda error, dtype=dtype_name(wanted): score_float(  # type: ignore[misc]
-                    error, dtype, Conditioning(), tolerances.export_sqnr_db, OUTPUT_SQNR_DB
-                ),
+            scorer = partial(
+                score_float,
+                dtype=dtype_name(wanted),
+                conditioning=Conditioning(),
+                limit=tolerances.export_sqnr_db,
+                defaults=OUTPUT_SQNR_DB,
             )
-            comparisons.append(comparison.at(source.name, index))
+            comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
     return Subject(source, exported, exported, names, stateful=bool(interpreter.mutated)), comparisons

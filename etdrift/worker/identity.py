@@ -14,7 +14,9 @@ from etdrift.worker.user_code import code_digest, resolve
 
 def identify(model: Model) -> Identity:
     weights = [value for _, value in (*model.module.named_parameters(), *model.module.named_buffers())]
-    inputs = _samples_digest(sample for method in model.methods for sample in method.samples)
+    inputs = _samples_digest(
+        sample for method in model.methods for sample in method.int8_samples or method.samples
+    )
     calibration = _samples_digest(sample for method in model.methods for sample in method.calibration)
     return Identity(values_digest(weights), inputs, calibration, model.code_digest)
 

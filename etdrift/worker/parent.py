@@ -49,11 +49,11 @@ def main() -> None:
         os._exit(0)  # after gc.freeze(), a normal exit prints pages of leak warnings
 
 
-def _warm_up(backend: str) -> None:
+def _warm_up(request: str) -> None:
     # Imported here, so that a toolchain without torch fails with the reason in the parent's log.
     from etdrift.worker.warmup import warm_up
 
-    warm_up(backend)
+    warm_up(request)
     gc.freeze()
 
 

@@ -22,14 +22,7 @@ from etdrift.worker.graphs import (
     user_outputs,
 )
 from etdrift.worker.models.model import Sample
-from etdrift.worker.subject import Source, Subject
-
-
-def float_samples(source: Source) -> tuple[Sample, ...]:
-    """The samples, or the calibration data where they are int8 and have no scale yet."""
-    pairs = zip(flat_inputs(source.samples[-1]), flat_inputs(source.calibration[0]), strict=True)
-    quantized = any(_is_float(example) and not _is_float(value) for value, example in pairs)
-    return source.calibration[:1] if quantized else source.samples
+from etdrift.worker.subject import Subject
 
 
 def quantize_io(subject: Subject) -> tuple[Subject, list[IoRow]]:
@@ -46,7 +39,8 @@ def quantize_io(subject: Subject) -> tuple[Subject, list[IoRow]]:
             values[index] = values[index] if _is_float(values[index]) else grid.dequantize(values[index])
         return with_inputs(sample, values)
 
-    source = replace(subject.source, samples=tuple(map(dequantized, subject.source.samples)))
+    source = subject.source
+    source = replace(source, samples=tuple(map(dequantized, source.int8_samples)) or source.samples)
     subject = replace(subject, source=source, program=program, input_grids=input_grids)
     example = with_inputs(source.samples[0], subject.inputs(source.samples[0]))
     compat.set_example_inputs(program, example.args, example.kwargs)

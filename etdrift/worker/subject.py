@@ -26,6 +26,7 @@ class Source:
     sequence: bool
     fit: Callable[[Any], Any]  # makes one input what the target takes
     wrapper_prefix: str = ""
+    int8_samples: tuple[Sample, ...] = ()  # take the place of `samples` once their scales are known
     scores_output: int | None = None
 
     def fitted(self, sample: Sample) -> Sample:
@@ -90,6 +91,7 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[Source]:
             model.sequence,
             fit,
             model.wrapper_prefix,
+            method.int8_samples,
         )
 
     first, *others = map(source, model.methods)

@@ -3,18 +3,59 @@
 import contextlib
 import functools
 import importlib
+import os
+from typing import Any
 
 import torch
 
+from etdrift.case import Quantization, Target
 from etdrift.vocabulary import Backend
-from etdrift.worker import compat
+from etdrift.worker import compat, shortcuts
+
+_ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
 
 
 @functools.cache
-def warm_up(backend: str) -> None:
+def warm_up(request: str) -> None:
+    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
+    name, _, quantized = request.partition(" ")
+    backend = Backend(name)
     torch.set_num_threads(1)
     compat.register_kernels()
     # A backend that cannot be imported fails again in its cases, which then report why.
     with contextlib.suppress(Exception):
         importlib.import_module("etdrift.worker.session")
-        importlib.import_module("etdrift.worker.backends.select").backend_class(Backend(backend))
+        _backend_class(backend)
+        if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
+            _once(shortcuts.list_operators_once)
+            _once(shortcuts.register_kernels_quickly)
+            if backend is Backend.XNNPACK:
+                _once(shortcuts.keep_conv_bn_patterns)
+            # Vela and the VGF converter keep no caches that are worth their time.
+            _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
+
+
+@functools.cache
+def _once(function: Any) -> None:
+    function()
+
+
+def _backend_class(backend: Backend) -> Any:
+    return importlib.import_module("etdrift.worker.backends.select").backend_class(backend)
+
+
+@functools.cache
+def _rehearse(backend: Backend, quantized: bool) -> None:
+    """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
+    builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
+    with torch.random.fork_rng(devices=[]):
+        inputs = (torch.ones(1, 2),)
+        program = torch.export.export(torch.nn.Linear(2, 2), inputs, strict=False)
+        if quantized:
+            prepared = prepare_pt2e(program.module(check_guards=False), builder.quantizer(Quantization()))
+            prepared(*inputs)
+            program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
+        builder.to_edge({"forward": program}, []).to_executorch()

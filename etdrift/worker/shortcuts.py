@@ -1,0 +1,78 @@
+"""Work that torch and ExecuTorch repeat for every build, done once.
+
+These reach into private code, and a program must stay byte for byte what a plain process builds. So they
+are on only for the releases on which tests/worker/test_shortcuts.py has shown that.
+"""
+
+import copy
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from etdrift.worker import compat
+
+# ExecuTorch's version, and torch's minor version. A source checkout has a version of its own.
+_SHOWN_TO_HOLD = frozenset({("1.6.0", "2.15")})
+
+
+def shown_to_hold() -> bool:
+    return (
+        compat.release().removesuffix("+cpu"),
+        ".".join(torch.__version__.split(".")[:2]),
+    ) in _SHOWN_TO_HOLD
+
+
+def list_operators_once() -> None:
+    """Each decomposition asks the dispatcher for all composite operators, once for each of 50 namespaces."""
+    utilities: Any = importlib.import_module("torch._export.utils")
+    materialize = utilities._materialize_cpp_cia_ops
+    seen: tuple[int, ...] = ()
+
+    def materialize_if_new() -> None:
+        nonlocal seen
+        # An operator arrives with a Python registration, a loaded library or an imported extension.
+        now = (len(torch.library._impls), len(torch.ops.loaded_libraries), len(sys.modules))
+        if now != seen:
+            materialize()
+            seen = now
+
+    utilities._materialize_cpp_cia_ops = materialize_if_new
+
+
+def register_kernels_quickly() -> None:
+    """Each decomposition registers 12,000 kernels, and spends most of that on evaluating annotations."""
+    operator: Any = torch._ops.OperatorBase
+    original = operator.py_impl
+    dispatch_key = torch._C.DispatchKey
+
+    def py_impl(self: Any, key: Any) -> Any:
+        if type(key) is not dispatch_key or key is dispatch_key.Python or key in self.py_kernels:
+            return original(self, key)
+
+        def register(kernel: Any) -> Any:
+            self.py_kernels[key] = kernel
+            self._dispatch_cache.clear()
+            return kernel
+
+        return register
+
+    operator.py_impl = py_impl
+
+
+def keep_conv_bn_patterns() -> None:
+    """XNNPACK's quantizer exports the same twelve patterns for every model."""
+    utilities: Any = importlib.import_module("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
+    export_pattern: Callable[..., Any] = utilities._get_aten_graph_module_for_pattern
+    kept: dict[tuple[Any, ...], Any] = {}
+
+    def kept_pattern(pattern: Any, inputs: tuple[torch.Tensor, ...], is_cuda: bool) -> Any:
+        function = pattern.fn
+        key = (function.__code__, *(cell.cell_contents for cell in function.__closure__), is_cuda)
+        if key not in kept:
+            kept[key] = export_pattern(pattern, inputs, is_cuda)
+        return copy.deepcopy(kept[key])  # the matcher edits it
+
+    utilities._get_aten_graph_module_for_pattern = kept_pattern
