@@ -1,33 +1,77 @@
 """A case as a Prefect task, with its steps as tasks inside it."""
 
+import logging
+from dataclasses import dataclass
+from typing import Any
+
 from prefect import task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
+from prefect.futures import PrefectFuture
+from prefect.states import Failed
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
+from etdrift.history.redaction import redact
 from etdrift.pipeline import running
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
+from etdrift.pipeline.trial import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.results import CaseResult
+
+# A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
+# the run's log. A task's state says as much.
+logging.getLogger("prefect.task_runs").disabled = True
+
+
+class CaseFailedError(Exception):
+    """Carries a result out of a task that shows as failed."""
 
 
 def _as_task(step: Step) -> Step:
     name = step.__name__
-    return task(
-        step,
-        name=name,
-        task_run_name=f"{name} {{trial.case.key}}",
-        cache_policy=NO_CACHE,
-        persist_result=False,
-    )
+
+    @task(name=name, task_run_name=f"{name} {{trial.case.key}}", cache_policy=NO_CACHE, persist_result=False)
+    def step_task(trial: Trial) -> None:
+        try:
+            step(trial)
+        except (CaseStoppedError, WorkerLostError) as error:
+            raise type(error)(redact(str(error))) from None  # Prefect stores the text
+
+    return step_task
 
 
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
 
 
+def examine_with(job: Job, workers: Workers) -> CaseResult | State[Any]:
+    result = run_job(job, workers, _TASK_STEPS)
+    if not result.failures:
+        return result
+    first = result.failures[0]
+    return Failed(message=redact(f"{first.kind}: {first.message}"), data=CaseFailedError(result))
+
+
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
-def examine(job: Job, workers: Workers) -> CaseResult:
-    return run_job(job, workers, _TASK_STEPS)
+def examine(job: Job, workers: Workers) -> CaseResult | State[Any]:
+    return examine_with(job, workers)
+
+
+@dataclass(frozen=True)
+class PendingCase:
+    """A submitted `examine`, whose result is the case's whether it passed or failed."""
+
+    future: PrefectFuture[Any]
+
+    def add_done_callback(self, callback: Any, /) -> None:
+        self.future.add_done_callback(callback)
+
+    def result(self) -> CaseResult:
+        outcome = self.future.result(raise_on_failure=False)
+        if isinstance(outcome, BaseException) and not isinstance(outcome, CaseFailedError):
+            raise outcome
+        result: CaseResult = outcome.args[0] if isinstance(outcome, CaseFailedError) else outcome
+        return result
 
 
 @task(task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False)

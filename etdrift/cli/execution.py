@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from etdrift.cli.stopping import stoppable
+
 if TYPE_CHECKING:
     from etdrift.history.summary import RunSummary
+    from etdrift.history.sweeps import Backfill, Bisection
     from etdrift.pipeline.running import RunOptions
+
+_INTERRUPTED = "interrupted; the finished cases are in history"
 
 SuiteArgument = Annotated[
     str, typer.Argument(help="A suite file, or smoke, nightly or operators.", show_default=False)
@@ -42,6 +48,59 @@ def run_options(
 
 @contextmanager
 def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["RunOptions"], "RunSummary"]]:
-    from etdrift.pipeline.running import run_direct
+    """Mistakes in the suite are found first, and the workers warm up while Prefect starts."""
+    with stoppable(f"{_INTERRUPTED}, and the same command with --resume runs the rest"):
+        from etdrift.pipeline.running import get_ready, run_direct
+        from etdrift.pipeline.workers import local_workers
 
-    yield run_direct
+        with local_workers() as workers:
+            get_ready(options, workers)
+            with _engine(options, direct):
+                if direct:
+                    yield run_direct
+                else:
+                    from etdrift.flows.regression import run_regression
+
+                    yield run_regression
+
+
+@contextmanager
+def backfill_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["RunOptions"], "Backfill"]]:
+    with stoppable(_INTERRUPTED), _engine(options, direct):
+        if direct:
+            from etdrift.pipeline.backfill import backfill
+            from etdrift.pipeline.running import run_direct
+
+            yield partial(backfill, run_suite=run_direct)
+        else:
+            from etdrift.flows.backfill import run_backfill
+
+            yield run_backfill
+
+
+@contextmanager
+def bisect_runner(
+    options: "RunOptions", direct: bool
+) -> Iterator[Callable[["RunOptions", str, str], "Bisection"]]:
+    with stoppable(_INTERRUPTED), _engine(options, direct):
+        if direct:
+            from etdrift.pipeline.bisection import bisect
+            from etdrift.pipeline.running import run_direct
+
+            yield partial(bisect, run_suite=run_direct)
+        else:
+            from etdrift.flows.bisect import run_bisect
+
+            yield run_bisect
+
+
+@contextmanager
+def _engine(options: "RunOptions", direct: bool) -> Iterator[None]:
+    if direct:
+        yield
+        return
+    from etdrift.cli.connection import connected
+    from etdrift.history.store import Store
+
+    with connected(Store.create(options.store)):
+        yield

@@ -1,13 +1,17 @@
 """A run of a suite: what the flow and `--direct` share."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Protocol
 
-from etdrift.case import Case
+from etdrift.case import Case, CaseKey
 from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
 from etdrift.history.store import Store
 from etdrift.history.summary import RunSummary, read_run
@@ -41,11 +45,27 @@ class RunOptions:
         return suite, suite.cases(self.models, self.targets, self.toolchains, self.tags)
 
 
+class Pending(Protocol):
+    """A job that has been started: a future of Python's or of Prefect's."""
+
+    def add_done_callback(self, callback: Callable[[Any], None], /) -> None: ...
+
+    def result(self) -> CaseResult: ...
+
+
+def get_ready(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]:
+    """Raises what is wrong with the suite, a toolchain or `against` before anything is written."""
+    suite, cases = options.select()
+    if options.against:
+        Store.open(options.against, read_only=True)
+    if not options.resume and not options.dask:
+        workers.warm_up(cases)
+    return suite, cases
+
+
 @contextmanager
 def open_run(options: RunOptions, workers: Workers, flow_run_id: str | None = None) -> Iterator[Run]:
-    suite, cases = options.select()
-    if not options.resume and not options.dask:
-        workers.warm_up(cases)  # first, so that a wrong toolchain leaves no run behind
+    suite, cases = get_ready(options, workers)
     store = Store.create(options.store)
     request = RunRequest(
         suite.name,
@@ -73,6 +93,27 @@ def plan_jobs(run: Run) -> list[Job]:
     return [Job(case, run.known_failures(case)) for case in sorted(run.remaining, key=length, reverse=True)]
 
 
+def as_finished(
+    jobs: Iterable[Job], start: Callable[[Job], Pending], slots: Callable[[], int]
+) -> Iterator[tuple[Case, CaseResult]]:
+    """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
+    waiting = deque(jobs)
+    started: dict[CaseKey, Pending] = {}
+    finished: SimpleQueue[Case] = SimpleQueue()
+
+    def fill(finishing: int) -> None:
+        while waiting and len(started) - finishing < slots():
+            job = waiting.popleft()
+            started[job.case.key] = pending = start(job)
+            pending.add_done_callback(partial(lambda case, _: finished.put(case), job.case))
+
+    fill(0)
+    while started:
+        case = finished.get()
+        fill(1)  # first, so that no core idles while this case is recorded
+        yield case, started.pop(case.key).result()
+
+
 def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
     summary = run.record(case, result)
     discard(result, workers)
@@ -86,12 +127,23 @@ def summarize(options: RunOptions, run: Run) -> RunSummary:
 
 
 def run_direct(options: RunOptions) -> RunSummary:
-    threads = ThreadPoolExecutor(options.jobs)
-    try:
-        with local_workers() as workers, open_run(options, workers) as run:
-            futures = {threads.submit(run_job, job, workers): job.case for job in plan_jobs(run)}
-            for future in as_completed(futures):
-                record(run, futures.pop(future), future.result(), workers)
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+    with (
+        local_workers() as workers,
+        open_run(options, workers) as run,
+        ThreadPoolExecutor(options.jobs) as threads,
+        closed_on_error(workers),
+    ):
+        start = partial(threads.submit, run_job, workers=workers)
+        for case, result in as_finished(plan_jobs(run), start, lambda: options.jobs):
+            record(run, case, result, workers)
     return summarize(options, run)
+
+
+@contextmanager
+def closed_on_error(workers: Workers) -> Iterator[None]:
+    """A thread cannot be stopped, but it ends as soon as its worker does."""
+    try:
+        yield
+    except BaseException:
+        workers.pool.close()
+        raise

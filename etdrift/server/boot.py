@@ -1,0 +1,44 @@
+"""The server's process: `python -m etdrift.server.boot SOCKET [FOLDER]`.
+
+It ends when its stdin does, so it cannot outlive the command that started it. FOLDER is then removed.
+"""
+
+import os
+import shutil
+import socket
+import sys
+import threading
+import time
+
+import uvicorn
+
+# Enough to write the task records that are still queued.
+_STOP_SECONDS = 8
+
+
+def _end_with_stdin(server: uvicorn.Server, throwaway: str | None) -> None:
+    # Not sys.stdin: its lock would be held while the interpreter exits.
+    os.read(0, 1)
+    if throwaway:
+        shutil.rmtree(throwaway, ignore_errors=True)
+    else:
+        server.should_exit = True
+        time.sleep(_STOP_SECONDS)
+    os._exit(0)
+
+
+def main(descriptor: str, throwaway: str | None = None) -> None:
+    config = uvicorn.Config(
+        "prefect.server.api.server:create_app",
+        factory=True,
+        lifespan="on",
+        log_level="warning",
+        timeout_graceful_shutdown=1,  # an open browser tab never hangs up
+    )
+    server = uvicorn.Server(config)
+    threading.Thread(target=_end_with_stdin, args=(server, throwaway), daemon=True).start()
+    server.run([socket.socket(fileno=int(descriptor))])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""A served store's `server` folder: Prefect's database, the password, and the port while it is served."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from etdrift.errors import UserError
+from etdrift.history.files import locked, write_text
+from etdrift.history.store import Store
+from etdrift.server.process import Address, new_password
+
+
+@dataclass(frozen=True)
+class ServerHome:
+    store: Store
+
+    @property
+    def path(self) -> Path:
+        return self.store.path / "server"
+
+    @property
+    def password_file(self) -> Path:
+        return self.path / "password"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        with self.store.writing():
+            self.path.mkdir(mode=0o700, exist_ok=True)
+            self.path.chmod(0o700)
+            write_text(self.path / ".gitignore", "*\n")
+        with locked(self.path / "serve.lock", wait=False) as ours:
+            if not ours:
+                address = self.address()
+                where = f" at {address.url}" if address else ""
+                raise UserError(
+                    f"{self.store.path} is already being served{where}; "
+                    "stop that `etdrift serve`, and give all the suites to one"
+                )
+            yield
+
+    def password(self) -> str:
+        """Made on first use. Its owner may write another into the file."""
+        with self.store.writing():
+            self.password_file.touch(mode=0o600)
+            self.password_file.chmod(0o600)
+            if not self.password_file.read_text().strip():
+                self.password_file.write_text(new_password() + "\n")
+            return self.password_file.read_text().strip()
+
+    @contextmanager
+    def announced(self, address: Address) -> Iterator[None]:
+        """The lock ends with this process, so a port that it left behind is never believed."""
+        with self.store.writing():
+            write_text(self.path / "port", f"{address.port}\n")
+        with locked(self.path / "port.lock"):
+            yield
+
+    def address(self) -> Address | None:
+        """None unless the store is being served, by this user."""
+        with suppress(OSError, ValueError):
+            port, password = int((self.path / "port").read_text()), self.password_file.read_text().strip()
+            with (self.path / "port.lock").open() as lock:
+                try:
+                    # Shared, so that two who ask at once do not take each other for the server.
+                    fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    return Address(port, password)
+        return None

@@ -1,0 +1,146 @@
+"""Starts and stops a server."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+
+from etdrift.errors import MachineError, UserError
+from etdrift.history.redaction import redact
+
+LOOPBACK = "127.0.0.1"
+# The first start migrates the database, perhaps on a busy machine with a cold disk.
+_START_SECONDS = 600
+_LOG = "server.log"
+
+NO_ANALYTICS = {
+    "DO_NOT_TRACK": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+}
+# Nobody can look at an embedded server, so it stores no task and runs no service.
+_EMBEDDED = {
+    "PREFECT__SERVER_EPHEMERAL": "1",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_EVENTS_STREAM_OUT_ENABLED": "false",
+}
+# Written one by one, a large suite's tasks queue up faster than SQLite takes them.
+_BATCHED = {
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_BATCH_SIZE": "100",
+    "PREFECT_SERVER_SERVICES_TASK_RUN_RECORDER_FLUSH_INTERVAL": "2",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "100",
+}
+
+
+@dataclass(frozen=True)
+class Address:
+    port: int
+    password: str = field(repr=False)  # user:password, as Prefect's login page and its clients take it
+
+    @property
+    def url(self) -> str:
+        return f"http://{LOOPBACK}:{self.port}"
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.url}/api"
+
+
+@dataclass(frozen=True)
+class Server:
+    address: Address
+    home: Path
+    process: subprocess.Popen[bytes]
+
+    def wait_until_ready(self) -> None:
+        """The socket already listens, so one request waits out the start, or fails if the process ends."""
+        try:
+            url = f"{self.address.api_url}/health"
+            httpx.get(url, timeout=_START_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            raise self.failure("did not start") from None
+
+    def failure(self, what: str) -> MachineError:
+        log = self.home / _LOG
+        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+        reason = next((line for line in reversed(lines) if "Error" in line), "it gave no reason")
+        return MachineError(
+            f"the Prefect server {what}: {redact(reason.strip())}. `etdrift run --direct` needs no server"
+        )
+
+
+def new_password() -> str:
+    return f"etdrift:{secrets.token_urlsafe(24)}"
+
+
+@contextmanager
+def embedded_server() -> Iterator[Server]:
+    """For one command. It has a database of its own, so any number can run at once."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    with (
+        tempfile.TemporaryDirectory(prefix="etdrift-server-", ignore_cleanup_errors=True) as home,
+        _started(Path(home), 0, new_password(), {**inherited, **_EMBEDDED}, throwaway=True) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def lasting_server(home: Path, port: int, password: str) -> Iterator[Server]:
+    """With the UI and the scheduler. The user's PREFECT_SERVER_ variables apply, such as a database's URL."""
+    with _started(home, port, password, {**_BATCHED, **os.environ}, throwaway=False) as server:
+        yield server
+
+
+@contextmanager
+def _started(
+    home: Path, port: int, password: str, environment: Mapping[str, str], throwaway: bool
+) -> Iterator[Server]:
+    with _listen(port) as listener, (home / _LOG).open("wb") as log:
+        address = Address(listener.getsockname()[1], password)
+        command = [sys.executable, "-P", "-m", "etdrift.server.boot", str(listener.fileno())]
+        process = subprocess.Popen(
+            [*command, str(home)] if throwaway else command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            pass_fds=[listener.fileno()],
+            cwd=home,  # Prefect reads settings from files in the working folder
+            env={**environment, **NO_ANALYTICS, **_settings(home, address)},
+            start_new_session=True,  # after Ctrl-C it still has to take the run's last state
+        )
+    with process:  # closes its stdin, and waits
+        yield Server(address, home, process)
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((LOOPBACK, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0).lower()
+        raise UserError(f"cannot listen on port {port}: {reason}; choose another with --port") from None
+
+
+def _settings(home: Path, address: Address) -> dict[str, str]:
+    return {
+        "PREFECT_HOME": str(home),
+        "PREFECT_PROFILES_PATH": str(home / "profiles.toml"),
+        "PREFECT_SERVER_API_AUTH_STRING": address.password,
+        "PREFECT_API_AUTH_STRING": address.password,  # its automations call its own API
+        "PREFECT_SERVER_API_CSRF_PROTECTION_ENABLED": "true",
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address.url,
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),  # else it writes into site-packages
+        "PREFECT_UI_URL": address.url,
+    }

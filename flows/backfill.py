@@ -1,0 +1,30 @@
+"""The backfill flow: one regression subflow for each toolchain."""
+
+from typing import Any
+
+from prefect import flow
+from prefect.client.schemas.objects import State
+from prefect.states import Completed
+
+from etdrift.flows.naming import run_name
+from etdrift.flows.outcome import conclude, result_of
+from etdrift.flows.regression import run_regression
+from etdrift.history.sweeps import Backfill
+from etdrift.pipeline import backfill as pipeline
+from etdrift.pipeline.running import RunOptions
+
+
+def fill_history(options: RunOptions) -> State[Any]:
+    result = pipeline.backfill(options, run_regression)
+    return Completed(data=result)
+
+
+@flow(flow_run_name=lambda: run_name("backfill"), persist_result=False, validate_parameters=False)
+def backfill(options: RunOptions) -> State[Any]:
+    """Runs a suite in past toolchains, each compared with the one before."""
+    return conclude(lambda: fill_history(options))
+
+
+def run_backfill(options: RunOptions) -> Backfill:
+    result: Backfill = result_of(backfill(options, return_state=True))
+    return result

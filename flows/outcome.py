@@ -1,0 +1,70 @@
+"""How a flow ends in Prefect's eyes, and how its caller gets the result back."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect.client.schemas.objects import State
+from prefect.logging import get_run_logger
+from prefect.states import Completed, Failed
+
+from etdrift.errors import EtdriftError
+from etdrift.history.redaction import redact
+from etdrift.history.summary import RunSummary
+
+
+class UnsuccessfulError(Exception):
+    """Carries a result out of a flow that shows as failed."""
+
+
+def verdict(summary: RunSummary) -> State[Any]:
+    counts = ", ".join(f"{count} {status}" for status, count in summary.counts.most_common())
+    message = f"Run {summary.run_id}: {counts}"
+    if not (exit_status := summary.exit_status()):
+        return Completed(message=message, data=summary)
+    name = "Regressed" if exit_status == 1 else "Incomplete"
+    return Failed(name=name, message=message, data=UnsuccessfulError(summary))
+
+
+def conclude(body: Callable[[], State[Any]]) -> State[Any]:
+    """Runs a flow's body. Its progress goes to the flow run's log, and our errors show with no traceback."""
+    with _progress_logged():
+        try:
+            return body()
+        except EtdriftError as error:
+            message = redact(str(error))
+            get_run_logger().error(message)
+            return Failed(message=message, data=error)
+
+
+def result_of(state: State[Any]) -> Any:
+    outcome = state.result(raise_on_failure=False)
+    if isinstance(outcome, UnsuccessfulError):
+        return outcome.args[0]
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
+
+
+class _RunLog(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._run_logger = get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._run_logger.log(record.levelno, redact(record.getMessage()))
+
+
+@contextmanager
+def _progress_logged() -> Iterator[None]:
+    logger = logging.getLogger("etdrift")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    outer = logger.handlers
+    # A subflow's lines go to its own log, and not to its parent's too.
+    logger.handlers = [*(each for each in outer if not isinstance(each, _RunLog)), _RunLog()]
+    try:
+        yield
+    finally:
+        logger.handlers = outer
