@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import yaml
@@ -38,8 +39,43 @@ class Ran:
     def sql(self, query):
         return sql(self.store, query)
 
+    def rows(self, view, model, **columns):
+        """A model's rows in the latest run. Each view is read once."""
+        if view not in self._views:
+            self._views[view] = self.sql(f"FROM {view} WHERE run_id = (SELECT max(run_id) FROM runs)")
+        wanted = {"model": model, **columns}
+        return [row for row in self._views[view] if all(row[key] == wanted[key] for key in wanted)]
+
+    def case(self, model, **columns):
+        (row,) = self.rows("cases", model, **columns)
+        return row
+
+    def failure(self, model, **columns):
+        """The case's only one."""
+        (row,) = self.rows("findings", model, severity="failure", **columns)
+        return row
+
+    def assert_healthy(self, model, **columns):
+        assert [row["message"] for row in self.rows("findings", model, **columns)] == []
+        cases = self.rows("cases", model, **columns)
+        assert cases and all(case["status"] == "pass" for case in cases)
+
+    @cached_property
+    def _views(self):
+        return {}
+
 
 def run_suite(folder, *flags, **keys):
     """Writes a suite of these keys into the folder, and runs it with `--direct` into `folder/store`."""
     done = etdrift("run", write_suite(folder, **keys), "--direct", "--store", folder / "store", *flags)
     return Ran(folder / "store", done.returncode, done.stdout, done.stderr)
+
+
+def model(source, *targets, **keys):
+    """A suite's entry for a factory in tests/cases, such as `models.py:tower`."""
+    return {"source": f"{CASES}/{source}", "targets": list(targets), **keys}
+
+
+def with_pass(name, target):
+    """A target called `name-target`, with a pass of tests/cases/passes.py."""
+    return {"name": f"{name}-{target}", "extends": target, "passes": [f"{CASES}/passes.py:{name}"]}
