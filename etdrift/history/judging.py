@@ -15,7 +15,16 @@ from etdrift.history.precedents import Precedent, Precedents
 from etdrift.history.records import Record
 from etdrift.history.redaction import redact
 from etdrift.history.regressions import Comparison
-from etdrift.history.rows import FIRST_RUN, CaseRow, DriftRow, FindingRow, Lineage, Owner, SeriesParts
+from etdrift.history.rows import (
+    FIRST_RUN,
+    CaseRow,
+    DriftRow,
+    FindingRow,
+    Lineage,
+    Owner,
+    Previous,
+    SeriesParts,
+)
 from etdrift.history.triage import Triager
 from etdrift.results import CaseResult, Finding
 from etdrift.vocabulary import Kind, Severity, Status
@@ -109,6 +118,22 @@ def _linked(record: Record, precedent: Precedent) -> CaseRow:
         new_series=_why_new(row, precedent) if conclusive else None,
         previous_run_id=precedent.previous.owner.run_id if precedent.previous else None,
         baseline_run_id=baseline.owner.run_id if baseline else None,
+        previous=_previous(precedent.previous, row) if precedent.previous else Previous(),
+    )
+
+
+def _previous(record: Record, now: CaseRow) -> Previous:
+    figures = record.row.figures
+    return Previous(
+        record.owner.case_id,
+        record.row.float_sqnr_db,
+        figures.metric_runtime if figures.metric_name == now.figures.metric_name else None,
+        figures.cpu_ops,
+        figures.pte_bytes,
+        figures.planned_bytes,
+        figures.sram_bytes,
+        figures.npu_cycles,
+        figures.npu_cycles_estimated,
     )
 
 

@@ -79,6 +79,21 @@ class Lineage:
 
 
 @dataclass(frozen=True)
+class Previous:
+    """Figures of the case that this one was compared with. They are copied: it may be in another store."""
+
+    previous_id: int | None = None
+    previous_float_sqnr_db: float | None = None
+    previous_metric_runtime: float | None = None
+    previous_cpu_ops: int | None = None
+    previous_pte_bytes: int | None = None
+    previous_planned_bytes: int | None = None
+    previous_sram_bytes: int | None = None
+    previous_npu_cycles: int | None = None
+    previous_npu_cycles_estimated: int | None = None
+
+
+@dataclass(frozen=True)
 class CaseRow:
     suite: str
     started_at: datetime  # of the run
@@ -106,6 +121,7 @@ class CaseRow:
     log_file: str | None = None
     artifact_folder: str | None = None
     definition: str | None = None  # the Case, as JSON
+    previous: Previous = Previous()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """A run's summary for the terminal."""
 
-import os
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,40 +10,29 @@ from etdrift.history.rows import FindingRow, RunStatus
 from etdrift.history.statements import literal, named
 from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, RunSummary
-from etdrift.report import wording
+from etdrift.report import remarks, wording
 from etdrift.report.terminal_grid import OUTCOME_STYLES, grid
 from etdrift.report.terminal_text import print_sections, stdout_console, text
-from etdrift.vocabulary import Kind, Status, Triage
+from etdrift.vocabulary import Kind, Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
 _EXPLAINED_CASES = 10
 _LISTED = 12
 _MESSAGE_LINES = 8
 _INDENT = " " * 6
-_GROUP_TITLES = {
-    Triage.NEW: "New failures",
-    Triage.FLAKY: "Flaky failures",
-    None: "Faults of the machine, which say nothing of the models",
-    Triage.KNOWN: "Known failures",
-    Triage.EXPECTED: "Expected failures",
-}
 
 
 def print_summary(
     summary: RunSummary, store: Store, *, everything: bool = False, console: Console | None = None
 ) -> None:
     console = console or stdout_console()
-    writer = _Writer(summary, store_flag(store), everything)
+    writer = _Writer(summary, wording.store_flag(store), everything)
     print_sections(
         [
             [_title(summary)],
             *grid(summary, console.width if console.is_terminal else None, everything),
             *writer.failures(),
-            writer.fixes(),
-            writer.expected_passing(),
-            *writer.notices(),
-            writer.grouped("New series, not compared with earlier runs", wording.new_series(summary)),
-            writer.skipped(),
+            *map(writer.section, (*remarks.news(summary), *remarks.gaps(summary))),
             writer.ending(),
         ],
         console,
@@ -63,7 +50,7 @@ class _Writer:
         sections = []
         room = len(self._summary.cases) if self._everything else _EXPLAINED_CASES
         for group in wording.failure_groups(self._summary):
-            title = f"{_GROUP_TITLES[group.triage]}: {wording.counted(len(group.cases), 'case')}"
+            title = group.title
             if group.cause and len(group.cases) > 1:
                 title += f" with one cause: {wording.explained(group.cause)}"
             brief = group.triage is Triage.EXPECTED and not self._everything
@@ -75,52 +62,10 @@ class _Writer:
             sections.append([text(title, "bold"), *lines, *self._cut(listed)])
         return sections
 
-    def fixes(self) -> list[Text]:
-        lines = []
-        for case in self._summary.cases:
-            for fix in case.fixes:
-                finding = fix.finding
-                where = f" in layer {finding.layer}" if finding.layer else ""
-                since = f", failing since {finding.since:%Y-%m-%d}" if finding.since else ""
-                cause = f"; changed: {wording.explained(fix.cause)}" if fix.cause else ""
-                lines.append(text(f"  {case.key}   {finding.kind}{where}{since}{cause}"))
-        return self._section("Fixed", lines, "bold green")
-
-    def expected_passing(self) -> list[Text]:
-        lines = [
-            text(f"  {case.key}   {each}")
-            for case in self._summary.cases
-            for each in case.row.expected_passing
-        ]
-        return self._section("Expected to fail, but did not: take these out of `expected`", lines)
-
-    def notices(self) -> list[list[Text]]:
-        groups: dict[str, list[Text]] = {}
-        for case in self._summary.cases:
-            for notice in case.notices:
-                if notice.kind is Kind.UNCHECKED:
-                    title = "Not checked"
-                else:
-                    title = (
-                        f"Changes within their limits; cause: {wording.explained(notice.cause or 'unknown')}"
-                    )
-                first_line = notice.message.partition("\n")[0]
-                groups.setdefault(title, []).append(text(f"  {case.key}   {first_line}"))
-        return [self._section(title, lines) for title, lines in groups.items()]
-
-    def skipped(self) -> list[Text]:
-        reasons: dict[str, list[CaseSummary]] = {}
-        for case in self._summary.cases:
-            if case.status is Status.SKIPPED:
-                reasons.setdefault(case.row.skip_reason or "", []).append(case)
-        return self.grouped("Skipped", reasons)
-
-    def grouped(self, title: str, groups: dict[str, list[CaseSummary]]) -> list[Text]:
-        lines = []
-        for reason, cases in groups.items():
-            names = [text(f"    {case.key}") for case in cases]
-            lines += [text(f"  {reason}"), *self._cut(names)]
-        return [text(title, "bold"), *lines] if lines else []
+    def section(self, section: remarks.Section) -> list[Text]:
+        title = section.title + (f"; cause: {section.cause}" if section.cause else "")
+        lines = [text(f"  {each.case.key}   {each.text}") for each in section.remarks]
+        return [text(title, "bold green" if section.good else "bold"), *self._cut(lines)]
 
     def ending(self) -> list[Text]:
         run = self._summary.run
@@ -152,13 +97,10 @@ class _Writer:
             ]
             said.add(cause)
         if case.log_path:
-            lines.append(text(f"{_INDENT}log: {_near(case.log_path)}", "dim"))
+            lines.append(text(f"{_INDENT}log: {wording.near(case.log_path)}", "dim"))
         if not all(finding.machine_fault for finding in case.failures):
             lines.append(text(f"{_INDENT}reproduce: {wording.repro_command(case)}{self._store_flag}", "dim"))
         return lines
-
-    def _section(self, title: str, lines: Sequence[Text], style: str = "bold") -> list[Text]:
-        return [text(title, style), *self._cut(lines)] if lines else []
 
     def _cut(self, lines: Sequence[Text]) -> list[Text]:
         if self._everything or len(lines) <= _LISTED + 1:
@@ -169,16 +111,8 @@ class _Writer:
 
 def _title(summary: RunSummary) -> Text:
     run = summary.run
-    versions = sorted({case.row.executorch_version for case in summary.cases if case.row.executorch_version})
-    facts = [
-        f"{run.started_at:%Y-%m-%d %H:%M} UTC",
-        versions and f"ExecuTorch {', '.join(versions)}",
-        run.git_commit
-        and f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}",
-        run.against and f"against {_near(Path(run.against))}",
-        run.status is not RunStatus.FINISHED and run.status.value,
-    ]
-    details = ", ".join(fact for fact in facts if isinstance(fact, str))
+    against = [f"against {wording.near(Path(run.against))}"] if run.against else []
+    details = ", ".join([*wording.run_facts(summary), *against])
     return Text.assemble(text(f"Run {run.run_id} of {run.suite}", "bold"), text(f" ({details})"))
 
 
@@ -203,13 +137,3 @@ def _next_query(summary: RunSummary) -> str | None:
         name = "layers" if any(case.figures.layers_matched for case in summary.cases) else "cases"
     query = " ".join(named("suggestions")[name].split()).rstrip(";")
     return query.replace("$run_id", literal(summary.run_id)) if summary.cases else None
-
-
-def store_flag(store: Store) -> str:
-    """Empty when a command would find the store by itself."""
-    usual = Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
-    return "" if store.path == usual else f" --store {shlex.quote(str(_near(store.path)))}"
-
-
-def _near(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -8,14 +8,13 @@ from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary
 from etdrift.history.sweeps import Backfill, BackfillStep
 from etdrift.report import wording
-from etdrift.report.terminal import store_flag
 from etdrift.report.terminal_grid import OUTCOME_STYLES
 from etdrift.report.terminal_text import Cell, columns, print_sections, text
 from etdrift.vocabulary import Kind, Triage
 
 
 def print_backfill(backfill: Backfill, store: Store) -> None:
-    flag = store_flag(store)
+    flag = wording.store_flag(store)
     print_sections(
         [
             _outcomes(backfill),

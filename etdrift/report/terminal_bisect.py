@@ -5,7 +5,6 @@ from rich.text import Text
 from etdrift.history.store import Store
 from etdrift.history.sweeps import Bisection, Verdict
 from etdrift.report import wording
-from etdrift.report.terminal import store_flag
 from etdrift.report.terminal_text import columns, print_sections, text
 from etdrift.vocabulary import Triage
 
@@ -13,7 +12,7 @@ _STYLES = {Verdict.GOOD: "green", Verdict.BAD: "red", Verdict.UNTESTABLE: "yello
 
 
 def print_bisection(bisection: Bisection, store: Store) -> None:
-    good, bad, flag = bisection.last_good, bisection.first_bad, store_flag(store)
+    good, bad, flag = bisection.last_good, bisection.first_bad, wording.store_flag(store)
     rows = [
         [step.toolchain, text(step.verdict, _STYLES[step.verdict]), text(step.note.partition("\n")[0])]
         for step in bisection.steps

@@ -1,16 +1,15 @@
 """Lines and columns for a terminal. Nothing is wrapped or cut, so piped output can be searched and copied."""
 
-import re
 from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from etdrift.report.wording import printable
+
 Cell = str | Text
 GAP = "  "
-# A model's name or message could otherwise move the cursor or retitle the window.
-_CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def stdout_console() -> Console:
@@ -18,7 +17,8 @@ def stdout_console() -> Console:
 
 
 def text(content: str, style: str = "") -> Text:
-    return Text(_CONTROLS.sub("", content), style)
+    """A model's name or message could otherwise move the cursor or retitle the window."""
+    return Text(printable(content), style)
 
 
 def columns(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collection[int] = ()) -> list[Text]:

@@ -1,17 +1,32 @@
 """The phrases and the order that every summary shares."""
 
+import math
+import os
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from etdrift.history.changes import NOTHING, describe_cause
-from etdrift.history.rows import FIRST_RUN, FindingRow, RunStatus
+from etdrift.history.rows import FindingRow, RunStatus
+from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.vocabulary import Status, Triage
 
-# What needs attention most comes first. None is a fault of the machine.
-_TRIAGE_ORDER = (Triage.NEW, Triage.FLAKY, None, Triage.KNOWN, Triage.EXPECTED)
+# What needs attention most comes first.
+_GROUP_TITLES = {
+    Triage.NEW: "New failures",
+    Triage.FLAKY: "Flaky failures",
+    None: "Faults of the machine, which say nothing of the models",
+    Triage.KNOWN: "Known failures",
+    Triage.EXPECTED: "Expected failures",
+}
+_TRIAGE_ORDER = tuple(_GROUP_TITLES)
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+# Controls, marks that reorder a line, and what XML cannot hold. Tabs and newlines stay.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,14 @@ class FailureGroup:
     triage: Triage | None
     cause: str | None
     cases: Sequence[CaseSummary]
+
+    @property
+    def title(self) -> str:
+        return f"{_GROUP_TITLES[self.triage]}: {counted(len(self.cases), 'case')}"
+
+    @property
+    def is_news(self) -> bool:
+        return self.triage not in (Triage.KNOWN, Triage.EXPECTED)
 
 
 def failure_groups(summary: RunSummary) -> list[FailureGroup]:
@@ -83,13 +106,66 @@ def explained(cause: str) -> str:
     return "nothing on record, which points to nondeterminism" if cause == NOTHING else cause
 
 
-def new_series(summary: RunSummary) -> dict[str, list[CaseSummary]]:
-    """By reason. A case's first run is no news."""
-    found: dict[str, list[CaseSummary]] = {}
-    for case in summary.cases:
-        if case.row.new_series not in (None, FIRST_RUN):
-            found.setdefault(str(case.row.new_series), []).append(case)
-    return found
+def verdict(summary: RunSummary) -> str:
+    """The few words that a report opens with."""
+    triages = Counter(each.triage for case in summary.cases for each in case.failures)
+    if summary.run.status is not RunStatus.FINISHED:
+        return "still running" if summary.run.status is RunStatus.RUNNING else "interrupted"
+    for triage in (Triage.NEW, Triage.FLAKY):
+        if triages[triage]:
+            return counted(triages[triage], f"{triage} failure")
+    if triages[None] or len(summary.cases) < summary.run.planned_cases:
+        return "not every case could run"
+    if triages[Triage.KNOWN]:
+        return f"no new failure, {triages[Triage.KNOWN]:,} known"
+    if summary.counts[Status.SKIPPED] == len(summary.cases):
+        return "nothing ran"
+    return "no unexpected failure" if triages else "no failure"
+
+
+def run_facts(summary: RunSummary) -> list[str]:
+    run = summary.run
+    versions = sorted({case.row.executorch_version for case in summary.cases if case.row.executorch_version})
+    facts = [f"{run.started_at:%Y-%m-%d %H:%M} UTC"]
+    if versions:
+        facts.append(f"ExecuTorch {', '.join(versions)}")
+    if run.git_commit:
+        facts.append(
+            f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}"
+        )
+    if run.status is not RunStatus.FINISHED:
+        facts.append(run.status.value)
+    return facts
+
+
+def details(finding: FindingRow) -> list[str]:
+    """What follows a finding's message."""
+    reason = finding.expected_reason and f"expected: {finding.expected_reason}"
+    return [line for line in (reason, cause_line(finding)) if line]
+
+
+def accuracy(case: CaseSummary) -> str:
+    """The figure in a cell of the matrix."""
+    sqnr = case.row.float_sqnr_db
+    if sqnr is None or case.failed_as_expected:
+        return ""
+    return "exact" if sqnr == math.inf else f"{sqnr:.0f} dB"
+
+
+def printable(text: str) -> str:
+    """Drops colours, and spells out the other controls as Python would."""
+    plain = _COLOURS.sub("", text).replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
+
+
+def store_flag(store: Store) -> str:
+    """Empty when a command would find the store by itself."""
+    usual = Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
+    return "" if store.path == usual else f" --store {shlex.quote(str(near(store.path)))}"
+
+
+def near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def repro_command(case: CaseSummary) -> str:

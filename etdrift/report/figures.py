@@ -1,0 +1,68 @@
+"""A case's accuracy and cost, each beside its value in the run that the case was compared with."""
+
+import math
+from dataclasses import dataclass
+
+from etdrift.history.changes import delta_db
+from etdrift.history.summary import CaseSummary
+
+_COSTS = {
+    "cpu_ops": "operators on the CPU",
+    "pte_bytes": ".pte bytes",
+    "planned_bytes": "planned bytes",
+    "sram_bytes": "SRAM bytes",
+    "npu_cycles": "NPU cycles",
+    "npu_cycles_estimated": "NPU cycles, estimated",
+}
+# Less would print as no change.
+_VISIBLE_DB = 0.05
+
+
+@dataclass(frozen=True)
+class Figure:
+    label: str
+    now: str
+    before: str | None = None  # set only when it moved
+    change: str = ""
+    worse: bool = False
+
+
+def figures_of(case: CaseSummary) -> list[Figure]:
+    """Those that were measured."""
+    now, previous = case.figures, case.row.previous
+    found = []
+    if case.row.float_sqnr_db is not None:
+        found.append(_accuracy(case.row.float_sqnr_db, previous.previous_float_sqnr_db))
+    if now.metric_runtime is not None:
+        found.append(
+            _metric(now.metric_name or "metric", now.metric_runtime, previous.previous_metric_runtime)
+        )
+    for name, label in _COSTS.items():
+        if (value := getattr(now, name)) is not None:
+            found.append(_cost(label, value, getattr(previous, f"previous_{name}")))
+    return found
+
+
+def sqnr_text(value: float | None) -> str:
+    return "" if value is None else "exact" if value == math.inf else f"{value:.1f} dB"
+
+
+def _accuracy(now: float, before: float | None) -> Figure:
+    label = "accuracy against eager"
+    if before is None or abs(delta := delta_db(before, now)) < _VISIBLE_DB:
+        return Figure(label, sqnr_text(now))
+    change = f"{delta:+.1f} dB" if math.isfinite(delta) else ""
+    return Figure(label, sqnr_text(now), sqnr_text(before), change, delta < 0)
+
+
+def _metric(label: str, now: float, before: float | None) -> Figure:
+    if before is None or f"{before:.4g}" == f"{now:.4g}":
+        return Figure(label, f"{now:.4g}")
+    return Figure(label, f"{now:.4g}", f"{before:.4g}", f"{now - before:+.3g}", not now > before)
+
+
+def _cost(label: str, now: int, before: int | None) -> Figure:
+    if before is None or before == now:
+        return Figure(label, f"{now:,}")
+    share = f" ({(now - before) / before:+.1%})" if before else ""
+    return Figure(label, f"{now:,}", f"{before:,}", f"{now - before:+,}{share}", now > before)

@@ -1,0 +1,75 @@
+"""A run as JUnit XML: one test for each case."""
+
+import io
+from pathlib import Path
+
+from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
+
+from etdrift.history.rows import FindingRow, RunStatus
+from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.report import wording
+from etdrift.report.output import write_output
+from etdrift.report.wording import printable
+from etdrift.vocabulary import Status
+
+_HEADLINE_LENGTH = 300
+
+
+def write_junit(summary: RunSummary, path: Path) -> None:
+    run = summary.run
+    suite = TestSuite(printable(run.suite))
+    suite.timestamp = f"{run.started_at:%Y-%m-%dT%H:%M:%S}"
+    for name, value in (("run_id", run.run_id), ("branch", run.git_branch), ("commit", run.git_commit)):
+        if value:
+            suite.add_property(name, printable(value))
+    tests = [_test(case) for case in summary.cases]
+    if run.status is not RunStatus.FINISHED or len(tests) < run.planned_cases:
+        tests.append(_unfinished(summary))
+    suite.add_testcases(tests)
+    document = JUnitXml("etdrift")
+    document.add_testsuite(suite)
+    document.update_statistics()
+    content = io.BytesIO()
+    document.write(content)
+    write_output(path, content.getvalue())
+
+
+def _test(case: CaseSummary) -> TestCase:
+    model, target, toolchain = case.key
+    name = target if toolchain == "current" else f"{target} ({toolchain})"
+    test = TestCase(printable(name), printable(f"{case.row.suite}.{model}"), round(case.row.seconds or 0, 3))
+    if case.failures:
+        test.result = [_result(case)]
+    elif case.status is Status.SKIPPED:
+        test.result = [Skipped(printable(case.row.skip_reason or ""))]
+    notes = [_explanation(notice) for notice in case.notices]
+    notes += [f"fixed: {fix.finding.kind}: {fix.finding.message}" for fix in case.fixes]
+    notes += [f"expected to fail, but did not: {each}" for each in case.row.expected_passing]
+    if notes:
+        test.system_out = printable("\n\n".join(notes))
+    return test
+
+
+def _result(case: CaseSummary) -> Error | Failure | Skipped:
+    """One for all its failures, since many readers show only the first. An expected failure is a skip."""
+    failures = wording.by_urgency(case.failures)
+    first = failures[0]
+    kind = Skipped if case.failed_as_expected else Error if case.status is Status.ERROR else Failure
+    reason = first.expected_reason or first.message.partition("\n")[0][:_HEADLINE_LENGTH]
+    result = kind(printable(f"{wording.headline(first)}: {reason}"), first.kind.value)
+    reproduce = [f"reproduce: {wording.repro_command(case)}"] if case.regressions else []
+    result.text = printable("\n\n".join([*map(_explanation, failures), *reproduce]))
+    return result
+
+
+def _explanation(finding: FindingRow) -> str:
+    return "\n".join([wording.headline(finding), finding.message, *wording.details(finding)])
+
+
+def _unfinished(summary: RunSummary) -> TestCase:
+    """Without it, a run that died after three passes would read as three passes."""
+    run = summary.run
+    test = TestCase("every case ran", printable(run.suite))
+    message = f"the run is {run.status}, with {len(summary.cases)} of its {run.planned_cases} cases"
+    test.result = [Error(message, "unfinished")]
+    return test

@@ -1,0 +1,31 @@
+"""A run's cases as tables of model by target."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from etdrift.history.summary import CaseSummary, RunSummary
+
+LEGEND = "dB: the worst output's SQNR against eager PyTorch"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    corner: str  # the heading over the models
+    targets: Sequence[str]
+    rows: Mapping[str, Mapping[str, CaseSummary]]  # by model, then by target
+
+
+def matrices(summary: RunSummary) -> list[Matrix]:
+    """One for each toolchain."""
+    toolchains: dict[str, dict[str, dict[str, CaseSummary]]] = {}
+    for case in summary.cases:
+        model, target, toolchain = case.key
+        toolchains.setdefault(toolchain, {}).setdefault(model, {})[target] = case
+    return [
+        Matrix(
+            "model" if list(toolchains) == ["current"] else f"model ({toolchain})",
+            list(dict.fromkeys(target for row in rows.values() for target in row)),
+            rows,
+        )
+        for toolchain, rows in toolchains.items()
+    ]

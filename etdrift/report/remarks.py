@@ -1,0 +1,97 @@
+"""What a summary says besides the failures, in the order in which it says it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from etdrift.history.rows import FIRST_RUN
+from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.report import wording
+from etdrift.vocabulary import Kind, Status
+
+
+class Remark(NamedTuple):
+    case: CaseSummary
+    text: str  # one line
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    remarks: Sequence[Remark]
+    cause: str | None = None
+    good: bool = False
+
+
+def news(summary: RunSummary) -> list[Section]:
+    cases = summary.cases
+    passing = [Remark(case, each) for case in cases for each in case.row.expected_passing]
+    # A case's first run is no news.
+    edited = [
+        Remark(case, case.row.new_series)
+        for case in cases
+        if case.row.new_series and case.row.new_series != FIRST_RUN
+    ]
+    return _filled(
+        *_by_cause("Fixed", _fixes(cases), good=True),
+        Section("Expected to fail, but did not: take these out of `expected`", passing),
+        *_by_cause("Changes within their limits", _changes(cases)),
+        Section("New series, not compared with earlier runs", edited),
+    )
+
+
+def gaps(summary: RunSummary) -> list[Section]:
+    """What the run did not look at, so that silence is not taken for a pass."""
+    cases = summary.cases
+    unchecked = [
+        Remark(case, _first_line(notice.message))
+        for case in cases
+        for notice in case.notices
+        if notice.kind is Kind.UNCHECKED
+    ]
+    uncompared = [
+        Remark(case, "the other store has no run of it that executed")
+        for case in cases
+        if summary.run.against and case.figures.runner and not case.row.previous_run_id
+    ]
+    skipped = [
+        Remark(case, _first_line(case.row.skip_reason or ""))
+        for case in cases
+        if case.status is Status.SKIPPED
+    ]
+    return _filled(
+        Section("Not compared with a baseline", uncompared),
+        Section("Not checked", unchecked),
+        Section("Skipped", skipped),
+    )
+
+
+def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
+    for case in cases:
+        for fix in case.fixes:
+            finding = fix.finding
+            where = f" in layer {finding.layer}" if finding.layer else ""
+            since = f", failing since {finding.since:%Y-%m-%d}" if finding.since else ""
+            yield fix.cause, Remark(case, f"{finding.kind}{where}{since}")
+
+
+def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
+    for case in cases:
+        for notice in case.notices:
+            if notice.kind is not Kind.UNCHECKED:
+                yield notice.cause, Remark(case, _first_line(notice.message))
+
+
+def _by_cause(title: str, found: Iterable[tuple[str | None, Remark]], *, good: bool = False) -> list[Section]:
+    groups: dict[str | None, list[Remark]] = {}
+    for cause, remark in found:
+        groups.setdefault(cause, []).append(remark)
+    return [Section(title, each, cause and wording.explained(cause), good) for cause, each in groups.items()]
+
+
+def _filled(*sections: Section) -> list[Section]:
+    return [section for section in sections if section.remarks]
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0]
