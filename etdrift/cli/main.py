@@ -10,13 +10,28 @@ from typing import Annotated
 import typer
 
 from etdrift import __version__
-from etdrift.cli import accept, check, diff, doctor, init, inspect, prune, run, show, sql, toolchains, trend
+from etdrift.cli import (
+    accept,
+    check,
+    diff,
+    doctor,
+    init,
+    inspect,
+    prune,
+    report,
+    run,
+    show,
+    sql,
+    toolchains,
+    trend,
+)
 from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("run")(run.run)
 app.command("init")(init.init)
 app.command("show")(show.show)
+app.command("report")(report.report)
 app.command("sql")(sql.sql)
 app.command("doctor")(doctor.doctor)
 app.command("trend")(trend.trend)

@@ -11,7 +11,7 @@ from etdrift.vocabulary import BuildStage
 
 NOTHING = "nothing"
 # The packages that compute, which are named first and always.
-_MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
+MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
 # An upgrade moves dozens of others. The `packages` view has them all.
 _OTHER_PACKAGES_SHOWN = 3
 _PART_NAMES = {
@@ -81,8 +81,8 @@ def first_differing_stage(before: Sequence[BuildRow], after: Sequence[BuildRow])
 
 def _package_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
     changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    others = sorted(changed.difference(_MAIN_PACKAGES))
-    shown = [name for name in _MAIN_PACKAGES if name in changed]
+    others = sorted(changed.difference(MAIN_PACKAGES))
+    shown = [name for name in MAIN_PACKAGES if name in changed]
     if len(others) <= _OTHER_PACKAGES_SHOWN:
         shown, others = shown + others, []
     described = [_change(name, before.get(name), after.get(name)) for name in shown]

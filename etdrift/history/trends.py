@@ -80,11 +80,14 @@ def _case_points(cases: Sequence[Row], changes: Mapping[int, Row]) -> list[Point
     for case in cases:
         point = _point(case, case, first=not points)
         if change := changes.get(case["case_id"]):
-            where = f" from layer {change['layer']}" if change["layer"] else ""
-            text = f"{', '.join(change['changed'])}{where}; cause: {change['cause']}"
-            point = replace(point, delta_db=change["delta_db"], change=text)
+            point = replace(point, delta_db=change["delta_db"], change=describe_change(change))
         points.append(point)
     return points
+
+
+def describe_change(drift: Row) -> str:
+    where = f" from layer {drift['layer']}" if drift["layer"] else ""
+    return f"{', '.join(drift['changed'])}{where}; cause: {drift['cause']}"
 
 
 def _layer_points(cases: Sequence[Row], changes: Mapping[int, Row], layers: Mapping[int, Row]) -> list[Point]:

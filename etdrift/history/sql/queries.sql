@@ -131,3 +131,37 @@ GROUP BY case_id;
 
 -- name: layer_names
 SELECT DISTINCT layer FROM stored.layers WHERE model = $model AND target = $target;
+
+-- name: turning_points
+-- Of a case's past, the runs on either side of a change and a few between, which is all that a chart needs.
+WITH past AS (
+    SELECT DISTINCT
+        case_id, run_id, model, target, started_at, status, executorch_version, environment, new_series,
+        sqnr_db, float_sqnr_db,
+        coalesce(CASE WHEN run_id IN $backfills THEN $heir END, toolchain) AS toolchain
+    FROM files.cases
+    SEMI JOIN (SELECT case_id FROM files.commits WHERE case_id BETWEEN $from_id AND $to_id) USING (case_id)
+    WHERE case_id BETWEEN $from_id AND $to_id AND suite = $suite AND model IN $models
+        AND (NOT gate OR run_id = $run_id OR run_id IN $backfills)
+), changes AS (
+    SELECT DISTINCT case_id, changed, layer, delta_db, cause
+    FROM files.drift
+    WHERE case_id BETWEEN $from_id AND $to_id AND model IN $models
+), numbered AS (
+    SELECT
+        *, row_number() OVER earlier - 1 AS nth, count(*) OVER (PARTITION BY model, target, toolchain) AS runs,
+        hash(status, environment, new_series, sqnr_db, float_sqnr_db) AS state
+    FROM past LEFT JOIN changes USING (case_id)
+    WINDOW earlier AS (PARTITION BY model, target, toolchain ORDER BY case_id)
+)
+SELECT * EXCLUDE (runs, state, started_at), started_at::TIMESTAMP AS started_at, nth % (runs // $marks + 1) = 0 AS mark
+FROM numbered
+WINDOW earlier AS (PARTITION BY model, target, toolchain ORDER BY case_id)
+QUALIFY mark OR cause IS NOT NULL
+    OR state IS DISTINCT FROM lag(state) OVER earlier OR state IS DISTINCT FROM lead(state) OVER earlier
+ORDER BY case_id;
+
+-- name: versions
+SELECT DISTINCT environment, package, version
+FROM files.packages
+WHERE case_id BETWEEN $from_id AND $to_id AND package IN $packages;
