@@ -22,7 +22,7 @@ def backfill(
         list[str] | None,
         typer.Option(
             metavar="X",
-            help="A release, a name from the suite or a Python's path; oldest first. By default, the suite's.",
+            help="A release, one of the suite's, or a Python's path. By default, all of the suite's.",
         ),
     ] = None,
     model: ModelOption = None,

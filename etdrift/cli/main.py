@@ -12,6 +12,8 @@ import typer
 from etdrift import __version__
 from etdrift.cli import (
     accept,
+    backfill,
+    bisect,
     check,
     diff,
     doctor,
@@ -19,7 +21,9 @@ from etdrift.cli import (
     inspect,
     prune,
     report,
+    repro,
     run,
+    serve,
     show,
     sql,
     toolchains,
@@ -29,6 +33,7 @@ from etdrift.errors import EtdriftError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("run")(run.run)
+app.command("serve")(serve.serve)
 app.command("init")(init.init)
 app.command("show")(show.show)
 app.command("report")(report.report)
@@ -36,6 +41,9 @@ app.command("sql")(sql.sql)
 app.command("doctor")(doctor.doctor)
 app.command("trend")(trend.trend)
 app.command("diff")(diff.diff)
+app.command("repro")(repro.repro)
+app.command("bisect")(bisect.bisect)
+app.command("backfill")(backfill.backfill)
 app.command("accept")(accept.accept)
 app.command("prune")(prune.prune)
 app.command("check")(check.check)

@@ -1,0 +1,34 @@
+"""`etdrift repro`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption, ToolchainOption
+from etdrift.vocabulary import Kind
+
+
+def repro(
+    model: Annotated[str, typer.Argument(help="The model's name in its suite.")],
+    target: Annotated[str, typer.Argument(help="The target's name.")],
+    output: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    kind: Annotated[
+        Kind | None,
+        typer.Option("--kind", metavar="KIND", help="Which of the case's failures. By default, the gravest."),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Write over the files of a folder.")] = False,
+    suite: SuiteOption = None,
+    toolchain: ToolchainOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Writes a script that shows a case's failure, and needs only torch and ExecuTorch."""
+    from etdrift.history.lookup import find_case
+    from etdrift.history.store import Store
+    from etdrift.pipeline.reproduction import reproduce
+    from etdrift.report.terminal_repro import print_reproduction
+
+    stored = find_case(Store.open(store), model, target, suite, toolchain)
+    reproduction = reproduce(stored, output.expanduser(), kind, force)
+    print_reproduction(reproduction)
+    raise typer.Exit(0 if reproduction.shown else 3)

@@ -1,0 +1,62 @@
+"""A reproducer in the making: what a worker wrote into a folder, and what its script must know."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+SCRIPT = "repro.py"
+DATA = "data.pt"
+REPORT = "report.md"
+GRAPH_MODULE = "exported_graph"  # holds a graph that is too long for the script
+
+
+class Scope(StrEnum):
+    LAYER = "layer"  # the culprit's operators
+    GRAPH = "graph"  # the exported model, written out as calls of ATen operators
+    SOURCE = "source"  # the model's own code
+
+
+@dataclass(frozen=True)
+class UserCode:
+    """Python expressions that reach the user's code from the folder."""
+
+    passes: tuple[str, ...] = ()
+    quantize: str | None = None
+    lower: str | None = None
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An output passes by either."""
+
+    sqnr_db: tuple[float, ...]  # for each output
+    steps: float | None = None  # for those that are quantized
+    scale: float | None = None  # a step, where the script's own quantizer leaves the output in float
+
+
+@dataclass(frozen=True)
+class Draft:
+    folder: Path
+    scope: Scope
+    method: str
+    code: str  # defines `Model`, or for a source `make_model`
+    layer: str | None = None
+    operators: tuple[str, ...] = ()
+    dynamic_shapes: str | None = None  # an expression
+    quantizes: bool = False  # the script quantizes a float model
+    quantized: bool = False  # the code has the quantize and dequantize operators in it
+    limits: Limits | None = None
+    stored_reference: bool = False  # the data hold the expected outputs
+    output_count: int = 0
+    stateful: bool = False
+    sequence: bool = False
+    has_module_paths: bool = False  # in the data
+    user: UserCode = UserCode()
+    needs: tuple[str, ...] = ()  # packages besides torch and ExecuTorch
+
+
+@dataclass(frozen=True)
+class ScriptRun:
+    exit_code: int  # negative for a signal
+    output: str  # the end of stdout and stderr, as they came
+    stage: str | None  # the last that it began

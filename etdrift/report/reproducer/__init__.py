@@ -1,0 +1,1 @@
+"""The text of a reproducer: its script, and the bug report that goes with it."""

@@ -1,0 +1,1 @@
+"""Drafts reproducers: folders that show a failure with no etdrift."""
