@@ -4,19 +4,22 @@ from typing import Any
 
 from prefect import flow
 from prefect.client.schemas.objects import State
-from prefect.states import Completed
 
 from etdrift.flows.naming import run_name
-from etdrift.flows.outcome import conclude, result_of
+from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
 from etdrift.history.sweeps import Backfill
 from etdrift.pipeline import backfill as pipeline
 from etdrift.pipeline.running import RunOptions
+from etdrift.report.wording import tally
 
 
 def fill_history(options: RunOptions) -> State[Any]:
     result = pipeline.backfill(options, run_regression)
-    return Completed(data=result)
+    lines = [
+        f"{step.toolchain}: {tally(step.summary) if step.summary else 'left out'}" for step in result.steps
+    ]
+    return ending(result, result.exit_status(), "; ".join(lines))
 
 
 @flow(flow_run_name=lambda: run_name("backfill"), persist_result=False, validate_parameters=False)

@@ -4,10 +4,9 @@ from typing import Any
 
 from prefect import flow
 from prefect.client.schemas.objects import State
-from prefect.states import Completed
 
 from etdrift.flows.naming import run_name
-from etdrift.flows.outcome import conclude, result_of
+from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
 from etdrift.history.sweeps import Bisection
 from etdrift.pipeline import bisection
@@ -16,7 +15,7 @@ from etdrift.pipeline.running import RunOptions
 
 def find_first_bad(options: RunOptions, good: str, bad: str) -> State[Any]:
     result = bisection.bisect(options, good, bad, run_regression)
-    return Completed(data=result)
+    return ending(result, result.exit_status(), result.conclusion)
 
 
 @flow(flow_run_name=lambda: run_name("bisect"), persist_result=False, validate_parameters=False)

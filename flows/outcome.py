@@ -12,6 +12,7 @@ from prefect.states import Completed, Failed
 from etdrift.errors import EtdriftError
 from etdrift.history.redaction import redact
 from etdrift.history.summary import RunSummary
+from etdrift.report.wording import tally
 
 
 class UnsuccessfulError(Exception):
@@ -19,12 +20,15 @@ class UnsuccessfulError(Exception):
 
 
 def verdict(summary: RunSummary) -> State[Any]:
-    counts = ", ".join(f"{count} {status}" for status, count in summary.counts.most_common())
-    message = f"Run {summary.run_id}: {counts}"
-    if not (exit_status := summary.exit_status()):
-        return Completed(message=message, data=summary)
+    return ending(summary, summary.exit_status(), f"{tally(summary)}. Run {summary.run_id}")
+
+
+def ending(result: object, exit_status: int, message: str) -> State[Any]:
+    """The state that stands for a command's exit status."""
+    if not exit_status:
+        return Completed(message=message, data=result)
     name = "Regressed" if exit_status == 1 else "Incomplete"
-    return Failed(name=name, message=message, data=UnsuccessfulError(summary))
+    return Failed(name=name, message=message, data=UnsuccessfulError(result))
 
 
 def conclude(body: Callable[[], State[Any]]) -> State[Any]:

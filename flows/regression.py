@@ -10,21 +10,30 @@ from prefect.utilities.annotations import quote
 from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, result_of, verdict
 from etdrift.history.summary import RunSummary
+from etdrift.pipeline.notifying import notified
 from etdrift.pipeline.running import RunOptions, as_finished, open_run, plan_jobs, summarize
 from etdrift.pipeline.workers import local_workers
 from etdrift.tasks.case import record
-from etdrift.tasks.placement import this_machine
+from etdrift.tasks.notify import messenger
+from etdrift.tasks.placement import place_cases
+from etdrift.tasks.publish import publish
 
 
 def examine_suite(options: RunOptions) -> State[Any]:
+    summary = notified(_run_cases, options, messenger(flow_run.id))
+    publish(quote(summary), options)
+    return verdict(summary)
+
+
+def _run_cases(options: RunOptions) -> RunSummary:
     with (
         local_workers() as workers,
+        place_cases(options, workers) as place,
         open_run(options, workers, flow_run.id) as run,
-        this_machine(options.jobs, workers) as place,
     ):
-        for case, result in as_finished(plan_jobs(run), place.start, place.slots):
+        for case, result in as_finished(plan_jobs(run), place):
             record(run, quote(case), quote(result), workers)
-    return verdict(summarize(options, run))
+    return summarize(options, run)
 
 
 @flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)

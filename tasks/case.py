@@ -15,6 +15,7 @@ from etdrift.history.recording import Run
 from etdrift.history.redaction import redact
 from etdrift.pipeline import running
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
+from etdrift.pipeline.remote import Errand, run_errand
 from etdrift.pipeline.trial import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.results import CaseResult
@@ -44,8 +45,7 @@ def _as_task(step: Step) -> Step:
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
 
 
-def examine_with(job: Job, workers: Workers) -> CaseResult | State[Any]:
-    result = run_job(job, workers, _TASK_STEPS)
+def _shown(result: CaseResult) -> CaseResult | State[Any]:
     if not result.failures:
         return result
     first = result.failures[0]
@@ -54,7 +54,12 @@ def examine_with(job: Job, workers: Workers) -> CaseResult | State[Any]:
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def examine(job: Job, workers: Workers) -> CaseResult | State[Any]:
-    return examine_with(job, workers)
+    return _shown(run_job(job, workers, _TASK_STEPS))
+
+
+@task(name="case", task_run_name="{errand.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
+def examine_remotely(errand: Errand) -> CaseResult | State[Any]:
+    return _shown(run_errand(errand, _TASK_STEPS))
 
 
 @dataclass(frozen=True)

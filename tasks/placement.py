@@ -1,27 +1,28 @@
-"""Where a run's cases execute."""
+"""Where a flow's cases execute: on this machine, or on a Dask cluster."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.utilities.annotations import quote
 
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.running import Pending, closed_on_error
+from etdrift.pipeline.running import Pending, Place, RunOptions, closed_on_error
 from etdrift.pipeline.workers import Workers
 from etdrift.tasks.case import PendingCase, examine
 
 
-@dataclass(frozen=True)
-class Place:
-    start: Callable[[Job], Pending]
-    slots: Callable[[], int]  # how many cases it takes at once
+def place_cases(options: RunOptions, workers: Workers) -> AbstractContextManager[Place]:
+    if not options.dask:
+        return _this_machine(options.jobs, workers)
+    from etdrift.tasks.cluster import dask_cluster  # Dask is optional
+
+    return dask_cluster(options.dask)
 
 
 @contextmanager
-def this_machine(jobs: int, workers: Workers) -> Iterator[Place]:
+def _this_machine(jobs: int, workers: Workers) -> Iterator[Place]:
     threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=jobs)
 
     def start(job: Job) -> Pending:

@@ -31,9 +31,8 @@ def connected(store: Store) -> Iterator[None]:
         else:
             logger.info("Starting Prefect (--direct runs without it)")
             server = stack.enter_context(embedded_server())
-            server.wait_until_ready()
             stack.enter_context(using(server.address, has_ui=False))
-        stack.callback(_flush)
+        stack.callback(flush)
         yield
 
 
@@ -91,7 +90,7 @@ def using(address: Address, has_ui: bool = True) -> Iterator[None]:
         yield
 
 
-def _flush() -> None:
+def flush() -> None:
     """Prefect would do this at exit, when the embedded server has gone."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from etdrift.cli.stopping import stoppable
+from etdrift.errors import UserError
 
 if TYPE_CHECKING:
     from etdrift.history.summary import RunSummary
@@ -25,6 +27,9 @@ TargetOption = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="On
 JobsOption = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Cases at once. By default, what cores and memory allow."),
+]
+DaskOption = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run the cases on the Dask cluster with this scheduler.")
 ]
 DirectOption = Annotated[bool, typer.Option("--direct", help="Run the same steps with no Prefect.")]
 
@@ -46,10 +51,18 @@ def run_options(
     )
 
 
+def check_dask(address: str | None, direct: bool = False) -> None:
+    if address and direct:
+        raise UserError("--dask goes through Prefect; leave out --direct")
+    if address and not find_spec("prefect_dask"):
+        raise UserError("--dask needs prefect-dask; install etdrift with its `dask` extra")
+
+
 @contextmanager
 def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["RunOptions"], "RunSummary"]]:
     """Mistakes in the suite are found first, and the workers warm up while Prefect starts."""
     with stoppable(f"{_INTERRUPTED}, and the same command with --resume runs the rest"):
+        from etdrift.pipeline.notifying import notified
         from etdrift.pipeline.running import get_ready, run_direct
         from etdrift.pipeline.workers import local_workers
 
@@ -57,7 +70,7 @@ def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["Run
             get_ready(options, workers)
             with _engine(options, direct):
                 if direct:
-                    yield run_direct
+                    yield partial(notified, run_direct)
                 else:
                     from etdrift.flows.regression import run_regression
 

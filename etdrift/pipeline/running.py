@@ -53,6 +53,14 @@ class Pending(Protocol):
     def result(self) -> CaseResult: ...
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a run's cases execute."""
+
+    start: Callable[[Job], Pending]
+    slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
+
+
 def get_ready(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]:
     """Raises what is wrong with the suite, a toolchain or `against` before anything is written."""
     suite, cases = options.select()
@@ -93,18 +101,16 @@ def plan_jobs(run: Run) -> list[Job]:
     return [Job(case, run.known_failures(case)) for case in sorted(run.remaining, key=length, reverse=True)]
 
 
-def as_finished(
-    jobs: Iterable[Job], start: Callable[[Job], Pending], slots: Callable[[], int]
-) -> Iterator[tuple[Case, CaseResult]]:
+def as_finished(jobs: Iterable[Job], place: Place) -> Iterator[tuple[Case, CaseResult]]:
     """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
     waiting = deque(jobs)
     started: dict[CaseKey, Pending] = {}
     finished: SimpleQueue[Case] = SimpleQueue()
 
     def fill(finishing: int) -> None:
-        while waiting and len(started) - finishing < slots():
+        while waiting and len(started) - finishing < place.slots():
             job = waiting.popleft()
-            started[job.case.key] = pending = start(job)
+            started[job.case.key] = pending = place.start(job)
             pending.add_done_callback(partial(lambda case, _: finished.put(case), job.case))
 
     fill(0)
@@ -133,8 +139,8 @@ def run_direct(options: RunOptions) -> RunSummary:
         ThreadPoolExecutor(options.jobs) as threads,
         closed_on_error(workers),
     ):
-        start = partial(threads.submit, run_job, workers=workers)
-        for case, result in as_finished(plan_jobs(run), start, lambda: options.jobs):
+        place = Place(partial(threads.submit, run_job, workers=workers), lambda: options.jobs)
+        for case, result in as_finished(plan_jobs(run), place):
             record(run, case, result, workers)
     return summarize(options, run)
 

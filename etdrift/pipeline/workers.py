@@ -1,11 +1,9 @@
 """The worker processes, toolchains and scratch space of this process."""
 
-import atexit
-import functools
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,10 +23,6 @@ class Workers:
         self.scratch = Path(tempfile.mkdtemp(prefix="etdrift-"))
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
         self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Callable[[], "Workers"], tuple[()]]:
-        """Sent to a Dask worker, these become that process's own, which stay warm between its cases."""
-        return _remote_workers, ()
 
     def toolchain(self, spec: ToolchainSpec) -> ToolchainFacts:
         with self._lock:
@@ -76,10 +70,3 @@ def local_workers() -> Iterator[Workers]:
         yield _open[0]
     finally:
         _open.pop().close()
-
-
-@functools.cache
-def _remote_workers() -> Workers:
-    workers = Workers(remote=True)
-    atexit.register(workers.close)
-    return workers

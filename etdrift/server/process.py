@@ -15,6 +15,7 @@ import httpx
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.redaction import redact
+from etdrift.server import blank
 
 LOOPBACK = "127.0.0.1"
 # The first start migrates the database, perhaps on a busy machine with a cold disk.
@@ -88,17 +89,22 @@ def new_password() -> str:
 @contextmanager
 def embedded_server() -> Iterator[Server]:
     """For one command. It has a database of its own, so any number can run at once."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
-    with (
-        tempfile.TemporaryDirectory(prefix="etdrift-server-", ignore_cleanup_errors=True) as home,
-        _started(Path(home), 0, new_password(), {**inherited, **_EMBEDDED}, throwaway=True) as server,
-    ):
-        yield server
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
+    environment |= _EMBEDDED
+    with tempfile.TemporaryDirectory(prefix="etdrift-server-", ignore_cleanup_errors=True) as folder:
+        home = Path(folder)
+        if migrated := blank.copy_to(home):
+            environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
+        with _started(home, 0, new_password(), environment, throwaway=True) as server:
+            if not migrated:
+                blank.keep_from(home)
+            yield server
 
 
 @contextmanager
 def lasting_server(home: Path, port: int, password: str) -> Iterator[Server]:
     """With the UI and the scheduler. The user's PREFECT_SERVER_ variables apply, such as a database's URL."""
+    blank.copy_to(home)
     with _started(home, port, password, {**_BATCHED, **os.environ}, throwaway=False) as server:
         yield server
 
@@ -121,7 +127,9 @@ def _started(
             start_new_session=True,  # after Ctrl-C it still has to take the run's last state
         )
     with process:  # closes its stdin, and waits
-        yield Server(address, home, process)
+        server = Server(address, home, process)
+        server.wait_until_ready()
+        yield server
 
 
 def _listen(port: int) -> socket.socket:

@@ -1,0 +1,78 @@
+"""A case on another machine: what a Dask worker's process does."""
+
+import atexit
+import os
+import platform
+import threading
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from pathlib import Path
+
+from etdrift import __version__
+from etdrift.case import CodeRef
+from etdrift.compare.failures import judge_failure
+from etdrift.errors import MachineError
+from etdrift.pipeline.job import PLAIN_STEPS, Job, Steps, run_job
+from etdrift.pipeline.workers import Workers
+from etdrift.pool.machine import machine_facts
+from etdrift.results import CaseResult
+from etdrift.vocabulary import Stage
+
+# Each run has workers of its own. They stay warm between its cases, and never serve a later run,
+# for which ExecuTorch may have been upgraded.
+_workers: dict[str, Workers] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Errand:
+    job: Job
+    owner: str  # names the run's connection to the cluster
+    files: tuple[Path, ...]  # what the case reads on the flow's machine
+    version: str
+
+
+def errand(job: Job, owner: str) -> Errand:
+    files = tuple(path for path in _paths((job.case.model, job.case.target)) if path.exists())
+    return Errand(job, owner, files, __version__)
+
+
+def run_errand(errand: Errand, steps: Steps = PLAIN_STEPS) -> CaseResult:
+    machine = f"the Dask worker on {platform.node()}"
+    if errand.version != __version__:
+        return machine_fault(f"{machine} has etdrift {__version__}; install {errand.version} there")
+    if missing := [path for path in errand.files if not os.access(path, os.R_OK)]:
+        return machine_fault(f"{machine} cannot read {missing[0]}; it needs the suite at the same path")
+    with _lock:
+        if errand.owner not in _workers:
+            _workers[errand.owner] = Workers(remote=True)
+        workers = _workers[errand.owner]
+    return run_job(errand.job, workers, steps)
+
+
+def close_workers(keep: Collection[str] = ()) -> None:
+    """Ends the workers of every run but these, in the middle of a case too."""
+    with _lock:
+        ended = [_workers.pop(owner) for owner in list(_workers) if owner not in keep]
+    for workers in ended:
+        workers.close()
+
+
+def machine_fault(message: str) -> CaseResult:
+    return CaseResult(None, machine_facts(), findings=(judge_failure(MachineError(message), Stage.LOAD),))
+
+
+def _paths(value: object) -> Iterator[Path]:
+    if isinstance(value, Path):
+        yield value
+    elif isinstance(value, CodeRef):
+        yield from filter(Path.is_absolute, [Path(value.location)])
+    elif is_dataclass(value):
+        for field in fields(value):
+            yield from _paths(getattr(value, field.name))
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _paths(item)
+
+
+atexit.register(close_workers)

@@ -1,0 +1,33 @@
+"""Tidies what a deployment's past has left in Prefect."""
+
+from datetime import UTC, datetime
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.states import Crashed
+
+
+def drop_missed_runs(client: SyncPrefectClient, deployment_id: UUID) -> None:
+    """One run covers every turn of the schedule that has passed. Runs that someone asked for stay."""
+    now = datetime.now(UTC)
+    for run in _runs(client, deployment_id, StateType.SCHEDULED):
+        if run.auto_scheduled and run.expected_start_time and run.expected_start_time <= now:
+            client.delete_flow_run(run.id)
+
+
+def end_abandoned_runs(client: SyncPrefectClient, deployment_id: UUID) -> None:
+    """For when nothing can be running."""
+    for run in _runs(client, deployment_id, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
+        client.set_flow_run_state(run.id, Crashed(message="`etdrift serve` was killed"), force=True)
+
+
+def _runs(client: SyncPrefectClient, deployment_id: UUID, *states: StateType) -> list[FlowRun]:
+    wanted = FlowRunFilter.model_validate(
+        {"deployment_id": {"any_": [deployment_id]}, "state": {"type": {"any_": states}}}
+    )
+    runs: list[FlowRun] = []
+    while page := client.read_flow_runs(flow_run_filter=wanted, offset=len(runs)):
+        runs += page
+    return runs

@@ -1,0 +1,166 @@
+"""The flows that deployments start. Their parameters are the forms, and their docstrings the help."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from prefect import flow, get_client
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.context import FlowRunContext
+from prefect.runtime import flow_run
+
+from etdrift.errors import UserError
+from etdrift.flows.backfill import fill_history
+from etdrift.flows.bisect import find_first_bad
+from etdrift.flows.missed import drop_missed_runs
+from etdrift.flows.naming import describe
+from etdrift.flows.outcome import conclude
+from etdrift.flows.regression import examine_suite
+from etdrift.pipeline.running import RunOptions
+from etdrift.pool.machine import default_jobs
+from etdrift.server.offer import Offer, choices
+from etdrift.suite.loading import load_suite
+from etdrift.tasks.notify import messenger
+from etdrift.vocabulary import Trigger
+
+SERVE_PID = "ETDRIFT_SERVE_PID"
+
+
+def _name(verb: str = "") -> Callable[[], str]:
+    def name() -> str:
+        given = flow_run.parameters
+        models, targets = (
+            [given[field]] if field in given else given.get(f"{field}s") or ()
+            for field in ("model", "target")
+        )
+        return describe(f"{verb} {given['suite']}", models, targets, given.get("toolchains") or ())
+
+    return name
+
+
+def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+    _report_breakdown(flow_run, state.message or "the run's process died")
+
+
+@flow(flow_run_name=_name(), persist_result=False, on_crashed=[_report_crash])
+def regression(
+    suite: str,
+    models: Sequence[str] = (),
+    targets: Sequence[str] = (),
+    toolchains: Sequence[str] = (),
+) -> State[Any]:
+    """Runs a suite, and records it in history.
+
+    Args:
+        suite: The suite to run.
+        models: Only these models. With none chosen, all of them run.
+        targets: Only these targets. With none chosen, all of them run.
+        toolchains: Only in these toolchains. With none chosen, in all of the suite's.
+    """
+
+    def body() -> State[Any]:
+        run = _this_run()
+        if run.auto_scheduled and run.deployment_id:
+            with get_client(sync_client=True) as client:
+                drop_missed_runs(client, run.deployment_id)
+        trigger = Trigger.SCHEDULE if run.auto_scheduled else Trigger.MANUAL
+        try:
+            options = _options(suite, trigger, models, targets, toolchains)
+        except UserError as error:
+            _report_breakdown(run, str(error))
+            raise
+        return examine_suite(options)
+
+    return _serve(body)
+
+
+@flow(flow_run_name=_name("backfill"), persist_result=False)
+def backfill(
+    suite: str, toolchains: Sequence[str], models: Sequence[str] = (), targets: Sequence[str] = ()
+) -> State[Any]:
+    """Runs a suite in past releases, each compared with the one before.
+
+    Args:
+        suite: The suite to run.
+        toolchains: One run is made in each. A release is installed on first use, which takes some GB.
+        models: Only these models. With none chosen, all of them run.
+        targets: Only these targets. With none chosen, all of them run.
+    """
+    return _serve(lambda: fill_history(_options(suite, Trigger.BACKFILL, models, targets, toolchains)))
+
+
+@flow(flow_run_name=_name("bisect"), persist_result=False)
+def bisect(suite: str, model: str, target: str, good: str, bad: str) -> State[Any]:
+    """Finds the first release or toolchain in which a case fails.
+
+    Args:
+        suite: The suite that has the case.
+        model: The case's model.
+        target: The case's target.
+        good: A toolchain in which the case works.
+        bad: A toolchain in which it fails.
+    """
+    return _serve(
+        lambda: find_first_bad(_options(suite, Trigger.BISECT, [model], [target], (), [good, bad]), good, bad)
+    )
+
+
+def _options(
+    suite: str,
+    trigger: Trigger,
+    models: Sequence[str],
+    targets: Sequence[str],
+    toolchains: Sequence[str],
+    ends: Sequence[str] = (),
+) -> RunOptions:
+    """The form has checked all this, unless the run came by another way or the suite was edited since."""
+    offer = Offer.from_environment()
+    _check("suites", [suite], list(offer.suites))
+    allowed = choices(load_suite(offer.suites[suite]), trigger in (Trigger.BACKFILL, Trigger.BISECT))
+    for field, chosen in {"models": models, "targets": targets, "toolchains": [*toolchains, *ends]}.items():
+        _check(field, chosen, allowed[field])
+    return RunOptions(
+        offer.suites[suite],
+        offer.store,
+        tuple(models),
+        tuple(targets),
+        tuple(toolchains),
+        jobs=offer.jobs or default_jobs(),
+        trigger=trigger,
+        dask=offer.dask,
+    )
+
+
+def _check(field: str, chosen: Sequence[str], allowed: Sequence[str]) -> None:
+    if unknown := [name for name in chosen if name not in allowed]:
+        raise UserError(f"{unknown[0]!r} is not among the served {field}: {', '.join(allowed)}")
+
+
+def _this_run() -> FlowRun:
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    return context.flow_run
+
+
+def _report_breakdown(run: FlowRun, reason: str) -> None:
+    suite = run.parameters["suite"]
+    if path := Offer.from_environment().suites.get(suite):
+        messenger(run.id).report_breakdown(suite, Path(path), reason)
+
+
+def _serve(body: Callable[[], State[Any]]) -> State[Any]:
+    if SERVE_PID in os.environ:
+        os.setpgid(0, 0)  # Ctrl-C is for `etdrift serve`, which cancels its runs in good order
+        threading.Thread(target=_end_with, args=(int(os.environ[SERVE_PID]),), daemon=True).start()
+    return conclude(body)
+
+
+def _end_with(pid: int) -> None:
+    """Once `etdrift serve` has been killed, nobody could cancel this run."""
+    while os.getppid() == pid:
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGKILL)

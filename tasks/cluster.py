@@ -1,0 +1,119 @@
+"""Cases on a Dask cluster. Dask itself runs a lost worker's cases again."""
+
+import logging
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from distributed import KilledWorker
+from distributed.client import ClosedClientError
+from prefect.settings import get_current_settings
+from prefect.utilities.annotations import quote
+from prefect_dask import DaskTaskRunner
+
+from etdrift.errors import MachineError, UserError
+from etdrift.pipeline.job import Job
+from etdrift.pipeline.remote import close_workers, errand, machine_fault, run_errand
+from etdrift.pipeline.running import Pending, Place
+from etdrift.report.wording import counted
+from etdrift.results import CaseResult
+from etdrift.tasks.case import PendingCase, examine_remotely
+from etdrift.tasks.publish import has_ui
+
+logger = logging.getLogger(__name__)
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_CLUSTER_GONE = (OSError, CancelledError, ClosedClientError)
+
+
+@contextmanager
+def dask_cluster(address: str) -> Iterator[Place]:
+    with DaskTaskRunner(address=address) as runner:
+        client = _connect(runner, address)
+        as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
+
+        def start(job: Job) -> Pending:
+            sent = errand(job, client.id)
+            with _watched(address):
+                if as_tasks:
+                    future = runner.submit(examine_remotely, {"errand": quote(sent)})
+                    return _RemoteCase(PendingCase(future), address)
+                return _RemoteCase(client.submit(run_errand, sent, pure=False), address)
+
+        def slots() -> int:
+            with _watched(address):
+                return max(1, sum(client.nthreads().values()))
+
+        try:
+            yield Place(start, slots)
+        finally:
+            with suppress(*_CLUSTER_GONE):
+                _close_workers(client)
+
+
+@dataclass(frozen=True)
+class _RemoteCase:
+    pending: Pending
+    address: str
+
+    def add_done_callback(self, callback: Callable[[Any], None], /) -> None:
+        self.pending.add_done_callback(callback)
+
+    def result(self) -> CaseResult:
+        try:
+            with _watched(self.address):
+                return self.pending.result()
+        except KilledWorker as error:
+            return machine_fault(f"{error.allowed_failures + 1} Dask workers died while they ran this case")
+
+
+def _connect(runner: DaskTaskRunner, address: str) -> Any:
+    try:
+        client = runner.client
+    except ValueError as error:
+        raise UserError(f"--dask {address}: {error}; give an address such as tcp://HOST:8786") from None
+    except OSError:
+        raise MachineError(
+            f"no Dask scheduler answers at {address}; start one, or leave out --dask"
+        ) from None
+    try:
+        _close_workers(client)  # those that a killed flow left behind
+    except ImportError as error:
+        raise MachineError(f"the Dask cluster lacks {error.name}; install etdrift on each machine") from None
+    threads = client.nthreads()
+    if threads:
+        logger.info("Dask: %s, %d cases at once", counted(len(threads), "worker"), sum(threads.values()))
+    else:
+        logger.warning("The Dask cluster has no worker yet; the run waits for one")
+    return client
+
+
+def _workers_reach_prefect(scheduler: str) -> bool:
+    """Else the cases run as plain Dask tasks, and the password of our server stays on this machine."""
+    if not has_ui():
+        return False
+    api = get_current_settings().api.url or ""
+    if urlsplit(api).hostname in _LOOPBACK and urlsplit(scheduler).hostname not in _LOOPBACK:
+        logger.info("Other machines cannot reach Prefect on loopback, so their steps do not show as tasks")
+        return False
+    return True
+
+
+def _close_workers(client: Any) -> None:
+    """Ends this run's worker processes, and those of runs that are no longer connected."""
+    connected = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
+    client.run(close_workers, set(connected) - {client.id})
+
+
+@contextmanager
+def _watched(address: str) -> Iterator[None]:
+    try:
+        yield
+    except _CLUSTER_GONE:
+        raise MachineError(
+            f"the Dask scheduler at {address} was lost; the finished cases are in history, "
+            "and `etdrift run --resume` runs the rest"
+        ) from None
