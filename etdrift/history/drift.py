@@ -104,7 +104,8 @@ def _accuracy(before: Record, after: Record, limit: float | None) -> Iterator[Me
     audible = [each for each in outputs if min(each.before, each.after) <= each.floor]
     fallen = min(audible or outputs, key=lambda each: each.delta)
     over = bool(audible) and limit is not None and fallen.delta < -limit
-    text = f"accuracy of output {fallen.output} against eager {fallen.before:.1f} -> {fallen.after:.1f} dB"
+    whose = "" if fallen.output == "output" else f" of output {fallen.output}"
+    text = f"accuracy{whose} against eager {fallen.before:.1f} -> {fallen.after:.1f} dB"
     text += f", a fall of more than {limit:g} dB" if over else ""
     yield Measure(Kind.DRIFT, Stage.RUN, ACCURACY, text, changed=False, worse=False, over_limit=over)
 

@@ -56,7 +56,12 @@ def read_trend(
         )
         name = {"model": model, "target": target}
         cases = database.rows(
-            "series_points", **name, suite=row.suite, toolchain=owner.toolchain, linked_runs=backfills
+            "series_points",
+            **name,
+            suite=row.suite,
+            toolchain=owner.toolchain,
+            linked_runs=backfills,
+            gates=row.lineage.gate,  # an earlier pull request or bisection is no part of the nightly line
         )
         changes = {each["case_id"]: each for each in database.rows("series_changes", **name)}
         layers = None if layer is None else _layer_figures(database, model, target, layer)

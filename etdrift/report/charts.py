@@ -111,6 +111,7 @@ def specification(chart: alt.LayerChart | alt.VConcatChart, palette: Palette) ->
         "text": {"fontSize": 11},
         "axis": {"gridColor": palette.grid, "domain": False, "ticks": False, "labelPadding": 6}
         | {"titleFontWeight": "normal", **lettering},
+        "axisY": {"minExtent": 38},  # so that charts above each other line up
         "legend": {"orient": "top", "title": None, "offset": 22, "symbolType": "circle", **lettering},
     }
     # Vega-Lite checks it again, and Altair's own check takes seconds.

@@ -89,7 +89,7 @@ def _specifications() -> dict[str, Any]:
 
 
 def _packed_records(dossier: Dossier) -> Markup:
-    """Compressed, since a large run has megabytes of them. The page unpacks those of a case that is opened."""
+    """Compressed, since a large run has megabytes of them. A case unpacks its own when it is opened."""
     records = {"trend": chart_data.trend_record(dossier.moments)}
     if dossier.layers:
         records["layers"] = chart_data.layer_record(dossier.case, dossier.layers)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from etdrift.history.rows import FIRST_RUN
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
-from etdrift.vocabulary import Kind, Status
+from etdrift.vocabulary import Kind, Status, Triage
 
 
 class Remark(NamedTuple):
@@ -77,8 +77,10 @@ def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
 
 def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
     for case in cases:
+        # That the values changed is no second piece of news beside their being wrong.
+        wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
         for notice in case.notices:
-            if notice.kind is not Kind.UNCHECKED:
+            if notice.kind is not Kind.UNCHECKED and not (wrong and notice.code in ("outputs", "layers")):
                 yield notice.cause, Remark(case, _first_line(notice.message))
 
 

@@ -17,12 +17,14 @@ from etdrift.history.recording import Predecessor, begin_run, resume_run
 from etdrift.history.redaction import redact
 from etdrift.history.store import Store
 from etdrift.history.summary import FailOn, read_run
+from etdrift.history.trends import read_trend
 from etdrift.results import Finding
 from etdrift.vocabulary import Kind, Stage
 from tests.history.nights import (
     MISMATCH,
     NO_NETWORK,
     case,
+    copy_of_format_1,
     night,
     query,
     record_run,
@@ -31,6 +33,7 @@ from tests.history.nights import (
     unloaded,
 )
 
+ROOT = Path(__file__).parents[2]
 KILLED_INSIDE_A_WRITE = """
 import os, signal, sys
 from pathlib import Path
@@ -49,9 +52,7 @@ with begin_run(store, request(store, cases)) as run:
 
 
 def test_a_killed_run_keeps_its_finished_cases_and_resumes(store: Store) -> None:
-    killed = subprocess.run(
-        [sys.executable, "-c", KILLED_INSIDE_A_WRITE, store.path], cwd=Path(__file__).parents[2]
-    )
+    killed = subprocess.run([sys.executable, "-c", KILLED_INSIDE_A_WRITE, store.path], cwd=ROOT)
     assert killed.returncode == -9
     layers = "SELECT model, count(*), r.status FROM layers JOIN runs r USING (run_id) GROUP BY ALL ORDER BY 1"
     assert query(store, layers) == [("a", 3, "interrupted")]
@@ -80,6 +81,58 @@ def test_two_runs_at_once_and_an_interrupt(store: Store, monkeypatch: pytest.Mon
         ("other", "finished"),
         ("b", "interrupted"),
     ]
+
+
+SHELL = """
+import sys, duckdb
+shell = duckdb.connect(sys.argv[1])  # for writing, as the shell opens it
+for _ in range(2):
+    print(*shell.execute("SELECT count(*) FROM cases").fetchone(), flush=True)
+    input()
+"""
+ANOTHER_RUN = """
+import sys
+from tests.history.nights import *
+
+store = Store.create(Path(sys.argv[1]))
+with begin_run(store, request(store, [case("other")])) as run:
+    print("begun", flush=True)
+    input()
+    run.record(case("other"), result())
+"""
+
+
+def test_two_processes_record_while_a_shell_holds_the_database(store: Store) -> None:
+    def start(script: str, path: Path) -> subprocess.Popen[str]:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen([sys.executable, "-c", script, path], cwd=ROOT, text=True, **pipes)
+
+    query(store, "SELECT 1")
+    with start(SHELL, store.database) as shell:
+        assert shell.stdout.readline() == "0\n"
+        with start(ANOTHER_RUN, store.path) as other, begin_run(store, request(store, [case()])) as run:
+            assert other.stdout.readline() == "begun\n"
+            print(file=other.stdin, flush=True)
+            run.record(case(), result())
+        assert other.returncode == 0
+        assert query(store, "SELECT status FROM runs") == [("finished",)] * 2
+        assert shell.communicate("\n\n")[0] == "2\n"
+
+
+def test_a_read_only_store_is_one_message_and_still_answers(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """Permissions would not stop root, so the refusal is made where every write begins."""
+
+    def refuse(*_: object, **__: object) -> None:
+        raise OSError(errno.EROFS, "refused")
+
+    store = copy_of_format_1(tmp_path)
+    monkeypatch.setattr(Path, "mkdir", refuse)
+    with pytest.raises(MachineError, match="Read-only file system") as raised:
+        night(store, result())
+    assert raised.value.exit_status == 3
+    assert query(store, "SELECT count(*) FROM cases") == [(6,)]
 
 
 def test_a_full_disk_is_one_message_and_loses_nothing(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -164,6 +217,10 @@ def test_a_backfill_leaves_a_toolchain_its_own_past(store: Store) -> None:
     assert query(store, "FROM open_failures") == []
     after = night(store, result(db=30))
     assert (after.findings, after.row.baseline_run_id) == ((), own.owner.run_id)
+    assert [point.run_id for point in read_trend(store, "ffn", "xnnpack-int8").points] == [
+        own.owner.run_id,
+        after.owner.run_id,
+    ]
 
 
 def test_no_secret_is_stored_and_no_name_steers_a_path(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:

@@ -1,3 +1,4 @@
+import socket
 from dataclasses import replace
 from pathlib import Path
 
@@ -108,6 +109,22 @@ def test_sql_only_reads_the_store(store: Store, tmp_path: Path, statement: str) 
             statement.format(file=store.path / "x.csv", outside=tmp_path / "outside.txt"),
         )
     assert not (store.path / "x.csv").exists()
+
+
+def test_sql_does_not_reach_a_server(old: Store) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        address = f"http://127.0.0.1:{server.getsockname()[1]}"
+        for statement in (
+            f"FROM read_parquet('{address}/a.parquet')",
+            f"FROM '{address}/a.csv'",
+            f"INSTALL httpfs FROM '{address}'",
+            f"ATTACH '{address}/a.duckdb'",
+        ):
+            with pytest.raises(UserError):
+                query(old, statement)
+        with pytest.raises(BlockingIOError):
+            server.accept()
 
 
 def test_sql_has_no_way_out(old: Store) -> None:

@@ -111,7 +111,7 @@ SELECT DISTINCT case_id, run_id, started_at, series, new_series, status, executo
 FROM files.cases
 SEMI JOIN files.commits USING (case_id)
 WHERE model = $model AND target = $target AND suite = $suite
-    AND (toolchain = $toolchain OR run_id IN $linked_runs)
+    AND ((toolchain = $toolchain AND ($gates OR NOT gate)) OR run_id IN $linked_runs)
 ORDER BY case_id;
 
 -- name: backfill_runs
