@@ -163,11 +163,11 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
 def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
-        keep_up(database, after_run=False)
         with alive(store, row.run_id), _opened(database, row, request, checkout) as run:
             with store.writing():
                 write_text(_plan(store, row.run_id), to_json(request))
             run._mark(RunStatus.RUNNING)
+            keep_up(database, after_run=False)  # once the store is known to take writes
             try:
                 yield run
             except BaseException:

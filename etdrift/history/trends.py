@@ -91,7 +91,7 @@ def _case_points(cases: Sequence[Row], changes: Mapping[int, Row]) -> list[Point
 
 
 def describe_change(drift: Row) -> str:
-    where = f" from layer {drift['layer']}" if drift["layer"] else ""
+    where = f" (first at layer {drift['layer']})" if drift["layer"] else ""
     return f"{', '.join(drift['changed'])}{where}; cause: {drift['cause']}"
 
 

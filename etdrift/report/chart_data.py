@@ -6,7 +6,7 @@ from typing import Any
 
 from etdrift.history.dossiers import Moment
 from etdrift.history.summary import CaseSummary
-from etdrift.report.wording import printable
+from etdrift.report.printable import printable
 from etdrift.results import LayerRow
 from etdrift.vocabulary import Kind, LayerStatus, Status
 
@@ -14,8 +14,8 @@ Record = dict[str, Any]
 
 # JSON has no infinity. The charts draw this on a line of its own, which is named "exact".
 INFINITE = 1e9
-LOCAL, ACCUMULATED, EAGER, LIMIT, OVER = "local", "accumulated", "against eager", "limit", "over its limit"
-BACKEND, FAILED = "backend error", "failed"
+LOCAL, LIMIT, OVER = "local", "local limit", "over its limit"
+ACCUMULATED, EAGER, BACKEND, FAILED = "accumulated", "against eager", "backend error", "failed"
 _NAMED_LAYERS = 24
 _DB_TICKS = 6
 # Without a least range, a hundredth of a dB would fill the whole height.

@@ -100,7 +100,7 @@ def trend_chart(palette: Palette) -> alt.LayerChart:
         failures.mark_circle(size=alt.ExprRef(f"{_DOT_SIZE} + 25"), opacity=1),
         _hover(rows, tips),
     ]
-    return alt.LayerChart(layer=layers, height=150)
+    return alt.LayerChart(layer=layers, height=200)
 
 
 def specification(chart: alt.LayerChart | alt.VConcatChart, palette: Palette) -> dict[str, Any]:

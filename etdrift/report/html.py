@@ -18,6 +18,7 @@ from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, RunSummary, summarize_run
 from etdrift.report import case_tables, chart_data, charts, figures, matrix, remarks, wording
 from etdrift.report.output import write_output
+from etdrift.report.printable import printable
 from etdrift.report.vega import vega_script
 from etdrift.vocabulary import Status
 
@@ -36,7 +37,6 @@ def write_report(store: Store, run_id: str | None, output: Path) -> None:
                 dossiers=read_dossiers(database, summary.run, _by_urgency(summary)),
                 anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
                 flags=f" --suite {shlex.quote(summary.run.suite)}{wording.store_flag(store)}",
-                store=store,
             )
         )
     write_output(output, page.encode())
@@ -51,7 +51,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         finalize=_as_text,
     )
-    environment.filters["quote"] = shlex.quote
+    environment.filters["arrows"] = lambda text: text.replace(" -> ", " \N{RIGHTWARDS ARROW} ")
     environment.globals.update(
         wording=wording,
         remarks=remarks,
@@ -70,7 +70,7 @@ def _environment() -> Environment:
 
 
 def _as_text(value: object) -> object:
-    return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _by_urgency(summary: RunSummary) -> list[CaseSummary]:

@@ -9,7 +9,7 @@ from etdrift.history.rows import FindingRow, RunStatus
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
 from etdrift.report.output import write_output
-from etdrift.report.wording import printable
+from etdrift.report.printable import printable
 from etdrift.vocabulary import Status
 
 _HEADLINE_LENGTH = 300

@@ -11,7 +11,7 @@ from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import remarks, wording
 from etdrift.report.figures import figures_of
 from etdrift.report.matrix import LEGEND, matrices
-from etdrift.report.wording import printable
+from etdrift.report.printable import printable
 from etdrift.vocabulary import Triage
 
 # GitHub takes 65,536 characters in a comment. The rest is for whatever a workflow adds.

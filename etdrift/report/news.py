@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from etdrift.history.redaction import redact
 from etdrift.history.rows import FindingRow
 from etdrift.history.summary import CaseSummary, RunSummary
-from etdrift.report.wording import counted, printable, tally
+from etdrift.report.printable import printable
+from etdrift.report.wording import counted, tally
 from etdrift.vocabulary import Triage
 
 # A chat message has room for about this many lines of each kind.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from etdrift.history.rows import FIRST_RUN
+from etdrift.history.rows import FIRST_RUN, FindingRow
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
 from etdrift.vocabulary import Kind, Status, Triage
@@ -66,6 +66,12 @@ def gaps(summary: RunSummary) -> list[Section]:
     )
 
 
+def notices(case: CaseSummary) -> list[FindingRow]:
+    """That the values changed is no second piece of news beside their being wrong."""
+    wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
+    return [each for each in case.notices if not (wrong and each.code in ("outputs", "layers"))]
+
+
 def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
     for case in cases:
         for fix in case.fixes:
@@ -77,10 +83,8 @@ def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
 
 def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
     for case in cases:
-        # That the values changed is no second piece of news beside their being wrong.
-        wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
-        for notice in case.notices:
-            if notice.kind is not Kind.UNCHECKED and not (wrong and notice.code in ("outputs", "layers")):
+        for notice in notices(case):
+            if notice.kind is not Kind.UNCHECKED:
                 yield notice.cause, Remark(case, _first_line(notice.message))
 
 

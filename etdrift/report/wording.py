@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -24,9 +23,6 @@ _GROUP_TITLES = {
     Triage.EXPECTED: "Expected failures",
 }
 _TRIAGE_ORDER = tuple(_GROUP_TITLES)
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-# Controls, marks that reorder a line, and what XML cannot hold. Tabs and newlines stay.
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 @dataclass(frozen=True)
@@ -150,12 +146,6 @@ def accuracy(case: CaseSummary) -> str:
     if sqnr is None or case.failed_as_expected:
         return ""
     return "exact" if sqnr == math.inf else f"{sqnr:.0f} dB"
-
-
-def printable(text: str) -> str:
-    """Drops colours, and spells out the other controls as Python would."""
-    plain = _COLOURS.sub("", text).replace("\r\n", "\n")
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], plain)
 
 
 def store_flag(store: Store) -> str:

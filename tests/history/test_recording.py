@@ -120,7 +120,7 @@ def test_two_processes_record_while_a_shell_holds_the_database(store: Store) -> 
 
 
 def test_a_read_only_store_is_one_message_and_still_answers(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch, caplog: pytest.LogCaptureFixture
 ) -> None:
     """Permissions would not stop root, so the refusal is made where every write begins."""
 
@@ -131,7 +131,7 @@ def test_a_read_only_store_is_one_message_and_still_answers(
     monkeypatch.setattr(Path, "mkdir", refuse)
     with pytest.raises(MachineError, match="Read-only file system") as raised:
         night(store, result())
-    assert raised.value.exit_status == 3
+    assert raised.value.exit_status == 3 and not caplog.text
     assert query(store, "SELECT count(*) FROM cases") == [(6,)]
 
 

@@ -52,11 +52,11 @@ def chart_texts(section, chart):
 def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
     assert opened.locator("h1").inner_text() == "nightly: 3 new failures"
     first = opened.locator("#news .card").first.inner_text()
-    assert UPGRADE in first and ODD_NAME in first and ODD_TEXT_SHOWN in first
+    assert UPGRADE.replace("->", "→") in first and ODD_NAME in first and ODD_TEXT_SHOWN in first
     assert "mended" in opened.locator("#news .good").inner_text()
 
     broken = open_case(opened, "broken")
-    assert {"culprit: blocks.0.act (linear)", "local", "accumulated", "limit"} <= {
+    assert {"culprit: blocks.0.act (linear)", "local", "accumulated", "local limit"} <= {
         *chart_texts(broken, "decibels")
     }
     assert "executorch 1.7.0" in chart_texts(broken, "trend")
