@@ -29,9 +29,7 @@ def judge_numbers(
 ) -> Iterator[Finding]:
     """With faithful taps, local error alone gates. Without them the outputs decide."""
     if outputs.random:
-        yield unchecked(
-            "random", f"random numbers decide output {wording.listing(outputs.random)}: no reference"
-        )
+        yield unchecked("random", f"random numbers decide {wording.outputs(outputs.random)}: no reference")
     culprit = next((tap for tap in taps or () if tap.failed), None)
     blind = [tap.row.layer for tap in taps or () if tap.local is None]
     if blind and not outputs.random and not outputs.misplaced:
@@ -53,8 +51,8 @@ def judge_numbers(
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
         yield unchecked(
             "quantization loss",
-            f"quantization leaves so little of output {wording.listing(list(dict.fromkeys(noisy)))} that a "
-            "backend error could hide in it: only the `layers` check can judge this case",
+            f"quantization leaves so little of {wording.outputs(noisy)} that a backend error could hide "
+            "in it: only the `layers` check can judge this case",
         )
 
 

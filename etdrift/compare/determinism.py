@@ -1,6 +1,7 @@
 """Verdicts on whether a case gives the same bytes twice."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _STAGES = {
     ),
 }
 _CONTEXT_BYTES = 24
+_SHOWN_ENTRIES = 3
 
 
 def judge_rebuild(
@@ -35,7 +37,7 @@ def judge_rebuild(
     if difference and ours.stage in (BuildStage.DELEGATES, BuildStage.PROGRAM):
         what += f": {difference}"
     elif ours.detail != theirs.detail:
-        what += f": {ours.detail}, against {theirs.detail}"
+        what += f": {_side_by_side(ours.detail or 'none', theirs.detail or 'none')}"
     numbers = {True: "The numbers moved", False: "The numbers did not move", None: "The second did not run"}
     yield Finding(
         Kind.NONDETERMINISTIC_BUILD,
@@ -82,6 +84,13 @@ def judge_runs(
             )
             yield Finding(Kind.NONDETERMINISTIC_RUN, Stage.RUN, message, code=name)
             return
+
+
+def _side_by_side(ours: str, theirs: str) -> str:
+    """Of two lists of partitions, the first entries that differ."""
+    pairs = [pair for pair in zip_longest(ours.split("; "), theirs.split("; ")) if pair[0] != pair[1]]
+    sides = zip(*pairs[:_SHOWN_ENTRIES], strict=True)
+    return ", against ".join("; ".join(entry or "nothing" for entry in side) for side in sides)
 
 
 def _excerpt(data: bytes) -> str:

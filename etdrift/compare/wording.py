@@ -29,6 +29,11 @@ def output_label(name: str, method: str) -> str:
     return label if method == "forward" else f"{label} of {method}"
 
 
+def outputs(names: Sequence[str]) -> str:
+    first, *others = distinct = list(dict.fromkeys(names))
+    return f"outputs {listing(distinct)}" if others else output_label(first, "forward")
+
+
 def describe_output(comparison: Comparison) -> str:
     where = f"{output_label(comparison.name, comparison.method)}, sample {comparison.sample}"
     return with_form(f"{where}: {against_limit(comparison.score)}", comparison)

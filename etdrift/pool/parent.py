@@ -20,7 +20,12 @@ _START_SECONDS = 900
 _STOP_SECONDS = 0.5
 # Cases run side by side, and one thread gives the same bits on any number of cores.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-_QUIET = {"TOKENIZERS_PARALLELISM": "false", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONUNBUFFERED": "1"}
+_QUIET = {
+    "TOKENIZERS_PARALLELISM": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PYTHONUNBUFFERED": "1",
+    "TOSA_MODEL_NO_BACKTRACE": "1",  # or it attaches gdb on an error, which takes minutes
+}
 
 
 class WarmParent:

@@ -148,14 +148,26 @@ def downstream_of(graph: torch.fx.Graph, sources: Iterable[Node]) -> set[Node]:
     return reached
 
 
+def arguments_of(node: Node) -> dict[str, Any]:
+    """By name, with the defaults of the operator's schema."""
+    schema = node.target._schema  # type: ignore[union-attr]
+    arguments = {argument.name: argument.default_value for argument in schema.arguments}
+    arguments.update(zip(arguments, node.args, strict=False), **node.kwargs)
+    return arguments
+
+
 def is_random(node: Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     # Dropout, attention and recurrent operators carry the tag, yet draw nothing at inference.
-    schema = node.target._schema  # type: ignore[union-attr]
-    arguments = {argument.name: argument.default_value for argument in schema.arguments}
-    arguments.update(zip(arguments, node.args, strict=False), **node.kwargs)
+    arguments = arguments_of(node)
     return all(arguments.get(name, True) for name in ("train", "training", "dropout", "dropout_p"))
+
+
+def random_outputs(program: ExportedProgram) -> set[int]:
+    """The positions of the outputs that depend on random numbers."""
+    drawn = downstream_of(program.graph, filter(is_random, program.graph.nodes))
+    return {index for index, node in enumerate(user_outputs(program)) if node in drawn}
 
 
 def structure_digest(graph: torch.fx.Graph) -> str:

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import pickle
+import re
 import signal
 import sys
 import traceback
@@ -19,6 +20,7 @@ _PR_SET_PDEATHSIG = 1
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 # Export errors run to pages. The log has them whole.
 _MESSAGE_CHARACTERS = 600
+_NODE_DUMP = re.compile(r"\s(?:: \[num_users=|Original traceback:|pass after the following passes)")
 
 
 def die_with_parent() -> None:
@@ -94,5 +96,5 @@ def _is_machine_fault(error: BaseException) -> bool:
 
 
 def _summary(error: BaseException, length: int = _MESSAGE_CHARACTERS) -> str:
-    text = " ".join(str(error)[: 4 * length].split())
+    text = " ".join(_NODE_DUMP.split(str(error)[: 4 * length])[0].split())
     return f"{type(error).__name__}: {text if len(text) <= length else text[:length] + '…'}".rstrip(": ")

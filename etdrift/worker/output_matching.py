@@ -33,9 +33,9 @@ from etdrift.worker.graphs import (
     first_input,
     is_quantization,
     is_quantized,
-    is_random,
     op_name,
     quantize_grid,
+    random_outputs,
     user_inputs,
     user_outputs,
 )
@@ -74,9 +74,8 @@ class OutputMatcher:
         return [real_values(value, grid) for value, grid in zip(values, self._grids, strict=True)]
 
     def match(self, results: Sequence[Sequence[Any]], folder: Path | None = None) -> Outputs:
-        subject, graph = self._subject, self._subject.program.graph
-        random_nodes = downstream_of(graph, filter(is_random, graph.nodes))
-        random = {index for index, node in enumerate(self._nodes) if node in random_nodes}
+        subject = self._subject
+        random = random_outputs(subject.program)
         holds = self._misplaced(results)
         rows, comparisons = [], []
         for sample, values in enumerate(results):

@@ -42,6 +42,8 @@ def partition_digest(graphs: Mapping[str, ExportedProgram]) -> StageDigest:
         parts.append(structure_digest(graphs[name].graph))
         for call, lowered in delegate_calls(graphs[name].graph_module):
             parts.append(structure_digest(lowered.original_module.graph))
+            # A partition names its inputs after what made them when it was cut out, which shows the order.
+            parts += [node.name for node in user_inputs(lowered.original_module)]
             descriptions.append(_describe(call, lowered.original_module))
     hidden = len(descriptions) - _LISTED_PARTITIONS
     detail = "; ".join(descriptions[:_LISTED_PARTITIONS]) + (f"; and {hidden} more" if hidden > 0 else "")

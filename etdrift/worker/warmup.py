@@ -49,6 +49,7 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
     """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the parent
     tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
     builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
     with torch.random.fork_rng(devices=[]):

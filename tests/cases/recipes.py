@@ -105,4 +105,8 @@ def small_llama():
 
 def four_bit_llama():
     made = small_llama()
-    return {**made, "module": four_bit_weights(copy.deepcopy(made["module"]), []), "reference": made["module"]}
+    return {
+        **made,
+        "module": four_bit_weights(copy.deepcopy(made["module"]), []),
+        "reference": made["module"],
+    }

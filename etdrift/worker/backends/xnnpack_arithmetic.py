@@ -1,6 +1,7 @@
 """Makes the reference follow XNNPACK where it knowingly departs from the quantized graph.
 
-- It quantizes a dynamic linear's activations row by row, with parameters of its own choice.
+- It quantizes dynamic activations with parameters of its own choice: a linear's row by row, a
+  convolution's image by image, and pixel by pixel where it runs a 1x1 convolution as a linear.
 - It rounds a static layer's bias to the input's scale times the weight's.
 - It keeps the scales of block-wise weights in bfloat16.
 """
@@ -14,7 +15,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from etdrift.worker.backends.base import Arithmetic
-from etdrift.worker.graphs import dequantize_grid, first_input, is_quantization, op_name
+from etdrift.worker.graphs import arguments_of, dequantize_grid, first_input, is_quantization, op_name
 from etdrift.worker.interpreter import Override, Values
 
 # A product this close to a half, in steps, may round either way: a few units in the last place of 255.
@@ -35,7 +36,7 @@ def xnnpack_arithmetic(graph: Graph) -> Arithmetic:
             if len(node.all_input_nodes) == 3:
                 overrides[node] = _with_rounded_bias(node, grid.scale, overrides)
         elif is_quantization(first_input(activation)):
-            layer = _DynamicLayer(node, per_row=op == "linear")
+            layer = _DynamicLayer(node)
             overrides[node], slack[node] = layer.compute, layer.slack
             _keep_inputs(first_input(activation), layer.sources, overrides)
         if op_name(weight) == "dequantize_affine":
@@ -85,25 +86,42 @@ def _with_bfloat16_block_scales(node: Node, values: Values) -> Any:
     return _call(node, values, {} if per_channel else {2: scales.bfloat16().to(scales.dtype)})
 
 
+def _each(option: Any) -> list[Any]:
+    return list(option) if isinstance(option, list | tuple) else [option]
+
+
 class _DynamicLayer:
-    def __init__(self, node: Node, per_row: bool) -> None:
+    def __init__(self, node: Node) -> None:
         self.sources: list[Any] = []  # the arguments of the activation's quantize node
         self._node = node
-        self._per_row = per_row
         self._ties = torch.zeros(())
 
     def compute(self, values: Values) -> Any:
-        source = self.sources[0]
-        # A convolution's parameters are per image.
-        rows = source.float().reshape(-1, source.shape[-1] if self._per_row else math.prod(source.shape[1:]))
-        low, high = rows.amin(1, keepdim=True).clamp(max=0), rows.amax(1, keepdim=True).clamp(min=0)
+        source = self.sources[0].float()
+        axes = self._shared_axes(values, source)
+        low, high = source.amin(axes, keepdim=True).clamp(max=0), source.amax(axes, keepdim=True).clamp(min=0)
         gain = torch.where(high == low, 1.0, 255.0 / (high - low))
         from_low = (low * gain - 128) + (high * gain + 127) > 0
         zero_point = torch.where(from_low, -128 - low * gain, 127 - high * gain).clamp(-128, 127).round()
-        scaled = rows * gain
+        scaled = source * gain
         rounded = (scaled.round() + zero_point).clamp(-128, 127) - zero_point
-        self._ties = ((((scaled - scaled.floor()) - 0.5).abs() < _TIE_WIDTH) / gain).reshape(source.shape)
-        return _call(self._node, values, {0: (rounded * (1 / gain)).reshape(source.shape).to(source.dtype)})
+        self._ties = (((scaled - scaled.floor()) - 0.5).abs() < _TIE_WIDTH) / gain
+        return _call(self._node, values, {0: (rounded * (1 / gain)).to(self.sources[0].dtype)})
+
+    def _shared_axes(self, values: Values, source: torch.Tensor) -> list[int]:
+        """Those along which the activations share one scale."""
+        if op_name(self._node) == "linear":
+            return [-1]
+        weight, options = values[self._node.all_input_nodes[1]], arguments_of(self._node)
+        pointwise = (
+            math.prod(weight.shape[2:]) == 1
+            and weight.shape[0] + weight.shape[1] > 2
+            and options["groups"] == 1
+            and set(_each(options["stride"])) == {1}
+            and set(_each(options["padding"])) <= {0, "valid", "same"}
+            and "transpose" not in op_name(self._node)
+        )
+        return [1] if pointwise else list(range(1, source.dim()))
 
     def slack(self, values: Values) -> float:
         """The RMS by which the result moves if every tie is rounded the other way."""

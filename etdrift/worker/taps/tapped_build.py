@@ -11,13 +11,14 @@ from torch.fx import Node
 from etdrift.case import Case
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
+from etdrift.compare.wording import output_label
 from etdrift.errors import EtdriftError
 from etdrift.worker import compat
 from etdrift.worker.backends.base import PortableBackend
 from etdrift.worker.build_facts import misdeclared_outputs
 from etdrift.worker.comparing import compare
 from etdrift.worker.execution import Device, Feeder
-from etdrift.worker.graphs import all_outputs
+from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.interpreter import Interpreter, Values
 from etdrift.worker.lowering import lower
 from etdrift.worker.runners.graph import LoweredGraph
@@ -56,12 +57,13 @@ class TappedBuild:
         self.order_in_doubt = bool(self._added) and any(misdeclared_outputs(self._device.build))
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
+        random = random_outputs(self._subject.program)
         for values, plain in zip(self._feed(self._device), plain_outputs, strict=True):
             placed = put_back(values, self._holds)
             for index, value in plain.items():
-                if values_digest([placed[index]]) != values_digest([value]):
+                if index not in random and values_digest([placed[index]]) != values_digest([value]):
                     name = self._subject.output_names[index]
-                    raise UnfaithfulError(f"tapping them changed the output {name!r}")
+                    raise UnfaithfulError(f"tapping them changed {output_label(name, self._subject.name)}")
             yield self._by_tap(placed, plain.keys())
 
     def run_in_torch(self) -> Iterator[Returned]:
