@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption, ToolchainOption
+from etdrift.cli.stopping import stoppable
 from etdrift.vocabulary import Kind
 
 
@@ -29,6 +30,7 @@ def repro(
     from etdrift.report.terminal_repro import print_reproduction
 
     stored = find_case(Store.open(store), model, target, suite, toolchain)
-    reproduction = reproduce(stored, output.expanduser(), kind, force)
+    with stoppable("stopped before the reproducer was finished"):
+        reproduction = reproduce(stored, output.expanduser(), kind, force)
     print_reproduction(reproduction)
     raise typer.Exit(0 if reproduction.shown else 3)

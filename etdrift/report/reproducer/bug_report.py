@@ -4,6 +4,7 @@ import platform
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from etdrift.case import Case
 from etdrift.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
@@ -73,6 +74,7 @@ def write_report(reproduction: Reproduction) -> None:
         "System": f"{platform.system()} {platform.machine()}",
         "CPU": reproduction.machine.cpu_model,
     }
+    variables = reproduction.environment.items()
     user = (*draft.user.passes, draft.user.quantize, draft.user.lower)
     own_code = (
         " It also applies code that is no part of ExecuTorch, which lies beside it." if any(user) else ""
@@ -90,14 +92,18 @@ def write_report(reproduction: Reproduction) -> None:
             command=reproduction.command,
             contents=f"The script has {reproduction.contents}.{own_code}",
             needs=", ".join(["torch", f"executorch{_EXTRAS.get(backend, '')}", *draft.needs]),
-            vulkan={name: value for name, value in reproduction.environment.items() if name != "PATH"},
+            vulkan={name: value for name, value in variables if name.startswith(("VK_", "LD_"))},
             ending=f"It {describe_ending(reproduction.run).partition(' (')[0]}:",
             output=_excerpt(reproduction),
             versions=versions,
             changed=finding.cause,
         )
     )
-    (draft.folder / REPORT).write_text(redact(text), encoding="utf-8")
+    (draft.folder / REPORT).write_text(redact(_without_home(text)), encoding="utf-8")
+
+
+def _without_home(text: str) -> str:
+    return re.sub(rf"(?<![\w/.]){re.escape(str(Path.home()))}/", "~/", text)
 
 
 def _excerpt(reproduction: Reproduction) -> str:

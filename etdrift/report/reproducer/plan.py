@@ -104,7 +104,10 @@ class Plan:
         code = finding.code or ""
         if re.fullmatch(r"0x[0-9a-f]+", code):
             return bool(re.search(rf"0x:?0*{int(code, 16):x}\b", run.output, re.IGNORECASE))
-        return run.exit_code > 0 and (code or "Traceback") in run.output
+        # The names of nodes may differ, so most of the message's first words will do.
+        words = re.findall(r"[A-Za-z]{4,}", finding.message.partition(code)[2] if code else "")[:10]
+        same_words = 2 * sum(word in run.output for word in words) >= len(words)
+        return run.exit_code > 0 and (code or "Traceback") in run.output and same_words
 
 
 def describe_ending(run: ScriptRun) -> str:

@@ -61,7 +61,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
         shutil.copyfile(target.vela.config, draft.folder / _VELA_CONFIG)
     model_imports, model_code = _place_model(draft)
     limits = draft.limits.sqnr_db if draft.limits else ()
-    if plan.past_bounds and draft.quantizes:  # the reference is then the float model
+    if plan.test is Test.BOUNDS and (draft.quantizes or draft.quantized):  # there is no exact reference
         limits = tuple(min(limit, MEANINGFUL_SQNR_DB) for limit in limits)
     export_limit = case.tolerances.export_sqnr_db
     text = (

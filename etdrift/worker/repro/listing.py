@@ -26,7 +26,7 @@ from etdrift.worker.graphs import (
 
 _KINDS = {InputKind.PARAMETER: "parameters", InputKind.BUFFER: "buffers"}
 _REGISTRATIONS = {
-    "parameters": "setattr(self, name, torch.nn.Parameter(tensor, requires_grad=False))",
+    "parameters": "setattr(self, name, torch.nn.Parameter(tensor, tensor.is_floating_point()))",
     "buffers": "self.register_buffer(name, tensor.clone())",
     "constants": "setattr(self, name, tensor)",
 }

@@ -12,7 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from etdrift.compare.limits import Conditioning
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Conditioning
 from etdrift.compare.measurements import TapMeasure
 from etdrift.drafts import DATA, Draft, Limits, Scope
 from etdrift.vocabulary import Stage
@@ -65,6 +65,8 @@ class ReproSession(Session):
                 data["calibration"] = [
                     tuple(_flat(subject.source, each)) for each in subject.source.calibration
                 ]
+            if compares and is_quantized(program.graph) and self._departs(subject):
+                data["expected"] = self._reference(subject)
             draft = self._draft(whole(program), Scope.GRAPH, subject.name, data, until, quantizes)
             draft = replace(draft, dynamic_shapes=_dynamic_shapes(program))
             drafts.append(self._with_outputs(draft, subject, compares))
@@ -158,13 +160,29 @@ class ReproSession(Session):
         )
 
     def _with_outputs(self, draft: Draft, subject: Subject, compares: bool) -> Draft:
+        limits = self._output_limits(subject) if compares else None
+        if limits and self._departs(subject) and not draft.stored_reference:
+            limits = replace(limits, sqnr_db=tuple(min(each, MEANINGFUL_SQNR_DB) for each in limits.sqnr_db))
         return replace(
             draft,
-            limits=self._output_limits(subject) if compares else None,
+            limits=limits,
             output_count=len(subject.output_names),
             stateful=subject.stateful,
             sequence=subject.source.sequence,
         )
+
+    def _departs(self, subject: Subject) -> bool:
+        """The backend quantizes dynamically in its own way, so torch's result only resembles a right one."""
+        return bool(self.backend.arithmetic(subject.program).slack)
+
+    def _reference(self, subject: Subject) -> list[list[Any]]:
+        interpreter = Interpreter(subject.program, self.backend.arithmetic(subject.program).overrides)
+        results = []
+        for sample in subject.source.samples:
+            if not subject.source.sequence:
+                interpreter.reset()
+            results.append(interpreter.run(subject.inputs(sample)))
+        return results
 
     def _output_limits(self, subject: Subject) -> Limits:
         samples, arithmetic = subject.source.samples, self.backend.arithmetic(subject.program)

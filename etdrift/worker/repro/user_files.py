@@ -45,13 +45,13 @@ class UserFiles:
             self._copy_module(name, [self._case.folder])
         return f'importlib.import_module("{name}")' + (f".{ref.name}" if ref.name else "")
 
-    def _copy_module(self, name: str, roots: list[Path]) -> None:
+    def _copy_module(self, name: str, roots: list[Path], certain: bool = True) -> None:
         parts = name.split(".")
         if parts[0] in _GIVEN and not (roots[0] / f"{parts[0]}.py").is_file():
             return
         root = next((each for each in [*roots, *_checkout(parts[0])] if _holds(each, parts[0])), None)
         if root is None:
-            self.needs.add(parts[0])
+            self.needs.update(parts[:1] if certain else ())
             return
         for length in range(1, len(parts) + 1):
             stem = Path(*parts[:length])
@@ -68,8 +68,8 @@ class UserFiles:
         self._copied[relative] = source
         (self._folder / relative).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, self._folder / relative)
-        for name in _imported_names(source, ".".join(relative.parent.parts)):
-            self._copy_module(name, roots)
+        for name, at_top in _imported_names(source, ".".join(relative.parent.parts)):
+            self._copy_module(name, roots, certain=at_top)
 
 
 def _holds(root: Path, name: str) -> bool:
@@ -91,15 +91,15 @@ def _checkout(name: str) -> list[Path]:
     return [path.parents[1] if spec.submodule_search_locations else path.parent]
 
 
-def _imported_names(path: Path, package: str) -> Iterator[str]:
-    """`from a import b` gives `a.b`, which may be a module."""
+def _imported_names(path: Path, package: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is at the top level. `from a import b` gives `a.b`, which may be a module."""
     try:
         tree = ast.parse(path.read_bytes())
     except SyntaxError:
         return
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
+            yield from ((alias.name, node in tree.body) for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{base}.{alias.name}" for alias in node.names)
+            yield from ((f"{base}.{alias.name}", node in tree.body) for alias in node.names)
