@@ -18,6 +18,18 @@ from etdrift.report.wording import tally
 class UnsuccessfulError(Exception):
     """Carries a result out of a flow that shows as failed."""
 
+    def __init__(self, message: str, result: object) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def _is_unforeseen(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], UnsuccessfulError | EtdriftError))
+
+
+# When a deployment's run ends as failed, Prefect raises its data, and logs that as if it had crashed.
+logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
+
 
 def verdict(summary: RunSummary) -> State[Any]:
     return ending(summary, summary.exit_status(), f"{tally(summary)}. Run {summary.run_id}")
@@ -28,7 +40,7 @@ def ending(result: object, exit_status: int, message: str) -> State[Any]:
     if not exit_status:
         return Completed(message=message, data=result)
     name = "Regressed" if exit_status == 1 else "Incomplete"
-    return Failed(name=name, message=message, data=UnsuccessfulError(result))
+    return Failed(name=name, message=message, data=UnsuccessfulError(message, result))
 
 
 def conclude(body: Callable[[], State[Any]]) -> State[Any]:
@@ -45,7 +57,7 @@ def conclude(body: Callable[[], State[Any]]) -> State[Any]:
 def result_of(state: State[Any]) -> Any:
     outcome = state.result(raise_on_failure=False)
     if isinstance(outcome, UnsuccessfulError):
-        return outcome.args[0]
+        return outcome.result
     if isinstance(outcome, BaseException):
         raise outcome
     return outcome

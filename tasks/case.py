@@ -1,7 +1,9 @@
 """A case as a Prefect task, with its steps as tasks inside it."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from prefect import task
@@ -9,6 +11,7 @@ from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
 from prefect.states import Failed
+from prefect.transactions import CommitMode, transaction
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
@@ -45,7 +48,10 @@ def _as_task(step: Step) -> Step:
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
 
 
-def _shown(result: CaseResult) -> CaseResult | State[Any]:
+def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State[Any]:
+    # By default, a failed case would turn each of its finished steps to RolledBack.
+    with transaction(commit_mode=CommitMode.EAGER, write_on_commit=False):
+        result = run(_TASK_STEPS)
     if not result.failures:
         return result
     first = result.failures[0]
@@ -54,12 +60,12 @@ def _shown(result: CaseResult) -> CaseResult | State[Any]:
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def examine(job: Job, workers: Workers) -> CaseResult | State[Any]:
-    return _shown(run_job(job, workers, _TASK_STEPS))
+    return _show(partial(run_job, job, workers))
 
 
 @task(name="case", task_run_name="{errand.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def examine_remotely(errand: Errand) -> CaseResult | State[Any]:
-    return _shown(run_errand(errand, _TASK_STEPS))
+    return _show(partial(run_errand, errand))
 
 
 @dataclass(frozen=True)

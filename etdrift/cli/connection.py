@@ -82,7 +82,7 @@ def using(address: Address, has_ui: bool = True) -> Iterator[None]:
         {
             settings.PREFECT_API_URL: address.api_url,
             settings.PREFECT_API_AUTH_STRING: address.password,
-            settings.PREFECT_UI_URL: address.url,
+            settings.PREFECT_UI_URL: address.ui_url,
             settings.PREFECT_SERVER_UI_ENABLED: has_ui,
             settings.PREFECT_LOGGING_TO_API_ENABLED: has_ui,
         }

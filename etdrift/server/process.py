@@ -55,6 +55,11 @@ class Address:
         return f"http://{LOOPBACK}:{self.port}"
 
     @property
+    def ui_url(self) -> str:
+        """What links to a run start with. Without the suffix they open Prefect's older UI."""
+        return f"{self.url}/v2"
+
+    @property
     def api_url(self) -> str:
         return f"{self.url}/api"
 
@@ -150,5 +155,5 @@ def _settings(home: Path, address: Address) -> dict[str, str]:
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": address.url,
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),  # else it writes into site-packages
-        "PREFECT_UI_URL": address.url,
+        "PREFECT_UI_URL": address.ui_url,
     }
