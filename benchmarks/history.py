@@ -1,20 +1,25 @@
 """Times history at ten times the usual size: 3,650 runs of 50 cases, with 20 million layer rows.
 
-    python benchmarks/history.py
+    python benchmarks/history.py [FOLDER]
 
 One run is recorded for real. The others are its rows shifted back in time, in the files that merging leaves.
+It also times the report of 500 cases with a year of history. FOLDER keeps the stores and that report.
 """
 
 import math
+import os
 import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -22,17 +27,29 @@ from etdrift import results
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target
 from etdrift.digests import digest
 from etdrift.history import schema
+from etdrift.history.checkout import Checkout
+from etdrift.history.database import Database
+from etdrift.history.judging import Judge
 from etdrift.history.merging import FAN_IN, ROW_GROUP_ROWS
+from etdrift.history.precedents import Precedents
 from etdrift.history.recording import RunRequest, begin_run
+from etdrift.history.rows import Owner
 from etdrift.history.store import Store
+from etdrift.history.views import file_list
 from etdrift.vocabulary import Backend, BuildStage, LayerStatus, RunnerName, Stage, Trigger
 
 RUNS = (365, 3650)
 CASES = 50
 LAYERS = 110
-LARGE_RUN_CASES = 600
+LARGE_RUN_CASES = 500
 HOURS_APART = 24
 REPEATS = 3
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
 
 
 def planned(count: int) -> list[Case]:
@@ -57,7 +74,10 @@ def measured(case: Case, release: int) -> results.CaseResult:
             "linear",
             LayerStatus.PASS,
             digest=digest(seed, str(n)),
+            sqnr_db=130 - n / 10,
+            local_sqnr_db=135 + math.sin(n * sqnr),
             float_sqnr_db=sqnr + math.sin(n),
+            limit_db=90,
         )
         for n in range(LAYERS)
     )
@@ -77,32 +97,51 @@ def measured(case: Case, release: int) -> results.CaseResult:
     )
 
 
-def record(store: Store, cases: Sequence[Case], release: int) -> float:
-    """Seconds to open the run, judge and write every case, and close it."""
-    start, making = time.perf_counter(), 0.0
+def record(store: Store, cases: Sequence[Case], release: int) -> Cost:
+    """Opens a run, judges and writes every case, and closes it."""
+    outcomes = [measured(case, release) for case in cases]
+    start, cpu_start = time.perf_counter(), time.process_time()
     with begin_run(store, RunRequest("nightly", store.path, Trigger.SCHEDULE, cases)) as run:
-        for case in cases:
-            began = time.perf_counter()
-            result = measured(case, release)
-            making += time.perf_counter() - began
+        for case, result in zip(cases, outcomes, strict=True):
             run.record(case, result)
-    return time.perf_counter() - start - making
+    return spent(start, cpu_start)
+
+
+def triage(store: Store, cases: Sequence[Case], release: int) -> Cost:
+    """The share of `record` that reads history: finds what each case is compared with, and judges it."""
+    outcomes = [measured(case, release) for case in cases]
+    start, cpu_start = time.perf_counter(), time.process_time()
+    with closing(Database(store, frugal=True)) as database:
+        keys = [case.key for case in cases]
+        precedents = Precedents(database, "nightly", keys, {}, time.time_ns(), gate=False)
+        judge = Judge(precedents, Checkout(), datetime.now(UTC), aside=False)
+        for case, result in zip(cases, outcomes, strict=True):
+            record, _ = judge.judge(Owner(time.time_ns(), "new", *case.key), case, result)
+            assert record.findings, "an upgrade that changes every value is a finding"
+    return spent(start, cpu_start)
+
+
+def spent(start: float, cpu_start: float) -> Cost:
+    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return Cost(time.perf_counter() - start, time.process_time() - cpu_start, megabytes)
 
 
 def add_past(store: Store, runs: int) -> None:
-    (original,) = (path.stem for path in store.tables.glob("cases/0-*"))
+    originals = {table: sorted((store.tables / table).glob("0-*")) for table in schema.TABLES}
     connection = duckdb.connect()
+    connection.execute("SET enable_progress_bar = false")
     age = 1
     while age < runs:
         left = runs - age
         level = 2 if left % FAN_IN**2 == 0 else 1 if left % FAN_IN == 0 else 0
         ages = range(age, age + FAN_IN**level)
         for table in schema.TABLES:
-            if (source := store.table_file(table, original)).exists():
+            if sources := originals[table]:
                 order = "ORDER BY model, target, case_id" if table in schema.CASE_TABLES else ""
                 connection.execute(
                     f"COPY (SELECT t.* REPLACE ({_shifted(table, level)}) "
-                    f"FROM '{source}' t, range({ages.start}, {ages.stop}) ages(age) {order}) "
+                    f"FROM read_parquet({file_list(sources)}) t, "
+                    f"range({ages.start}, {ages.stop}) ages(age) {order}) "
                     f"TO '{store.table_file(table, f'{level}-past-{age}')}' "
                     f"(COMPRESSION zstd, ROW_GROUP_SIZE {ROW_GROUP_ROWS})"
                 )
@@ -116,51 +155,72 @@ def _shifted(table: str, level: int) -> str:
         "run_id": "printf('2000-%05d', 99999 - age)",
         **{name: f"{name} - {hours} * 3600000000000" for name in ("case_id", "standing_id", "measured_id")},
         **{name: f"{name} - to_hours({hours})" for name in ("started_at", "written_at")},
+        # An upgrade every month.
+        "environment": "if(age < 30, environment, environment[:60] || (age // 30))",
+        "version": "if(age < 30 OR package <> 'executorch', version, printf('0.%d.0', 200 - age // 30))",
+        "float_sqnr_db": "float_sqnr_db + sin(age // 30)",
     }
-    if table == "layers":  # an upgrade every month
-        shifts |= {"digest": "digest[:60] || (age // 30)", "float_sqnr_db": "float_sqnr_db + sin(age // 30)"}
+    if table == "layers":
+        shifts["digest"] = "digest[:60] || (age // 30)"
     return ", ".join(f"{value} AS {name}" for name, value in shifts.items() if name in schema.columns(table))
 
 
-def command_seconds(store: Store, *arguments: str) -> float:
-    command = [sys.executable, "-m", "etdrift", *arguments, "--store", str(store.path)]
-    times = []
-    for _ in range(REPEATS):
-        start = time.perf_counter()
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        times.append(time.perf_counter() - start)
-    return min(times)
+def command(store: Store, *arguments: str) -> Cost:
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "etdrift", *arguments, "--store", str(store.path)]
+    with subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"this failed: {' '.join(line)}")
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def large_run(folder: Path) -> tuple[float, float]:
-    store, cases = Store.create(folder), planned(LARGE_RUN_CASES)
-    record(store, cases, release=0)
-    return record(store, cases, release=1), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def apart(function: Callable[..., Any], *arguments: object) -> Any:
+    """In a new process, so that one step's peak memory is not counted in the next one's."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(function, *arguments).result()
+
+
+def made_store(folder: Path, runs: int, cases: Sequence[Case]) -> Store:
+    store = Store.create(folder / f"{runs}x{len(cases)}")
+    apart(record, store, cases, 0)
+    apart(add_past, store, runs)
+    print(f"{runs:,} runs of {len(cases)} cases, {runs * len(cases) * LAYERS:,} layer rows")
+    return store
+
+
+def show(name: str, costs: Iterable[Cost]) -> None:
+    best = min(costs)
+    print(
+        f"  {name}: {best.seconds:.2f} s, {best.cpu_seconds:.2f} s of CPU, {best.megabytes:.0f} MB",
+        flush=True,
+    )
+
+
+def time_long_history(folder: Path, runs: int) -> None:
+    cases = planned(CASES)
+    store = made_store(folder, runs, cases)
+    trend = ("trend", "model3", "target2", "--layer", "blocks.50")
+    show("trend --layer", (command(store, *trend) for _ in range(REPEATS)))
+    show("show", (command(store, "show") for _ in range(REPEATS)))
+    show("triage, all changed", (apart(triage, store, cases, 1) for _ in range(REPEATS)))
+    show("triage, writing and upkeep", [apart(record, store, cases, 1)])
+
+
+def time_large_run(folder: Path) -> None:
+    cases, page = planned(LARGE_RUN_CASES), folder / "report.html"
+    store = made_store(folder, RUNS[0], cases)
+    show("triage, writing and upkeep", [apart(record, store, cases, 1)])
+    show("report", (command(store, "report", "--output", str(page)) for _ in range(REPEATS)))
+    print(f"  the report's size: {page.stat().st_size / 1e6:.1f} MB")
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        # First, because a child's peak memory starts from its parent's.
-        with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            seconds, megabytes = fresh.submit(large_run, Path(folder) / "large").result()
-        print(f"{LARGE_RUN_CASES} changed cases: {seconds:.1f} s, {megabytes:.0f} MB")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(sys.argv[1] if sys.argv[1:] else scratch)
         for runs in RUNS:
-            store, cases = Store.create(Path(folder) / str(runs)), planned(CASES)
-            record(store, cases, release=0)
-            add_past(store, runs)
-            print(f"{runs:,} runs, {runs * CASES * LAYERS:,} layer rows")
-            figures = {
-                "trend --layer": command_seconds(store, "trend", "model3", "target2", "--layer", "blocks.50"),
-                "show": command_seconds(store, "show"),
-                f"record and triage {CASES} unchanged cases": min(
-                    record(store, cases, 0) for _ in range(REPEATS)
-                ),
-                f"record and triage {CASES} changed cases": min(
-                    record(store, cases, n + 1) for n in range(REPEATS)
-                ),
-            }
-            for name, seconds in figures.items():
-                print(f"  {name}: {seconds:.2f} s", flush=True)
+            time_long_history(folder, runs)
+        time_large_run(folder)
 
 
 if __name__ == "__main__":

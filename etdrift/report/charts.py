@@ -128,7 +128,7 @@ def _rows(columns: str, label: str, **axis: Any) -> alt.Chart:
         grid=False,
         **axis,
     )
-    return alt.Chart(alt.NamedData(name="case")).transform_flatten(columns.split()).encode(x=x)
+    return alt.Chart(alt.NamedData(name="case")).transform_flatten([*columns.split()]).encode(x=x)
 
 
 def _layer_rows() -> alt.Chart:

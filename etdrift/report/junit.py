@@ -28,7 +28,7 @@ def write_junit(summary: RunSummary, path: Path) -> None:
     suite.add_testcases(tests)
     document = JUnitXml("etdrift")
     document.add_testsuite(suite)
-    document.update_statistics()
+    document.update_statistics()  # type: ignore[no-untyped-call]
     content = io.BytesIO()
     document.write(content)
     write_output(path, content.getvalue())

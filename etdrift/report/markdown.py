@@ -140,7 +140,11 @@ def _changed_figures(summary: RunSummary) -> Iterator[str]:
 def _section(section: remarks.Section, *, folded: bool) -> str:
     title = f"{section.title.replace('`', '')} ({len(section.remarks):,})"
     cause = f"What changed: {_code(section.cause)}\n\n" if section.cause else ""
-    body = cause + _list([f"{_code(str(each.case.key))}: {_code(each.text)}" for each in section.remarks])
+    reason = f"{_code(section.reason)}\n\n" if section.reason else ""
+    items = [
+        ": ".join(_code(str(part)) for part in (case.key, text) if part) for case, text in section.remarks
+    ]
+    body = cause + reason + _list(items)
     return _folded(title, body) if folded else f"### {title}\n\n{body}"
 
 

@@ -12,7 +12,7 @@ from etdrift.vocabulary import Kind, Status, Triage
 
 class Remark(NamedTuple):
     case: CaseSummary
-    text: str  # one line
+    text: str = ""  # one line
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Section:
     remarks: Sequence[Remark]
     cause: str | None = None
     good: bool = False
+    reason: str | None = None  # what holds for all its cases
 
 
 def news(summary: RunSummary) -> list[Section]:
@@ -50,19 +51,18 @@ def gaps(summary: RunSummary) -> list[Section]:
         if notice.kind is Kind.UNCHECKED
     ]
     uncompared = [
-        Remark(case, "the other store has no run of it that executed")
+        Remark(case)
         for case in cases
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
-    skipped = [
-        Remark(case, _first_line(case.row.skip_reason or ""))
-        for case in cases
-        if case.status is Status.SKIPPED
-    ]
+    skipped: dict[str | None, list[Remark]] = {}
+    for case in cases:
+        if case.status is Status.SKIPPED:
+            skipped.setdefault(case.row.skip_reason, []).append(Remark(case))
     return _filled(
-        Section("Not compared with a baseline", uncompared),
+        Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
         Section("Not checked", unchecked),
-        Section("Skipped", skipped),
+        *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
 
 

@@ -64,8 +64,10 @@ class _Writer:
 
     def section(self, section: remarks.Section) -> list[Text]:
         title = section.title + (f"; cause: {section.cause}" if section.cause else "")
-        lines = [text(f"  {each.case.key}   {each.text}") for each in section.remarks]
-        return [text(title, "bold green" if section.good else "bold"), *self._cut(lines)]
+        reason = [text(f"  {line}") for line in (section.reason or "").splitlines()]
+        indent = "    " if reason else "  "
+        lines = [text(f"{indent}{each.case.key}   {each.text}".rstrip()) for each in section.remarks]
+        return [text(title, "bold green" if section.good else "bold"), *reason, *self._cut(lines)]
 
     def ending(self) -> list[Text]:
         run = self._summary.run

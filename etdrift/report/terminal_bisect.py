@@ -13,7 +13,7 @@ _STYLES = {Verdict.GOOD: "green", Verdict.BAD: "red", Verdict.UNTESTABLE: "yello
 
 def print_bisection(bisection: Bisection, store: Store) -> None:
     good, bad, flag = bisection.last_good, bisection.first_bad, wording.store_flag(store)
-    rows = [
+    rows: list[list[str | Text]] = [
         [step.toolchain, text(step.verdict, _STYLES[step.verdict]), text(step.note.partition("\n")[0])]
         for step in bisection.steps
     ]

@@ -19,7 +19,7 @@ def vega_script() -> str:
             return script
     import vl_convert
 
-    script = vl_convert.javascript_bundle()
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
     with suppress(OSError):
         write_text(cached, script)
     return script
