@@ -1,6 +1,7 @@
 """Registers the deployments, and starts their runs until it is told to stop."""
 
 import asyncio
+import logging
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ async def serve(
 ) -> None:
     """`server` is ours, if we started one. Ctrl-C and SIGTERM cancel the runs and pause the schedules."""
     os.environ.update(offer.environment(), **{SERVE_PID: str(os.getpid())})
+    logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # or each poll logs the runs that wait
     runners = [await _runner(suite, server is not None) for suite in suites]
     running = [asyncio.create_task(runner.start()) for runner in runners]
     await asyncio.sleep(0)  # each runner has now set a SIGTERM handler that would stop it alone

@@ -25,7 +25,7 @@ from etdrift.results import CaseResult
 
 # A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
 # the run's log. A task's state says as much.
-logging.getLogger("prefect.task_runs").disabled = True
+logging.getLogger("prefect.task_runs").addFilter(lambda record: False)
 
 
 class CaseFailedError(Exception):

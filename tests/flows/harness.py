@@ -16,6 +16,7 @@ import psutil
 from tests.support import ETDRIFT
 
 MODELS = Path(__file__).with_name("models.py")
+QUICK = {"targets": ["portable"], "checks": ["outputs"], "timeout": 3600}
 _PATIENCE_SECONDS = 600
 
 
@@ -23,7 +24,7 @@ def until(condition):
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.5)
+        time.sleep(1)
     return found
 
 
@@ -119,7 +120,7 @@ class Served(Command):
     """`etdrift serve` on a free port, and its API."""
 
     def __init__(self, folder, *arguments, **variables):
-        self.store = folder / "store"
+        self.store, self._token = folder / "store", None
         super().__init__(folder, "serve", *arguments, "--port", 0, "--store", self.store, **variables)
 
     def ready(self):
@@ -130,12 +131,22 @@ class Served(Command):
         return self
 
     def api(self, path, body=None):
+        """Tries again when SQLite is busy, as Prefect's own clients do."""
+        while (response := self._request(path, body)).status_code == 503:
+            time.sleep(1)
+        return response
+
+    def _request(self, path, body):
         auth = tuple(self.password.split(":"))
         with httpx.Client(base_url=f"{self.url}/api", auth=auth, timeout=120, trust_env=False) as client:
             if body is None:
                 return client.get(path)
-            token = client.get("/csrf-token", params={"client": "test"}).json()["token"]
-            headers = {"Prefect-Csrf-Token": token, "Prefect-Csrf-Client": "test"}
+            if not self._token:
+                issued = client.get("/csrf-token", params={"client": "test"})
+                if not issued.is_success:
+                    return issued
+                self._token = issued.json()["token"]
+            headers = {"Prefect-Csrf-Token": self._token, "Prefect-Csrf-Client": "test"}
             return client.post(path, json=body, headers=headers)
 
     def deployment(self, name):

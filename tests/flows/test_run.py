@@ -12,10 +12,9 @@ import psutil
 import pytest
 from junitparser import JUnitXml
 
-from tests.flows.harness import Command, Gate, all_ended, environment, model, receiver
+from tests.flows.harness import QUICK, Command, Gate, all_ended, environment, model, receiver
 from tests.support import etdrift, sql, write_suite
 
-QUICK = {"targets": ["portable"], "checks": ["outputs"]}
 # One run is stopped in each of these ways in turn, and resumed. Ctrl-C reaches the whole process group.
 STOPS = {
     "flow-ctrl-c": ([], os.killpg, signal.SIGINT),

@@ -1,0 +1,91 @@
+# Copy this to .github/workflows/etdrift.yaml in the repository that holds your suite.
+# Set the repository variable ETDRIFT_SOURCE to where etdrift is installed from: git+<URL>@<commit>.
+name: etdrift
+
+on:
+  schedule:
+    - cron: "17 2 * * *"
+  workflow_dispatch:
+  pull_request:
+
+permissions:
+  contents: read
+
+env:
+  SUITE: suite.yaml
+  ETDRIFT_SOURCE: ${{ vars.ETDRIFT_SOURCE }}
+
+jobs:
+  # Adds tonight's run to the history that the last one saved.
+  nightly:
+    if: github.event_name != 'pull_request'
+    runs-on: ubuntu-latest
+    concurrency: etdrift-history  # two at once would each save a history that lacks the other
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv && uv pip install --system --torch-backend cpu "etdrift[hub] @ $ETDRIFT_SOURCE"
+      - uses: actions/cache/restore@v4
+        with:
+          path: .etdrift
+          key: etdrift-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: etdrift-history-
+      - name: Run the suite
+        env:
+          ETDRIFT_WEBHOOK: ${{ secrets.ETDRIFT_WEBHOOK }}  # for `notify: {webhook_env: ETDRIFT_WEBHOOK}`
+        run: etdrift run "$SUITE" --direct --junit results/junit.xml --markdown results/summary.md
+      # Also after a failure, or tomorrow it would be new again.
+      - if: always() && hashFiles('.etdrift/format.json') != ''
+        uses: actions/cache/save@v4
+        with:
+          path: .etdrift
+          key: etdrift-history-${{ github.run_id }}-${{ github.run_attempt }}
+      - name: Write the summary and the report
+        if: always() && hashFiles('results/summary.md') != ''
+        run: |
+          cat results/summary.md >> "$GITHUB_STEP_SUMMARY"
+          etdrift report --output results/report.html
+      # GitHub drops a cache that goes unused for a week. This copy is the way back.
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: etdrift-nightly
+          include-hidden-files: true
+          path: |
+            results
+            .etdrift
+
+  # Fails a pull request on what the nightly history does not have already, and leaves that history alone.
+  gate:
+    if: github.event_name == 'pull_request'
+    runs-on: ubuntu-latest
+    env:
+      ETDRIFT_STORE: .etdrift-gate
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv && uv pip install --system --torch-backend cpu "etdrift[hub] @ $ETDRIFT_SOURCE"
+      - uses: actions/cache/restore@v4
+        with:
+          path: .etdrift
+          key: etdrift-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: etdrift-history-
+          fail-on-cache-miss: true  # run the nightly job once first
+      - name: Run the suite against the nightly history
+        run: >-
+          etdrift run "$SUITE" --direct --against .etdrift --fail-on new
+          --junit results/junit.xml --markdown results/summary.md
+      - name: Write the summary and the report
+        if: always() && hashFiles('results/summary.md') != ''
+        run: |
+          cat results/summary.md >> "$GITHUB_STEP_SUMMARY"
+          etdrift report --output results/report.html
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: etdrift-gate
+          path: results

@@ -1,0 +1,246 @@
+"""One `etdrift serve`, from its start to a kill and a restart. The tests follow each other in time."""
+
+import os
+import re
+import signal
+import stat
+from datetime import UTC, datetime
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import yaml
+
+from tests.browser import chromium, page  # noqa: F401
+from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
+from tests.support import CASES, etdrift, sql
+
+SECRET = "a-token-of-the-hub"
+ON_DEMAND, TICKING = "regression/demo-on-demand", "regression/ticking-scheduled"
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    gate = Gate(folder, "slow")
+    with receiver() as (url, received):
+        wrong = {"name": "wrong", "extends": "portable", "passes": [f"{CASES}/passes.py:wrong_kernel"]}
+        suites = {
+            "demo": {
+                "models": [{"name": "tower", "source": f"{CASES}/models.py:tower"}, model("bad", "broken")],
+                "targets": ["portable", wrong],
+                "checks": ["outputs", "layers"],
+                "notify": [{"webhook_env": "HOOK"}, {"block": "custom-webhook/chat"}],
+            },
+            "ticking": {
+                "models": [model("quick"), gate.entry],
+                **QUICK,
+                "schedule": "* * * * *",
+                "notify": [{"webhook_env": "HOOK"}],
+            },
+        }
+        for name, keys in suites.items():
+            (folder / f"{name}.yaml").write_text(yaml.safe_dump(keys))
+        arguments = (folder, "demo.yaml", "ticking.yaml", "--jobs", 2)
+        with Served(*arguments, HOOK=f"{url}/hidden-path", HUB_TOKEN=SECRET) as served:
+            yield SimpleNamespace(
+                served=served.ready(), folder=folder, gate=gate, hook=url, received=received
+            )
+
+
+@pytest.fixture
+def ui(site, page):  # noqa: F811
+    page.goto(site.served.url)
+    page.locator("input[type=password]").fill(site.served.password)
+    page.keyboard.press("Enter")
+    page.wait_for_url("**/dashboard*")
+    return page
+
+
+def _overdue(served):
+    waiting = served.runs(TICKING, "SCHEDULED")
+    return {r["id"] for r in waiting if datetime.fromisoformat(r["expected_start_time"]) < datetime.now(UTC)}
+
+
+def _make_block(served, url):
+    kind = served.api("/block_types/slug/custom-webhook").json()["id"]
+    (schema, *_) = served.api(
+        "/block_schemas/filter", {"block_schemas": {"block_type_id": {"any_": [kind]}}}
+    ).json()
+    data = {"name": "chat", "url": url, "json_data": {"subject": "{{subject}}", "body": "{{body}}"}}
+    block = {"name": "chat", "data": data, "block_type_id": kind, "block_schema_id": schema["id"]}
+    served.api("/block_documents/", block).raise_for_status()
+
+
+def test_it_is_closed_by_default(site):
+    served = site.served
+    assert stat.S_IMODE(served.password_file.stat().st_mode) == 0o600
+    assert served.password not in served.output
+    listening = [c.laddr.ip for p in served.family() for c in p.net_connections() if c.status == "LISTEN"]
+    assert set(listening) == {"127.0.0.1"}
+    with httpx.Client(base_url=f"{served.url}/api", timeout=120, trust_env=False) as client:
+        assert client.get("/admin/settings").status_code == 401
+        client.auth = tuple(served.password.split(":"))
+        assert client.post("/deployments/filter").status_code == 403  # no CSRF token
+        for origin, allowed in ((served.url, True), ("http://127.0.0.1:1", False)):
+            headers = client.get("/health", headers={"Origin": origin}).headers
+            assert ("access-control-allow-origin" in headers) is allowed
+
+
+def test_a_store_and_a_port_are_served_once(site, tmp_path):
+    again = etdrift("serve", "smoke", "--store", site.served.store, env=environment())
+    assert again.returncode == 2
+    assert f"already being served at {site.served.url}" in again.stderr
+    port = site.served.url.rpartition(":")[2]
+    taken = etdrift("serve", "smoke", "--port", port, "--store", tmp_path, env=environment())
+    assert taken.returncode == 2
+    assert f"cannot listen on port {port}: address already in use" in taken.stderr
+
+
+def test_a_form_takes_no_path_and_no_package(site):
+    for parameters in ({"suite": "other.yaml"}, {"toolchains": ["/bin/python"]}, {"toolchains": ["1.2.0"]}):
+        assert "Validation failed" in site.served.submit(ON_DEMAND, **parameters).text
+    ends = {"model": "tower", "target": "wrong", "good": "1.2.0", "bad": "./python"}
+    assert "field 'bad'" in site.served.submit("bisect/demo-bisect", **ends).text
+    # The form has a switch that turns its check off, so the flow checks too.
+    run = site.served.submit("backfill/demo-backfill", enforced=False, toolchains=["./python"]).json()
+    assert "'./python' is not among the served toolchains" in site.served.ended(run)["state"]["message"]
+
+
+def test_log_in_submit_the_form_and_read_the_result(site, ui):
+    served = site.served
+    _make_block(served, f"{site.hook}/block")
+    ui.goto(f"{served.url}/v2/deployments/deployment/{served.deployment(ON_DEMAND)}/run")
+    ui.get_by_text("Only these models. With none chosen, all of them run.").wait_for()
+    ui.get_by_role("button", name="Select targets").click()
+    ui.get_by_role("option", name="wrong").click()
+    ui.keyboard.press("Escape")
+    ui.get_by_role("button", name="Submit").click()
+    (run,) = served.until(lambda: served.runs(ON_DEMAND))
+    ui.goto("about:blank")  # an open page keeps the server busy
+    run = served.ended(run)
+    assert (run["state_type"], run["state_name"]) == ("FAILED", "Regressed")
+    assert re.fullmatch(r"demo on wrong, [\d: -]+ UTC", run["name"])
+
+    ui.goto(f"{served.url}/v2/runs/flow-run/{run['id']}")
+    ui.get_by_role("tab", name="Artifacts").click()
+    ui.get_by_role("link", name="demo-matrix").wait_for()
+    ui.get_by_role("link", name="demo-summary").click()
+    ui.get_by_test_id("markdown-display").get_by_text("layer 2.1 (tanh)").wait_for()
+    ui.go_back()
+    ui.get_by_role("link", name="demo-layers-tower-wrong").click()
+    plot = ui.get_by_role("img", name="Error by layer")
+    assert plot.evaluate("async image => (await image.decode(), image.naturalWidth)") > 500
+
+
+@pytest.fixture(scope="module")
+def regressed(site):
+    """The form's run. Where there is no browser, the API asks for it."""
+    if not site.served.runs(ON_DEMAND):
+        _make_block(site.served, f"{site.hook}/block")
+        site.served.submit(ON_DEMAND, targets=["wrong"])
+    return site.served.ended(*site.served.runs(ON_DEMAND))
+
+
+def test_each_step_shows_as_a_task(site, regressed):
+    steps = [f"{step} tower / wrong" for step in ("export", "lower", "run", "match", "record")]
+    wanted = dict.fromkeys([*steps, "record bad / wrong", "publish"], "Completed")
+    wanted |= dict.fromkeys(["tower / wrong", "bad / wrong", "export bad / wrong"], "Failed")
+    site.served.until(lambda: site.served.tasks(regressed).get("publish") == "Completed")
+    assert site.served.tasks(regressed) == wanted
+
+
+def test_a_served_run_is_in_history_and_has_a_report(site, regressed):
+    (row,) = sql(site.served.store, "SELECT run_id, trigger, flow_run_id FROM runs WHERE suite = 'demo'")
+    assert (row["trigger"], row["flow_run_id"]) == ("manual", regressed["id"])
+    assert row["run_id"] in (site.served.store / "reports/demo/latest.html").read_text()
+    assert "Traceback" not in site.served.output
+
+
+def test_news_reaches_the_webhook_and_the_block(site, regressed):
+    received = dict(site.received)
+    assert received["/hidden-path"]["url"] == f"{site.served.url}/v2/runs/flow-run/{regressed['id']}"
+    assert received["/block"]["subject"] == "etdrift demo: 2 new failures"
+    assert "New: tower / wrong, mismatch in layer 2.1" in received["/block"]["body"]
+
+
+def test_no_secret_is_kept_or_shown(site, regressed):
+    kept = [path.read_bytes() for path in site.served.store.rglob("*") if path.is_file()]
+    everything = b"".join([*kept, site.served.output.encode(), repr(site.received).encode()])
+    assert b"the hub refused [redacted $HUB_TOKEN]" in everything
+    assert SECRET.encode() not in everything
+    assert not any(b"hidden-path" in content for content in [*kept, site.served.output.encode()])
+
+
+@pytest.fixture(scope="module")
+def ticking(site):
+    """The schedule's first run, with one case done and one that goes on."""
+    site.served.until(site.gate.worker)
+    site.served.says(r"pass +quick / portable")
+    (run,) = site.served.runs(TICKING, "RUNNING")
+    return run
+
+
+def test_the_schedule_fires(site, ticking, ui):
+    ui.goto(f"{site.served.url}/v2/runs/flow-run/{ticking['id']}")
+    ui.get_by_role("link", name="ticking-scheduled").wait_for()
+    ui.get_by_text(re.compile(r"pass +quick / portable")).wait_for()
+    assert sql(site.served.store, "SELECT trigger FROM runs WHERE suite = 'ticking'") == [
+        {"trigger": "schedule"}
+    ]
+
+
+def test_runs_of_a_suite_do_not_overlap(site, ticking):
+    site.served.until(lambda: len(_overdue(site.served)) >= 2)
+    assert [run["id"] for run in site.served.runs(TICKING, "PENDING", "RUNNING")] == [ticking["id"]]
+
+
+def test_cancel_stops_the_workers_and_one_run_covers_the_missed_turns(site, ticking):
+    served = site.served
+    missed, flow = served.until(lambda: _overdue(served)), site.gate.worker().parent().parent()
+    processes = [flow, *flow.children(recursive=True)]
+    served.api(f"/flow_runs/{ticking['id']}/set_state", {"state": {"type": "CANCELLING"}})
+    all_ended(processes)
+    assert served.ended(ticking)["state_name"] == "Cancelled"
+    query = "SELECT r.status, model FROM runs r JOIN cases USING (run_id) WHERE flow_run_id = '{}'"
+    assert sql(served.store, query.format(ticking["id"])) == [{"status": "interrupted", "model": "quick"}]
+    served.until(lambda: served.output.count("cases of ticking") == 2)
+    assert not missed & _overdue(served)
+
+
+def test_a_killed_flow_is_reported(site, ticking):
+    served = site.served
+    (run,) = served.until(lambda: served.runs(TICKING, "RUNNING"))
+    (flow,) = (each for each in served.family() if "prefect.engine" in each.cmdline())
+    processes = flow.children(recursive=True)
+    flow.kill()
+    all_ended(processes)
+    assert served.ended(run)["state_name"] == "Crashed"
+    news = served.until(lambda: [body for _, body in site.received if body.get("suite") == "ticking"])
+    assert [each["subject"] for each in news] == ["etdrift ticking: could not finish"]
+
+
+def test_a_kill_a_restart_and_ctrl_c_leave_no_process_and_no_pile_of_runs(site, regressed):
+    served = site.served
+    started = served.output.count("cases of ticking")
+    served.until(lambda: served.output.count("cases of ticking") > started or site.gate.worker())
+    (abandoned,) = served.runs(TICKING, "RUNNING")
+    missed, family = served.until(lambda: _overdue(served)), served.family()
+    served.process.kill()
+    all_ended(family)
+
+    with Served(site.folder, "demo.yaml", "ticking.yaml") as again:
+        assert again.ready().password == served.password
+        assert again.ended(regressed)["state_name"] == "Regressed"
+        assert again.ended(abandoned)["state_name"] == "Crashed"
+        assert not missed & {run["id"] for run in again.runs(TICKING)}
+        again.submit("regression/ticking-on-demand")
+        again.says("cases of ticking")
+        family = again.family()
+        os.killpg(again.process.pid, signal.SIGINT)
+        assert again.wait() == 0
+        all_ended(family)
+        assert "Traceback" not in again.output
+    assert sql(served.store, "SELECT DISTINCT status FROM runs WHERE suite = 'ticking'") == [
+        {"status": "interrupted"}
+    ]
