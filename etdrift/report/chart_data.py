@@ -21,7 +21,7 @@ _DB_TICKS = 6
 # Without a least range, a hundredth of a dB would fill the whole height.
 _LEAST_RANGE_DB = 4.0
 # Version labels are this share of the width apart. The other marks have only their tooltips.
-_LABEL_SPACING = 1 / 6
+_LABEL_SPACING = 1 / 20
 
 
 def layer_record(case: CaseSummary, layers: Sequence[LayerRow]) -> Record:
@@ -63,8 +63,6 @@ def layer_record(case: CaseSummary, layers: Sequence[LayerRow]) -> Record:
 
 def trend_record(moments: Sequence[Moment]) -> Record:
     eager = [moment.float_sqnr_db for moment in moments]
-    quantized = any(moment.sqnr_db != moment.float_sqnr_db for moment in moments)
-    backend = [moment.sqnr_db if quantized else None for moment in moments]
     failed = [moment.status in (Status.FAIL, Status.ERROR) for moment in moments]
     one_week = (moments[-1].started_at.date() - moments[0].started_at.date()).days < 7
     return {
@@ -74,14 +72,14 @@ def trend_record(moments: Sequence[Moment]) -> Record:
         "status": [moment.status.value for moment in moments],
         "failed": failed,
         "eager": _numbers(eager),
-        "backend": _numbers(backend),
+        "backend": _numbers(moment.sqnr_db for moment in moments),
         "change": [printable(moment.change or "") for moment in moments],
         "upgrade": [printable(", ".join(moment.upgrades)) for moment in moments],
         "upgradeLabel": _spaced_labels(moments),
-        "series": _present({EAGER: eager, BACKEND: backend}) + ([FAILED] if any(failed) else []),
+        "series": _present({EAGER: eager}) + ([FAILED] if any(failed) else []),
         "count": moments[-1].nth + 1,
         "xTicks": [moment.nth for moment in moments if moment.mark],
-        **_decibel_axis([*eager, *backend]),
+        **_decibel_axis(eager),
     }
 
 

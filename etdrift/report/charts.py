@@ -69,13 +69,11 @@ def step_chart(palette: Palette) -> alt.LayerChart:
 
 
 def trend_chart(palette: Palette) -> alt.LayerChart:
-    """The worst output's SQNR run by run, with a line where a version changed."""
+    """The worst output's SQNR against eager, run by run, with a line where a version changed."""
     rows = _rows(_TREND_COLUMNS, "date", title=None, labelOverlap="greedy", labelSeparation=12)
-    colours = _colours({EAGER: palette.eager, BACKEND: palette.accumulated, FAILED: palette.bad}, "series")
+    colours = _colours({EAGER: palette.eager, FAILED: palette.bad}, "series")
 
-    def drawn(column: str, name: str) -> alt.Chart:
-        return _series(rows, column, name, colours).encode(y=_decibel_axis())
-
+    accuracy = _series(rows, "eager", EAGER, colours).encode(y=_decibel_axis())
     upgrades = rows.transform_filter("datum.upgrade")
     # A run that gave no figure is marked on the floor.
     failed = rows.transform_filter("datum.failed").transform_calculate(
@@ -92,11 +90,10 @@ def trend_chart(palette: Palette) -> alt.LayerChart:
     }
     layers = [
         upgrades.mark_rule(color=palette.muted, strokeDash=[2, 3], opacity=0.6),
-        upgrades.mark_text(color=palette.muted, dy=-8, align=_inward(), limit=_label_room()).encode(
-            y=alt.value(0), text="upgradeLabel:N"
+        upgrades.mark_text(color=palette.muted, angle=270, align="left", dx=4, dy=-7, limit=150).encode(
+            y=alt.value("height"), text="upgradeLabel:N"
         ),
-        drawn("backend", BACKEND).mark_line(interpolate="step-after", strokeWidth=1.5),
-        drawn("eager", EAGER).mark_line(interpolate="step-after", point={"size": alt.ExprRef(_DOT_SIZE)}),
+        accuracy.mark_line(interpolate="step-after", point={"size": alt.ExprRef(_DOT_SIZE)}),
         failures.mark_circle(size=alt.ExprRef(f"{_DOT_SIZE} + 25"), opacity=1),
         _hover(rows, tips),
     ]
@@ -150,7 +147,9 @@ def _layer_chart(
         ACCUMULATED: _decibels("accumulated"),
         EAGER: _decibels("eager"),
     }
-    label = marked.mark_text(color=colour, dy=-9, fontWeight="bold", align=_inward(), limit=_label_room())
+    label = marked.mark_text(
+        color=colour, dy=-9, fontWeight="bold", align=_inward(), limit=alt.ExprRef("width * 0.7")
+    )
     return alt.LayerChart(
         layer=[
             marked.mark_rule(color=colour, strokeWidth=14, opacity=0.13),
@@ -217,7 +216,3 @@ def _inward() -> alt.ExprRef:
     """Keeps a label near an edge inside the chart."""
     share = "(datum.index + 0.5) / datum.count"
     return alt.ExprRef(f"{share} > 0.85 ? 'right' : {share} < 0.15 ? 'left' : 'center'")
-
-
-def _label_room() -> alt.ExprRef:
-    return alt.ExprRef("width * 0.7")

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from etdrift.history.changes import delta_db
 from etdrift.history.rows import FIRST_RUN, FindingRow
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
@@ -82,10 +83,16 @@ def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
 
 
 def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
-    for case in cases:
+    """The largest fall in accuracy first, since a long list is cut."""
+    for case in sorted(cases, key=_accuracy_change):
         for notice in notices(case):
             if notice.kind is not Kind.UNCHECKED:
                 yield notice.cause, Remark(case, _first_line(notice.message))
+
+
+def _accuracy_change(case: CaseSummary) -> float:
+    before, now = case.row.previous.previous_float_sqnr_db, case.row.float_sqnr_db
+    return 0.0 if before is None or now is None else delta_db(before, now)
 
 
 def _by_cause(title: str, found: Iterable[tuple[str | None, Remark]], *, good: bool = False) -> list[Section]:

@@ -159,9 +159,16 @@ def near(path: Path) -> Path:
 
 
 def repro_command(case: CaseSummary) -> str:
+    return f"etdrift repro {_case_arguments(case)} --output bug/"
+
+
+def trend_command(case: CaseSummary) -> str:
+    return f"etdrift trend {_case_arguments(case)}"
+
+
+def _case_arguments(case: CaseSummary) -> str:
     model, target, toolchain = case.key
-    narrowed = [] if toolchain == "current" else ["--toolchain", toolchain]
-    return shlex.join(["etdrift", "repro", model, target, *narrowed, "--output", "bug/"])
+    return shlex.join([model, target, *([] if toolchain == "current" else ["--toolchain", toolchain])])
 
 
 def counted(count: int, noun: str) -> str:
