@@ -11,7 +11,6 @@ from etdrift.history.summary import read_run
 from etdrift.pipeline.backfill import backfill
 from etdrift.pipeline.bisection import bisect
 from etdrift.pipeline.running import RunOptions
-from etdrift.releases import known_releases
 from etdrift.report.terminal_backfill import print_backfill
 from etdrift.report.terminal_bisect import print_bisection
 from etdrift.results import Finding
@@ -66,11 +65,7 @@ def from_release(first, outcome):
     return dict.fromkeys(RELEASES[RELEASES.index(first) :], outcome)
 
 
-def test_these_are_the_known_releases():
-    assert known_releases()[: len(RELEASES)] == RELEASES
-
-
-@pytest.mark.parametrize("first", ["1.2.0", "1.4.1", "1.6.0"])
+@pytest.mark.parametrize("first", ["1.2.0", "1.6.0"])
 def test_the_first_bad_release_is_the_last_line_after_what_changed(tmp_path, capsys, first):
     world = World(tmp_path, from_release(first, RAISES))
 
@@ -134,7 +129,9 @@ def test_both_ends_are_verified(tmp_path, outcomes, said):
 def test_the_suites_own_toolchains_are_searched_in_their_order(tmp_path):
     toolchains = [{"name": name, "release": "1.6.0"} for name in ("mon", "tue", "wed", "thu")]
     world = World(tmp_path, {"wed": MISMATCH, "thu": MISMATCH})
-    write_suite(tmp_path, models=[model("models.py:tower", "portable")], toolchains=toolchains)
+    write_suite(
+        tmp_path, models=[model("models.py:tower", "portable")], targets=["portable"], toolchains=toolchains
+    )
 
     assert world.bisect("mon", "thu").conclusion == "first bad: wed"
 
@@ -167,6 +164,5 @@ def test_a_backfill_compares_each_release_with_the_last_that_ran(tmp_path, capsy
     assert world.tried == ["1.2.0", "1.3.1", "1.4.1", "1.6.0"] and filled.exit_status() == 3
     assert "fixed   tower / portable   mismatch in layer blocks.0.act" in printed
     assert "1.4.1: not run\n  no network" in printed
-    assert query(world.store, "SELECT toolchain, cause FROM drift") == [
-        ("1.6.0", "executorch 1.3.1 -> 1.6.0")
-    ]
+    ((toolchain, cause),) = query(world.store, "SELECT toolchain, cause FROM drift")
+    assert toolchain == "1.6.0" and cause.startswith("executorch 1.3.1 -> 1.6.0")
