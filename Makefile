@@ -12,6 +12,7 @@ $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "etdrift needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet --constraint constraints.txt uv; }
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable '.[$(EXTRAS)]'
+	$(BIN)/python -m compileall -q etdrift flows tasks
 	touch $@
 
 run: install

@@ -1,6 +1,8 @@
 """Runs the installed command, as a user would."""
 
 import json
+import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import yaml
 
+ROOT = Path(__file__).parents[1]
 CASES = Path(__file__).parent / "cases"
 ETDRIFT = str(Path(sys.executable).parent / "etdrift")
 
@@ -79,3 +82,18 @@ def model(source, *targets, **keys):
 def with_pass(name, target):
     """A target called `name-target`, with a pass of tests/cases/passes.py."""
     return {"name": f"{name}-{target}", "extends": target, "passes": [f"{CASES}/passes.py:{name}"]}
+
+
+def shell_commands(page):
+    """The lines of a Markdown page's `sh` blocks."""
+    blocks = re.findall(r"^```sh\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [line for block in blocks for line in block.replace("\\\n", " ").splitlines() if line]
+
+
+def run_documented(command, folder):
+    """In a shell that has the venv activated."""
+    path = f"{Path(ETDRIFT).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path}
+    return subprocess.run(
+        ["bash", "-c", command], cwd=folder, env=environment, capture_output=True, text=True
+    )

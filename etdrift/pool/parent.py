@@ -11,6 +11,7 @@ from multiprocessing.connection import Pipe, wait
 from pathlib import Path
 
 import etdrift
+from etdrift.errors import death_error
 from etdrift.pool.child import Child, ParentDiedError, read_number
 from etdrift.pool.log import Log
 
@@ -30,6 +31,7 @@ _QUIET = {
 
 class WarmParent:
     def __init__(self, python: Path, hash_seed: int, environment: Mapping[str, str]) -> None:
+        self.has_forked = False
         self._python = python
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
@@ -65,6 +67,7 @@ class WarmParent:
         os.close(status_write)
         pid = read_number(status_read) if wait([status_read], _START_SECONDS) else None
         if pid is not None:
+            self.has_forked = True
             return Child(pid, ours, log_read, status_read, log)
         ours.close()
         os.close(log_read)
@@ -74,6 +77,8 @@ class WarmParent:
         output = self._output.read()
         log.write(output)
         reason = output.decode(errors="replace").strip().rpartition("\n")[2] or "it printed nothing"
+        if self._process.returncode < 0:
+            reason = str(death_error(self._process.returncode))
         raise ParentDiedError(f"{self._python} could not start a worker ({reason}). Run `etdrift doctor`")
 
     def stop(self) -> None:

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Self
 
 from etdrift.case import Target
-from etdrift.pool.child import Child
+from etdrift.pool.child import Child, ParentDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.parent import WarmParent
 from etdrift.results import ToolchainFacts
@@ -49,7 +51,11 @@ class Pool:
         log: Log | None = None,
     ) -> Child:
         """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
-        return self.parent(toolchain, hash_seed, environment or {}).fork(request, log or Log())
+        parent = partial(self.parent, toolchain, hash_seed, environment or {})
+        if (known := parent()).has_forked:
+            with suppress(ParentDiedError):  # one that is dying still counts as alive
+                return known.fork(request, log or Log())
+        return parent().fork(request, log or Log())
 
     def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> WarmParent:
         key = (toolchain.python, hash_seed, frozenset(environment.items()))

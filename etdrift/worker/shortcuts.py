@@ -16,6 +16,7 @@ from etdrift.worker import compat
 
 # ExecuTorch's version, and torch's minor version. A source checkout has a version of its own.
 _SHOWN_TO_HOLD = frozenset({("1.6.0", "2.15")})
+_taken: set[Callable[[], None]] = set()
 
 
 def shown_to_hold() -> bool:
@@ -23,6 +24,17 @@ def shown_to_hold() -> bool:
         compat.release().removesuffix("+cpu"),
         ".".join(torch.__version__.split(".")[:2]),
     ) in _SHOWN_TO_HOLD
+
+
+def take(*shortcuts: Callable[[], None]) -> None:
+    for shortcut in shortcuts:
+        if shortcut not in _taken:
+            _taken.add(shortcut)
+            shortcut()
+
+
+def taken() -> int:
+    return len(_taken)
 
 
 def list_operators_once() -> None:

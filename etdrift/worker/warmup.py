@@ -27,17 +27,11 @@ def warm_up(request: str) -> None:
         importlib.import_module("etdrift.worker.session")
         _backend_class(backend)
         if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
-            _once(shortcuts.list_operators_once)
-            _once(shortcuts.register_kernels_quickly)
+            shortcuts.take(shortcuts.list_operators_once, shortcuts.register_kernels_quickly)
             if backend is Backend.XNNPACK:
-                _once(shortcuts.keep_conv_bn_patterns)
+                shortcuts.take(shortcuts.keep_conv_bn_patterns)
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
-
-
-@functools.cache
-def _once(function: Any) -> None:
-    function()
 
 
 def _backend_class(backend: Backend) -> Any:

@@ -148,3 +148,11 @@ def two_methods():
         "module": Codec(),
         "methods": {"encode": [(torch.randn(2, 8),)], "decode": [(torch.randn(2, 4),)]},
     }
+
+
+def late_operator():
+    """A composite operator that is registered after the parent has listed them all."""
+    library = late_operator.library = torch.library.Library("corners", "DEF")
+    library.define("swish(Tensor x) -> Tensor")
+    library.impl("swish", lambda x: x * x.sigmoid(), "CompositeImplicitAutograd")
+    return Function(lambda _, x: torch.ops.corners.swish(x)), (torch.randn(2, 8),)

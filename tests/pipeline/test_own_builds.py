@@ -1,0 +1,142 @@
+"""A team's own recipe, lowering, program, int8 interface and budgets."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from tests.support import CASES, model, run_suite
+
+RECIPES = f"{CASES}/recipes.py"
+CLASSIFIER = "recipes.py:classifier"
+TARGETS = [
+    {"name": "recipe", "extends": "xnnpack-int8", "quantize": f"{RECIPES}:per_tensor"},
+    {"name": "four-bit", "extends": "xnnpack-fp32", "quantize": f"{RECIPES}:four_bit_weights"},
+    {"name": "idle-recipe", "extends": "xnnpack-int8", "quantize": f"{RECIPES}:nothing"},
+    {"name": "per-operator", "extends": "xnnpack-fp32", "lower": f"{RECIPES}:lower_per_operator"},
+    {"name": "weights-apart", "extends": "portable", "lower": f"{RECIPES}:lower_with_weights_apart"},
+    {"name": "firmware", "extends": "ethos-u55-128", "io": "int8"},
+    {"name": "xnnpack-firmware", "extends": "xnnpack-int8", "io": "int8"},
+]
+TIGHT = {
+    "sram_bytes": 10,
+    "pte_bytes": 10,
+    "cpu_ops": 0,
+    "npu_cycles": 10,
+    "float_sqnr_db": 90,
+    "metric": 1.1,
+}
+OUTPUTS, LAYERS = {"checks": ["outputs"]}, {"checks": ["layers"]}
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own")
+    np.save(folder / "int8.npy", np.random.default_rng(0).integers(-128, 128, (3, 16), dtype=np.int8))
+    models = [
+        model(CLASSIFIER, "recipe", "idle-recipe", "weights-apart", "firmware", "xnnpack-int8", **LAYERS),
+        model(CLASSIFIER, "xnnpack-firmware", name="int8_samples", inputs="int8.npy", **LAYERS),
+        model(CLASSIFIER, "xnnpack-int8", name="unquantized", quantize="none", **OUTPUTS),
+        model(CLASSIFIER, "ethos-u55-128", name="tight", limits=TIGHT, **LAYERS),
+        model(CLASSIFIER, "xnnpack-fp32", name="unmeasurable", limits={"npu_cycles": 10}, **OUTPUTS),
+        model("corners.py:dynamic_batch", "per-operator"),
+        model("recipes.py:trained_with_quantization", "ethos-u55-128", **LAYERS),
+        model("recipes.py:small_llama", "four-bit", **LAYERS),
+        model("recipes.py:four_bit_llama", "xnnpack-int8", **LAYERS),
+    ]
+    return run_suite(folder, models=models, targets=TARGETS)
+
+
+@pytest.fixture(scope="module")
+def shipped(ran, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shipped")
+    for target in ("xnnpack-int8", "weights-apart"):
+        shutil.copy(ran.case("classifier", target=target)["pte_path"], folder / f"{target}.pte")
+    shutil.copy(ran.case("classifier", target="weights-apart")["ptd_path"], folder / "weights-apart.ptd")
+    (folder / "cut.pte").write_bytes((folder / "xnnpack-int8.pte").read_bytes()[:200])
+    models = [
+        model(CLASSIFIER, "xnnpack-int8", program="xnnpack-int8.pte"),
+        model(CLASSIFIER, "portable", name="apart", program="weights-apart.pte"),
+        model(CLASSIFIER, "xnnpack-int8", name="cut", program="cut.pte"),
+        model("recipes.py:retrained_classifier", "xnnpack-int8", program="xnnpack-int8.pte"),
+    ]
+    return run_suite(folder, models=models, targets=["portable"])
+
+
+def test_a_recipe_takes_the_place_of_the_quantizer(ran):
+    ran.assert_healthy("classifier", target="recipe")
+    ours, theirs = (ran.case("classifier", target=target) for target in ("xnnpack-int8", "recipe"))
+    assert ours["pte_digest"] != theirs["pte_digest"] and theirs["layers_matched"] >= 2
+
+
+def test_a_recipe_that_quantizes_nothing_is_an_error(ran):
+    failure = ran.failure("classifier", target="idle-recipe")
+    assert failure["stage"] == "quantize" and "`quantize: none`" in failure["message"]
+
+
+def test_quantize_none_leaves_a_model_in_float(ran):
+    assert all(float(row["float_sqnr_db"]) > 100 for row in ran.rows("outputs", "unquantized"))
+
+
+def test_a_lowering_of_ones_own_gets_every_check(ran):
+    ran.assert_healthy("dynamic_batch")
+    assert (ran.case("dynamic_batch")["partitions"], ran.case("dynamic_batch")["layers_matched"]) == (3, 3)
+    assert {row["attempt"] for row in ran.rows("builds", "dynamic_batch")} == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"), [("trained_with_quantization", 3), ("small_llama", 20), ("four_bit_llama", 20)]
+)
+def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
+    ran.assert_healthy(name)
+    assert ran.case(name)["layers_matched"] >= layers and ran.case(name)["delegated_ops"] > 0
+    assert all(0 < row["float_sqnr_db"] < 50 for row in ran.rows("outputs", name))
+
+
+def test_int8_inputs_and_outputs_are_recorded_and_leave_nothing_on_the_cpu(ran):
+    ran.assert_healthy("classifier", target="firmware")
+    io = ran.rows("io", "classifier", target="firmware")
+    assert sorted((row["direction"], row["dtype"]) for row in io) == [("input", "int8"), ("output", "int8")]
+    assert all(row["scale"] > 0 for row in io)
+    assert ran.case("classifier", target="firmware")["cpu_ops"] == 0
+
+
+def test_int8_samples_are_all_run(ran):
+    ran.assert_healthy("int8_samples")
+    assert len({row["digest"] for row in ran.rows("outputs", "int8_samples", dtype="int8")}) == 3
+
+
+def test_accuracy_is_given_for_eager_quantized_and_runtime(ran):
+    case = ran.case("classifier", target="xnnpack-int8")
+    assert case["metric_eager"] == 1 and case["metric_runtime"] == case["metric_quantized"] > 0.7
+
+
+@pytest.mark.parametrize("limit", TIGHT)
+def test_a_budget_gives_the_figure_and_the_largest_contributors(ran, limit):
+    failure = ran.failure("tight", code=limit)
+    assert failure["kind"] == "over_budget"
+    words = {"float_sqnr_db": "add the most", "metric": "eager 1"}.get(limit, "The largest")
+    assert words in failure["message"]
+
+
+def test_a_limit_that_cannot_be_measured_is_an_error(ran):
+    assert "cannot be measured" in ran.failure("unmeasurable")["message"]
+    assert ran.case("unmeasurable")["status"] == "error"
+
+
+@pytest.mark.parametrize(("name", "target"), [("classifier", "xnnpack-int8"), ("apart", "weights-apart")])
+def test_a_shipped_program_is_run_as_it_is_and_says_what_is_unchecked(ran, shipped, name, target):
+    built, case = ran.case("classifier", target=target), shipped.case(name)
+    assert case["status"] == "pass"
+    assert (case["pte_digest"], case["output_digest"]) == (built["pte_digest"], built["output_digest"])
+    assert [(row["kind"], row["code"]) for row in shipped.rows("findings", name)] == [
+        ("unchecked", "shipped program")
+    ]
+
+
+def test_a_stale_program_does_not_match_its_source(shipped):
+    assert shipped.failure("retrained_classifier")["kind"] == "mismatch"
+
+
+def test_a_cut_program_is_named(shipped):
+    assert "cut.pte" in shipped.failure("cut")["message"]

@@ -1,0 +1,64 @@
+"""Whatever a model does to its process, it costs that case alone."""
+
+from pathlib import Path
+
+import pytest
+
+from etdrift.pool.log import KEPT_BYTES_AT_EACH_END
+from tests.support import model, run_suite
+
+FINDINGS = {
+    "raises": ("error", "load", "no such checkpoint"),
+    "exits": ("error", "load", "SystemExit"),
+    "segfaults": ("crash", "load", "SIGSEGV"),
+    "reads_stdin": ("error", "load", "EOFError"),
+    "unexportable": ("error", "export", "data-dependent"),
+    "hangs": ("timeout", "load", "raise `timeout`"),
+}
+
+
+@pytest.fixture(scope="module")
+def ran(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("hostile")
+    names = [*(name for name in FINDINGS if name != "hangs"), "floods", "killed_for_memory", "healthy"]
+    models = [model(f"hostile.py:{name}", "portable") for name in names]
+    models.append(model("hostile.py:hangs", "portable", timeout=1))
+    for name in ("raises_once", "kills_its_parent_once"):
+        models.append(model(f"hostile.py:{name}", "portable", options={"marker": str(folder / name)}))
+    # One at a time: a parent's death would give a case beside it an extra try.
+    return run_suite(folder, "--jobs", "1", models=models, targets=["portable"], checks=["outputs"])
+
+
+@pytest.mark.parametrize("name", FINDINGS)
+def test_a_failure_is_a_finding_with_its_stage(ran, name):
+    kind, stage, words = FINDINGS[name]
+    failure = ran.failure(name)
+    assert (failure["kind"], failure["stage"], failure["triage"]) == (kind, stage, "new")
+    assert words in failure["message"]
+    assert (ran.case(name)["status"], ran.case(name)["runner"]) == ("error", None)
+
+
+@pytest.mark.parametrize("name", ["healthy", "floods", "kills_its_parent_once"])
+def test_the_rest_goes_on(ran, name):
+    ran.assert_healthy(name)
+
+
+def test_the_log_has_the_traceback(ran):
+    assert "in segfaults" in Path(ran.case("segfaults")["log_path"]).read_text()
+
+
+def test_a_flood_is_cut_in_the_middle(ran):
+    log = Path(ran.case("floods")["log_path"]).read_bytes()
+    assert len(log) < 2 * KEPT_BYTES_AT_EACH_END + 100 and b"the end" in log
+    assert "xxxx" not in ran.stdout + ran.stderr
+
+
+def test_a_failure_that_does_not_come_again_is_flaky_and_still_reported(ran):
+    assert ran.failure("raises_once")["triage"] == "flaky"
+    assert "raises_once" in ran.stdout
+
+
+def test_lack_of_memory_is_no_regression_of_the_model(ran):
+    failure = ran.failure("killed_for_memory")
+    assert failure["triage"] is None and "lack of memory" in failure["message"]
+    assert ran.sql("FROM open_failures WHERE model = 'killed_for_memory'") == []
