@@ -61,7 +61,7 @@ class BoundsProber:
 
     def _find_dimensions(self) -> dict[Any, _Dimension]:
         planned = self._device.build.program.methods[self._subject.name].inputs
-        dimensions = {}
+        dimensions: dict[Any, _Dimension] = {}
         for shape, spec in zip(self._declared, planned, strict=True):
             for axis, size in enumerate(shape or ()):
                 if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and spec:

@@ -33,7 +33,7 @@ def export_like(module: torch.nn.Module, example: Sample, original: ExportedProg
     dynamic = False
     for value, node in zip(flat_inputs(example), user_inputs(original), strict=True):
         declared = tensor_of(node)
-        sizes = enumerate(declared.shape if declared is not None else ())
+        sizes: Any = enumerate(declared.shape if declared is not None else ())
         if symbolic := {
             axis: _dimension(size, original) for axis, size in sizes if isinstance(size, torch.SymInt)
         }:
@@ -43,12 +43,14 @@ def export_like(module: torch.nn.Module, example: Sample, original: ExportedProg
 
 def functional(program: ExportedProgram) -> ExportedProgram:
     """The same operators, with none that works in place, and with tensor subclasses unwrapped."""
-    return program.run_decompositions({})
+    result: ExportedProgram = program.run_decompositions({})
+    return result
 
 
 def size_range(size: torch.SymInt, program: ExportedProgram) -> tuple[int, int | None]:
     """The least and the largest value of a dynamic size. It may have no largest."""
-    bounds = program.range_constraints.get(size.node.expr) or size.node.shape_env.bound_sympy(size.node.expr)
+    symbolic: Any = size.node
+    bounds = program.range_constraints.get(symbolic.expr) or symbolic.shape_env.bound_sympy(symbolic.expr)
     return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
 
 

@@ -125,7 +125,7 @@ class OutputMatcher:
         loss = self._quantization_db[index] if self._quantization_db else math.inf
         if grid or loss < OUTPUT_SQNR_DB["float32"]:
             dtype = grid.dtype_name if grid else ""
-            return score_quantized_output(error, dtype, grid and grid.scale, loss, self._tolerances)
+            return score_quantized_output(error, dtype, grid.scale if grid else None, loss, self._tolerances)
         dtype, limit = dtype_name(expected.values[index]), self._tolerances.output_sqnr_db
         return score_float(error, dtype, expected.conditioning[index], limit, OUTPUT_SQNR_DB)
 
@@ -225,7 +225,7 @@ def compare_runs(
             scorer = partial(
                 score_local,
                 dtype=dtype,
-                step=grid and grid.scale,
+                step=grid.scale if grid else None,
                 conditioning=Conditioning(),
                 tolerances=tolerances,
             )

@@ -52,8 +52,8 @@ def as_already_quantized(subject: Subject) -> Subject:
 
 
 def _example(subject: Subject) -> Sample:
-    args, kwargs = subject.exported.example_inputs or (None, None)
-    return subject.source.fitted(subject.source.samples[0]) if args is None else Sample(args, kwargs)
+    given = subject.exported.example_inputs
+    return Sample(*given) if given else subject.source.fitted(subject.source.samples[0])
 
 
 def _with_program(subject: Subject, program: ExportedProgram) -> Subject:

@@ -81,7 +81,8 @@ def _with_rounded_bias(node: Node, input_scale: float, overrides: dict[Node, Ove
 
 
 def _with_bfloat16_block_scales(node: Node, values: Values) -> Any:
-    weights, block, scales = map_arg(node.args[:3], values.__getitem__)
+    arguments: Any = map_arg(node.args[:3], values.__getitem__)
+    weights, block, scales = arguments
     per_channel = block[-1] == weights.shape[-1]
     return _call(node, values, {} if per_channel else {2: scales.bfloat16().to(scales.dtype)})
 

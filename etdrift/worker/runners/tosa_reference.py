@@ -38,7 +38,7 @@ class TosaReferenceRunner(GraphRunner):
 
 
 def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: Values) -> list[torch.Tensor]:
-    arguments = map_arg(call.args[1:], values.__getitem__)
+    arguments: Any = map_arg(call.args[1:], values.__getitem__)
     inputs = [_to_memory(value, node) for value, node in zip(arguments, user_inputs(partition), strict=True)]
     # Any other spelling of the verbosity aborts the process.
     arrays, status = tosa_reference_model.run(

@@ -1,6 +1,7 @@
 """Reduces one tap's tensors to figures, sample by sample."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,7 +45,7 @@ class Tally:
         scorer = partial(
             score_local,
             dtype=dtype,
-            step=grid and grid.scale,
+            step=grid.scale if grid else None,
             conditioning=conditioning,
             tolerances=self._tolerances,
         )
@@ -63,30 +64,31 @@ class Tally:
 
     def measure(self, is_float_model: bool) -> TapMeasure:
         tap, local = self.tap, None if self._reason else self.worst
-        score = local and local.score
         against_float = self._accumulated if is_float_model else self._against_float
         row = LayerRow(
             position=tap.position,
             layer=tap.layer,
             op=tap.op,
-            status=LayerStatus.UNCOMPARED
-            if not score
-            else LayerStatus.PASS
-            if score.passed
-            else LayerStatus.FAIL,
+            status=LayerStatus.UNCOMPARED,
             method=self._method,
             occurrence=tap.occurrence,
             dtype=self._dtype,
             shape=self._shape,
-            digest=local and digest(*self._digests),
             sqnr_db=min(self._accumulated, default=None),
-            local_sqnr_db=score and score.sqnr_db,
             float_sqnr_db=min(against_float, default=None),
-            local_steps=score and score.steps,
-            limit_db=score and score.limit_db,
-            limit_steps=score and score.limit_steps,
-            reason=local.form if local else self._reason,
+            reason=self._reason,
         )
+        if local:
+            row = replace(
+                row,
+                status=LayerStatus.PASS if local.score.passed else LayerStatus.FAIL,
+                digest=digest(*self._digests),
+                local_sqnr_db=local.score.sqnr_db,
+                local_steps=local.score.steps,
+                limit_db=local.score.limit_db,
+                limit_steps=local.score.limit_steps,
+                reason=local.form,
+            )
         return TapMeasure(row, local, tap.fused, tap.upstream)
 
     def _add(self, figures: list[float], actuals: Sequence[Any], expected: Any) -> None:

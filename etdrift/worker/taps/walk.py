@@ -40,7 +40,7 @@ class Walk:
         self._tallies = {tap.node: Tally(tap, subject.name, tolerances) for tap in group}
         self._plain = Interpreter(subject.program, arithmetic.overrides)
         self._refed = Interpreter(subject.program, arithmetic.overrides)
-        self._float = float_program and Interpreter(float_program)
+        self._float = Interpreter(float_program) if float_program else None
         self._partners = (
             float_partners(group, subject.program.graph, float_program.graph) if float_program else {}
         )
