@@ -20,8 +20,9 @@ logger = logging.getLogger(__name__)
 def backfill(options: RunOptions, run_suite: Callable[[RunOptions], RunSummary]) -> Backfill:
     """One run per toolchain. One that cannot be set up is left out, and the next takes its predecessor."""
     toolchains = plan_backfill(options)
-    steps, errors = [], []
-    previous = None
+    steps: list[BackfillStep] = []
+    errors = []
+    previous: Predecessor | None = None
     for name, text in toolchains.items():
         logger.info("Toolchain %s (%d of %d)", name, len(steps) + 1, len(toolchains))
         predecessors = {name: previous} if previous else {}

@@ -53,7 +53,7 @@ def swap_last_outputs(graph_module):
 def wrong_in_company(graph_module):
     """The layer alone is compiled right."""
     if sum(node.target == ops.edge.aten.tanh.default for node in graph_module.graph.nodes) > 1:
-        no_bias(graph_module)
+        passes.wrong_kernel(graph_module)
 
 
 @_unless_fixed

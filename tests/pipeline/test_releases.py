@@ -73,7 +73,12 @@ def test_a_reproducer_fails_where_it_was_made_and_passes_where_it_is_fixed(
 
 
 def test_bisect_finds_the_release_that_broke_pooled_concat(tmp_path):
-    suite = write_suite(tmp_path, models=[model("models.py:pooled_concat", "tosa-int")], checks=["outputs"])
+    suite = write_suite(
+        tmp_path,
+        models=[model("models.py:pooled_concat", "tosa-int")],
+        targets=["tosa-int"],
+        checks=["outputs"],
+    )
     ends = ["--good", "1.2.0", "--bad", "1.6.0"]
 
     done = shown(etdrift("bisect", suite, *ends, "--direct", "--store", tmp_path / "store"))

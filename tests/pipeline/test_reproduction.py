@@ -36,7 +36,7 @@ def assert_shown_until_fixed(bench, found):
     ("target", "planted", "layer", "operators"),
     [
         pytest.param("xnnpack-fp16", "wrong_kernel", "2.1", ("tanh",), marks=slow),
-        ("xnnpack-int8", "no_bias", "2.0", ("linear",)),
+        pytest.param("xnnpack-int8", "no_bias", "2.0", ("linear",), marks=slow),
         pytest.param("xnnpack-int8-dynamic", "no_bias", "2.0", ("linear",), marks=slow),
         pytest.param("tosa-fp", "wrong_kernel", "2.1", ("tanh",), marks=slow),
         ("ethos-u55-128", "wrong_kernel", "2.1", ("tanh",)),
@@ -51,7 +51,7 @@ def test_a_mismatch_is_cut_down_to_its_layer(bench, target, planted, layer, oper
     assert_shown_until_fixed(bench, found)
 
 
-@pytest.mark.parametrize("target", ["xnnpack-fp32", pytest.param("xnnpack-int8-dynamic", marks=slow)])
+@pytest.mark.parametrize("target", ["portable", pytest.param("xnnpack-int8-dynamic", marks=slow)])
 def test_a_fault_that_the_layer_alone_does_not_have_keeps_the_whole_model(bench, target):
     found = bench.reproduce(TOWER, target, **fault("wrong_in_company"))
 
