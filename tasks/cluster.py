@@ -1,5 +1,6 @@
 """Cases on a Dask cluster. Dask itself runs a lost worker's cases again."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -11,12 +12,11 @@ from urllib.parse import urlsplit
 from distributed import KilledWorker
 from distributed.client import ClosedClientError
 from prefect.settings import get_current_settings
-from prefect.utilities.annotations import quote
 from prefect_dask import DaskTaskRunner
 
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.remote import close_workers, errand, machine_fault, run_errand
+from etdrift.pipeline.remote import Errand, close_workers, machine_fault, run_errand
 from etdrift.pipeline.running import Pending, Place
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
@@ -36,12 +36,12 @@ def dask_cluster(address: str) -> Iterator[Place]:
         as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
 
         def start(job: Job) -> Pending:
-            sent = errand(job, client.id)
+            errand = Errand(job, client.id)
             with _watched(address):
                 if as_tasks:
-                    future = runner.submit(examine_remotely, {"errand": quote(sent)})
+                    future = runner.submit(examine_remotely, {"errand": errand})
                     return _RemoteCase(PendingCase(future), address)
-                return _RemoteCase(client.submit(run_errand, sent, pure=False), address)
+                return _RemoteCase(client.submit(run_errand, errand, pure=False), address)
 
         def slots() -> int:
             with _watched(address):
@@ -63,6 +63,7 @@ class _RemoteCase:
         self.pending.add_done_callback(callback)
 
     def result(self) -> CaseResult:
+        gc.collect()  # earlier results hold whole programs, and Prefect leaves them in reference cycles
         try:
             with _watched(self.address):
                 return self.pending.result()

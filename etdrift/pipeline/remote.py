@@ -5,11 +5,11 @@ import os
 import platform
 import threading
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 
 from etdrift import __version__
-from etdrift.case import CodeRef
+from etdrift.case import CodeRef, Source
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import MachineError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Steps, run_job
@@ -24,17 +24,14 @@ _workers: dict[str, Workers] = {}
 _lock = threading.Lock()
 
 
-@dataclass(frozen=True)
 class Errand:
-    job: Job
-    owner: str  # names the run's connection to the cluster
-    files: tuple[Path, ...]  # what the case reads on the flow's machine
-    version: str
+    """Made on the flow's machine. Not a dataclass, which Prefect and Dask would take apart and rebuild."""
 
-
-def errand(job: Job, owner: str) -> Errand:
-    files = tuple(path for path in _paths((job.case.model, job.case.target)) if path.exists())
-    return Errand(job, owner, files, __version__)
+    def __init__(self, job: Job, owner: str) -> None:
+        self.job = job
+        self.owner = owner  # names the run's connection to the cluster
+        self.files = [path for path in _paths((job.case.model, job.case.target)) if path.exists()]
+        self.version = __version__
 
 
 def run_errand(errand: Errand, steps: Steps = PLAIN_STEPS) -> CaseResult:
@@ -65,7 +62,7 @@ def machine_fault(message: str) -> CaseResult:
 def _paths(value: object) -> Iterator[Path]:
     if isinstance(value, Path):
         yield value
-    elif isinstance(value, CodeRef):
+    elif isinstance(value, CodeRef | Source):
         yield from filter(Path.is_absolute, [Path(value.location)])
     elif is_dataclass(value):
         for field in fields(value):

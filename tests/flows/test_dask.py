@@ -1,0 +1,80 @@
+"""A real Dask cluster on loopback, with two workers of one thread."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from etdrift.pipeline.job import Job
+from etdrift.pipeline.remote import Errand, run_errand
+from etdrift.suite.loading import load_suite
+from tests.flows.harness import QUICK, Command, Gate, Served, all_ended, model, until
+from tests.support import sql, write_suite
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+        patch.setenv("DO_NOT_TRACK", "1")
+        with distributed.LocalCluster(**settings) as cluster:
+            yield cluster
+
+
+@pytest.fixture(scope="module")
+def story(cluster, tmp_path_factory):
+    """`etdrift run --dask` on a store that is served with `--dask`. One worker is killed in mid-case."""
+    folder = tmp_path_factory.mktemp("dask")
+    gates = [Gate(folder, name) for name in ("lost", "next")]
+    suite = write_suite(folder, models=[gates[0].entry, model("quick"), gates[1].entry], **QUICK)
+    dask = ["--dask", cluster.scheduler_address]
+    with Served(folder, suite, *dask) as served:
+        served.ready()
+        with Command(folder, "run", suite, *dask, "--store", served.store) as command:
+            doomed, survivor = (command.until(gate.worker) for gate in gates)
+            seen = SimpleNamespace(store=served.store, warm_parent=survivor.parent())
+            seen.parents_of_survivor = survivor.parents()[1].children()
+            orphans = [doomed, doomed.parent()]
+            doomed.parents()[1].kill()
+            all_ended(orphans)
+            gates[1].open()
+            seen.second_parent = command.until(gates[0].worker).parent()
+            gates[0].open()
+            seen.status, seen.output = command.wait(), command.output
+        (run,) = served.api("/flow_runs/filter", {}).json()
+        seen.run = run
+        until(lambda: served.tasks(run).get("publish") == "Completed")
+        seen.tasks = served.tasks(run)
+    return seen
+
+
+def test_a_lost_workers_case_is_run_again(story):
+    assert story.status == 0, story.output
+    rows = sql(story.store, "SELECT status, pte_path, log_path FROM cases")
+    assert [row["status"] for row in rows] == ["pass"] * 3
+    assert all(row[name].startswith(str(story.store)) for row in rows for name in ("pte_path", "log_path"))
+
+
+def test_a_worker_keeps_one_warm_parent_until_the_run_ends(story):
+    assert story.parents_of_survivor == [story.warm_parent]  # in its second case
+    all_ended([story.warm_parent, story.second_parent])
+
+
+def test_a_run_on_a_served_store_shows_in_its_ui_with_the_workers_tasks(story):
+    assert story.run["state_name"] == "Completed"
+    steps = [f"{step} {name} / portable" for step in ("export", "match") for name in ("quick", "next")]
+    assert {story.tasks[step] for step in steps} == {"Completed"}
+
+
+def test_a_worker_without_the_suites_files_is_a_fault_of_the_machine(tmp_path):
+    (tmp_path / "net.py").write_text("def net(): ...\n")
+    (case,) = load_suite(
+        write_suite(tmp_path, models=[{"name": "n", "source": "net.py:net"}], **QUICK)
+    ).cases()
+    sent = Errand(Job(case), "a run")
+    (tmp_path / "net.py").unlink()
+    (finding,) = run_errand(sent).findings
+    assert finding.machine_fault
+    assert f"cannot read {tmp_path / 'net.py'}" in finding.message
