@@ -5,7 +5,6 @@ from typing import Any
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
-from prefect.utilities.annotations import quote
 
 from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, result_of, verdict
@@ -13,7 +12,7 @@ from etdrift.history.summary import RunSummary
 from etdrift.pipeline.notifying import notified
 from etdrift.pipeline.running import RunOptions, as_finished, open_run, plan_jobs, summarize
 from etdrift.pipeline.workers import local_workers
-from etdrift.tasks.case import record
+from etdrift.tasks.case import record, whole
 from etdrift.tasks.notify import messenger
 from etdrift.tasks.placement import place_cases
 from etdrift.tasks.publish import publish
@@ -21,7 +20,7 @@ from etdrift.tasks.publish import publish
 
 def examine_suite(options: RunOptions) -> State[Any]:
     summary = notified(_run_cases, options, messenger(flow_run.id))
-    publish(quote(summary), options)
+    publish(whole(summary), options)
     return verdict(summary)
 
 
@@ -32,7 +31,7 @@ def _run_cases(options: RunOptions) -> RunSummary:
         open_run(options, workers, flow_run.id) as run,
     ):
         for case, result in as_finished(plan_jobs(run), place):
-            record(run, quote(case), quote(result), workers)
+            record(run, whole(case), whole(result), workers)
     return summarize(options, run)
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
@@ -12,6 +12,7 @@ from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
 from prefect.states import Failed
 from prefect.transactions import CommitMode, transaction
+from prefect.utilities.annotations import quote
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
@@ -23,6 +24,8 @@ from etdrift.pipeline.trial import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.results import CaseResult
 
+T = TypeVar("T")
+
 # A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
 # the run's log. A task's state says as much.
 logging.getLogger("prefect.task_runs").addFilter(lambda record: False)
@@ -30,6 +33,11 @@ logging.getLogger("prefect.task_runs").addFilter(lambda record: False)
 
 class CaseFailedError(Exception):
     """Carries a result out of a task that shows as failed."""
+
+
+def whole(argument: T) -> T:
+    """For a task's large arguments, which Prefect would else search for futures, field by field."""
+    return cast(T, quote(argument))
 
 
 def _as_task(step: Step) -> Step:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from distributed import KilledWorker
 from distributed.client import ClosedClientError
 from prefect.settings import get_current_settings
-from prefect_dask import DaskTaskRunner
+from prefect_dask.task_runners import DaskTaskRunner
 
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
@@ -73,7 +73,7 @@ class _RemoteCase:
 
 def _connect(runner: DaskTaskRunner, address: str) -> Any:
     try:
-        client = runner.client
+        client: Any = runner.client
     except ValueError as error:
         raise UserError(f"--dask {address}: {error}; give an address such as tcp://HOST:8786") from None
     except OSError:

@@ -25,7 +25,7 @@ def _send_to_block(name: str, news: News) -> None:
 
 async def _send(name: str, news: News) -> None:
     try:
-        block = await Block.aload(name)
+        block: object = await Block.aload(name)
     except ValueError:
         raise DeliveryError("this Prefect server has no such block; make it under Blocks in the UI") from None
     if not isinstance(block, NotificationBlock):

@@ -5,12 +5,11 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from prefect.task_runners import ThreadPoolTaskRunner
-from prefect.utilities.annotations import quote
 
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.running import Pending, Place, RunOptions, closed_on_error
 from etdrift.pipeline.workers import Workers
-from etdrift.tasks.case import PendingCase, examine
+from etdrift.tasks.case import PendingCase, examine, whole
 
 
 def place_cases(options: RunOptions, workers: Workers) -> AbstractContextManager[Place]:
@@ -26,8 +25,7 @@ def _this_machine(jobs: int, workers: Workers) -> Iterator[Place]:
     threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=jobs)
 
     def start(job: Job) -> Pending:
-        # Quoted, or Prefect searches all of it for futures.
-        return PendingCase(threads.submit(examine, {"job": quote(job), "workers": workers}))
+        return PendingCase(threads.submit(examine, {"job": whole(job), "workers": workers}))
 
     with threads, closed_on_error(workers):
         yield Place(start, lambda: jobs)

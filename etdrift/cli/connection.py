@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import httpx
+
 from etdrift.errors import MachineError
 from etdrift.history.redaction import redact
 from etdrift.history.store import Store
@@ -33,7 +35,13 @@ def connected(store: Store) -> Iterator[None]:
             server = stack.enter_context(embedded_server())
             stack.enter_context(using(server.address, has_ui=False))
         stack.callback(flush)
-        yield
+        try:
+            yield
+        except httpx.HTTPError as error:
+            raise MachineError(
+                f"the Prefect server stopped answering ({type(error).__name__}); "
+                "the finished cases are in history: see `etdrift show`"
+            ) from None
 
 
 @contextmanager
@@ -52,7 +60,6 @@ def prefect_set_up(console_level: str) -> Iterator[str | None]:
 
 
 def check_configured_server() -> None:
-    import httpx
     from prefect import get_client, settings
 
     # With its retries, Prefect takes a minute to say that nobody listens.

@@ -139,7 +139,7 @@ def run_direct(options: RunOptions) -> RunSummary:
         ThreadPoolExecutor(options.jobs) as threads,
         closed_on_error(workers),
     ):
-        place = Place(partial(threads.submit, run_job, workers=workers), lambda: options.jobs)
+        place = Place(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
         for case, result in as_finished(plan_jobs(run), place):
             record(run, case, result, workers)
     return summarize(options, run)
