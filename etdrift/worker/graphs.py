@@ -15,6 +15,7 @@ from etdrift.digests import digest
 from etdrift.worker.tensors import values_digest
 
 _QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")
+_OVERLOAD = re.compile(r"\.\w+?(?=_\d+$)")  # a graph that was traced again names its calls `bmm.default_1`
 _NOISE_IN_NAMES = re.compile(r"^_?native_|_legit.*|^_(?=softmax|log_softmax)|(?<=[a-z0-9])_$")
 
 
@@ -109,7 +110,7 @@ def layer_name(node: Node, wrapper_prefix: str = "") -> str:
     """The module path, or the call's name for an operator of the top module."""
     path = module_path(node)
     prefix = wrapper_prefix.rstrip(".")
-    return ("" if path == prefix else path.removeprefix(f"{prefix}.")) or source_call(node)
+    return ("" if path == prefix else path.removeprefix(f"{prefix}.")) or _OVERLOAD.sub("", source_call(node))
 
 
 def placeholders(program: ExportedProgram) -> list[Node]:

@@ -20,7 +20,9 @@ _PR_SET_PDEATHSIG = 1
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 # Export errors run to pages. The log has them whole.
 _MESSAGE_CHARACTERS = 600
-_NODE_DUMP = re.compile(r"\s(?:: \[num_users=|Original traceback:|pass after the following passes)")
+_NODE_DUMP = re.compile(
+    r"\s(?:: \[num_users=|Original traceback:|Exception raised from |pass after the following passes)"
+)
 
 
 def die_with_parent() -> None:

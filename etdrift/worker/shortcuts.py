@@ -8,6 +8,7 @@ import copy
 import importlib
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,12 @@ from etdrift.worker import compat
 
 # ExecuTorch's version, and torch's minor version. A source checkout has a version of its own.
 _SHOWN_TO_HOLD = frozenset({("1.6.0", "2.15")})
+# Their results' shapes and dtypes depend on their arguments' alone.
+_PURE_OPERATORS = (
+    "quantized_decomposed::quantize_per",
+    "quantized_decomposed::dequantize_per",
+    "tosa::RESCALE",
+)
 _taken: set[Callable[[], None]] = set()
 
 
@@ -26,8 +33,9 @@ def shown_to_hold() -> bool:
     ) in _SHOWN_TO_HOLD
 
 
-def take(*shortcuts: Callable[[], None]) -> None:
-    for shortcut in shortcuts:
+def take(xnnpack: bool) -> None:
+    general = [list_operators_once, register_kernels_quickly, keep_shapes_of_quantization, generate_code_late]
+    for shortcut in general + [keep_conv_bn_patterns] * xnnpack:
         if shortcut not in _taken:
             _taken.add(shortcut)
             shortcut()
@@ -72,6 +80,58 @@ def register_kernels_quickly() -> None:
         return register
 
     operator.py_impl = py_impl
+
+
+def keep_shapes_of_quantization() -> None:
+    """torch caches the result shapes of its own operators only, and half of a quantized graph is others."""
+    fakes: Any = importlib.import_module("torch._subclasses.fake_tensor")
+    validate = fakes.FakeTensorMode._validate_cache_key
+
+    def validate_cache_key(self: Any, operator: Any, *arguments: Any) -> None:
+        try:
+            validate(self, operator, *arguments)
+        except fakes._BypassDispatchCache as bypass:
+            if bypass.reason != "non-builtin" or not operator.name().startswith(_PURE_OPERATORS):
+                raise
+
+    fakes.FakeTensorMode._validate_cache_key = validate_cache_key
+
+
+class _Ungenerated:
+    """Stands for a graph module's `forward`, or for its code, until something asks for it."""
+
+    def __init__(self, generate: Callable[[], Any]) -> None:
+        self._generate = generate
+
+    def __get__(self, module: Any, owner: Any) -> Any:
+        self._generate()
+        return (owner if module is None else module).forward
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self._generate(), name)
+
+
+def generate_code_late() -> None:
+    """Each of a build's hundreds of passes writes and compiles Python for a graph that is never called."""
+    graph_module: Any = torch.fx.GraphModule
+    generate, code, describe = graph_module.recompile, graph_module.code.fget, graph_module.__str__
+
+    def recompile(self: Any) -> Any:
+        # One that takes structured arguments is made to be called.
+        if type(self.graph._codegen) is not torch.fx.graph.CodeGen:
+            return generate(self)
+        type(self).forward = pending = _Ungenerated(partial(generate, self))
+        self._recompile_submodules()
+        return pending
+
+    def generated(read: Callable[[Any], str]) -> Callable[[Any], str]:
+        return lambda self: self.forward and read(self)
+
+    graph_module.recompile = recompile
+    graph_module.code = property(generated(code))
+    graph_module.__str__ = generated(describe)
 
 
 def keep_conv_bn_patterns() -> None:

@@ -27,9 +27,7 @@ def warm_up(request: str) -> None:
         importlib.import_module("etdrift.worker.session")
         _backend_class(backend)
         if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
-            shortcuts.take(shortcuts.list_operators_once, shortcuts.register_kernels_quickly)
-            if backend is Backend.XNNPACK:
-                shortcuts.take(shortcuts.keep_conv_bn_patterns)
+            shortcuts.take(xnnpack=backend is Backend.XNNPACK)
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
 

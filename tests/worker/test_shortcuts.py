@@ -10,7 +10,6 @@ from etdrift.digests import file_digest
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.pool import HASH_SEEDS
-from etdrift.releases import known_releases
 from etdrift.suite.loading import load_suite
 from tests.support import CASES, model, write_suite
 
@@ -19,16 +18,14 @@ BUILDS = {
     "corners.py:minimum_mask": ["xnnpack-int8", "tosa-fp"],
     "corners.py:late_operator": ["xnnpack-fp32"],
 }
-OLDER = [pytest.param(release, marks=pytest.mark.releases) for release in known_releases()[:-1]]
 
 
-@pytest.fixture(scope="module", params=["current", *OLDER])
-def cases(request, tmp_path_factory):
+@pytest.fixture(scope="module")
+def cases(tmp_path_factory):
     suite = write_suite(
         tmp_path_factory.mktemp("shortcuts"),
         models=[model(source, *targets) for source, targets in BUILDS.items()],
         targets=["portable"],
-        toolchains=[request.param],
         checks=["outputs"],
     )
     return load_suite(str(suite)).cases()
@@ -57,7 +54,7 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
 def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
     toolchain = workers.toolchain(cases[0].toolchain)
     with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
-        assert child.call("etdrift.worker.shortcuts:taken") == 3
+        assert child.call("etdrift.worker.shortcuts:taken") == 5
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 

@@ -40,10 +40,18 @@ class TosaReferenceRunner(GraphRunner):
 def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: Values) -> list[torch.Tensor]:
     arguments: Any = map_arg(call.args[1:], values.__getitem__)
     inputs = [_to_memory(value, node) for value, node in zip(arguments, user_inputs(partition), strict=True)]
-    # Any other spelling of the verbosity aborts the process.
-    arrays, status = tosa_reference_model.run(
-        tosa, inputs, verbosity="NONE", initialize_variable_tensor_from_numpy=True
-    )
+    try:
+        # Any other spelling of the verbosity aborts the process.
+        arrays, status = tosa_reference_model.run(
+            tosa, inputs, verbosity="NONE", initialize_variable_tensor_from_numpy=True
+        )
+    except ValueError as error:
+        shapes = (_declared(node).shape for node in user_inputs(partition))
+        dynamic = any(isinstance(size, torch.SymInt) for shape in shapes for size in shape)
+        reason = "the partition has dynamic shapes, which it cannot run" if dynamic else "the log says why"
+        raise ProgramError(
+            f"the TOSA reference model refused the graph ({error}): {reason}", "invalid"
+        ) from None
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise ProgramError(f"the TOSA reference model refused the graph: {status.name}", status.name)
     # By position, as a device's runtime does, so that a blob's wrong order shows here too.
