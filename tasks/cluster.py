@@ -86,7 +86,8 @@ def _connect(runner: DaskTaskRunner, address: str) -> Any:
         raise MachineError(f"the Dask cluster lacks {error.name}; install etdrift on each machine") from None
     threads = client.nthreads()
     if threads:
-        logger.info("Dask: %s, %d cases at once", counted(len(threads), "worker"), sum(threads.values()))
+        workers, cases = counted(len(threads), "worker"), counted(sum(threads.values()), "case")
+        logger.info("Dask: %s, %s at once", workers, cases)
     else:
         logger.warning("The Dask cluster has no worker yet; the run waits for one")
     return client
