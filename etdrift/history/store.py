@@ -14,7 +14,7 @@ from etdrift.history.files import write_text
 FORMAT = 1
 _MARKER = "format.json"
 # Upkeep deletes files in these, so they must not be somebody else's.
-_FOLDERS = ("tables", "programs", "artifacts", "plans", "merges", "running", "reports", "server")
+_FOLDERS = ("tables", "programs", "artifacts", "plans", "merges", "running", "reports")
 
 
 @dataclass(frozen=True)

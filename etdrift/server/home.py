@@ -1,4 +1,7 @@
-"""A served store's `server` folder: Prefect's database, the password, and the port while it is served."""
+"""A served store's private folder: Prefect's database, the password, and the port while it is served.
+
+It is among the user's own files, since a store gets copied, cached and shared.
+"""
 
 import fcntl
 from collections.abc import Iterator
@@ -6,7 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.errors import UserError
+from platformdirs import user_state_path
+
+from etdrift.digests import digest
+from etdrift.errors import MachineError, UserError
 from etdrift.history.files import locked, write_text
 from etdrift.history.store import Store
 from etdrift.server.process import Address, new_password
@@ -18,7 +24,7 @@ class ServerHome:
 
     @property
     def path(self) -> Path:
-        return self.store.path / "server"
+        return user_state_path("etdrift") / "servers" / digest(str(self.store.path.resolve()))[:16]
 
     @property
     def password_file(self) -> Path:
@@ -26,10 +32,9 @@ class ServerHome:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        with self.store.writing():
-            self.path.mkdir(mode=0o700, exist_ok=True)
+        with self._writing():
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.chmod(0o700)
-            write_text(self.path / ".gitignore", "*\n")
         with locked(self.path / "serve.lock", wait=False) as ours:
             if not ours:
                 address = self.address()
@@ -42,7 +47,7 @@ class ServerHome:
 
     def password(self) -> str:
         """Made on first use. Its owner may write another into the file."""
-        with self.store.writing():
+        with self._writing():
             self.password_file.touch(mode=0o600)
             self.password_file.chmod(0o600)
             if not self.password_file.read_text().strip():
@@ -52,7 +57,7 @@ class ServerHome:
     @contextmanager
     def announced(self, address: Address) -> Iterator[None]:
         """The lock ends with this process, so a port that it left behind is never believed."""
-        with self.store.writing():
+        with self._writing():
             write_text(self.path / "port", f"{address.port}\n")
         with locked(self.path / "port.lock"):
             yield
@@ -68,3 +73,12 @@ class ServerHome:
                 except BlockingIOError:
                     return Address(port, password)
         return None
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise MachineError(
+                f"cannot write to {self.path} ({error.strerror}): set XDG_STATE_HOME to a folder of yours"
+            ) from None

@@ -156,3 +156,12 @@ def late_operator():
     library.define("swish(Tensor x) -> Tensor")
     library.impl("swish", lambda x: x * x.sigmoid(), "CompositeImplicitAutograd")
     return Function(lambda _, x: torch.ops.corners.swish(x)), (torch.randn(2, 8),)
+
+
+def branches():
+    def choose(block, x):
+        hidden = block.layer(x)
+        return torch.cond(hidden.sum() > 0, torch.sin, torch.cos, (hidden,)) + 1
+
+    sample = torch.randn(2, 8)
+    return {"module": Function(choose, layer=nn.Linear(8, 8, bias=False)), "inputs": [(sample,), (-sample,)]}

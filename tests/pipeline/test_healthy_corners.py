@@ -21,6 +21,7 @@ STRUCTURAL = {
     "dynamic_batch": ["portable", "xnnpack-int8"],
     "state_between_samples": ["portable"],
     "state_in_sequence": ["portable"],
+    "branches": ["portable"],
     "two_methods": ["xnnpack-int8"],
 }
 
