@@ -11,7 +11,6 @@ targets:
   - xnnpack-int8-dynamic
   - tosa-int
   - ethos-u55-128
-  - ethos-u85-256
 
 models:
   - {name: resnet18, source: "timm:resnet18.a1_in1k", tags: [pretrained, vision]}

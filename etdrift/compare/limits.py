@@ -14,8 +14,8 @@ LOCAL_SQNR_DB = {"float64": 90.0, "float32": 90.0, "float16": 50.0, "bfloat16": 
 OUTPUT_SQNR_DB = {"float64": 80.0, "float32": 80.0, "float16": 35.0, "bfloat16": 17.0}
 # Two right implementations may round a tie in opposite ways.
 LOCAL_STEPS = 1.0
-# 16-bit activations go through tables of 513 interpolated entries and 16-bit multipliers, so they are
-# not right to the last step. This is a quarter of an 8-bit step.
+# 16-bit activations go through tables of 513 interpolated entries, whose error grows with the curve: a
+# healthy reciprocal gave 7 steps. This is a quarter of an 8-bit step.
 LOCAL_STEPS_INT16 = 64.0
 # Without taps, the backend and the reference are two draws of the same quantization noise, which
 # differ by 3 dB more than either does from eager. The other 3 dB are for chance.
