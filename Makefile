@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install run test test-releases check bench constraints
+.PHONY: install run test test-journeys test-releases check bench constraints
 
 install: $(INSTALLED)
 
@@ -19,7 +20,10 @@ run: install
 	$(BIN)/etdrift run smoke
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(PYTEST)
+
+test-journeys: install
+	$(PYTEST) -m journeys
 
 test-releases: install
 	$(BIN)/pytest -m releases

@@ -6,6 +6,8 @@ import pytest
 
 from tests.support import ROOT, run_documented, shell_commands, sql
 
+pytestmark = pytest.mark.journeys
+
 
 @pytest.fixture
 def example(request, tmp_path):

@@ -21,12 +21,14 @@ def followed(tmp_path_factory):
     return folder, {command: run_documented(prefix + command, folder) for command in commands}
 
 
+@pytest.mark.journeys
 def test_every_command_works(followed):
     folder, results = followed
     assert {command: done.stdout + done.stderr for command, done in results.items() if done.returncode} == {}
     assert "classifier" in (folder / "report.html").read_text()
 
 
+@pytest.mark.journeys
 def test_the_smoke_suite_passes_through_prefect_with_its_layers_matched(followed):
     folder, results = followed
     query = "FROM cases c JOIN runs r USING (run_id) WHERE r.suite = 'smoke' AND flow_run_id IS NOT NULL"

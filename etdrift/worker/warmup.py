@@ -21,6 +21,7 @@ def warm_up(request: str) -> None:
     name, _, quantized = request.partition(" ")
     backend = Backend(name)
     torch.set_num_threads(1)
+    _start_autograd()
     compat.register_kernels()
     # A backend that cannot be imported fails again in its cases, which then report why.
     with contextlib.suppress(Exception):
@@ -30,6 +31,17 @@ def warm_up(request: str) -> None:
             shortcuts.take(xnnpack=backend is Backend.XNNPACK)
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
+
+
+@functools.cache
+def _start_autograd() -> None:
+    """For factories that train. The first backward pass starts a thread for each device.
+
+    After any export, a CUDA build of torch with no GPU counts eight fake ones, whose threads now and then
+    abort the process. Started here, it counts none. A real device's thread would not survive the fork.
+    """
+    if torch.version.cuda and not torch.cuda.device_count():
+        torch.ones((), requires_grad=True).backward()
 
 
 def _backend_class(backend: Backend) -> Any:

@@ -87,3 +87,11 @@ class Fan(nn.Module):
 def fan():
     """Eight operators that may run in any order."""
     return Fan(), (torch.randn(2, 4),)
+
+
+def trains_after_an_export():
+    module, inputs = healthy()
+    torch.export.export(module, inputs)
+    module(*inputs).sum().backward()
+    assert torch.cuda.device_count() or len(list(Path("/proc/self/task").iterdir())) == 1
+    return module, inputs

@@ -103,10 +103,7 @@ def small_llama():
     return {"module": module, "inputs": [(torch.randint(96, (1, 8)),) for _ in range(2)], "scores_output": 0}
 
 
-def four_bit_llama():
-    made = small_llama()
-    return {
-        **made,
-        "module": four_bit_weights(copy.deepcopy(made["module"]), []),
-        "reference": made["module"],
-    }
+def four_bit_mlp():
+    module = nn.Sequential(nn.Linear(64, 64), nn.Sigmoid(), nn.Linear(64, 8))
+    quantized = four_bit_weights(copy.deepcopy(module), [])
+    return {"module": quantized, "inputs": [(torch.randn(4, 64),)], "reference": module}

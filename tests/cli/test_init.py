@@ -12,6 +12,7 @@ def init(*words):
     return CliRunner().invoke(app, ["init", *words], catch_exceptions=False).stdout
 
 
+@pytest.mark.journeys
 def test_the_starter_runs_as_it_is(tmp_path):
     assert "etdrift run '" in init(str(tmp_path / "my project"))
     cases = load_suite(tmp_path / "my project/suite.yaml").cases()

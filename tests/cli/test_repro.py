@@ -16,6 +16,7 @@ from tests.history.nights import MISMATCH, NO_NETWORK, night, result
 from tests.support import CASES, etdrift, run_suite
 
 
+@pytest.mark.journeys
 def test_the_folder_stands_alone(tmp_path):
     suite = tmp_path / "suite"
     suite.mkdir()

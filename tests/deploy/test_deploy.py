@@ -53,6 +53,7 @@ def _parse(words):
     return command.make_context(words[0], list(words[1:])).params
 
 
+@pytest.mark.journeys
 def test_prefect_deploys_to_a_process_pool(tmp_path, monkeypatch):
     with embedded_server() as server:
         variables = environment(

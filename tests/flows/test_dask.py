@@ -10,6 +10,8 @@ from etdrift.suite.loading import load_suite
 from tests.flows.harness import QUICK, Command, Gate, Served, all_ended, model, until
 from tests.support import sql, write_suite
 
+pytestmark = pytest.mark.journeys
+
 distributed = pytest.importorskip("distributed")
 
 

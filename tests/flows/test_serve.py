@@ -15,6 +15,8 @@ from tests.browser import chromium, page  # noqa: F401
 from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
 from tests.support import CASES, etdrift, sql
 
+pytestmark = pytest.mark.journeys
+
 SECRET = "a-token-of-the-hub"
 ON_DEMAND, TICKING = "regression/demo-on-demand", "regression/ticking-scheduled"
 

@@ -42,7 +42,7 @@ def ran(tmp_path_factory):
         model("corners.py:dynamic_batch", "per-operator"),
         model("recipes.py:trained_with_quantization", "ethos-u55-128", **LAYERS),
         model("recipes.py:small_llama", "four-bit", **LAYERS),
-        model("recipes.py:four_bit_llama", "xnnpack-int8", **LAYERS),
+        model("recipes.py:four_bit_mlp", "xnnpack-int8", **LAYERS),
     ]
     return run_suite(folder, models=models, targets=TARGETS)
 
@@ -85,7 +85,7 @@ def test_a_lowering_of_ones_own_gets_every_check(ran):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"), [("trained_with_quantization", 3), ("small_llama", 20), ("four_bit_llama", 20)]
+    ("name", "layers"), [("trained_with_quantization", 3), ("small_llama", 20), ("four_bit_mlp", 2)]
 )
 def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
     ran.assert_healthy(name)

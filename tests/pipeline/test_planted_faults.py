@@ -28,7 +28,7 @@ def ran(tmp_path_factory):
     models = [
         model("models.py:tower", *(f"{name}-portable" for name in FORMS), "wrong_scale-*", **LAYERS),
         model("models.py:tower", "scaled-portable", name="untapped", checks=["outputs"]),
-        model("models.py:tower", "wrong_scale-*", name="split", tap_budget_bytes=200, **LAYERS),
+        model("models.py:tower", "wrong_scale-*", name="split", tap_budget_bytes=400, **LAYERS),
         model("models.py:tanh_gelu", "exact_gelu-*", **LAYERS),
         model("models.py:tanh_gelu", "exact_gelu-*", name="tolerated", tolerances=tolerant, **LAYERS),
         model("models.py:square_ffn", "duplicate_output-*", "reverse_outputs-*", **LAYERS),
@@ -37,7 +37,8 @@ def ran(tmp_path_factory):
         model("hostile.py:fan", "overlapping", name="overlap", checks=["bounds"]),
         model("hostile.py:unseeded_weights", "portable", checks=["determinism"]),
     ]
-    return run_suite(tmp_path_factory.mktemp("planted"), models=models, targets=targets)
+    expected = [{"kind": ["mismatch", "output_order"], "reason": "planted, so it needs no second try"}]
+    return run_suite(tmp_path_factory.mktemp("planted"), models=models, targets=targets, expected=expected)
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -21,6 +21,7 @@ FINDINGS = {
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
     names = [*(name for name in FINDINGS if name != "hangs"), "floods", "killed_for_memory", "healthy"]
+    names.append("trains_after_an_export")
     models = [model(f"hostile.py:{name}", "portable") for name in names]
     models.append(model("hostile.py:hangs", "portable", timeout=1))
     for name in ("raises_once", "kills_its_parent_once"):
@@ -38,7 +39,7 @@ def test_a_failure_is_a_finding_with_its_stage(ran, name):
     assert (ran.case(name)["status"], ran.case(name)["runner"]) == ("error", None)
 
 
-@pytest.mark.parametrize("name", ["healthy", "floods", "kills_its_parent_once"])
+@pytest.mark.parametrize("name", ["healthy", "floods", "kills_its_parent_once", "trains_after_an_export"])
 def test_the_rest_goes_on(ran, name):
     ran.assert_healthy(name)
 
