@@ -189,3 +189,77 @@ models:
   - {source: "zoo:state_nonzero_start", tags: [state]}
   - {source: "zoo:state_kv_cache", tags: [state]}
   - {source: "zoo:state_streaming_conv1d", tags: [state]}
+
+# ExecuTorch 1.6.0's own faults (docs/faults.md).
+expected:
+  - model: [add_channels_last_mixed, batch_norm2d_channels_last, cat_channels_last, mul_channels_last,
+            slice_channels_last, softmax_channels_last]
+    target: portable
+    kind: error
+    stage: run
+    reason: Lowering accepts channels_last tensors that the portable kernel refuses with 0x12
+  - model: group_norm_channels_last
+    target: [portable, "xnnpack-*"]
+    kind: error
+    stage: run
+    reason: Lowering accepts channels_last tensors that the portable kernel refuses with 0x12
+  - model: softmax_channels_last
+    target: "xnnpack-*"
+    kind: mismatch
+    stage: run
+    reason: XNNPACK gives a wrong softmax of a channels_last input, and no error
+  - model: [conv2d_channels_last_weights, conv2d_channels_last_both]
+    target: "xnnpack-*"
+    kind: error
+    stage: lower
+    reason: ChannelsLastTaggedReshapePass asserts on channels_last weights
+  - model: [add_channels_last_mixed, cat_channels_last, linear_channels_last, mul_channels_last]
+    target: xnnpack-int8
+    kind: error
+    stage: run
+    reason: The delegate cannot propagate the shape of a quantized channels_last input
+  - model: mul_rank0
+    target: xnnpack-int8
+    kind: error
+    stage: lower
+    reason: ChannelsLastTaggedReshapePass indexes a tensor of rank 0
+  - model: linear_shared_weights
+    target: xnnpack-int8
+    kind: mismatch
+    layer: fc
+    reason: The second call of a shared linear is off by a constant in each channel
+  - model: state_nonzero_start
+    target: [portable, "xnnpack-*"]
+    kind: mismatch
+    stage: lower
+    reason: A mutated buffer loses its initial value
+  - model: [state_accumulator, state_nonzero_start]
+    target: tosa-int
+    kind: mismatch
+    stage: quantize
+    reason: Arm's quantizer drops the write to a buffer
+  - model: [add_dynamic, conv1d_dynamic, conv2d_dynamic, layer_norm_dynamic, linear_dynamic, lstm_cell_dynamic,
+            max_pool2d_dynamic, mean_dynamic, reshape_dynamic, sdpa_dynamic]
+    target: tosa-int
+    kind: error
+    reason: TOSA 1.0 has no dynamic shapes, yet they are not left on the CPU; a pass raises, or the TOSA is invalid
+  - model: max_indices
+    target: tosa-int
+    kind: error
+    stage: quantize
+    reason: Arm's quantizer raises on the indices of max, where it could leave them in float
+  - model: index_put_accumulate
+    target: tosa-int
+    kind: error
+    stage: run
+    reason: It is delegated, and the reference model calls the result unpredictable
+  - model: scatter_add_dim1
+    target: tosa-int
+    kind: error
+    stage: run
+    reason: The index is cast to int32, which the portable kernel refuses
+  - model: partitions_skip
+    target: tosa-int
+    kind: nondeterministic_build
+    stage: partition
+    reason: Partitions are cut in the order of a set

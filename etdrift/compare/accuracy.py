@@ -30,6 +30,13 @@ def judge_numbers(
     """With faithful taps, local error alone gates. Without them the outputs decide."""
     if outputs.random:
         yield unchecked("random", f"random numbers decide {wording.outputs(outputs.random)}: no reference")
+    if outputs.frozen_buffers:
+        # The runtime matches such a reference, so this would otherwise pass as quantization loss.
+        message = (
+            f"the quantized graph no longer writes to the buffer {wording.listing(outputs.frozen_buffers)}, "
+            "so the model forgets its state between calls. Pass the state in and out as a tensor"
+        )
+        yield Finding(Kind.MISMATCH, Stage.QUANTIZE, message, code="state")
     culprit = next((tap for tap in taps or () if tap.failed), None)
     blind = [tap.row.layer for tap in taps or () if tap.local is None]
     if blind and not outputs.random and not outputs.misplaced:

@@ -114,6 +114,7 @@ class Outputs:
     misplaced: tuple[Misplaced, ...] = ()
     random: tuple[str, ...] = ()  # outputs that depend on random numbers, and have no reference
     lost_buffers: tuple[str, ...] = ()  # the runtime matches a reference that starts with these at zero
+    frozen_buffers: tuple[str, ...] = ()  # the model writes to these, and its quantized graph does not
     metrics: Metrics | None = None
     wrong_when_lowered: bool = False  # the lowered graph is wrong in torch already
 

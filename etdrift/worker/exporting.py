@@ -86,4 +86,4 @@ def export_source(
             )
             comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
-    return Subject(source, exported, exported, names, stateful=bool(interpreter.mutated)), comparisons
+    return Subject(source, exported, exported, names, frozenset(interpreter.mutated)), comparisons

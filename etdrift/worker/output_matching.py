@@ -94,6 +94,7 @@ class OutputMatcher:
             (Misplaced(subject.name, holds, subject.output_names),) if holds else (),
             tuple(subject.output_names[index] for index in sorted(random)),
             self._lost_buffers(results) if failed and subject.stateful else (),
+            self._frozen_buffers(),
         )
 
     def _run(self, interpreter: Interpreter) -> list[_Expected]:
@@ -149,6 +150,11 @@ class OutputMatcher:
             return min(scores, key=lambda score: (score.passed, score.sqnr_db))
 
         return find_misplaced(len(self._nodes), fit) if len(self._nodes) > 1 else {}
+
+    def _frozen_buffers(self) -> tuple[str, ...]:
+        """By their number, since a recipe may rename them."""
+        before, after = self._subject.state, self._interpreter.mutated
+        return tuple(sorted(before - after)) if len(after) < len(before) else ()
 
     def _lost_buffers(self, results: Sequence[Sequence[Any]]) -> tuple[str, ...]:
         program = self._subject.program

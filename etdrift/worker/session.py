@@ -63,6 +63,7 @@ class Session(Builder):
             misplaced=tuple(each for part in parts for each in part.misplaced),
             random=tuple(name for part in parts for name in part.random),
             lost_buffers=tuple(name for part in parts for name in part.lost_buffers),
+            frozen_buffers=tuple(name for part in parts for name in part.frozen_buffers),
             metrics=self._metrics(matchers[0]),
             wrong_when_lowered=any(
                 part.wrong and self._wrong_when_lowered(subject, matcher)

@@ -49,12 +49,16 @@ class Subject:
     exported: ExportedProgram
     program: ExportedProgram  # what is lowered, and the reference for its results
     output_names: tuple[str, ...]
-    stateful: bool
+    state: frozenset[str]  # the buffers that the exported graph writes to
     input_grids: Mapping[int, Grid] = field(default_factory=dict)  # inputs that the program takes quantized
 
     @property
     def name(self) -> str:
         return self.source.name
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self.state)
 
     def inputs(self, sample: Sample) -> list[Any]:
         values = flat_inputs(self.source.fitted(sample))

@@ -64,6 +64,7 @@ ROWS = [
     Row("channels_last_concat", "portable", kind="error", stage="run", says="0x12"),
     Row("cache_of_ones", "portable", "1.2.0", "mismatch", says="buffer rows lost its initial value"),
     Row("cache_of_ones", "portable", kind="mismatch", says="buffer rows lost its initial value"),
+    Row("running_total", "tosa-int", kind="mismatch", stage="quantize", says="buffer total"),
     Row("pooled_concat", "tosa-int", "1.2.0"),
     Row("pooled_concat", "tosa-int", "1.3.1", "error", "lower"),
     Row("pooled_concat", "tosa-int", kind="error", stage="lower"),
