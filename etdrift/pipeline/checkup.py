@@ -1,11 +1,9 @@
 """Finds out which toolchains, backends and runners work here."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
 from etdrift.corstone import EXECUTABLES
@@ -14,6 +12,7 @@ from etdrift.pool.pool import Pool
 from etdrift.pool.toolchains import prepare
 from etdrift.pool.vulkan import vulkan_environment
 from etdrift.results import ToolchainFacts
+from etdrift.scratch import scratch_folder
 from etdrift.suite.targets import built_in_target
 from etdrift.vocabulary import Backend
 
@@ -91,11 +90,11 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool
     try:
         environment = vulkan_environment(facts) if backend is Backend.VGF else {}
         with (
-            tempfile.TemporaryDirectory(prefix="etdrift-") as folder,
+            scratch_folder() as folder,
             pool.child(facts, backend, environment=environment) as child,
         ):
-            case = Case("doctor", Path(folder), _MODEL, target)
-            runner, found = child.call(f"{_HEALTH}:try_case", case, Path(folder))
+            case = Case("doctor", folder, _MODEL, target)
+            runner, found = child.call(f"{_HEALTH}:try_case", case, folder)
     except EtdriftError as error:
         detail = str(error)
         lacking = isinstance(error, WorkerError) and error.code == ModuleNotFoundError.__name__

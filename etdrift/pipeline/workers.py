@@ -1,11 +1,8 @@
 """The worker processes, toolchains and scratch space of this process."""
 
-import shutil
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager, suppress
 
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
@@ -13,14 +10,16 @@ from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.pool.toolchains import prepare
 from etdrift.pool.vulkan import vulkan_environment
 from etdrift.results import ToolchainFacts
+from etdrift.scratch import scratch_folder
 from etdrift.vocabulary import Backend, Check
 
 
 class Workers:
     def __init__(self, remote: bool = False) -> None:
         self.remote = remote  # the flow is on another machine, and cannot read our files
-        self.pool = Pool()
-        self.scratch = Path(tempfile.mkdtemp(prefix="etdrift-"))
+        self._held = ExitStack()
+        self.scratch = self._held.enter_context(scratch_folder())
+        self.pool = self._held.enter_context(Pool())
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
         self._lock = threading.Lock()
 
@@ -52,8 +51,7 @@ class Workers:
                     self.pool.parent(self.toolchain(spec), seed, self.environment(case)).warm_up(request)
 
     def close(self) -> None:
-        self.pool.close()
-        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._held.close()
 
 
 _open: list[Workers] = []

@@ -36,9 +36,9 @@ def main() -> None:
                 request, descriptors, _, _ = socket.recv_fds(control, 256, 3)
                 if not request:
                     break
-                _warm_up(request.decode())
+                failure = _warm_up(request.decode())
                 if descriptors:
-                    _fork(descriptors, status_pipes, [control.fileno(), wake_read, wake_write])
+                    _fork(descriptors, status_pipes, [control.fileno(), wake_read, wake_write], failure)
     except BaseException:
         traceback.print_exc()
     finally:
@@ -49,15 +49,19 @@ def main() -> None:
         os._exit(0)  # after gc.freeze(), a normal exit prints pages of leak warnings
 
 
-def _warm_up(request: str) -> None:
+def _warm_up(request: str) -> str | None:
+    """Returns why it did not finish."""
     # Imported here, so that a toolchain without torch fails with the reason in the parent's log.
-    from etdrift.worker.warmup import warm_up
+    from etdrift.worker.warmup import failures, warm_up
 
     warm_up(request)
     gc.freeze()
+    return failures().get(request)
 
 
-def _fork(descriptors: list[int], status_pipes: dict[int, int], inherited: list[int]) -> None:
+def _fork(
+    descriptors: list[int], status_pipes: dict[int, int], inherited: list[int], failure: str | None
+) -> None:
     connection, log, status = descriptors
     sys.stdout.flush()
     pid = os.fork()
@@ -77,6 +81,8 @@ def _fork(descriptors: list[int], status_pipes: dict[int, int], inherited: list[
         for descriptor in (log, status, *inherited, *status_pipes.values()):
             os.close(descriptor)
         os.set_inheritable(connection, False)
+        if failure:
+            print(f"The warm-up did not finish, so this case may be slow:\n{failure}")
         serve(Connection(connection))
     except BaseException:
         traceback.print_exc()

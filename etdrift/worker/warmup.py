@@ -1,9 +1,9 @@
 """What a warm parent does once, so that no case has to."""
 
-import contextlib
 import functools
 import importlib
 import os
+import traceback
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from etdrift.vocabulary import Backend
 from etdrift.worker import compat, shortcuts
 
 _ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
+_failures: dict[str, str] = {}
 
 
 @functools.cache
@@ -23,14 +24,21 @@ def warm_up(request: str) -> None:
     torch.set_num_threads(1)
     _start_autograd()
     compat.register_kernels()
-    # A backend that cannot be imported fails again in its cases, which then report why.
-    with contextlib.suppress(Exception):
+    try:
         importlib.import_module("etdrift.worker.session")
         _backend_class(backend)
         if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
             shortcuts.take(xnnpack=backend is Backend.XNNPACK)
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
+    except Exception:
+        # The parent also serves other backends. One that cannot be imported fails again in its own cases.
+        _failures[request] = traceback.format_exc()
+
+
+def failures() -> dict[str, str]:
+    """The traceback of each request whose warm-up did not finish."""
+    return _failures
 
 
 @functools.cache

@@ -55,6 +55,7 @@ def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
     toolchain = workers.toolchain(cases[0].toolchain)
     with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
         assert child.call("etdrift.worker.shortcuts:taken") == 5
+        assert child.call("etdrift.worker.warmup:failures") == {}
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 
