@@ -16,8 +16,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
+from etdrift.suggestions import suggestion
 from etdrift.suite.document import Document, Location, Unquoted
-from etdrift.suite.names import check_name, suggestion
+from etdrift.suite.names import check_name
 
 # One slip can cause an error in every entry; the first few are enough to mend it.
 _MAX_REPORTED = 10

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from etdrift import configs
+from etdrift.suggestions import suggestion
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.fields import EntryError, validate
-from etdrift.suite.names import suggestion
 from etdrift.suite.schema import TargetEntry
 from etdrift.suite.settings import Settings
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import UserError
+from etdrift.suggestions import suggestion
 from etdrift.suite import references
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.expected import KnownFailure, known_failure, select
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
 from etdrift.suite.models import model_spec
-from etdrift.suite.names import as_name, suggestion
+from etdrift.suite.names import as_name
 from etdrift.suite.operations import Notification, Schedule
 from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings

@@ -3,13 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 # Names become parts of file names, which have 255 bytes.
 MAX_NAME_BYTES = 100
-# More names than this do not help as a list in a message.
-_MAX_LISTED = 12
 
 
 def check_name(name: str) -> str:
@@ -31,12 +28,3 @@ def as_name(text: str) -> str:
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
     return [name for name in names if fnmatchcase(name.casefold(), pattern.casefold())]
-
-
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if close := get_close_matches(word.casefold()[:MAX_NAME_BYTES], by_folded, n=1):
-        return f"did you mean {by_folded[close[0]]!r}?"
-    listed = list(by_folded.values())
-    more = f" and {len(listed) - _MAX_LISTED} more" if len(listed) > _MAX_LISTED else ""
-    return f"choose from {', '.join(listed[:_MAX_LISTED])}{more}" if listed else "there are none"

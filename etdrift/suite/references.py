@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from etdrift.case import CodeRef, Source, SourceKind
+from etdrift.suggestions import closest
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
-from etdrift.suite.names import suggestion
 
 _HUBS = (SourceKind.ZOO, SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 
@@ -32,8 +32,9 @@ def existing(folder: Path, text: str, at: Location, *, or_folder: bool = False) 
         raise EntryError(at, f"{path} is a folder; name a file")
     hint = "separate folders with /" if "\\" in text else "paths are relative to the suite file"
     with suppress(OSError):
-        close = suggestion(path.name, sorted(entry.name for entry in path.parent.iterdir()))
-        hint = close if close.endswith("?") and repr(path.name) not in close else hint
+        close = closest(path.name, sorted(entry.name for entry in path.parent.iterdir()))
+        if close and close != [path.name]:  # a broken link is listed under the very name
+            hint = f"did you mean {close[0]!r}?"
     raise EntryError(at, f"{path} does not exist; {hint}")
 
 

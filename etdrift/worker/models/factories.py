@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from etdrift.errors import UserError
+from etdrift.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.model import Method, Model, Sample
-from etdrift.worker.models.names import suggestion
 from etdrift.worker.models.programs import from_program
 from etdrift.worker.models.samples import as_samples, describe
 
@@ -101,7 +101,7 @@ def _from_dict(result: Mapping[str, Any], origin: str) -> Definition:
 def _check_keys(given: Mapping[str, Any], known: tuple[str, ...], origin: str) -> None:
     for key in given:
         if key not in known:
-            raise UserError(f"{origin} gave the unknown key `{key}`.{suggestion(str(key), known)}")
+            raise UserError(f"{origin} gave the unknown key `{key}`.{suggestion_sentence(str(key), known)}")
 
 
 def _in_eval_mode(module: Any, key: str, origin: str) -> torch.nn.Module:
@@ -140,7 +140,7 @@ def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Meth
     function = getattr(module, name, None) if isinstance(name, str) else None
     if not callable(function):
         own = [key for key, value in vars(type(module)).items() if callable(value) and key[0] != "_"]
-        raise UserError(f"{origin}: the module has no method `{name}`.{suggestion(str(name), own)}")
+        raise UserError(f"{origin}: the module has no method `{name}`.{suggestion_sentence(str(name), own)}")
     if isinstance(entry, Mapping) and "inputs" in entry:
         _check_keys(entry, _METHOD_KEYS, f"{origin}, for the method `{name}`,")
     else:

@@ -11,6 +11,7 @@ import torch
 from etdrift.case import CodeRef, ModelSpec, SourceKind
 from etdrift.digests import digest
 from etdrift.errors import UserError
+from etdrift.suggestions import suggestion_sentence
 from etdrift.worker.models.data import DataReader
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
@@ -18,7 +19,6 @@ from etdrift.worker.models.hubs.huggingface import load_huggingface
 from etdrift.worker.models.hubs.vision import load_timm, load_torchvision
 from etdrift.worker.models.metrics import read_labels, top1_accuracy, user_metric
 from etdrift.worker.models.model import Method, Metric, Model, Sample
-from etdrift.worker.models.names import suggestion
 from etdrift.worker.models.programs import load_program
 from etdrift.worker.models.samples import Interface, check_call, leaves
 from etdrift.worker.user_code import code_digest, resolve
@@ -58,7 +58,8 @@ def _define(spec: ModelSpec, folder: Path) -> Definition:
             return load_program(Path(location))
         case SourceKind.ZOO:
             if not (factory := catalog.find(location)):
-                raise UserError(f"The zoo has no model `{location}`.{suggestion(location, catalog.names())}")
+                hint = suggestion_sentence(location, catalog.names())
+                raise UserError(f"The zoo has no model `{location}`.{hint}")
             origin = f"zoo:{location}"
             return from_result(call_factory(factory, spec.options, origin), origin)
         case SourceKind.TIMM:

@@ -1,16 +1,5 @@
-"""Help with a name that was not found."""
+"""The name under which `user_code` and the hubs import `suggestion_sentence`."""
 
-import difflib
-from collections.abc import Iterable
+from etdrift.suggestions import suggestion_sentence as suggestion
 
-_LISTED_NAMES = 12  # more would bury the message
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence to append to an error, with its leading space."""
-    names = sorted(known)
-    if near := difflib.get_close_matches(name, names):
-        return f" Did you mean {' or '.join(f'`{match}`' for match in near)}?"
-    if not names:
-        return ""
-    return f" Known: {', '.join(names[:_LISTED_NAMES])}{', ...' if len(names) > _LISTED_NAMES else '.'}"
+__all__ = ["suggestion"]
