@@ -13,6 +13,7 @@ from etdrift.errors import UserError
 # A suite of 150 models has 20 KB, 2,000 values and 5 levels. These only stop a wrong or runaway file.
 MAX_BYTES = 2 * 2**20
 MAX_VALUES = 200_000  # with every alias expanded
+MAX_CHARACTERS = 16_000_000  # likewise
 MAX_DEPTH = 32
 
 Location = tuple[str | int, ...]
@@ -30,6 +31,7 @@ _HINTS = {
     rb"```": "remove the ``` around the YAML",
     rb"\n---": "a file holds one suite",
     rb"[\s\[,][*@]|\{\w+\}": "put quotes around a value that starts with * or @, or holds { }",
+    rb"\w: [^\n\"'{]*\w: ": "put quotes around a value that holds ': '",
 }
 
 
@@ -53,14 +55,15 @@ class Document:
     data: Any
     lines: Mapping[Location, int]
 
-    def describe(self, location: Location, problem: str) -> str:
+    def describe(self, location: Location, problem: str, key: str | None = None) -> str:
         """A part of the location that the file lacks is skipped: one value may stand for a list."""
         found: Location = ()
         for part in location:
             if (*found, part) in self.lines:
                 found = (*found, part)
-        key = next((f"{part}: " for part in reversed(found) if isinstance(part, str)), "")
-        return f"{self.path}:{self.lines.get(found, 1)}: {key}{problem}"
+        if key is None:
+            key = next((part for part in reversed(found) if isinstance(part, str)), "")
+        return f"{self.path}:{self.lines.get(found, 1)}: {key and f'{key}: '}{problem}"
 
 
 def read_document(path: Path) -> Document:
@@ -91,6 +94,8 @@ def _syntax_error(path: Path, content: bytes, error: yaml.MarkedYAMLError) -> Us
     near = b"\n".join(content.splitlines()[max(0, line - 1) : line + 1])
     hints = (hint for sign, hint in _HINTS.items() if re.search(sign, near))
     hint = next(hints, "check the indentation, brackets and quotes")
+    if error.problem and "undefined alias" in error.problem:
+        hint = "an alias needs its &anchor above it; put quotes around a glob that starts with *"
     context = f"{error.context}, " if error.context else ""
     if error.context_mark and error.context_mark.line != line:
         context = f"{error.context} from line {error.context_mark.line + 1}, "
@@ -102,6 +107,7 @@ class _Reader:
         self.path = path
         self.lines: dict[Location, int] = {}
         self.values = 0
+        self.characters = 0
 
     def check_depth(self, content: bytes) -> None:
         # Comes before composing, which recurses in C and would overflow the stack.
@@ -156,6 +162,10 @@ class _Reader:
             raise self._error(node, f"nested more than {MAX_DEPTH} levels deep; does an anchor hold itself?")
         if self.values > MAX_VALUES:
             raise self._error(node, f"more than {MAX_VALUES:,} values with aliases expanded; split the suite")
+        self.characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if self.characters > MAX_CHARACTERS:
+            problem = f"more than {MAX_CHARACTERS:,} characters with aliases expanded; keep data in files"
+            raise self._error(node, problem)
 
     def _error(self, place: Any, problem: str) -> UserError:
         return UserError(f"{self.path}:{place.start_mark.line + 1}: {problem}")

@@ -1,5 +1,6 @@
 """The building blocks of the schema, and its errors in the user's words."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
@@ -16,7 +17,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
-from etdrift.suggestions import suggestion
+from etdrift.suggestions import closest, suggestion
 from etdrift.suite.document import Document, Location, Unquoted
 from etdrift.suite.names import check_name
 
@@ -39,6 +40,7 @@ class Section(BaseModel):
 
     shorthand: ClassVar[str | None] = None  # the key that a lone value stands for
     nullable: ClassVar[tuple[str, ...] | bool] = ()  # the keys that null switches off
+    other_keys: ClassVar[str] = ""  # advice for a key that resembles none of the section's
 
     @model_validator(mode="before")
     @classmethod
@@ -49,23 +51,40 @@ class Section(BaseModel):
         kept = {}
         for key, value in data.items():
             if key not in fields:
-                raise _key_error(key, f"unknown key; {suggestion(key, fields)}")
+                raise cls._unknown_key(key)
             if value is not None or cls.nullable is True or key in (cls.nullable or ()):
                 kept[key] = value
             elif not isinstance(fields[key].default, list | dict | Section):
                 raise _key_error(key, "has no value; give it one, or remove the key")
         return kept
 
+    @classmethod
+    def _unknown_key(cls, key: str) -> PydanticCustomError:
+        if ":" in key:
+            # What follows the colon is a value, which may be a webhook's secret.
+            return _key_error(key, "write `key: value`, with a space after the colon", key.partition(":")[0])
+        # The settings that several sections share come last, where a long list is cut.
+        keys = sorted(cls.model_fields, key=lambda name: name not in cls.__annotations__)
+        aside = f" ({cls.other_keys})" if cls.other_keys and not closest(key, keys) else ""
+        return _key_error(key, f"unknown key{aside}; {suggestion(key, keys)}")
+
     def written(self) -> dict[str, Any]:
         return self.model_dump(exclude_unset=True)
 
 
-def _key_error(key: str, problem: str) -> PydanticCustomError:
-    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": key})
+def _key_error(key: str, problem: str, shown: str | None = None) -> PydanticCustomError:
+    return PydanticCustomError("key", "{problem}", {"problem": problem, "key": key, "shown": shown})
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _one_word(value: Any) -> Any:
+    """YAML reads `a, b` without brackets, and lines without a dash and a space, as one value."""
+    if isinstance(value, str) and len(words := re.findall(r"[^\s,]+", value)) > 1:
+        raise ValueError(f"write several as a list: [{', '.join(word.lstrip('-') for word in words)}]")
+    return value
 
 
 def _typed(value: Any) -> Any:
@@ -116,6 +135,8 @@ Name = Annotated[str, Field(min_length=1), AfterValidator(check_name)]
 Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_whole)]
 Amount = Annotated[float, Field(ge=0)]
+# For a `Many` whose entries hold no comma or space.
+WORDS = BeforeValidator(_one_word)
 Keywords = Annotated[dict[str, Any], BeforeValidator(_typed)]
 
 
@@ -133,7 +154,8 @@ def _describe(document: Document, error: ErrorDetails) -> str:
     location, value = error["loc"], error["input"]
     match error["type"]:
         case "key":
-            return document.describe((*location, error["ctx"]["key"]), error["ctx"]["problem"])
+            context = error["ctx"]
+            return document.describe((*location, context["key"]), context["problem"], context["shown"])
         case "missing":
             problem = f"the key {location[-1]!r} is missing"
         case "value_error":
@@ -142,6 +164,8 @@ def _describe(document: Document, error: ErrorDetails) -> str:
             problem = "an entry is empty; fill it in, or remove it"
         case "model_type" | "dict_type":
             problem = "must be a mapping, written `key: value` with a space after the colon"
+        case "string_type" if isinstance(value, list):
+            problem = "takes one value, not a list; put quotes around text that starts with ["
         case "string_type":
             problem = "must be text; put quotes around a value that holds ': ', { } or [ ]"
         case "too_short" | "string_too_short":

@@ -14,7 +14,7 @@ from etdrift.suite.expected import KnownFailure, known_failure, select
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
 from etdrift.suite.models import model_spec
-from etdrift.suite.names import as_name
+from etdrift.suite.names import as_name, matching
 from etdrift.suite.operations import Notification, Schedule
 from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
@@ -169,6 +169,9 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
         if entry.quantize:
             references.recipe(folder, entry.quantize, ("models", position, "quantize"))
         at = ("models", position, "targets")
+        if not (entry.targets or listed):
+            problem = f"{models[position].name} has no targets; give `targets` to it or to the suite"
+            raise EntryError(at, f"{problem}, such as [xnnpack-fp32]")
         unlisted = _unlisted_targets(entry.targets or (), listed, at)
         by_name |= unlisted
         names = select(entry.targets, [*listed, *unlisted], "target", at)
@@ -194,6 +197,14 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
 def _unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
     """The built-in targets that only this model runs on."""
     wanted = [name for name in map(str.casefold, names) if name in built_in_targets() and name not in listed]
+    for position, name in enumerate(names):
+        if matching(name, [*listed, *wanted]):
+            continue
+        if matching(name, built_in_targets()):
+            problem = f"{name!r} matches none of the suite's `targets`; write a built-in one's name in full"
+        else:
+            problem = f"no target matches {name!r}; {suggestion(name, [*listed, *built_in_targets()])}"
+        raise EntryError((*at, position), problem)
     return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
 
 

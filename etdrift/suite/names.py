@@ -27,4 +27,6 @@ def as_name(text: str) -> str:
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    return [name for name in names if fnmatchcase(name.casefold(), pattern.casefold())]
+    # Names are in NFC, and macOS types an accent as a character of its own.
+    folded = unicodedata.normalize("NFC", pattern).casefold()
+    return [name for name in names if fnmatchcase(name.casefold(), folded)]

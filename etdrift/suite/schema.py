@@ -7,7 +7,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field, model_validator
 
 from etdrift import case
-from etdrift.suite.fields import Keywords, Many, Name, Positive, Section, Text, one_of
+from etdrift.suite.fields import WORDS, Keywords, Many, Name, Positive, Section, Text, one_of
 from etdrift.suite.operations import Notification, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
 from etdrift.vocabulary import Backend, Kind, Stage
@@ -40,10 +40,12 @@ def _check_requirement(text: str) -> str:
 
 
 Package = Annotated[Text, AfterValidator(_check_requirement)]
+Globs = Annotated[Many[Text], Field(min_length=1), WORDS]
 
 
 class ModelEntry(Settings):
     shorthand = "source"
+    other_keys = "each model is an entry of a list: `- {name: ..., source: ...}`"
 
     name: Name | None = None
     """By default, the last part of the source."""
@@ -51,8 +53,8 @@ class ModelEntry(Settings):
     """file.py:factory, file.py, package.module:factory, model.pt2, zoo:, timm:, torchvision: or hf:."""
     options: Keywords = Field(default={})
     """Keyword arguments of the source."""
-    tags: Many[Name] = Field(default=[])
-    targets: Annotated[Many[Text], Field(min_length=1)] | None = None
+    tags: Annotated[Many[Name], WORDS] = Field(default=[])
+    targets: Globs | None = None
     """In place of all the suite's targets: names, globs, or other built-in targets."""
     inputs: Text | None = None
     """A file or folder of samples to test with."""
@@ -162,10 +164,10 @@ class ToolchainEntry(Section):
 class ExpectedEntry(Section):
     """A known failure. A key that is left out matches anything."""
 
-    model: Annotated[Many[Text], Field(min_length=1)] | None = None
-    target: Annotated[Many[Text], Field(min_length=1)] | None = None
-    toolchain: Annotated[Many[Text], Field(min_length=1)] | None = None
-    kind: Annotated[Many[Annotated[Kind, one_of(Kind)]], Field(min_length=1)]
+    model: Globs | None = None
+    target: Globs | None = None
+    toolchain: Globs | None = None
+    kind: Annotated[Many[Annotated[Kind, one_of(Kind)]], Field(min_length=1), WORDS]
     stage: Annotated[Stage, one_of(Stage)] | None = None
     layer: Text | None = None
     reason: Text
@@ -175,11 +177,13 @@ class SuiteFile(Settings):
     """An etdrift suite. Paths are relative to this file."""
 
     nullable = ("retention_days", "schedule")
+    other_keys = "one that only holds anchors starts with x-"
 
     name: Name | None = None
     """By default, the file's stem."""
     models: Annotated[Many[ModelEntry], Field(min_length=1)]
-    targets: Annotated[Many[TargetEntry], Field(min_length=1)]
+    targets: Annotated[Many[TargetEntry], WORDS] = Field(default=[])
+    """For each model that does not name its own."""
     toolchains: Many[ToolchainEntry] = Field(default=[])
     """By default, current."""
     requires: Many[Package] = Field(default=[])

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from etdrift import case
-from etdrift.suite.fields import Amount, Count, Many, Positive, Section, one_of
+from etdrift.suite.fields import WORDS, Amount, Count, Many, Positive, Section, one_of
 from etdrift.vocabulary import Check
 
 # A week: longer than any stage, and short enough for every system call that waits.
@@ -73,7 +73,7 @@ class Determinism(Section):
 
 
 class Settings(Section):
-    checks: Many[Annotated[Check, one_of(Check)]] | None = None
+    checks: Annotated[Many[Annotated[Check, one_of(Check)]], WORDS] | None = None
     """What to check; by default, everything. Outputs are always checked."""
     tolerances: Tolerances = Tolerances()
     limits: Limits = Limits()

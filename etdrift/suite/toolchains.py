@@ -21,7 +21,9 @@ def find_toolchain(
     text: str, defined: Sequence[ToolchainSpec] = (), requires: Sequence[str] = (), folder: Path | None = None
 ) -> ToolchainSpec:
     """One of `defined`, `current`, a release, or the path of a Python (from `folder`, else from here)."""
-    name = parse_release(text) if looks_like_release(text) else text
+    # A suite may call a Python of its own `1.2`, and that is then no short form of a release.
+    is_defined = any(spec.name.casefold() == text.casefold() for spec in defined)
+    name = parse_release(text) if looks_like_release(text) and not is_defined else text
     for spec in (*defined, CURRENT):
         if spec.name.casefold() == name.casefold():
             return spec

@@ -76,6 +76,8 @@ def doubling(item):
         (MINIMAL + "targets: []", ":3: the key 'targets' is already on line 2"),
         ("models:\n\t- a", ":2: .*spaces, not tabs"),
         (MINIMAL + "expected: {model: *_conv}", ":3: .*put quotes"),
+        (MINIMAL + "limits: *small", ":3: .*needs its &anchor"),
+        (MINIMAL + "expected:\n  reason: upstream: a bug", ":4: .*a value that holds ': '"),
         (MINIMAL + "---\n" + MINIMAL, "one suite"),
         (MINIMAL + "name: !!python/name:os.getcwd ''", ":3: the tag"),
         (MINIMAL.encode() + b"# caf\xe9 noir\n", ":3: not UTF-8"),
@@ -86,6 +88,7 @@ def doubling(item):
         pytest.param("[" * 100_000, "nest", id="deep"),
         pytest.param(doubling("[*aN, *aN]"), "aliases expanded", id="aliases"),
         pytest.param(doubling("{<<: [*aN, *aN]}"), "aliases expanded", id="merges"),
+        pytest.param(f"x-a: &a {'a' * 10**5}\nx-b: [{'*a,' * 200}]", "characters with aliases", id="text"),
         pytest.param(b"#" * (MAX_BYTES + 1), "at most 2 MiB", id="large"),
     ],
 )
@@ -99,6 +102,17 @@ def test_too_many_cases(load):
     targets = ", ".join(f"{{name: t{n}, backend: portable}}" for n in range(100))
     with pytest.raises(UserError, match="more than 50,000 cases"):
         load(f"models: [{models}]\ntargets: [{targets}]")
+
+
+def test_too_many_known_failures(load):
+    with pytest.raises(UserError, match=":4: expected: more than 2,000 entries"):
+        load(MINIMAL + f"x-a: &a {{kind: crash, reason: r}}\nexpected: [{'*a,' * 2001}]")
+
+
+def test_too_long_a_chain_of_targets(load):
+    links = ", ".join(f"{{name: t{n + 1}, extends: t{n}}}" for n in range(32))
+    with pytest.raises(UserError, match="more than 32 targets in a chain"):
+        load(f"models: a:b\ntargets: [{{name: t0, extends: portable}}, {links}]")
 
 
 def loads_or_explains(load, content):

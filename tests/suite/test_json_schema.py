@@ -24,8 +24,9 @@ def test_the_published_file_is_current():
         FULL,
         (CONFIGS / "smoke.yaml").read_text(),
         "x-a: 1\nmodels: zoo:a\ntargets: portable\ntoolchains: [1.2]",
+        "models: {source: zoo:a, targets: portable}",
     ],
-    ids=["full", "smoke", "terse"],
+    ids=["full", "smoke", "terse", "own targets"],
 )
 def test_accepts(text):
     assert VALIDATOR.is_valid(yaml.safe_load(text))

@@ -213,6 +213,7 @@ def test_operations(load):
     [
         "notify: {webhook_env: 'https://example.invalid/s3cret'}",
         "notify: https://example.invalid/s3cret",
+        "notify: {webhook:https://example.invalid/s3cret}",
         "notify: {webhook: 'ftp://example.invalid/s3cret'}",
         "requires: 'pkg @ git+https://s3cret@example.invalid/pkg'",
     ],
@@ -227,8 +228,17 @@ def test_a_misplaced_secret_is_not_repeated(load, line):
     ("text", "message"),
     [
         ("", ":1: a suite is a mapping"),
-        (ONE_MODEL, "the key 'targets' is missing"),
-        (ONE_MODEL + "targets: []", ":2: targets: is empty"),
+        (ONE_MODEL + "targets: []", ":1: models: m has no targets"),
+        ("models:\n- {source: a:b, targets: portable}\n- a:c", ":3: models: c has no targets"),
+        ("models: {source: a:b, targets: 'tosa-*'}", "write a built-in one's name in full"),
+        ("targets: portable\nmodels: {source: a:b, targets: tosa-itn}", "did you mean 'tosa-int'"),
+        (ONE_MODEL + "targets: portable, tosa-fp", ":2: targets: write several as a list: [portable, tosa"),
+        (ONE_MODEL + "targets:\n  -portable\n  -tosa-fp", "as a list: [portable, tosa-fp]"),
+        (MINIMAL + "checks: outputs, layers", "as a list: [outputs, layers]"),
+        (MINIMAL + "limits: {pte_bytes:1000}", ":3: pte_bytes: write `key: value`, with a space"),
+        (MINIMAL + "defaults: &a {timeout: 5}", ":3: defaults: unknown key (one that only holds anchors"),
+        ("models:\n  ffn: {source: a:b}", "source: ...}`); choose from name, source"),
+        ("models: {source: a:b, inputs: [a.npy, b.npy]}", "inputs: takes one value, not a list"),
         (MINIMAL + "tolerance: {}", ":3: tolerance: unknown key; did you mean 'tolerances'"),
         (MINIMAL + "limits:\n  cpu_op: 1", ":4: cpu_op: unknown key; did you mean 'cpu_ops'"),
         (MINIMAL + "limits: {pte_bytes: 12MB}", ":3: pte_bytes: must be a valid integer, not '12MB'"),
@@ -289,3 +299,21 @@ def test_a_model_may_bring_a_built_in_target_of_its_own(load):
     assert keys(suite.cases()) == ["b portable", "b tosa-int", "c portable"]
     listed = load("models: a:b\ntargets: tosa-int").cases()[0]
     assert replace(suite.cases()[1], suite=listed.suite) == listed
+
+
+def test_a_suite_needs_no_targets_when_each_model_names_its_own(load):
+    text = "models: [{source: a:b, targets: [tosa-int, portable]}, {source: a:c, targets: Portable}]\n"
+    suite = load(text)
+    assert keys(suite.cases()) == ["b tosa-int", "b portable", "c portable"]
+    assert suite.cases() == load(text + "targets: [tosa-int, portable]").cases()
+
+
+def test_a_name_matches_however_its_accents_are_typed(load):
+    suite = load("models: {source: a:b, name: cafe\u0301}\ntargets: portable")
+    assert keys(suite.cases(["cafe\u0301"])) == keys(suite.cases(["CAF\u00c9"])) == ["caf\u00e9 portable"]
+
+
+@pytest.mark.parametrize("name", ["1.2", "v1.2.0", "0.7"])
+def test_a_toolchain_that_is_named_like_a_release_is_still_the_suites(load, name):
+    suite = load(MINIMAL + f"toolchains: {{name: {name}, python: /fork/python}}")
+    assert suite.toolchain(name) == ToolchainSpec(name, python=Path("/fork/python"))
