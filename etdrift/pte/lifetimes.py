@@ -102,8 +102,8 @@ class _Tracer:
             self._read(value, index, maybe_scratch=not operator.startswith("aten::"))
         if operator == "executorch_prim::et_view" or len(given) == len(operands):
             # Without out arguments a kernel allocates nothing: it returns its first argument.
-            if given and results and results[0] not in self._held:
-                self._held[results[0]] = self._held[given[0]]
+            if operands and results and results[0] not in self._held:
+                self._held[results[0]] = self._held[operands[0]]
             return
         for value in results:
             if operator.endswith("_nop"):  # Cadence plans the pieces of a cat or a slice inside the whole

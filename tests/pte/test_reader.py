@@ -15,7 +15,7 @@ from etdrift.pte.program import TensorSpec
 from etdrift.pte.reader import parse_program, read_program
 from tests.pte.programs import edited, healthy
 
-SAMPLES = st.sampled_from(["cache", "cache_in_place", "cond", "lists", "scan"])
+SAMPLES = st.sampled_from(["cache", "cache_in_place", "cond", "dynamic_views", "lists", "scan"])
 
 
 def test_it_reads_what_executorch_wrote(tmp_path: Path) -> None:
@@ -113,6 +113,15 @@ def check_or_refuse(data: bytes) -> None:
     """Any other exception fails the test."""
     with contextlib.suppress(CorruptProgramError):
         assert all(fault.message for fault in check_plan(parse_program(data)))
+
+
+def test_a_view_of_itself_gives_a_result() -> None:
+    def edit(plan: Any) -> None:
+        calls = (instruction.instr_args for instruction in plan.chains[0].instructions)
+        view = next(call for call in calls if plan.operators[call.op_index].name.endswith("et_view"))
+        view.args[0] = view.args[-1]
+
+    check_or_refuse(edited("dynamic_views", edit))
 
 
 @given(st.sampled_from([b"", b"\x08\0\0\0ET12", b"\x28\0\0\0ET12eh00\x20\0\0\0"]), st.binary(max_size=200))
