@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.metadata
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -14,6 +15,25 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Graph, GraphModule
 from torch.utils import _pytree as pytree
+
+# Which of these a toolchain has varies.
+_OPERATOR_LIBRARIES = (
+    "torch.ao.quantization.fx._decomposed",
+    "torchao.quantization.quant_primitives",
+    "executorch.exir.passes._quant_patterns_and_replacements",
+)
+
+
+@dataclass(frozen=True)
+class ETRecord:
+    """The mappings are by method, then by instruction as text. What a record lacks is empty."""
+
+    edge: ExportedProgram | dict[str, ExportedProgram] | None
+    graphs: Mapping[str, ExportedProgram]
+    handles: Mapping[str, Mapping[str, int | list[int]]]
+    delegates: Mapping[str, Mapping[str, Any]]
+    output_counts: Mapping[str, Mapping[str, int]]
+    inputs: Any
 
 
 @functools.cache
@@ -29,6 +49,32 @@ def register_kernels() -> None:
     # In the other order the second fails silently, and lowering later says "Missing out variants".
     importlib.import_module("executorch.runtime")
     importlib.import_module("executorch.kernels.quantized")
+
+
+def register_quantized_operators() -> None:
+    """A saved graph's operators must exist before it is read."""
+    for library in _OPERATOR_LIBRARIES:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(library)
+
+
+def is_operator(target: Any) -> bool:
+    return isinstance(target, torch._ops.OpOverload)
+
+
+def parse_etrecord(path: Path) -> ETRecord:
+    from executorch.devtools import etrecord
+
+    register_quantized_operators()
+    parsed = etrecord.parse_etrecord(str(path))
+    return ETRecord(
+        edge=parsed.edge_dialect_program,
+        graphs=parsed.graph_map or {},
+        handles=parsed._debug_handle_map or {},
+        delegates=parsed._delegate_map or {},
+        output_counts=getattr(parsed, "_instruction_id_to_num_outs_map", None) or {},
+        inputs=parsed._representative_inputs,
+    )
 
 
 def load_program(path: Path, data_path: Path | None) -> Any:

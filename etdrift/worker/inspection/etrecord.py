@@ -1,6 +1,5 @@
 """Reads one method of an ETRecord."""
 
-import importlib
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,13 +11,6 @@ from torch.export import ExportedProgram
 from etdrift.errors import UserError
 from etdrift.worker import compat
 from etdrift.worker.graphs import is_getitem
-
-# A graph's operators must exist before it is read. Which of these a toolchain has varies.
-_OPERATOR_LIBRARIES = (
-    "torch.ao.quantization.fx._decomposed",
-    "torchao.quantization.quant_primitives",
-    "executorch.exir.passes._quant_patterns_and_replacements",
-)
 
 
 @dataclass(frozen=True)
@@ -34,28 +26,27 @@ class Record:
 
 def read_etrecord(path: Path, method: str | None) -> Record:
     parsed = _parse(path)
-    if not parsed.edge_dialect_program or not parsed._debug_handle_map:
+    if not parsed.edge or not parsed.handles:
         raise UserError(f"{path} lacks the edge graph or the program's debug handles; record it again")
-    edges = parsed.edge_dialect_program
+    edges = parsed.edge
     if not isinstance(edges, dict):
         # Constant methods are listed too, with no instructions.
-        maps = parsed._debug_handle_map
-        edges = {max(maps, key=lambda name: len(maps[name])): edges}
+        edges = {max(parsed.handles, key=lambda name: len(parsed.handles[name])): edges}
     if method is None and len(edges) == 1:
         (method,) = edges
     if method is None or method not in edges:
         raise UserError(f"{path} has the methods {', '.join(sorted(edges))}; --method names the one that ran")
-    counts = (getattr(parsed, "_instruction_id_to_num_outs_map", None) or {}).get(method, {})
-    delegates = (parsed._delegate_map or {}).get(method, {})
-    transformed = (parsed.graph_map or {}).get(f"edge_after_transform/{method}")
-    inputs = parsed._representative_inputs if method == "forward" or len(edges) == 1 else None
+    counts = parsed.output_counts.get(method, {})
+    delegates = parsed.delegates.get(method, {})
+    transformed = parsed.graphs.get(f"edge_after_transform/{method}")
+    inputs = parsed.inputs if method == "forward" or len(edges) == 1 else None
     return Record(
         method,
         _with_all_results(edges[method]),
         _with_all_results(transformed) if transformed else None,
         handles={
             int(instruction): tuple(handles) if isinstance(handles, list) else (handles,)
-            for instruction, handles in parsed._debug_handle_map.get(method, {}).items()
+            for instruction, handles in parsed.handles.get(method, {}).items()
         },
         output_counts={int(instruction): counts.get(instruction) for instruction in delegates},
         inner_handles={int(key): entry.get("delegate_map") or {} for key, entry in delegates.items()},
@@ -63,16 +54,9 @@ def read_etrecord(path: Path, method: str | None) -> Record:
     )
 
 
-def _parse(path: Path) -> Any:
-    from executorch.devtools.etrecord import parse_etrecord
-
-    for library in _OPERATOR_LIBRARIES:
-        try:
-            importlib.import_module(library)
-        except ImportError:
-            continue
+def _parse(path: Path) -> compat.ETRecord:
     try:
-        return parse_etrecord(str(path))
+        return compat.parse_etrecord(path)
     except Exception as error:  # a damaged or foreign archive fails in many ways
         cause = " ".join(str(error).split())[:200].rstrip(".")
         raise UserError(

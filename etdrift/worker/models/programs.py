@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 
 from etdrift.digests import digest
 from etdrift.errors import UserError
+from etdrift.worker import compat
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.model import Method, Model, Sample
 
@@ -18,9 +19,7 @@ def load_program(path: Path) -> Definition:
     if not zipfile.is_zipfile(path):
         problem = "is not a .pt2 archive" if path.exists() else "does not exist"
         raise UserError(f"{path} {problem}. Write it with torch.export.save.")
-    # A converted graph names these operators, which exist only once this module is imported.
-    import torch.ao.quantization.fx._decomposed
-
+    compat.register_quantized_operators()
     try:
         program = torch.export.load(path)
     except Exception as error:
@@ -45,7 +44,7 @@ def _graph_digest(program: ExportedProgram) -> str:
         *(
             f"{node.target}{torch.fx.map_arg((node.args, dict(node.kwargs)), lambda n: f'%{positions[n]}')}"
             for node in positions
-            if isinstance(node.target, torch._ops.OpOverload) or node.op == "output"
+            if compat.is_operator(node.target) or node.op == "output"
         )
     )
 
