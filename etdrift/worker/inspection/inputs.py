@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -14,6 +13,7 @@ from etdrift.errors import UserError
 from etdrift.worker import compat
 from etdrift.worker.graphs import tensor_of, user_inputs
 from etdrift.worker.inspection.nodes import form_of
+from etdrift.worker.models import files
 
 _HOW_TO_GIVE = (
     "pass them with --inputs FILE (.pt, .npz or .npy), or call update_representative_inputs on the ETRecord "
@@ -48,17 +48,18 @@ def choose_inputs(
 
 
 def _read(file: Path, nodes: Sequence[Node]) -> list[Any]:
-    try:
-        if file.suffix == ".npz":
-            with np.load(file) as archive:
-                data: Any = dict(archive)
-        else:
-            data = np.load(file) if file.suffix == ".npy" else torch.load(file, weights_only=True)
-    except Exception as error:  # each reader has errors of its own
-        raise UserError(f"cannot read {file} as tensors: --inputs takes a .pt, .npz or .npy file") from error
-    if isinstance(data, dict) and set(data) == {node.name for node in nodes}:
-        data = [data[node.name] for node in nodes]
-    return [torch.from_numpy(leaf) if isinstance(leaf, np.ndarray) else leaf for leaf in compat.leaves(data)]
+    data, names = files.read(file, files.arrays), [node.name for node in nodes]
+    if isinstance(data, dict) and set(data) == set(names):
+        data = [data[name] for name in names]
+    # Other names go by position, unless one of them shows that order to be wrong.
+    elif isinstance(data, dict) and any(
+        key in names and key != name for key, name in zip(data, names, strict=False)
+    ):
+        raise UserError(
+            f"{file} has the inputs {', '.join(map(str, data))}, and the model takes {', '.join(names)}; "
+            "give them these names"
+        )
+    return compat.leaves(data)
 
 
 def _check_forms(given: Sequence[Any], nodes: Sequence[Node], origin: str) -> None:

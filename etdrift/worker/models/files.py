@@ -54,15 +54,19 @@ def read(path: Path, reader: Callable[[Path], Any]) -> Any:
 
 
 def arrays(path: Path) -> Any:
-    """A tensor, or a container of tensors."""
+    """A tensor, or a container of tensors. `torch.save` has no suffix of its own, so it takes the rest."""
     match path.suffix.lower():
         case ".safetensors":
             return require("safetensors.torch", f"Reading {path.name}").load_file(path)
-        case ".pt" | ".pth":
-            try:
-                return torch.load(path, map_location="cpu", weights_only=True)
-            except pickle.UnpicklingError:
-                raise ValueError("it must hold only tensors, in tuples, lists or dicts.") from None
+        case ".npy" | ".npz":
+            return _numpy_arrays(path)
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("it must hold only tensors, in tuples, lists or dicts.") from None
+
+
+def _numpy_arrays(path: Path) -> torch.Tensor | dict[str, torch.Tensor]:
     with path.open("rb") as file:
         try:
             loaded = np.load(file, allow_pickle=False)

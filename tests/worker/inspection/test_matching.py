@@ -174,6 +174,8 @@ def test_inputs_must_come_from_somewhere(tmp_path: Path) -> None:
     [
         ([torch.zeros(4, 8)] * 2, "recorded with another x"),
         ([torch.zeros(4, 8)], "has 1 inputs, and the model takes 2: x, y"),
+        (dict.fromkeys(["y", "input"], torch.zeros(4, 8)), "has the inputs y, input, and the model takes"),
+        (nn.ReLU(), "must hold only tensors"),
         ([torch.zeros(4)] * 2, r"is float32 \(4,\), and the model takes float32 \(4, 8\)"),
     ],
 )
