@@ -62,8 +62,8 @@ class DataReader:
         return [
             _with_tensors(self.interface, tensors)
             for sample in given
-            for group in _assigned(sample, self.interface, inputs, origin)
-            for tensors in _rows(group, inputs, origin, has_layout)
+            for part, group in _assigned(sample, self.interface, inputs, origin).items()
+            for tensors in _rows(group, inputs, part, has_layout)
         ]
 
 
@@ -76,8 +76,10 @@ def _are_unnamed(arrays: Mapping[str, Any]) -> bool:
     return all(re.fullmatch(r"(arr_)?\d+", str(name)) for name in arrays)
 
 
-def _assigned(sample: Sample, interface: Interface, inputs: list[Input], origin: str) -> list[list[Tensor]]:
-    """Groups of one tensor for each input: by name where they have names, else by position."""
+def _assigned(
+    sample: Sample, interface: Interface, inputs: list[Input], origin: str
+) -> dict[str, list[Tensor]]:
+    """Groups of one tensor for each input, by origin. Tensors go by name, or without one by position."""
     names = [wanted.name for wanted in inputs]
     named = dict(sample.kwargs)
     tensors = [leaf for leaf in leaves(sample) if isinstance(leaf, Tensor)]
@@ -87,12 +89,14 @@ def _assigned(sample: Sample, interface: Interface, inputs: list[Input], origin:
     found = Interface(interface.function, sample).inputs
     by_name = {leaf.name: leaf.example for leaf in found if isinstance(leaf.example, Tensor)}
     if set(by_name) == set(names):
-        return [[by_name[name] for name in names]]
+        return {origin: [by_name[name] for name in names]}
     if not sample.kwargs and len(tensors) == len(inputs):
-        return [list(by_name.values())]
+        return {origin: list(by_name.values())}
     # One input needs no name, and several arrays under other names can only be its samples.
     if len(inputs) == 1 and tensors and not (sample.kwargs and names[0] in by_name):
-        return [[tensor] for tensor in by_name.values()]
+        labels = by_name if sample.kwargs else range(len(by_name))
+        pairs = zip(labels, by_name.values(), strict=True)
+        return {f"{origin}, in its array `{label}`,": [tensor] for label, tensor in pairs}
     held = ", ".join(f"{name}: {describe(value)}" for name, value in named.items())
     raise UserError(
         f"{origin} holds ({held or ', '.join(map(describe, sample.args))}), but the model takes "

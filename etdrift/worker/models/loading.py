@@ -125,6 +125,10 @@ def _completed(method: Method, module: torch.nn.Module, model_name: str, int8_io
         return tuple(interface.checked(sample, f"{role} {i} of {owner}") for i, sample in enumerate(samples))
 
     samples = checked(method.samples, "Sample", is_quantized)
+    # Calibration never reaches a runtime, so it may be larger.
+    bounded = Interface(function, example, method.dynamic_shapes)
+    for index, sample in enumerate(samples):
+        bounded.check_bounds(sample, f"Sample {index} of {owner}")
     calibration = checked(method.calibration, "Calibration sample", False) or samples
     if is_quantized:
         return replace(method, samples=(example,), calibration=calibration, int8_samples=samples)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,7 +23,7 @@ class Input:
 
     name: str
     example: Any
-    dynamic_axes: frozenset[int] = frozenset()
+    dynamic_axes: Mapping[int, int | None] = field(default_factory=dict)  # with each one's declared bound
     int8_io: bool = False
 
     def takes(self, dtype: torch.dtype) -> bool:
@@ -88,6 +88,16 @@ class Interface:
                     f"but the model takes {wanted}. {remedy}"
                 )
         return sample
+
+    def check_bounds(self, sample: Sample, origin: str) -> None:
+        """A runtime refuses a larger input, which would read as its own fault."""
+        for wanted, value in zip(self.inputs, leaves(sample), strict=True):
+            for axis, bound in wanted.dynamic_axes.items():
+                if bound is not None and value.shape[axis] > bound:
+                    raise UserError(
+                        f"{origin} has {describe(value)} as `{wanted.name}`, but `dynamic_shapes` bounds "
+                        f"its dimension {axis} at {bound}. Split or cut the sample, or raise that `max`."
+                    )
 
 
 def leaves(sample: Sample) -> list[Any]:
@@ -184,15 +194,20 @@ def _misfit(wanted: Input, value: Any, is_dynamic: bool) -> str | None:
     return None
 
 
-def _dynamic_axes(leaf: Any, path: pytree.KeyPath, shapes: Any) -> frozenset[int]:
+def _dynamic_axes(leaf: Any, path: pytree.KeyPath, shapes: Any) -> dict[int, int | None]:
     if shapes is None or not isinstance(leaf, torch.Tensor):
-        return frozenset()
+        return {}
     if isinstance(shapes, Mapping) and path_name(path[:1]) not in shapes:
-        return frozenset()
+        return {}
     try:
         spec = pytree.key_get(shapes, path)
         axes = spec.items() if isinstance(spec, Mapping) else enumerate(spec or ())
-        return frozenset(axis % leaf.dim() for axis, dim in axes if not isinstance(dim, int | None))
+        return {axis % leaf.dim(): _bound(dim) for axis, dim in axes if not isinstance(dim, int | None)}
     except (LookupError, TypeError, AttributeError):
         # One of torch's other forms, such as a ShapesCollection. Export will judge it.
-        return frozenset(range(leaf.dim()))
+        return dict.fromkeys(range(leaf.dim()))
+
+
+def _bound(dim: Any) -> int | None:
+    largest = getattr(dim, "max", None)
+    return largest if isinstance(largest, int) else None

@@ -88,6 +88,7 @@ def test_several_inputs(project: Project, file: str, value: Any) -> None:
         (ONE, "a.safetensors", b"cut", "Cannot read"),
         (ONE, "a.pt", torch.nn.ReLU(), "only tensors"),
         (ONE, "a.npz", {"x": ROWS, "mask": ROWS}, "mask: float32"),
+        (ONE, "a.npz", {"images": ROWS, "labels": IDS}, "in its array `labels`, holds int64"),
         (ONE, "a.png", b"", "preprocess: file.py:function"),
         (TWO, "a.npz", {"x": ROWS, "ids": IDS}, r"ids: int64\[4, 1\].*y: int64\[1, 1\]"),
         (TWO, "a.npz", {"x": ROWS, "y": IDS[:3]}, "4 of `x`, 3 of `y`"),
@@ -100,6 +101,15 @@ def test_wrong_data_is_explained(project: Project, result: str, file: str, value
     with pytest.raises(UserError, match=message) as raised:
         project.returning(result, inputs=save(project.folder / file, value))
     assert file in str(raised.value)
+
+
+@pytest.mark.parametrize("dim", ["Dim('n', max=3)", "Dim.AUTO(max=3)", "Dim('n', max=2) + 1"])
+def test_only_calibration_may_pass_a_dynamic_bound(project: Project, dim: str) -> None:
+    result = f"dict(module=Pair(), inputs=[torch.zeros(3, 3)], dynamic_shapes=({{0: torch.export.{dim}}},))"
+    rows = save(project.folder / "a.npy", ROWS)
+    assert len(project.returning(result, calibration=rows).methods[0].calibration) == 1
+    with pytest.raises(UserError, match=r"float32\[4, 3\] as `x`, .* bounds its dimension 0 at 3"):
+        project.returning(result, inputs=rows)
 
 
 def test_layout_is_the_files_or_else_the_examples(project: Project) -> None:
