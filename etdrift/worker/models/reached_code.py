@@ -36,6 +36,10 @@ def reached_code(roots: Iterable[tuple[ModuleType, str]]) -> set[str]:
     return search.code
 
 
+def is_installed(path: Path) -> bool:
+    return bool(_INSTALL_FOLDERS.intersection(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
+
+
 class _Search:
     def __init__(self) -> None:
         self.code: set[str] = set()
@@ -111,8 +115,7 @@ def _own_file(spec: ModuleSpec | None, name: str = "") -> _File | None:
     if spec is None or spec.origin is None:
         return None
     name, path = name or spec.name, Path(spec.origin)
-    installed = _INSTALL_FOLDERS.intersection(path.parts) or path.is_relative_to(_STANDARD_LIBRARY)
-    if installed or name.partition(".")[0] in _TOOLCHAIN_PACKAGES or path.suffix != ".py":
+    if is_installed(path) or name.partition(".")[0] in _TOOLCHAIN_PACKAGES or path.suffix != ".py":
         return None
     return _File(path, name if spec.submodule_search_locations else name.rpartition(".")[0])
 

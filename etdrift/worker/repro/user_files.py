@@ -5,12 +5,12 @@ import importlib.util
 import inspect
 import shutil
 import sys
-import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 
 from etdrift.case import Case, CodeRef
 from etdrift.drafts import GRAPH_MODULE, SCRIPT, UserCode
+from etdrift.worker.models.reached_code import is_installed
 from etdrift.worker.repro.listing import UnwritableError
 from etdrift.worker.user_code import resolve
 
@@ -85,8 +85,7 @@ def _checkout(name: str) -> list[Path]:
     if spec is None or spec.origin is None or name == "etdrift":
         return []
     path = Path(spec.origin)
-    installed = {"site-packages", "dist-packages"} & set(path.parts)
-    if installed or path.is_relative_to(sysconfig.get_path("stdlib")):
+    if is_installed(path):
         return []
     return [path.parents[1] if spec.submodule_search_locations else path.parent]
 

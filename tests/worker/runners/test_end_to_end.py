@@ -3,73 +3,61 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from etdrift.digests import file_digest
+from tests.support import Ran, run_suite
 from tests.worker.runners.stand_in import bench
 from tests.worker.runners.stand_in.firmware import NPU_CYCLES_PER_DELEGATE
 
-ETHOS_U = """
-models: [{name: conv, source: "model.py:convolutions"}]
-checks: [outputs, layers]
-targets:
-  - {name: fvp, extends: ethos-u55-128, fvp: {elf: good.elf}}
-  - {name: faulty-npu, extends: ethos-u55-128, fvp: {elf: faulty.elf}, checks: [outputs]}
-  - {name: no-elf, extends: ethos-u55-128, fvp: {elf: absent.elf}}
-  - {name: board, extends: ethos-u85-256, command: [board, good.elf, "{arguments}"], checks: [outputs]}
-"""
-VGF = """
-models: [{name: conv, source: "model.py:convolutions"}]
-checks: [outputs, layers]
-targets: [vgf-int]
-"""
+CONV = {"name": "conv", "source": "model.py:convolutions"}
+ETHOS_U = [
+    {"name": "fvp", "extends": "ethos-u55-128", "fvp": "good.elf"},
+    {"name": "faulty-npu", "extends": "ethos-u55-128", "fvp": "faulty.elf", "checks": "outputs"},
+    {"name": "no-elf", "extends": "ethos-u55-128", "fvp": "absent.elf"},
+    {
+        "name": "board",
+        "extends": "ethos-u85-256",
+        "command": ["board", "good.elf", "{arguments}"],
+        "checks": "outputs",
+    },
+]
 
 
-def etdrift(folder: Path, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
-    command = [sys.executable, "-m", "etdrift", *arguments, "--store", "store"]
-    return subprocess.run(
-        command, cwd=folder, env=os.environ | variables, capture_output=True, text=True, check=False
-    )
-
-
-def run(folder: Path, suite: str, status: int, **variables: str) -> str:
+def run(folder: Path, targets: object, status: int) -> Ran:
+    # It writes TOSA beside itself, where the stand-ins look for it.
     shutil.copy(Path(bench.__file__).with_name("model.py"), folder)
-    (folder / "suite.yaml").write_text(suite)
-    ended = etdrift(folder, "run", "suite.yaml", "--direct", **variables)
-    assert ended.returncode == status, ended.stdout + ended.stderr
-    return ended.stdout + ended.stderr
-
-
-def rows(folder: Path, view: str, target: str) -> Any:
-    query = f"SELECT * FROM {view} WHERE target = '{target}'"
-    return json.loads(etdrift(folder, "sql", query, "--format", "json").stdout)
+    ran = run_suite(folder, models=[CONV], checks=["outputs", "layers"], targets=targets)
+    assert ran.returncode == status, ran.stdout + ran.stderr
+    return ran
 
 
 @pytest.fixture(scope="module")
-def ethos_u(tmp_path_factory: pytest.TempPathFactory) -> Path:
+def ethos_u(tmp_path_factory: pytest.TempPathFactory) -> Ran:
     folder = tmp_path_factory.mktemp("ethos-u")
     bench.write_elf(folder / "good.elf")
     bench.write_elf(folder / "faulty.elf", fault="wrong_numbers")
-    run(folder, ETHOS_U, 1, PATH=f"{bench.install(folder / 'bin')}{os.pathsep}{os.environ['PATH']}")
-    return folder
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(bench.install(folder / "bin")), prepend=os.pathsep)
+        return run(folder, ETHOS_U, 1)
 
 
-def test_layers_are_matched_on_the_fvp(ethos_u: Path) -> None:
-    [case] = rows(ethos_u, "cases", "fvp")
+def test_layers_are_matched_on_the_fvp(ethos_u: Ran) -> None:
+    case = ethos_u.case("conv", target="fvp")
 
     assert (case["status"], case["runner"], case["layers_matched"]) == ("pass", "fvp", 3)
     assert case["npu_cycles"] == NPU_CYCLES_PER_DELEGATE
-    assert rows(ethos_u, "findings", "fvp") == []
-    assert file_digest(ethos_u / "good.elf") in json.dumps(rows(ethos_u, "causes", "fvp"))
+    assert ethos_u.rows("findings", "conv", target="fvp") == []
+    assert file_digest(ethos_u.store.parent / "good.elf") in json.dumps(
+        ethos_u.rows("causes", "conv", target="fvp")
+    )
 
 
-def test_velas_estimates_are_stored_apart_from_the_measurement(ethos_u: Path) -> None:
-    [case], layers = rows(ethos_u, "cases", "fvp"), rows(ethos_u, "npu_layers", "fvp")
+def test_velas_estimates_are_stored_apart_from_the_measurement(ethos_u: Ran) -> None:
+    case = ethos_u.case("conv", target="fvp")
+    layers = ethos_u.rows("npu_layers", "conv", target="fvp")
 
     assert [row["layer"] for row in layers if row["op"] == "Conv2D"] == ["0", "2"]
     assert case["npu_cycles_estimated"] == sum(row["npu_cycles_estimated"] for row in layers)
@@ -78,21 +66,23 @@ def test_velas_estimates_are_stored_apart_from_the_measurement(ethos_u: Path) ->
     assert 0 < case["flash_bytes"] < case["pte_bytes"]
 
 
-def test_numbers_that_only_the_fvp_gets_wrong_are_blamed_on_vela_the_driver_or_the_npu(ethos_u: Path) -> None:
-    [case], [finding] = rows(ethos_u, "cases", "faulty-npu"), rows(ethos_u, "findings", "faulty-npu")
+def test_numbers_that_only_the_fvp_gets_wrong_are_blamed_on_vela_the_driver_or_the_npu(ethos_u: Ran) -> None:
+    case = ethos_u.case("conv", target="faulty-npu")
+    [finding] = ethos_u.rows("findings", "conv", target="faulty-npu")
 
     assert (case["status"], case["runner"], finding["kind"]) == ("fail", "fvp", "mismatch")
     assert "Vela's, the driver's or the NPU's" in finding["message"]
 
 
-def test_a_missing_elf_is_an_error_and_nothing_runs_in_its_place(ethos_u: Path) -> None:
-    [case], [finding] = rows(ethos_u, "cases", "no-elf"), rows(ethos_u, "findings", "no-elf")
+def test_a_missing_elf_is_an_error_and_nothing_runs_in_its_place(ethos_u: Ran) -> None:
+    case = ethos_u.case("conv", target="no-elf")
+    [finding] = ethos_u.rows("findings", "conv", target="no-elf")
 
     assert (case["status"], case["runner"], finding["code"]) == ("error", None, "elf_missing")
 
 
-def test_a_command_runs_the_program(ethos_u: Path) -> None:
-    [case] = rows(ethos_u, "cases", "board")
+def test_a_command_runs_the_program(ethos_u: Ran) -> None:
+    case = ethos_u.case("conv", target="board")
 
     assert (case["status"], case["runner"], case["npu_cycles"]) == (
         "pass",
@@ -103,17 +93,19 @@ def test_a_command_runs_the_program(ethos_u: Path) -> None:
 
 @pytest.mark.usefixtures("vulkan")
 def test_vgf_runs_in_the_host_runtime(tmp_path: Path) -> None:
-    run(tmp_path, VGF, 0)
-    [case] = rows(tmp_path, "cases", "vgf-int")
+    case = run(tmp_path, "vgf-int", 0).case("conv")
 
     assert (case["status"], case["runner"], case["layers_matched"]) == ("pass", "host", 3)
     assert case["delegated_ops"] > 0
 
 
 @pytest.mark.usefixtures("vulkan")
-def test_vgf_without_vulkan_is_skipped_with_the_remedy(tmp_path: Path) -> None:
-    said = run(tmp_path, VGF, 3, ETDRIFT_VULKAN_PREFIX=str(tmp_path))
-    [case] = rows(tmp_path, "cases", "vgf-int")
+def test_vgf_without_vulkan_is_skipped_with_the_remedy(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("ETDRIFT_VULKAN_PREFIX", str(tmp_path))
+    ran = run(tmp_path, "vgf-int", 3)
+    case = ran.case("conv")
 
     assert (case["status"], case["runner"]) == ("skipped", None)
-    assert "mesa-lavapipe" in said
+    assert "mesa-lavapipe" in ran.stdout + ran.stderr
