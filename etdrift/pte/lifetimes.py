@@ -114,20 +114,29 @@ class _Tracer:
                 self._write(value, index, origin)
 
     def _delegate(self, index: int, call: Instruction) -> None:
-        """Its outputs are its last arguments, emitted in a row; the file does not say how many."""
-        values = list(call.args)
-        results: list[int] = []
-        while values and values[-1] not in self._held:
-            if results and (values[-1] != results[-1] - 1 or self._is_intact_view(values[-1])):
-                break
-            results.append(values.pop())
-        for value in self._listing.tensors_in(tuple(values)):
+        first_result = self._first_result(call.args)
+        for value in self._listing.tensors_in(call.args[:first_result]):
             self._read(value, index)
-        for value in self._listing.tensors_in(tuple(reversed(results))):
+        for value in self._listing.tensors_in(call.args[first_result:]):
             self._write(value, index, f"a result of {call.name} (instruction {index})")
         for place, size in call.scratch:
             origin = f"scratch of {call.name} (instruction {index})"
             self._add(_Life(NO_VALUE, TensorSpec("uint8", 1, (size,), (0,)), place, index, index, origin))
+
+    def _first_result(self, args: tuple[int, ...]) -> int:
+        """A delegate's results are its last arguments, emitted in a row; the file does not say how many.
+
+        One that took a dead tensor's place looks like a view of it, unless a sure result comes before it.
+        """
+        first = position = len(args)
+        while position and args[position - 1] not in self._held:
+            position -= 1
+            is_last = position == len(args) - 1
+            if not is_last and args[position] != args[position + 1] - 1:
+                break
+            if is_last or self._cannot_be_view(args[position]):
+                first = position
+        return first
 
     def _move(self, index: int, source: int, target: int) -> None:
         """A branch's result is not copied: the target points at its bytes once the branches have joined."""
@@ -212,6 +221,7 @@ class _Tracer:
             life.last = index - 1  # a later use of the operand still shows as an overlap
         self._write(result, index, origin)
 
-    def _is_intact_view(self, value: int) -> bool:
-        base = self._base(value)
-        return base is not None and not base.overwritten
+    def _cannot_be_view(self, value: int) -> bool:
+        """One with no place may be a view of an input that the caller holds."""
+        tensor, base = self._listing.tensors.get(value), self._base(value)
+        return tensor is not None and tensor.place is not None and (base is None or base.overwritten)
