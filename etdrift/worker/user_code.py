@@ -16,7 +16,7 @@ import torch
 from etdrift.case import CodeRef
 from etdrift.digests import digest
 from etdrift.errors import UserError
-from etdrift.worker.models.names import suggestion
+from etdrift.suggestions import suggestion_sentence
 from etdrift.worker.models.reached_code import reached_code
 
 # Keeps a user's `models.py` apart from any other `models`. The path stays out: module names reach graphs.
@@ -34,7 +34,9 @@ def resolve(ref: CodeRef, folder: Path) -> Any:
     found: Any = _imported[ref.location]
     for part in filter(None, ref.name.split(".")):
         if not hasattr(found, part):
-            raise UserError(f"{ref}: {ref.location} has no `{part}`.{suggestion(part, _own_names(found))}")
+            raise UserError(
+                f"{ref}: {ref.location} has no `{part}`.{suggestion_sentence(part, _own_names(found))}"
+            )
         found = getattr(found, part)
     return found
 
@@ -66,7 +68,7 @@ def _import_module(name: str, folder: Path) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         siblings = [file.name for file in path.parent.glob("*.py")]
-        raise UserError(f"{path} does not exist.{suggestion(path.name, siblings)}")
+        raise UserError(f"{path} does not exist.{suggestion_sentence(path.name, siblings)}")
     _make_importable(path.parent)
     if module := _import_from_package(path):
         return module

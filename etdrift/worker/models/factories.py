@@ -123,6 +123,12 @@ def _methods(module: torch.nn.Module, result: Mapping[str, Any], origin: str) ->
         entries = dict(declared)
         if shared["inputs"] is not None and "forward" not in entries and None not in entries.values():
             entries = {"forward": None, **entries}
+        unused = [key for key, value in shared.items() if value is not None]
+        if unused and None not in entries.values():
+            raise UserError(
+                f"{origin} gave `{unused[0]}` beside a dict of `methods`, none of which takes it. "
+                'Move it into the method\'s own dict, as in {"forward": {"inputs": ..., "calibration": ...}}.'
+            )
     else:
         entries = dict.fromkeys([declared] if isinstance(declared, str) else declared)
         # `inputs` and its companions may themselves be keyed by method.

@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +28,7 @@ def data_files(path: Path, *, any_kind: bool, excluded: Path | None) -> list[Pat
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         return [path]
-    present = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file() and file != excluded and not any(p[0] == "." for p in file.relative_to(path).parts)
-    ]
+    present = sorted(file for file in _files_under(path) if file != excluded)
     files = [file for file in present if file.suffix.lower() in (*ARRAYS, *IMAGES, *AUDIO)]
     if any_kind:
         files = [file for file in present if file.stem.upper() not in ("README", "LICENSE")]
@@ -42,6 +38,21 @@ def data_files(path: Path, *, any_kind: bool, excluded: Path | None) -> list[Pat
     if len(files) < len(present):
         log.info("%s: left out %d files that are not samples", path, len(present) - len(files))
     return files
+
+
+def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Follows links, as data sets are often made of them, and leaves out hidden names."""
+    if (real := folder.resolve()) in above:
+        return
+    for entry in folder.iterdir():
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            yield from _files_under(entry, (*above, real))
+        elif entry.is_file():
+            yield entry
+        elif not entry.exists():
+            raise UserError(f"{entry} is a link to {entry.readlink()}, which is missing. Fetch or remove it.")
 
 
 def read(path: Path, reader: Callable[[Path], Any]) -> Any:

@@ -168,3 +168,17 @@ def test_int8_samples_wait_beside_a_float_example(project: Project) -> None:
     method = project.returning(ONE, inputs=inputs, int8_io=True).methods[0]
     assert [sample.args[0].dtype for sample in method.int8_samples] == [torch.int8] * 4
     assert [sample.args[0].dtype for sample in (*method.samples, *method.calibration)] == [torch.float32] * 2
+
+
+def test_a_folder_s_links_are_followed_and_a_broken_one_is_named(project, tmp_path):
+    folder, elsewhere = project.folder / "samples", tmp_path / "elsewhere"
+    folder.mkdir()
+    elsewhere.mkdir()
+    save(folder / "a.npy", ROWS[0])
+    save(elsewhere / "b.npy", ROWS[1])
+    (folder / "more").symlink_to(elsewhere)
+    (elsewhere / "back").symlink_to(folder)
+    assert column(project.returning(ONE, inputs=folder)) == ROWS[:2, None].tolist()
+    (folder / "c.npy").symlink_to("not-fetched.npy")
+    with pytest.raises(UserError, match=r"c\.npy is a link to not-fetched\.npy"):
+        project.returning(ONE, inputs=folder)

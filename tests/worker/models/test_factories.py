@@ -180,3 +180,10 @@ def test_damaged_pt2(tmp_path: Path) -> None:
     (tmp_path / "a.pt2").write_text("text")
     with pytest.raises(UserError, match=r"not a \.pt2 archive"):
         load_pt2(tmp_path / "a.pt2")
+
+
+@pytest.mark.parametrize("unused", ['"calibration": [X]', '"dynamic_shapes": ({0: torch.export.Dim.AUTO},)'])
+def test_a_key_that_no_method_would_take_is_refused(project, unused):
+    result = f'{{"module": Pair(), "methods": {{"forward": [X]}}, {unused}}}'.replace("X", "torch.ones(2, 3)")
+    with pytest.raises(UserError, match="none of which takes it"):
+        project.returning(result)

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 
 from etdrift.errors import UserError
+from etdrift.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition, Preprocessor
 from etdrift.worker.models.hubs import stock
 from etdrift.worker.models.hubs.failures import hub_failures
 from etdrift.worker.models.model import Model, Sample
-from etdrift.worker.models.names import suggestion
 from etdrift.worker.models.packages import require
 
 
@@ -21,7 +21,7 @@ def load_timm(name: str, options: dict[str, Any]) -> Definition:
     size = stock.positive(options, "image_size", origin)
     is_registered = ":" not in name  # not hf-hub: or local-dir:
     if is_registered and name not in (known := {*timm.list_models(), *timm.list_pretrained()}):
-        raise UserError(f"timm has no model `{name}`.{suggestion(name, known)}")
+        raise UserError(f"timm has no model `{name}`.{suggestion_sentence(name, known)}")
     options = {"pretrained": True, "exportable": True, **options}
     if size and is_registered and timm.get_pretrained_cfg(name).fixed_input_size:
         options.setdefault("img_size", size)
@@ -45,14 +45,16 @@ def load_torchvision(name: str, options: dict[str, Any]) -> Definition:
     models = require("torchvision.models", origin)
     size = stock.positive(options, "image_size", origin)
     if name not in models.list_models():
-        raise UserError(f"torchvision has no model `{name}`.{suggestion(name, models.list_models())}")
+        raise UserError(
+            f"torchvision has no model `{name}`.{suggestion_sentence(name, models.list_models())}"
+        )
     is_classifier = name in models.list_models(models)
     if not is_classifier and name not in models.list_models(models.segmentation):
         raise UserError(f"{origin} takes more than one batch of images. Load it in a factory of your own.")
     published = models.get_model_weights(name).__members__
     choice = options.pop("weights", "DEFAULT")
     if choice is not None and choice not in published:
-        raise UserError(f"{origin} has no weights `{choice}`.{suggestion(str(choice), published)}")
+        raise UserError(f"{origin} has no weights `{choice}`.{suggestion_sentence(str(choice), published)}")
     if choice is None and "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
         options.setdefault("weights_backbone", None)
     with hub_failures(origin):
