@@ -1,15 +1,14 @@
 """`etdrift check`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.pte.flatbuffer import CorruptProgramError
-from etdrift.pte.plan import check_plan
-from etdrift.pte.program import Method
-from etdrift.pte.reader import read_program
+
+if TYPE_CHECKING:
+    from etdrift.pte.program import Method
 
 # One bad planning pass can misplace every tensor, and the first few show how.
 _FAULTS_SHOWN = 20
@@ -20,6 +19,10 @@ def check(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Check a program's memory plan without running it."""
+    from etdrift.pte.flatbuffer import CorruptProgramError
+    from etdrift.pte.plan import check_plan
+    from etdrift.pte.reader import read_program
+
     try:
         contents = read_program(program)
     except CorruptProgramError as error:
@@ -41,7 +44,7 @@ def check(
         print(f"      {method.name}: {_summary(method)}")
 
 
-def _summary(method: Method) -> str:
+def _summary(method: "Method") -> str:
     return (
         f"{_count(len(method.planned), 'tensor')} planned in {_count(method.planned_bytes, 'byte')}, "
         f"{_count(len(method.kernels), 'kernel call')}, {_count(len(method.delegates), 'delegate call')}"

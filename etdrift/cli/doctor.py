@@ -28,7 +28,7 @@ def doctor(
     loaded = load_suite(suite) if suite else None
     find = loaded.toolchain if loaded else find_toolchain
     specs = [find(text) for text in toolchains or ()] or (loaded.toolchains if loaded else [CURRENT])
-    failed = not _is_writable(store.absolute())
+    failed = not _is_writable(store.expanduser().absolute())
     print(f"store {store}: {'cannot be written; name another with --store' if failed else 'can be written'}")
     for spec in dict.fromkeys(specs):
         print(f"\ntoolchain {spec.name}", flush=True)

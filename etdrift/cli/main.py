@@ -5,7 +5,8 @@ Command modules import what is heavy inside their function, so that `--help` and
 
 import logging
 import sys
-from typing import Annotated
+import traceback
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -30,6 +31,7 @@ from etdrift.cli import (
     trend,
 )
 from etdrift.errors import EtdriftError
+from etdrift.history.redaction import redact
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("run")(run.run)
@@ -66,9 +68,18 @@ def _options(
     """Finds where and since when ExecuTorch computes other numbers than PyTorch."""
 
 
+class _WithoutSecrets(logging.Formatter):
+    """In CI or under a service manager, stderr is a log that others read."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+
 def _show_progress() -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_WithoutSecrets())
     logger = logging.getLogger("etdrift")
-    logger.addHandler(logging.StreamHandler(sys.stderr))
+    logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     logger.propagate = False
 
@@ -78,5 +89,13 @@ def main() -> None:
     try:
         app(prog_name="etdrift")
     except EtdriftError as error:
-        print(f"etdrift: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
+        _end(f"etdrift: {error}", error.exit_status)
+    except OSError as error:  # such as a full temporary folder
+        _end(f"etdrift: {error}", EtdriftError.exit_status)
+    except Exception:  # Python would exit with 1, which says that a case failed
+        _end(traceback.format_exc().rstrip(), EtdriftError.exit_status)
+
+
+def _end(message: str, exit_status: int) -> NoReturn:
+    print(redact(message), file=sys.stderr)
+    sys.exit(exit_status)

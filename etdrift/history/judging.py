@@ -53,7 +53,7 @@ class Judge:
         row = replace(
             record.row,
             status=Status.FAIL if regressed and result.status is Status.PASS else result.status,
-            expected_passing=tuple(map(redact, triaged.expected_passing)),
+            expected_passing=triaged.expected_passing,
         )
         record = replace(record, row=row, findings=triaged.findings, tracked=triaged.tracked)
         return replace(record, row=_linked(record, precedent)), regressions.drift

@@ -13,7 +13,8 @@ _SECRET_NAME = re.compile(
     re.I,
 )
 _SECRET_SHAPES = (
-    re.compile(r"(://)[^/\s@]+(?=@)"),
+    # A password may hold an @. `git` is everybody's name in an SSH URL.
+    re.compile(r"(://)(?!git@)[^/\s@]+(?:@[^/\s@'\",]+)*(?=@)"),
     re.compile(r"(\bBearer\s+|\bAuthorization['\"]?:\s*['\"]?(?:Basic|token)\s+)[\w.~+/=-]{8,}", re.I),
     re.compile(r"([?&][\w-]{0,30}(?:token|signature|sig|key|secret|password|credential)=)[^&\s'\"]+", re.I),
     re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[0-9A-Z]{16})"),

@@ -8,6 +8,7 @@ from etdrift.history.changes import what_changed
 from etdrift.history.drift import HISTORY_KINDS
 from etdrift.history.precedents import Precedent
 from etdrift.history.records import Record
+from etdrift.history.redaction import redact
 from etdrift.history.regressions import Regressions
 from etdrift.history.rows import FindingRow, TrackedRow
 from etdrift.results import UNFINISHED_KINDS, CaseResult, FindingKey
@@ -46,7 +47,7 @@ class Triager:
         tracked = [TrackedRow(finding, run_id, references.get(key)) for key, finding in failures.items()]
         absent = (self._follow(entry) for key, entry in earlier.items() if key not in failures)
         passing = (
-            f"{each.kind}: {each.reason}"
+            f"{each.kind}: {redact(each.reason)}"
             for each in self.case.expected
             if not any(_expects(each, key) for key in failures)
             and self._would_show(FindingKey(each.kind, each.stage, each.layer, None))
@@ -88,7 +89,7 @@ class Triager:
         else:
             finding = self._new(finding)
         if expected := next((each for each in self.case.expected if _expects(each, finding.key)), None):
-            return replace(finding, triage=Triage.EXPECTED, expected_reason=expected.reason)
+            return replace(finding, triage=Triage.EXPECTED, expected_reason=redact(expected.reason))
         return replace(finding, triage=Triage.FLAKY) if finding.key in self.result.flaky else finding
 
     def _new(self, finding: FindingRow) -> FindingRow:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from etdrift.history.redaction import redact
 from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary
 from etdrift.history.sweeps import Backfill, BackfillStep
@@ -39,7 +40,7 @@ def _outcomes(backfill: Backfill) -> list[Text]:
 
 def _news(step: BackfillStep) -> list[Text]:
     if step.summary is None:
-        return [text(f"{step.toolchain}: not run", "bold red"), text(f"  {step.problem}")]
+        return [text(f"{step.toolchain}: not run", "bold red"), text(redact(f"  {step.problem}"))]
     by_cause: dict[str | None, list[Text]] = {}
     for case in step.summary.cases:
         for cause, label, what in _changes(case):

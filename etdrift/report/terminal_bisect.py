@@ -2,6 +2,7 @@
 
 from rich.text import Text
 
+from etdrift.history.redaction import redact
 from etdrift.history.store import Store
 from etdrift.history.sweeps import Bisection, Verdict
 from etdrift.report import wording
@@ -14,7 +15,7 @@ _STYLES = {Verdict.GOOD: "green", Verdict.BAD: "red", Verdict.UNTESTABLE: "yello
 def print_bisection(bisection: Bisection, store: Store) -> None:
     good, bad, flag = bisection.last_good, bisection.first_bad, wording.store_flag(store)
     rows: list[list[str | Text]] = [
-        [step.toolchain, text(step.verdict, _STYLES[step.verdict]), text(step.note.partition("\n")[0])]
+        [step.toolchain, text(step.verdict, _STYLES[step.verdict]), redact(step.note).partition("\n")[0]]
         for step in bisection.steps
     ]
     lines: list[Text] = [text(f"From {good.key.toolchain} to {bad.key.toolchain}", "bold")]
