@@ -61,6 +61,11 @@ class CaseSummary:
     def failed_as_expected(self) -> bool:
         return bool(self.failures) and all(each.triage is Triage.EXPECTED for each in self.failures)
 
+    @property
+    def lost_its_failures(self) -> bool:
+        """To a damaged file."""
+        return self.status in (Status.FAIL, Status.ERROR) and not self.failures
+
 
 @dataclass(frozen=True)
 class RunSummary:
@@ -75,6 +80,12 @@ class RunSummary:
     def counts(self) -> Counter[Status]:
         return Counter(case.status for case in self.cases)
 
+    @property
+    def is_whole(self) -> bool:
+        """False when a case has not run, or a damaged file took it or its failures."""
+        lost = any(case.lost_its_failures for case in self.cases)
+        return len(self.cases) >= self.run.planned_cases and not lost
+
     def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
         """SKIPPED adds to the other two, and alone it adds to ANY."""
         skipped = self.counts[Status.SKIPPED]
@@ -85,8 +96,8 @@ class RunSummary:
             regressions = [finding for finding in regressions if finding.triage is Triage.NEW]
         if regressions or (skipped and FailOn.SKIPPED in fail_on):
             return 1
-        lost = len(self.cases) < self.run.planned_cases  # to a damaged file
-        return 3 if lost or any(each.machine_fault for case in self.cases for each in case.failures) else 0
+        machine_failed = any(each.machine_fault for case in self.cases for each in case.failures)
+        return 3 if machine_failed or not self.is_whole else 0
 
 
 def read_run(store: Store, run_id: str | None = None, suite: str | None = None) -> RunSummary:

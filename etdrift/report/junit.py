@@ -40,6 +40,8 @@ def _test(case: CaseSummary) -> TestCase:
     test = TestCase(printable(name), printable(f"{case.row.suite}.{model}"), round(case.row.seconds or 0, 3))
     if case.failures:
         test.result = [_result(case)]
+    elif case.lost_its_failures:
+        test.result = [Error(f"its status is {case.status}, and its findings were in a damaged file", "lost")]
     elif case.status is Status.SKIPPED:
         test.result = [Skipped(printable(case.row.skip_reason or ""))]
     notes = [_explanation(notice) for notice in case.notices]

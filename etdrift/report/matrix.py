@@ -10,6 +10,7 @@ LEGEND = "dB: the worst output's SQNR against eager PyTorch"
 
 @dataclass(frozen=True)
 class Matrix:
+    toolchain: str
     corner: str  # the heading over the models
     targets: Sequence[str]
     rows: Mapping[str, Mapping[str, CaseSummary]]  # by model, then by target
@@ -23,6 +24,7 @@ def matrices(summary: RunSummary) -> list[Matrix]:
         toolchains.setdefault(toolchain, {}).setdefault(model, {})[target] = case
     return [
         Matrix(
+            toolchain,
             "model" if list(toolchains) == ["current"] else f"model ({toolchain})",
             list(dict.fromkeys(target for row in rows.values() for target in row)),
             rows,

@@ -85,19 +85,17 @@ class _Writer:
         return lines
 
     def _explanation(self, case: CaseSummary) -> list[Text]:
-        lines, said = [], set()
+        lines = []
+        said: set[str | None] = set()
         for finding in wording.by_urgency(case.failures):
             lines.append(_head(case, finding))
             message = finding.message.splitlines()
             if len(message) > _MESSAGE_LINES and not self._everything:
                 message = [*message[:_MESSAGE_LINES], "..."]
                 self._has_cut = True
-            reason = finding.expected_reason and f"expected: {finding.expected_reason}"
-            cause = wording.cause_line(finding)
-            lines += [
-                text(_INDENT + line) for line in (*message, reason, cause not in said and cause) if line
-            ]
-            said.add(cause)
+            details = [line for line in wording.details(finding) if line not in said]
+            lines += [text(_INDENT + line) for line in (*message, *details) if line]
+            said.add(wording.cause_line(finding))
         if case.log_path:
             lines.append(text(f"{_INDENT}log: {wording.near(case.log_path)}", "dim"))
         if not all(finding.machine_fault for finding in case.failures):

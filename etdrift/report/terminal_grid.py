@@ -7,7 +7,9 @@ from rich.text import Text
 
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
+from etdrift.report.matrix import LEGEND, matrices
 from etdrift.report.terminal_text import GAP, columns, text
+from etdrift.vocabulary import Triage
 
 OUTCOME_STYLES = {
     "pass": "green",
@@ -22,33 +24,29 @@ _MODELS_SHOWN = 30
 
 def grid(summary: RunSummary, width: int | None, everything: bool) -> list[list[Text]]:
     """A section for each toolchain, or several where the targets do not fit `width`."""
-    toolchains: dict[str, list[CaseSummary]] = {}
-    for case in summary.cases:
-        toolchains.setdefault(case.key.toolchain, []).append(case)
     sections = []
-    for toolchain, cases in toolchains.items():
-        corner = "model" if list(toolchains) == ["current"] else f"model ({toolchain})"
+    for matrix in matrices(summary):
+        cases = [case for row in matrix.rows.values() for case in row.values()]
         cells = {(case.key.model, case.key.target): _cell(case) for case in cases}
-        models = list(dict.fromkeys(case.key.model for case in cases))
+        models = list(matrix.rows)
         shown = models if everything or len(models) <= _MODELS_SHOWN else _worth_a_look(cases)
-        targets = list(dict.fromkeys(case.key.target for case in cases))
-        for part in _fitting(corner, shown, targets, cells, width) if shown else ():
+        for part in _fitting(matrix.corner, shown, matrix.targets, cells, width) if shown else ():
             rows = [
                 [text(model), *(cells.get((model, each), text("-", "dim")) for each in part)]
                 for model in shown
             ]
-            sections.append(columns([corner, *part], rows))
+            sections.append(columns([matrix.corner, *part], rows))
         if len(shown) < len(models):
-            note = f"{wording.counted(len(models) - len(shown), 'model')} on {toolchain} not shown"
+            note = f"{wording.counted(len(models) - len(shown), 'model')} on {matrix.toolchain} not shown"
             sections.append([text(f"{note}; `etdrift show --all` has every row", "dim")])
     if sections and any(case.row.float_sqnr_db is not None for case in summary.cases):
-        sections[-1].append(text("dB: the worst output's SQNR against eager PyTorch", "dim"))
+        sections[-1].append(text(LEGEND, "dim"))
     return sections
 
 
 def _worth_a_look(cases: Sequence[CaseSummary]) -> list[str]:
     failing = [case for case in cases if case.failures and not case.failed_as_expected]
-    failing.sort(key=lambda case: not any(each.triage == "new" for each in case.failures))
+    failing.sort(key=lambda case: not any(each.triage is Triage.NEW for each in case.failures))
     return list(dict.fromkeys(case.key.model for case in failing))[:_MODELS_SHOWN]
 
 

@@ -43,8 +43,14 @@ def _print_table(names: Sequence[str], rows: Iterable[Row]) -> None:
         print("No rows", file=sys.stderr)
 
 
+class _UnixLines:
+    def write(self, row: str) -> None:
+        sys.stdout.write(row.removesuffix("\r\n") + "\n")
+
+
 def _print_csv(names: Sequence[str], rows: Iterable[Row]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
+    # Python 3.11 quotes only its terminator's characters, and after a bare CR a formula would start a row.
+    writer = csv.writer(_UnixLines(), lineterminator="\r\n")
     writer.writerow(map(_csv_value, names))
     writer.writerows(map(_csv_value, row) for row in rows)
 
@@ -75,11 +81,8 @@ def _readable(value: object) -> str:
 def _csv_value(value: object) -> object:
     if isinstance(value, str):
         # A spreadsheet would run it as a formula. The apostrophe keeps it text.
-        return (
-            f"'{value}"
-            if value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
-            else value
-        )
+        formula = value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
+        return f"'{value}" if formula else value
     plain = _json_value(value)
     return json.dumps(plain) if isinstance(plain, list | dict | bool) else plain
 

@@ -112,6 +112,8 @@ def verdict(summary: RunSummary) -> str:
             return counted(triages[triage], f"{triage} failure")
     if triages[None] or len(summary.cases) < summary.run.planned_cases:
         return "not every case could run"
+    if not summary.is_whole:
+        return "some results are lost"
     if triages[Triage.KNOWN]:
         return f"no new failure, {triages[Triage.KNOWN]:,} known"
     if summary.counts[Status.SKIPPED] == len(summary.cases):

@@ -47,20 +47,27 @@ def test_csv_keeps_formulas_as_text_and_numbers_as_numbers(old: Store) -> None:
     ]
 
 
+def test_a_carriage_return_starts_no_row_of_csv(old: Store) -> None:
+    printed = etdrift(old, "sql", "SELECT 'x' || chr(13) || '=1+1' a", "--format", "csv")
+    assert printed == 'a\n"x\r=1+1"\n'
+
+
 def test_sql_imports_nothing_heavy(old: Store) -> None:
-    command = [
-        sys.executable,
-        "-X",
-        "importtime",
-        "-m",
-        "etdrift",
-        "sql",
-        "FROM runs",
-        "--store",
-        str(old.path),
-    ]
+    etdrift(old, "sql", "SELECT 1")  # building the views does take PyArrow
+    command = [sys.executable, "-X", "importtime", "-m", "etdrift", "sql", "FROM runs", "--store", old.path]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert not {line.rpartition(" ")[2] for line in imports.splitlines()} & {"torch", "prefect"}
+    heavy = {"torch", "prefect", "pyarrow", "numpy", "etdrift.pte"}
+    assert not {line.rpartition(" ")[2] for line in imports.splitlines()} & heavy
+
+
+def test_failures_that_a_damaged_file_took_are_no_pass(tmp_path: Path) -> None:
+    store = copy_of_format_1(tmp_path / "store")
+    max(store.tables.glob("findings/0-*")).write_bytes(b"")
+    for name in ("run.md", "run.xml"):
+        etdrift(store, "report", "--output", str(tmp_path / name))
+    assert read_run(store).exit_status() == 3
+    assert "some results are lost" in (tmp_path / "run.md").read_text()
+    assert 'errors="2"' in (tmp_path / "run.xml").read_text()
 
 
 def test_show_explains_a_failure(old: Store) -> None:
