@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import httpx
 from etdrift.errors import MachineError
 from etdrift.history.redaction import redact
 from etdrift.history.store import Store
+from etdrift.scratch import scratch_folder
 from etdrift.server.home import ServerHome
 from etdrift.server.process import LOOPBACK, NO_ANALYTICS, Address, embedded_server
 
@@ -52,8 +52,8 @@ def prefect_set_up(console_level: str) -> Iterator[str | None]:
         os.environ.setdefault("PREFECT_PROFILES_PATH", str(profiles))
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", console_level)
     os.environ.setdefault("PREFECT_INTERNAL_LOGGING_LEVEL", "CRITICAL")
-    with tempfile.TemporaryDirectory(prefix="etdrift-prefect-", ignore_cleanup_errors=True) as home:
-        os.environ.update(NO_ANALYTICS, PREFECT_HOME=home)
+    with scratch_folder() as home:
+        os.environ.update(NO_ANALYTICS, PREFECT_HOME=str(home))
         from prefect.settings import get_current_settings
 
         yield get_current_settings().api.url or None

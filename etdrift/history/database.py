@@ -1,9 +1,8 @@
 """A connection to a store's views that can write nothing and reach nothing outside the store."""
 
 import glob
-import tempfile
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
@@ -13,6 +12,7 @@ from etdrift.history import views
 from etdrift.history.damage import set_damaged_aside
 from etdrift.history.statements import bind, literal, named
 from etdrift.history.store import Store
+from etdrift.scratch import scratch_folder
 
 if TYPE_CHECKING:
     import pyarrow
@@ -35,12 +35,16 @@ class Database:
     def __init__(self, store: Store, *, frugal: bool = False) -> None:
         self.store = store
         self._frugal = frugal
-        self._spill = tempfile.TemporaryDirectory(prefix="etdrift-sql-")
-        self._connection = self._connect(thorough=False)
+        self._spill = ""  # DuckDB then does without, as `prune` must on a full disk
+        with ExitStack() as stack:
+            with suppress(OSError):
+                self._spill = str(stack.enter_context(scratch_folder()))
+            self._connection = self._connect(thorough=False)
+            self._folders = stack.pop_all()
 
     def close(self) -> None:
         self._connection.close()
-        self._spill.cleanup()
+        self._folders.close()
 
     def rows(self, query: str, table: str = "", /, **values: object) -> list[dict[str, Any]]:
         """Runs one of sql/queries.sql."""
@@ -92,7 +96,7 @@ class Database:
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "enable_external_file_cache": False,
-                "temp_directory": self._spill.name,
+                "temp_directory": self._spill,
                 **({"memory_limit": RUN_MEMORY, "threads": 1} if self._frugal else {}),
             }
         )

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PARTIAL_SUFFIX = ".partial"
+# Narrow, since a store may share its folder with the user's own files.
+PARTIAL_PATTERN = f"*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from etdrift.history.database import Database
-from etdrift.history.files import PARTIAL_SUFFIX
+from etdrift.history.files import PARTIAL_PATTERN
 from etdrift.history.runs import unsettled_runs
 
 # A file that is still being written has been touched within this time.
@@ -32,8 +32,8 @@ def expired_artifacts(database: Database, days: int | None = None) -> list[Expir
     needed = {root / row["file"] for row in rows if row["file"]}
     stored = [*root.glob("programs/*.pt[ed]"), *root.glob("artifacts/*/*")]
     paths = [path for path in stored if path not in needed and _modified(path) < settled]
-    for folder in ("", "programs/", "plans/", "tables/*/"):
-        partial = root.glob(f"{folder}*{PARTIAL_SUFFIX}")
+    for folder in ("", "programs/", "plans/", "merges/", "tables/*/"):
+        partial = root.glob(f"{folder}{PARTIAL_PATTERN}")
         paths += [path for path in partial if _modified(path) < now - _PARTIAL_SECONDS]
     return [Expired(path, _size(path)) for path in sorted(paths)]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from etdrift.errors import MachineError, UserError
 from etdrift.history.files import written_aside
 
-_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 def write_output(path: Path, content: bytes) -> None:

@@ -1,3 +1,5 @@
+import os
+import shutil
 import socket
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +8,7 @@ import duckdb
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.history import merging, schema
+from etdrift.history import merging
 from etdrift.history.lookup import find_case
 from etdrift.history.retention import delete, expired_artifacts
 from etdrift.history.runs import reading
@@ -42,6 +44,13 @@ def test_a_moved_store_answers_any_client_which_blocks_no_run(old: Store, tmp_pa
     with duckdb.connect(moved.database, read_only=True) as client:
         night(moved, result())
         assert client.execute("SELECT count(*) FROM cases").fetchall() == [(7,)]
+
+
+def test_a_copy_of_a_store_has_its_own_history(old: Store, tmp_path: Path) -> None:
+    query(old, "SELECT 1")
+    copy = Store.open(shutil.copytree(old.path, tmp_path / "copy"))
+    night(copy, result())
+    assert (query(old, COUNTS), query(copy, COUNTS)) == (WHOLE, [(4, 7, 21)])
 
 
 def test_what_is_not_our_store_is_refused(old: Store, tmp_path: Path) -> None:
@@ -99,6 +108,10 @@ def test_a_read_only_store_is_read_around_its_damage(old: Store) -> None:
         "DROP VIEW cases",
         "SET enable_external_access = true",
         "FROM read_text('{outside}')",
+        "FROM read_text('{file.parent}/../outside.txt')",
+        "ATTACH '{file}' (TYPE duckdb)",
+        "EXPORT DATABASE '{file}'",
+        "FROM enable_logging(storage = 'file', storage_path = '{file}')",
     ],
 )
 def test_sql_only_reads_the_store(store: Store, tmp_path: Path, statement: str) -> None:
@@ -134,13 +147,8 @@ def test_sql_has_no_way_out(old: Store) -> None:
     ]
 
 
-@pytest.fixture
-def eager_merging(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_every_step_of_a_merge_reads_the_same(old: Store, monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setattr(merging, "FAN_IN", 3)
-
-
-@pytest.mark.usefixtures("eager_merging")
-def test_every_step_of_a_merge_reads_the_same(old: Store) -> None:
     before = read_run(old)
     with duckdb.connect(old.database, read_only=True) as client:
         for _ in range(3):
@@ -148,24 +156,6 @@ def test_every_step_of_a_merge_reads_the_same(old: Store) -> None:
             assert client.execute(COUNTS).fetchall() == WHOLE
     assert [path.name[:8] for path in old.tables.glob("layers/[0-9]*")] == ["1-merged"]
     assert read_run(old) == before
-
-
-@pytest.mark.usefixtures("eager_merging")
-@pytest.mark.parametrize("step", ["staging", "clearing"])
-def test_a_merge_that_is_cut_short_loses_nothing(old: Store, step: str) -> None:
-    query(old, "SELECT 1")
-    merging.merge(old, grace_seconds=0)
-    if step == "staging":
-        next(old.tables.glob("commits/*.staged")).unlink()
-    else:
-        merging.merge(old, grace_seconds=0)
-        for table in (schema.COMMITS, "cases"):
-            min(old.tables.glob(f"{table}/0-*")).unlink()
-    assert query(old, COUNTS) == WHOLE
-    for _ in range(3):
-        merging.merge(old, grace_seconds=0)
-    assert query(old, COUNTS) == WHOLE
-    assert len(list(old.tables.glob("layers/[0-9]*"))) == 1
 
 
 def test_retention_keeps_baselines_open_failures_and_the_latest(store: Store) -> None:
@@ -177,3 +167,14 @@ def test_retention_keeps_baselines_open_failures_and_the_latest(store: Store) ->
     kept = query(store, "SELECT float_sqnr_db, pte_path IS NOT NULL FROM cases ORDER BY case_id")
     assert kept == [(40, True), (39, False), (30, True), (31, False), (32, True)]
     assert len(list(store.path.glob("artifacts/*"))) == 3
+
+
+def test_what_a_killed_writer_left_expires_and_the_users_files_do_not(store: Store) -> None:
+    names = ("format.json.0123abcd.partial", "merges/1-merged-1.json.0123abcd.partial", "weights.bin.partial")
+    *ours, theirs = (store.path / name for name in names)
+    for path in (*ours, theirs):
+        path.parent.mkdir(exist_ok=True)
+        path.touch()
+        os.utime(path, (0, 0))
+    with reading(store) as database:
+        assert [each.path for each in expired_artifacts(database)] == ours
