@@ -20,9 +20,7 @@ def scratch_folder() -> Iterator[Path]:
     try:
         # Locked before it has its name, so that no other command finds it free.
         with (unnamed := folder / f"{_CLAIM}.new").open("w") as claim:
-            with suppress(
-                OSError
-            ):  # a file system with no locks leaves it unclaimed, and never removed
+            with suppress(OSError):  # a file system with no locks leaves it unclaimed, and never removed
                 fcntl.flock(claim, fcntl.LOCK_EX)
                 unnamed.rename(folder / _CLAIM)
             yield folder

@@ -1,6 +1,7 @@
 """How a flow ends in Prefect's eyes, and how its caller gets the result back."""
 
 import logging
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,8 +28,18 @@ def _is_unforeseen(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], UnsuccessfulError | EtdriftError))
 
 
+def _without_secrets(record: logging.LogRecord) -> bool:
+    """Prefect logs the traceback of whatever a task raises, and its server keeps that."""
+    error = record.exc_info[1] if record.exc_info else None
+    lines = [record.getMessage(), "".join(traceback.format_exception(error)) if error else ""]
+    record.msg, record.args, record.exc_info = redact("\n".join(filter(None, lines))), None, None
+    return True
+
+
 # When a deployment's run ends as failed, Prefect raises its data, and logs that as if it had crashed.
 logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
+logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
+logging.getLogger("prefect.task_runs").addFilter(_without_secrets)
 
 
 def verdict(summary: RunSummary) -> State[Any]:
@@ -52,6 +63,9 @@ def conclude(body: Callable[[], State[Any]]) -> State[Any]:
             message = redact(str(error))
             get_run_logger().error(message)
             return Failed(message=message, data=error)
+        except Exception as error:  # Prefect's own message for it would be as it was raised
+            get_run_logger().exception("The run ended with an error that etdrift does not know")
+            return Failed(message=redact(repr(error)), data=error)
 
 
 def result_of(state: State[Any]) -> Any:
@@ -69,7 +83,7 @@ class _RunLog(logging.Handler):
         self._run_logger = get_run_logger()
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._run_logger.log(record.levelno, redact(record.getMessage()))
+        self._run_logger.log(record.levelno, record.getMessage())
 
 
 @contextmanager

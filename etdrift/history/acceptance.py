@@ -10,12 +10,12 @@ from fnmatch import fnmatchcase
 from etdrift.errors import UserError
 from etdrift.history.batches import BatchWriter
 from etdrift.history.database import Database
-from etdrift.history.lookup import suggest
 from etdrift.history.redaction import redact
 from etdrift.history.rows import AcceptanceRow
 from etdrift.history.runs import find_run, reading
 from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, summarize_run
+from etdrift.suggestions import suggestion
 
 # In CI the account is the runner's, and one of these names the person.
 _ACTOR_VARIABLES = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")
@@ -84,7 +84,9 @@ def _selected(cases: Sequence[CaseSummary], selection: Selection, run_id: str) -
         names = {getattr(case.key, column) for case in cases}
         for pattern in patterns:
             if not any(_fits(name, [pattern]) for name in names):
-                raise UserError(f"run {run_id} has no {column} {pattern}{suggest(pattern, names)}")
+                raise UserError(
+                    f"run {run_id} has no {column} {pattern}; {suggestion(pattern, sorted(names))}"
+                )
         cases = [case for case in cases if _fits(getattr(case.key, column), patterns)]
     return cases
 

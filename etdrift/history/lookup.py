@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 
 from etdrift.case import Case
@@ -15,8 +14,7 @@ from etdrift.history.records import read_records
 from etdrift.history.runs import reading
 from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, summarize_cases
-
-_NAMES_SHOWN = 8
+from etdrift.suggestions import suggestion
 
 
 @dataclass(frozen=True)
@@ -57,15 +55,7 @@ def latest_case_id(
     for column, name in wanted.items():
         if name is not None:
             if name not in (names := {case[column] for case in cases}):
-                raise UserError(f"{where} has no {column} {name}{suggest(name, names)}")
+                raise UserError(f"{where} has no {column} {name}; {suggestion(name, sorted(names))}")
             cases = [case for case in cases if case[column] == name]
             where = f"the history of {model}" if column == "model" else f"the history of {model} / {target}"
     raise UserError(f"history has no case {model} / {target}")
-
-
-def suggest(name: str, names: set[str]) -> str:
-    """The end of a message about a name that is not among `names`."""
-    if close := get_close_matches(name, names, n=1):
-        return f"; did you mean {close[0]}?"
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return f"; it has {', '.join(sorted(names)[:_NAMES_SHOWN])}{more}" if names else ""

@@ -9,10 +9,11 @@ from etdrift.case import CaseKey
 from etdrift.errors import UserError
 from etdrift.history.changes import delta_db
 from etdrift.history.database import Database
-from etdrift.history.lookup import latest_case_id, suggest
+from etdrift.history.lookup import latest_case_id
 from etdrift.history.records import read_cases
 from etdrift.history.runs import reading
 from etdrift.history.store import Store
+from etdrift.suggestions import suggestion
 from etdrift.vocabulary import Status
 
 
@@ -76,8 +77,8 @@ def _layer_figures(database: Database, model: str, target: str, layer: str) -> M
     if rows := database.rows("layer_points", model=model, target=target, layer=layer):
         return {row["case_id"]: row for row in rows}
     names = {row["layer"] for row in database.rows("layer_names", model=model, target=target)}
-    hint = suggest(layer, names) if names else "; no run has matched its layers"
-    raise UserError(f"{model} / {target} has no layer {layer}{hint}")
+    hint = suggestion(layer, sorted(names)) if names else "no run has matched its layers"
+    raise UserError(f"{model} / {target} has no layer {layer}; {hint}")
 
 
 def _case_points(cases: Sequence[Row], changes: Mapping[int, Row]) -> list[Point]:

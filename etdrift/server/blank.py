@@ -1,22 +1,19 @@
 """A migrated, empty Prefect database in the user's cache. Migrating is half of a server's start."""
 
-import os
 import shutil
 import sqlite3
 from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
 from etdrift.history.files import written_aside
+from etdrift.user_cache import user_cache
 
 _DATABASE = "prefect.db"
 
 
 def _cached() -> Path:
-    folder = Path(os.environ.get("ETDRIFT_CACHE") or user_cache_path("etdrift")).expanduser()
-    return folder / f"prefect-{version('prefect')}.db"
+    return user_cache() / f"prefect-{version('prefect')}.db"
 
 
 def copy_to(home: Path) -> bool:

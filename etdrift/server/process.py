@@ -5,7 +5,6 @@ import secrets
 import socket
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ import httpx
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.redaction import redact
+from etdrift.scratch import scratch_folder
 from etdrift.server import blank
 
 LOOPBACK = "127.0.0.1"
@@ -96,8 +96,7 @@ def embedded_server() -> Iterator[Server]:
     """For one command. It has a database of its own, so any number can run at once."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= _EMBEDDED
-    with tempfile.TemporaryDirectory(prefix="etdrift-server-", ignore_cleanup_errors=True) as folder:
-        home = Path(folder)
+    with scratch_folder() as home:
         if migrated := blank.copy_to(home):
             environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
         with _started(home, 0, new_password(), environment, throwaway=True) as server:

@@ -110,8 +110,8 @@ def test_diff(old: Store) -> None:
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["trend", "cn", "xnnpack-int8"], "did you mean cnn"),
-        (["trend", "cnn", "xnnpack-int8", "--layer", "haed"], "did you mean head"),
+        (["trend", "cn", "xnnpack-int8"], "did you mean 'cnn'"),
+        (["trend", "cnn", "xnnpack-int8", "--layer", "haed"], "did you mean 'head'"),
         (["show", "nope"], "there is no run nope"),
         (["show", "20"], "fits 3 runs"),
         (["sql", "FROM layer"], "layers"),

@@ -141,7 +141,7 @@ def test_exit_statuses(store: Store) -> None:
 def test_accept_moves_the_baseline(store: Store) -> None:
     night(store, result())
     fallen = night(store, result(db=30))
-    with pytest.raises(UserError, match="did you mean ffn"):
+    with pytest.raises(UserError, match="did you mean 'ffn'"):
         accept(store, None, Selection(models=["fnn"]), "why")
     accept(store, None, Selection(models=["f*"]), "a smaller quantizer")
     assert query(store, "SELECT count(*) FROM open_failures") == [(0,)]

@@ -18,12 +18,12 @@ from typing import IO
 
 from filelock import FileLock, Timeout
 from packaging.version import Version
-from platformdirs import user_cache_path
 
 from etdrift import releases
 from etdrift.digests import digest
 from etdrift.errors import MachineError, UserError
 from etdrift.pool.toolchains.install import install
+from etdrift.user_cache import user_cache
 
 log = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ class CachedToolchain:
 
 
 def cache_folder() -> Path:
-    chosen = os.environ.get("ETDRIFT_CACHE")
-    return (Path(chosen).expanduser().absolute() if chosen else user_cache_path("etdrift")) / "toolchains"
+    return user_cache() / "toolchains"
 
 
 def is_built(release: str, requires: Sequence[str]) -> bool:
