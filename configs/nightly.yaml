@@ -38,3 +38,10 @@ models:
   - {source: "zoo:attention", tags: [zoo, text]}
   - {source: "zoo:encoder_layer", tags: [zoo, text]}
   - {source: "zoo:kv_decoder", tags: [zoo, text]}
+
+expected:
+  - model: kv_decoder
+    target: tosa-int
+    kind: error
+    stage: lower
+    reason: The partitioner leaves the cache's index_put on the CPU, and both its sides in one partition, a cycle
