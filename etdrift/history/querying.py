@@ -42,10 +42,11 @@ def ask(database: Database, query: str) -> Answer:
 
 
 def _check(connection: duckdb.DuckDBPyConnection, query: str) -> None:
-    statements = connection.extract_statements(query)
-    if len(statements) > 1 and re.search(r"\bpivot\b", query, re.I):
+    kinds = [statement.type for statement in connection.extract_statements(query)]
+    # To find its columns, DuckDB would create a type first.
+    if kinds == [duckdb.StatementType.MULTI] and re.search(r"\bpivot\b", query, re.I):
         raise UserError("PIVOT needs its columns listed here, as in ON target IN ('portable', 'tosa-int')")
-    if len(statements) != 1 or statements[0].type != duckdb.StatementType.SELECT:
+    if kinds != [duckdb.StatementType.SELECT]:
         raise UserError(
             "`etdrift sql` only reads, and takes one SELECT, DESCRIBE, SUMMARIZE or SHOW; "
             "to save a result, use --format csv and redirect it"

@@ -110,6 +110,7 @@ def test_diff(old: Store) -> None:
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["sql", "PIVOT cases ON target USING count(*)"], "PIVOT needs its columns listed"),
         (["trend", "cn", "xnnpack-int8"], "did you mean 'cnn'"),
         (["trend", "cnn", "xnnpack-int8", "--layer", "haed"], "did you mean 'head'"),
         (["show", "nope"], "there is no run nope"),
