@@ -47,12 +47,12 @@ def judge_numbers(
         yield Finding(Kind.MISMATCH, Stage.LOWER, _describe_lost_buffers(outputs), code="initial value")
     elif culprit and taps:
         stage = Stage.LOWER if culprit.wrong_when_lowered else Stage.RUN
-        message = _describe_culprit(culprit, taps) + _origin(stage) + blame
+        message = _describe_culprit(culprit, taps) + _origin(stage, outputs) + blame
         yield Finding(Kind.MISMATCH, stage, message, layer=culprit.row.layer)
     elif wrong:
         stage = Stage.LOWER if outputs.wrong_when_lowered else Stage.RUN
-        message = wording.describe_output(wrong) + _would_pass(wrong.score, "output") + _origin(stage) + blame
-        yield Finding(Kind.MISMATCH, stage, message)
+        message = wording.describe_output(wrong) + _would_pass(wrong.score, "output")
+        yield Finding(Kind.MISMATCH, stage, message + _origin(stage, outputs) + blame)
     elif against_tosa and not against_tosa.score.passed:
         yield Finding(Kind.MISMATCH, Stage.RUN, blame.removeprefix(". "), code="npu")
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
@@ -99,7 +99,7 @@ def _describe_culprit(culprit: TapMeasure, taps: Sequence[TapMeasure]) -> str:
     if others := list(
         dict.fromkeys(tap.row.layer for tap in taps if tap.failed and tap.row.layer != row.layer)
     ):
-        text += f"; also over the limit: {wording.listing(others)}"
+        text += f"; {wording.ALSO_OVER}: {wording.listing(others)}"
     return text + _would_pass(local.score, "local")
 
 
@@ -123,8 +123,15 @@ def _would_pass(score: Score, comparison: str) -> str:
     return ""
 
 
-def _origin(stage: Stage) -> str:
-    return ". The lowered graph is wrong in torch already: look at the passes" if stage is Stage.LOWER else ""
+def _origin(stage: Stage, outputs: Outputs) -> str:
+    if stage is Stage.LOWER:
+        return ". The lowered graph is wrong in torch already: look at the passes"
+    if outputs.strided_inputs:
+        return (
+            f". The example for `{wording.listing(outputs.strided_inputs)}` is not contiguous, and some "
+            "kernels and delegates read it as if it were: try `.contiguous()` on it"
+        )
+    return ""
 
 
 def _blame_for_npu(against_tosa: Comparison | None) -> str:

@@ -115,6 +115,7 @@ class Outputs:
     random: tuple[str, ...] = ()  # outputs that depend on random numbers, and have no reference
     lost_buffers: tuple[str, ...] = ()  # the runtime matches a reference that starts with these at zero
     frozen_buffers: tuple[str, ...] = ()  # the model writes to these, and its quantized graph does not
+    strided_inputs: tuple[str, ...] = ()  # exported with a dim order that is not the contiguous one
     metrics: Metrics | None = None
     wrong_when_lowered: bool = False  # the lowered graph is wrong in torch already
 

@@ -76,7 +76,8 @@ def io_changes(before: Sequence[IoRow], after: Sequence[IoRow]) -> list[str]:
             if getattr(old, name) != getattr(new, name)
         ]
         if moved:
-            changes.append(f"{new.direction} {new.name}: {', '.join(moved)}")
+            label = f"the {new.name}" if new.name == new.direction else f"{new.direction} {new.name}"
+            changes.append(f"{label}: {', '.join(moved)}")
     return changes
 
 

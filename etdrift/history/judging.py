@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from etdrift.case import Case
+from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.digests import digest
 from etdrift.history import circumstances
 from etdrift.history.changes import edited_parts
@@ -28,6 +29,8 @@ from etdrift.history.rows import (
 from etdrift.history.triage import Triager
 from etdrift.results import CaseResult, Finding
 from etdrift.vocabulary import Kind, Severity, Status
+
+_NOTABLE_DB = 3.0  # twice the noise power
 
 
 @dataclass(frozen=True)
@@ -140,8 +143,14 @@ def _previous(record: Record, now: CaseRow) -> Previous:
 def _why_new(row: CaseRow, precedent: Precedent) -> str | None:
     if precedent.anchor or row.series is None:
         return None
-    edited = edited_parts(precedent.last.row.parts, row.parts) if precedent.last else []
-    return f"changed {', '.join(edited)}" if edited else FIRST_RUN
+    last = precedent.last.row if precedent.last else None
+    if last is None or not (edited := edited_parts(last.parts, row.parts)):
+        return FIRST_RUN
+    text, before, now = f"changed {', '.join(edited)}", last.float_sqnr_db, row.float_sqnr_db
+    # No regression, yet a calibration that ruins the model should not go unsaid.
+    if before is not None and now is not None and now < min(before - _NOTABLE_DB, OUTPUT_SQNR_DB["float32"]):
+        text += f"; accuracy against eager {before:.1f} -> {now:.1f} dB"
+    return text
 
 
 def _finding_row(finding: Finding) -> FindingRow:

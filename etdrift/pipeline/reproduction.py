@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from etdrift.compare.wording import ALSO_OVER
 from etdrift.drafts import Draft, Scope, ScriptRun
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
 from etdrift.history.changes import edited_parts
@@ -57,7 +58,7 @@ def reproduce(
             draft, run = _search(trial, stored, plan)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
-        notes = tuple(_differences(stored, trial))
+        notes = (*_differences(stored, trial), *_other_faults(plan, draft))
         found = Reproduction(case, plan, draft, run, toolchain, trial.result.machine, environment, notes)
         write_report(found)
         _check_output(output, case.folder, force)
@@ -200,3 +201,11 @@ def _differences(stored: StoredCase, trial: Trial) -> Iterator[str]:
         yield "The case ran on an FVP or a device, and the script runs on this machine."
     if any(each.triage is Triage.FLAKY for each in stored.summary.failures):
         yield "The failure is flaky."
+
+
+def _other_faults(plan: Plan, draft: Draft) -> Iterator[str]:
+    if draft.scope is not Scope.LAYER and ALSO_OVER in plan.finding.message:
+        yield (
+            f"Other layers than {plan.finding.layer} are wrong too. The script judges the whole model's "
+            "outputs, so it fails until all of them are right."
+        )

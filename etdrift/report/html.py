@@ -3,7 +3,6 @@
 import base64
 import gzip
 import json
-import shlex
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -36,7 +35,7 @@ def write_report(store: Store, run_id: str | None, output: Path) -> None:
                 summary=summary,
                 dossiers=read_dossiers(database, summary.run, _by_urgency(summary)),
                 anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
-                flags=f" --suite {shlex.quote(summary.run.suite)}{wording.store_flag(store)}",
+                store_flag=wording.store_flag(store),
             )
         )
     write_output(output, page.encode())

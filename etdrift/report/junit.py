@@ -59,8 +59,8 @@ def _result(case: CaseSummary) -> Error | Failure | Skipped:
     kind = Skipped if case.failed_as_expected else Error if case.status is Status.ERROR else Failure
     reason = first.expected_reason or first.message.partition("\n")[0][:_HEADLINE_LENGTH]
     result = kind(printable(f"{wording.headline(first)}: {reason}"), first.kind.value)
-    reproduce = [f"reproduce: {wording.repro_command(case)}"] if case.regressions else []
-    result.text = printable("\n\n".join([*map(_explanation, failures), *reproduce]))
+    commands = [f"{label}: {each}" for label, each in wording.next_commands(case).items() if case.regressions]
+    result.text = printable("\n\n".join([*map(_explanation, failures), *commands]))
     return result
 
 

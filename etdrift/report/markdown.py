@@ -102,7 +102,8 @@ def _explanation(case: CaseSummary, said_cause: str | None) -> Iterator[str]:
         lines += [line for each in details for line in _wrapped(each)[:_MESSAGE_LINES]]
         yield f"**{_code(str(case.key))}**: {wording.headline(finding)}\n\n{_fence(lines)}"
     if case.regressions:
-        yield f"Reproduce: {_code(wording.repro_command(case))}"
+        for label, command in wording.next_commands(case).items():
+            yield f"{label.capitalize()}: {_code(command)}"
 
 
 def _one_line(case: CaseSummary) -> str:

@@ -4,11 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.history.changes import delta_db
 from etdrift.history.rows import FIRST_RUN, FindingRow
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import wording
 from etdrift.vocabulary import Kind, Status, Triage
+
+_RUINED = (
+    "quantization itself has lost most of an output; "
+    "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
+)
 
 
 class Remark(NamedTuple):
@@ -56,6 +62,13 @@ def gaps(summary: RunSummary) -> list[Section]:
         for case in cases
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
+    ruined = [
+        Remark(case, f"{sqnr:z.1f} dB")
+        for case in cases
+        if (sqnr := case.row.float_sqnr_db) is not None
+        and sqnr < MEANINGFUL_SQNR_DB
+        and case.status is Status.PASS
+    ]
     skipped: dict[str | None, list[Remark]] = {}
     for case in cases:
         if case.status is Status.SKIPPED:
@@ -63,6 +76,7 @@ def gaps(summary: RunSummary) -> list[Section]:
     return _filled(
         Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
         Section("Not checked", unchecked),
+        Section("Passed, but far from eager", ruined, reason=_RUINED),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
 

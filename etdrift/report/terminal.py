@@ -12,7 +12,7 @@ from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, RunSummary
 from etdrift.report import remarks, wording
 from etdrift.report.terminal_grid import OUTCOME_STYLES, grid
-from etdrift.report.terminal_text import print_sections, stdout_console, text
+from etdrift.report.terminal_text import columns, print_sections, stdout_console, text
 from etdrift.vocabulary import Kind, Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
@@ -31,6 +31,7 @@ def print_summary(
         [
             [_title(summary)],
             *grid(summary, console.width if console.is_terminal else None, everything),
+            writer.metrics(),
             *writer.failures(),
             *map(writer.section, (*remarks.news(summary), *remarks.gaps(summary))),
             writer.ending(),
@@ -46,13 +47,24 @@ class _Writer:
         self._everything = everything
         self._has_cut = False
 
+    def metrics(self) -> list[Text]:
+        rows = []
+        for case in self._summary.cases:
+            figures = case.figures
+            scores = (figures.metric_eager, figures.metric_quantized, figures.metric_runtime)
+            if figures.metric_name:
+                shown = ["" if score is None else f"{score:.4g}" for score in scores]
+                rows.append([str(case.key), figures.metric_name, *shown])
+        header = ["case", "metric", "eager", "quantized", "runtime"]
+        return self._cut(columns(header, rows, right=(2, 3, 4))) if rows else []
+
     def failures(self) -> list[list[Text]]:
         sections = []
         room = len(self._summary.cases) if self._everything else _EXPLAINED_CASES
         for group in wording.failure_groups(self._summary):
             title = group.title
             if group.cause and len(group.cases) > 1:
-                title += f" with one cause: {wording.explained(group.cause)}"
+                title += f"{';' if group.further else ' with one'} cause: {wording.explained(group.cause)}"
             brief = group.triage is Triage.EXPECTED and not self._everything
             explained = [] if brief else group.cases[:room]
             room -= len(explained)
@@ -99,7 +111,8 @@ class _Writer:
         if case.log_path:
             lines.append(text(f"{_INDENT}log: {wording.near(case.log_path)}", "dim"))
         if not all(finding.machine_fault for finding in case.failures):
-            lines.append(text(f"{_INDENT}reproduce: {wording.repro_command(case)}{self._store_flag}", "dim"))
+            commands = wording.next_commands(case).items()
+            lines += [text(f"{_INDENT}{label}: {each}{self._store_flag}", "dim") for label, each in commands]
         return lines
 
     def _cut(self, lines: Sequence[Text]) -> list[Text]:

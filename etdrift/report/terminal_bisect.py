@@ -23,10 +23,15 @@ def print_bisection(bisection: Bisection, store: Store) -> None:
         lines += [text(f"  {line}") for line in f"{finding.kind}: {finding.message}".splitlines()]
         if finding.triage is Triage.FLAKY:
             lines.append(text("  this failure comes and goes, so a good toolchain may only have been lucky"))
+    commands = wording.next_commands(bad)
     lines += [
         text(f"  changed: {bisection.changes}"),
         text(f"  compare: etdrift diff {good.owner.run_id} {bad.owner.run_id}{flag}", "dim"),
-        text(f"  reproduce: {wording.repro_command(bad)}{flag}", "dim"),
+        *(
+            text(f"  {label}: {each}{flag}", "dim")
+            for label, each in commands.items()
+            if label == "reproduce"
+        ),
     ]
     print_sections(
         [

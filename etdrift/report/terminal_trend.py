@@ -34,6 +34,8 @@ def print_trend(trend: Trend, *, everything: bool = False) -> None:
     )
     if len(trend.points) > 1 and not any(point.change for point in trend.points):
         note.append(text("Its values never changed"))
+    elif not hidden and (quiet := len(trend.points) - len(shown)):
+        note.append(text(f"{counted(quiet, 'run')} with no change not shown; --all lists every run", "dim"))
     print_sections([[title], lines, _table(shown[hidden:], list(series)), note])
 
 

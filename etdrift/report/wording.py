@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.history.changes import NOTHING, describe_cause
+from etdrift.history.drift import HISTORY_KINDS
 from etdrift.history.rows import FindingRow, RunStatus
 from etdrift.history.store import Store
 from etdrift.history.summary import CaseSummary, RunSummary
-from etdrift.vocabulary import Status, Triage
+from etdrift.vocabulary import Kind, Status, Triage
 
 # What needs attention most comes first.
 _GROUP_TITLES = {
@@ -32,10 +33,12 @@ class FailureGroup:
     triage: Triage | None
     cause: str | None
     cases: Sequence[CaseSummary]
+    further: bool = False  # an earlier group has its triage
 
     @property
     def title(self) -> str:
-        return f"{_GROUP_TITLES[self.triage]}: {counted(len(self.cases), 'case')}"
+        another = ", with another cause" if self.further else ""
+        return f"{_GROUP_TITLES[self.triage]}{another}: {counted(len(self.cases), 'case')}"
 
     @property
     def is_news(self) -> bool:
@@ -49,8 +52,11 @@ def failure_groups(summary: RunSummary) -> list[FailureGroup]:
             first = by_urgency(case.failures)[0]
             cause = None if first.triage is Triage.EXPECTED else first.cause
             groups.setdefault((first.triage, cause), []).append(case)
-    found = [FailureGroup(triage, cause, cases) for (triage, cause), cases in groups.items()]
-    return sorted(found, key=lambda group: (_TRIAGE_ORDER.index(group.triage), -len(group.cases)))
+    keys = sorted(groups, key=lambda key: (_TRIAGE_ORDER.index(key[0]), -len(groups[key])))
+    return [
+        FailureGroup(*key, groups[key], further=index > 0 and keys[index - 1][0] is key[0])
+        for index, key in enumerate(keys)
+    ]
 
 
 def by_urgency(findings: Sequence[FindingRow]) -> list[FindingRow]:
@@ -147,7 +153,7 @@ def accuracy(case: CaseSummary) -> str:
     sqnr = case.row.float_sqnr_db
     if sqnr is None or case.failed_as_expected:
         return ""
-    return "exact" if sqnr == math.inf else f"{sqnr:.0f} dB"
+    return "exact" if sqnr == math.inf else f"{sqnr:z.0f} dB"
 
 
 def store_flag(store: Store) -> str:
@@ -160,17 +166,20 @@ def near(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def repro_command(case: CaseSummary) -> str:
-    return f"etdrift repro {_case_arguments(case)} --output bug/"
-
-
-def trend_command(case: CaseSummary) -> str:
-    return f"etdrift trend {_case_arguments(case)}"
-
-
-def _case_arguments(case: CaseSummary) -> str:
+def next_commands(case: CaseSummary) -> dict[str, str]:
+    """By their purpose. A figure that moved or passed its budget has no reproducer."""
     model, target, toolchain = case.key
-    return shlex.join([model, target, *([] if toolchain == "current" else ["--toolchain", toolchain])])
+    kinds = {each.kind for each in case.failures if not each.machine_fault}
+    chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
+    scope = shlex.join([*chosen, "--suite", case.row.suite])
+    names = shlex.join([model, target])
+    if kinds - HISTORY_KINDS - {Kind.OVER_BUDGET}:
+        return {"reproduce": f"etdrift repro {names} --output bug/ {scope}"}
+    commands = {"over time": f"etdrift trend {names} {scope}"}
+    if kinds & HISTORY_KINDS:
+        only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
+        commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
+    return commands
 
 
 def counted(count: int, noun: str) -> str:

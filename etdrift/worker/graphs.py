@@ -96,6 +96,16 @@ def tensor_of(node: Node) -> torch.Tensor | None:
     return value if isinstance(value, torch.Tensor) else None
 
 
+def is_contiguous(node: Node) -> bool:
+    """By dim order, as a program declares it. Sizes of one may lie anywhere."""
+    tensor = tensor_of(node)
+    if tensor is None:
+        return True
+    sizes = tensor.shape
+    order = [axis for axis in tensor.dim_order() if isinstance(sizes[axis], torch.SymInt) or sizes[axis] != 1]
+    return order == sorted(order)
+
+
 def module_path(node: Node) -> str:
     stack = list((node.meta.get("nn_module_stack") or {}).values())
     return str(stack[-1][0]) if stack else ""

@@ -14,7 +14,7 @@ from etdrift.vocabulary import RunnerName
 from etdrift.worker.bounds import BoundsProber
 from etdrift.worker.building import Builder
 from etdrift.worker.execution import Device, Feeder, Results, execute
-from etdrift.worker.graphs import is_quantized
+from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
 from etdrift.worker.isolation import isolated
 from etdrift.worker.models.model import Sample
 from etdrift.worker.output_matching import OutputMatcher, compare_runs
@@ -64,6 +64,7 @@ class Session(Builder):
             random=tuple(name for part in parts for name in part.random),
             lost_buffers=tuple(name for part in parts for name in part.lost_buffers),
             frozen_buffers=tuple(name for part in parts for name in part.frozen_buffers),
+            strided_inputs=self._strided_inputs(),
             metrics=self._metrics(matchers[0]),
             wrong_when_lowered=any(
                 part.wrong and self._wrong_when_lowered(subject, matcher)
@@ -138,6 +139,12 @@ class Session(Builder):
             return isolated(lambda: matcher.match(list(feeder.feed(subject.source.samples))).wrong)
         except EtdriftError:  # a backend's own operators may have no kernels in torch
             return False
+
+    def _strided_inputs(self) -> tuple[str, ...]:
+        if self.backend.channels_last_inputs:  # the user did not choose their layout
+            return ()
+        nodes = (node for subject in self.subjects for node in user_inputs(subject.exported))
+        return tuple(node.name for node in nodes if not is_contiguous(node))
 
     def _metrics(self, matcher: OutputMatcher) -> Metrics | None:
         metric, subject = self.model.metric, self.subjects[0]

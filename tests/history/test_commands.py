@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,11 +12,12 @@ from typer.testing import CliRunner
 
 from etdrift.cli.main import app
 from etdrift.errors import UserError
+from etdrift.history.lookup import find_case
 from etdrift.history.store import Store
 from etdrift.history.summary import read_run
 from etdrift.report.terminal import print_summary
 from etdrift.report.terminal_trend import sparkline
-from tests.history.nights import copy_of_format_1
+from tests.history.nights import case, copy_of_format_1, night, query, record_run, result
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +76,7 @@ def test_show_explains_a_failure(old: Store) -> None:
     printed = etdrift(old, "show", "previous")
     assert "New failures: 2 cases with one cause: executorch 1.6.0 -> 1.6.1" in printed
     assert "layer blocks.0.act (gelu): local SQNR 74.0 dB" in printed
-    assert f"etdrift repro ffn xnnpack-int8 --output bug/ --store {old.path}" in printed
+    assert f"etdrift repro ffn xnnpack-int8 --output bug/ --suite nightly --store {old.path}" in printed
 
 
 def test_a_large_run_fits_a_few_screens(old: Store, capsys: pytest.CaptureFixture[str]) -> None:
@@ -133,3 +135,34 @@ def test_prune_shows_before_it_deletes(tmp_path: Path) -> None:
     assert (store.path / "programs" / "unused.pte").exists()
     etdrift(store, "prune", "--yes")
     assert etdrift(store, "prune") == "Nothing has expired\n"
+
+
+def shown(store: Store, *results) -> str:
+    for outcome in results:
+        night(store, outcome)
+    return " ".join(etdrift(store, "show").split())
+
+
+def test_a_fall_in_accuracy_offers_commands_that_work(tmp_path: Path) -> None:
+    store = Store.create(tmp_path)
+    printed = shown(store, result(), result(db=30))
+    assert "etdrift repro" not in printed
+    for command in re.findall(r"etdrift ((?:trend|accept) .*?) --store", printed):
+        etdrift(store, *command.split())
+    assert query(store, "SELECT model, reason FROM acceptances") == [("ffn", "WHY")]
+
+
+def test_a_ruined_model_that_passes_in_a_new_series_is_pointed_out(tmp_path: Path) -> None:
+    scores = {"metric_name": "top1", "metric_eager": 0.9, "metric_quantized": 0.25, "metric_runtime": 0.25}
+    printed = shown(Store.create(tmp_path), result(), result(db=0.5, weights="b", **scores))
+    assert "changed weights; accuracy against eager 40.0 -> 0.5 dB" in printed
+    assert "Passed, but far from eager" in printed
+    assert "ffn / xnnpack-int8 top1 0.9 0.25 0.25" in printed
+
+
+def test_a_case_with_no_toolchain_named_is_the_current_one(tmp_path: Path) -> None:
+    store = Store.create(tmp_path)
+    record_run(store, [(case(), result()), (case(toolchain="1.2.0"), result())])
+    assert find_case(store, "ffn", "xnnpack-int8").summary.key.toolchain == "current"
+    night(store, result(), case(toolchain="1.2.0"))
+    assert find_case(store, "ffn", "xnnpack-int8").summary.key.toolchain == "1.2.0"

@@ -95,7 +95,10 @@ STORIES: Mapping[str, Sequence[Night]] = {
     ],
     "edited and undone": [
         PASS,
-        Night(result(db=20, weights="b", cpu_ops=3), "pass, changed weights"),
+        Night(
+            result(db=20, weights="b", cpu_ops=3),
+            "pass, changed weights; accuracy against eager 40.0 -> 20.0 dB",
+        ),
         Night(result(db=30), "fail, new drift"),
     ],
     "falls back": [PASS, Night(result(cpu_ops=2), "fail, new delegation_loss")],

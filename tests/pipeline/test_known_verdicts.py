@@ -62,6 +62,7 @@ ROWS = [
     Row("rank_raising_add", "portable"),
     Row("channels_last_concat", "portable", "1.2.0", "mismatch"),
     Row("channels_last_concat", "portable", kind="error", stage="run", says="0x12"),
+    Row("transposed_input", "xnnpack-fp32", kind="mismatch", stage="run", says="is not contiguous"),
     Row("cache_of_ones", "portable", "1.2.0", "mismatch", says="buffer rows lost its initial value"),
     Row("cache_of_ones", "portable", kind="mismatch", says="buffer rows lost its initial value"),
     Row("running_total", "tosa-int", kind="mismatch", stage="quantize", says="buffer total"),

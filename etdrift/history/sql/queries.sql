@@ -71,11 +71,16 @@ WHERE standing_id = case_id AND NOT gate AND series = $series AND model = $model
 SELECT series, toolchain, arg_max(case_id, accepted_at) AS case_id FROM files.acceptances GROUP BY ALL;
 
 -- name: find_case
-SELECT max(case_id) AS case_id
-FROM files.cases
-SEMI JOIN files.commits USING (case_id)
-WHERE model = $model AND target = $target
-    AND ($suite IS NULL OR suite = $suite) AND ($toolchain IS NULL OR toolchain = $toolchain);
+WITH found AS (
+    SELECT case_id, run_id, toolchain
+    FROM files.cases
+    SEMI JOIN files.commits USING (case_id)
+    WHERE model = $model AND target = $target
+        AND ($suite IS NULL OR suite = $suite) AND ($toolchain IS NULL OR toolchain = $toolchain)
+)
+SELECT coalesce(max(case_id) FILTER (toolchain = 'current'), max(case_id)) AS case_id
+FROM found
+WHERE run_id = (SELECT arg_max(run_id, case_id) FROM found);
 
 -- name: case_names
 SELECT suite, model, target, toolchain, max(case_id) AS case_id, arg_max(run_id, case_id) AS run_id

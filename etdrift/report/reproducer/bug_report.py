@@ -36,7 +36,7 @@ class Reproduction:
     toolchain: ToolchainFacts
     machine: MachineFacts
     environment: Mapping[str, str]  # that the script needs
-    notes: tuple[str, ...] = ()  # how this try differs from the run that had the failure
+    notes: tuple[str, ...] = ()  # why the script may pass or fail otherwise than the case did
 
     @property
     def shown(self) -> bool:

@@ -34,7 +34,9 @@ def data_files(path: Path, *, any_kind: bool, excluded: Path | None) -> list[Pat
         files = [file for file in present if file.stem.upper() not in ("README", "LICENSE")]
     files = files or [file for file in present if file.suffix.lower() in TEXT]
     if not files:
-        raise UserError(f"{path} holds no samples. Put in {KNOWN}, or name a `preprocess` function.")
+        kinds = ", ".join(sorted({file.suffix for file in present if file.suffix}))
+        held = f"only {kinds} files" if kinds else "no samples"
+        raise UserError(f"{path} holds {held}. Put in {KNOWN}, or name a `preprocess` function.")
     if len(files) < len(present):
         log.info("%s: left out %d files that are not samples", path, len(present) - len(files))
     return files

@@ -139,7 +139,7 @@ def _metric(spec: ModelSpec, definition: Definition, sample_count: int, folder: 
     # A factory's labels belong to its own inputs.
     labels = read_labels(spec.labels) if spec.labels else None if spec.inputs else definition.labels
     if spec.metric:
-        return user_metric(resolve(spec.metric, folder), spec.metric.name, labels)
+        return user_metric(resolve(spec.metric, folder), spec.metric.name, labels, sample_count)
     if labels is None:
         return None
     return top1_accuracy(labels, sample_count, definition.model.scores_output or 0)

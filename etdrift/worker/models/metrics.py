@@ -42,8 +42,7 @@ def top1_accuracy(labels: Any, sample_count: int, scores_output: int) -> Metric:
         raise UserError(
             "Top-1 accuracy needs a list of class indices as `labels`. For other labels, name a `metric`."
         )
-    if len(wanted) < sample_count:
-        raise UserError(f"There are {len(wanted)} labels for {sample_count} samples. Give each sample one.")
+    _require_enough(len(wanted), sample_count)
     counted = wanted != _IGNORED_LABEL
 
     def score(outputs: Outputs) -> float:
@@ -67,9 +66,16 @@ def top1_accuracy(labels: Any, sample_count: int, scores_output: int) -> Metric:
     return Metric("top1", score)
 
 
-def user_metric(function: Callable[[Any, Any], Any], name: str, labels: Any) -> Metric:
+def user_metric(function: Callable[[Any, Any], Any], name: str, labels: Any, sample_count: int) -> Metric:
+    # A metric that zips would leave the last samples out, and say nothing.
+    if isinstance(labels, list | tuple) or (isinstance(labels, np.ndarray | torch.Tensor) and labels.ndim):
+        _require_enough(len(labels), sample_count)
+
     def score(outputs: Outputs) -> float:
-        value = function([sample[0] if len(sample) == 1 else tuple(sample) for sample in outputs], labels)
+        try:
+            value = function([sample[0] if len(sample) == 1 else tuple(sample) for sample in outputs], labels)
+        except Exception as error:
+            raise UserError(f"Your metric `{name}` raised {error!r}. The log has the traceback.") from error
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
@@ -78,6 +84,11 @@ def user_metric(function: Callable[[Any, Any], Any], name: str, labels: Any) -> 
             ) from None
 
     return Metric(name, score)
+
+
+def _require_enough(label_count: int, sample_count: int) -> None:
+    if label_count < sample_count:
+        raise UserError(f"There are {label_count} labels for {sample_count} samples. Give each sample one.")
 
 
 def _number_or_text(line: str) -> int | float | str:

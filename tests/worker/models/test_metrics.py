@@ -56,4 +56,11 @@ def test_the_users_metric_gets_outputs_and_labels(project: Project) -> None:
 
 def test_a_metric_gives_one_number() -> None:
     with pytest.raises(UserError, match=r"returned float32\[1, 4\]"):
-        user_metric(lambda outputs, labels: outputs[0], "first", None).score(SCORES)
+        user_metric(lambda outputs, labels: outputs[0], "first", None, 4).score(SCORES)
+
+
+def test_a_metric_that_raises_or_lacks_labels_is_named() -> None:
+    with pytest.raises(UserError, match="Your metric `ratio` raised ZeroDivisionError"):
+        user_metric(lambda outputs, labels: 1 / 0, "ratio", None, 4).score(SCORES)
+    with pytest.raises(UserError, match="3 labels for 4 samples"):
+        user_metric(max, "best", ["up", "down", "up"], 4)
