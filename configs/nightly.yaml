@@ -9,8 +9,10 @@ targets:
   - xnnpack-fp16
   - xnnpack-int8
   - xnnpack-int8-dynamic
+  - tosa-fp
   - tosa-int
   - ethos-u55-128
+  - ethos-u85-256
 
 models:
   - {name: resnet18, source: "timm:resnet18.a1_in1k", tags: [pretrained, vision]}

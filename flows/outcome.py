@@ -29,7 +29,7 @@ def _is_unforeseen(record: logging.LogRecord) -> bool:
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
-    """Prefect logs the traceback of whatever a task raises, and its server keeps that."""
+    """Prefect's server keeps a run's log, tracebacks included."""
     error = record.exc_info[1] if record.exc_info else None
     lines = [record.getMessage(), "".join(traceback.format_exception(error)) if error else ""]
     record.msg, record.args, record.exc_info = redact("\n".join(filter(None, lines))), None, None
@@ -39,7 +39,6 @@ def _without_secrets(record: logging.LogRecord) -> bool:
 # When a deployment's run ends as failed, Prefect raises its data, and logs that as if it had crashed.
 logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
 logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
-logging.getLogger("prefect.task_runs").addFilter(_without_secrets)
 
 
 def verdict(summary: RunSummary) -> State[Any]:

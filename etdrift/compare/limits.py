@@ -8,7 +8,7 @@ from etdrift.case import Tolerances
 from etdrift.compare.metrics import Difference, decibels
 
 # One layer alone. Healthy float32 layers stay above 115 dB and a wrong GELU variant gives 74;
-# healthy float16 layers stay above 61 dB; bfloat16 has three bits fewer, which is 18 dB.
+# healthy float16 layers stay above 58 dB; bfloat16 has three bits fewer, which is 18 dB.
 LOCAL_SQNR_DB = {"float64": 90.0, "float32": 90.0, "float16": 50.0, "bfloat16": 32.0}
 # A whole model, where there are no taps. Healthy float32 models stay above 85 dB.
 OUTPUT_SQNR_DB = {"float64": 80.0, "float32": 80.0, "float16": 35.0, "bfloat16": 17.0}

@@ -1,12 +1,10 @@
 import logging
 
-import pytest
-
 from etdrift.flows import outcome
 
 
-@pytest.mark.parametrize("name", ["prefect.flow_runs", "prefect.task_runs"])
-def test_prefect_s_logs_get_no_secret(name, monkeypatch):
+def test_a_run_s_log_gets_no_secret(monkeypatch):
+    name = "prefect.flow_runs"
     monkeypatch.setenv("BOARD_TOKEN", secret := "correct-horse-battery")
     error = ValueError(f"refused {secret}")
     record = logging.LogRecord(name, logging.ERROR, "", 0, "failed: %r", (error,), (ValueError, error, None))
