@@ -15,7 +15,7 @@ from etdrift.history.store import Store
 from etdrift.history.summary import RunSummary
 from etdrift.pipeline.running import RunOptions
 from etdrift.report.markdown import matrix_markdown, summary_markdown
-from etdrift.report.wording import failure_groups
+from etdrift.report.wording import failure_groups, store_flag
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ def publish(summary: RunSummary, options: RunOptions) -> None:
     store = Store.open(options.store)
     parts: dict[str, Callable[[], None]] = {}
     if has_ui():
-        parts["summary"] = partial(_publish_tables, summary)
+        parts["summary"] = partial(_publish_tables, summary, store)
         parts["plots"] = partial(_publish_plots, summary, store)
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
         parts["report"] = partial(_write_report, summary, store)
@@ -54,8 +54,9 @@ def _artifact(summary: RunSummary, name: str, description: str, markdown: str) -
     create_markdown_artifact(markdown, key, description)
 
 
-def _publish_tables(summary: RunSummary) -> None:
-    _artifact(summary, "summary", "What is new, and why", summary_markdown(summary))
+def _publish_tables(summary: RunSummary, store: Store) -> None:
+    news = summary_markdown(summary, store_flag(store, elsewhere=True))
+    _artifact(summary, "summary", "What is new, and why", news)
     _artifact(summary, "matrix", "Each model on each target", matrix_markdown(summary))
 
 
@@ -79,7 +80,7 @@ def _write_report(summary: RunSummary, store: Store) -> None:
     folder = store.path / "reports" / summary.run.suite
     folder.mkdir(parents=True, exist_ok=True)
     report, latest = folder / f"{summary.run_id}.html", folder / "latest.html"
-    write_report(store, summary.run_id, report)
+    write_report(store, summary.run_id, report, served=True)
     latest.unlink(missing_ok=True)
     for old in sorted(folder.glob("*.html"))[:-_REPORTS_KEPT]:
         old.unlink()

@@ -24,7 +24,7 @@ from etdrift.vocabulary import Status
 _TEMPLATES = Path(__file__).parent / "templates"
 
 
-def write_report(store: Store, run_id: str | None, output: Path) -> None:
+def write_report(store: Store, run_id: str | None, output: Path, *, served: bool = False) -> None:
     """`run_id` is as for `etdrift show`. None is the latest run."""
     with reading(store) as database:
         summary = summarize_run(database, find_run(database, run_id))
@@ -35,7 +35,7 @@ def write_report(store: Store, run_id: str | None, output: Path) -> None:
                 summary=summary,
                 dossiers=read_dossiers(database, summary.run, _by_urgency(summary)),
                 anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
-                store_flag=wording.store_flag(store),
+                store_flag=wording.store_flag(store, elsewhere=served),
             )
         )
     write_output(output, page.encode())

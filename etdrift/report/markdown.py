@@ -26,13 +26,13 @@ _MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "skipped": "⏭️", "ex
 _EXIT_MARKS = {0: "✅", 1: "❌", 3: "⚠️"}
 
 
-def summary_markdown(summary: RunSummary) -> str:
+def summary_markdown(summary: RunSummary, store_flag: str = "") -> str:
     """New failures first, by cause; then fixes and changes. It always fits a comment on GitHub."""
     head = _head(summary)
-    ending = f"In full: {_code(f'etdrift show {summary.run_id} --all')}"
+    ending = f"In full: {_code(f'etdrift show {summary.run_id} --all{store_flag}')}"
     blocks: list[str] = []
     room = COMMENT_BYTES - len(f"{head}{ending}".encode()) - 100
-    for block in _blocks(summary):
+    for block in _blocks(summary, store_flag):
         room -= len(block.encode()) + 2
         if room < 0:
             blocks.append("The rest does not fit here.")
@@ -67,7 +67,7 @@ def _head(summary: RunSummary) -> str:
     return f"{title}\n\n**{wording.tally(summary)}.**{against}\n\n{facts}"
 
 
-def _blocks(summary: RunSummary) -> Iterator[str]:
+def _blocks(summary: RunSummary, store_flag: str) -> Iterator[str]:
     """Each is whole by itself, so the summary can end after any."""
     groups = wording.failure_groups(summary)
     room = _EXPLAINED_CASES
@@ -78,7 +78,7 @@ def _blocks(summary: RunSummary) -> Iterator[str]:
         explained, listed = group.cases[:room], group.cases[room:]
         room -= len(explained)
         for case in explained:
-            yield from _explanation(case, group.cause)
+            yield from _explanation(case, group.cause, store_flag)
         if listed:
             yield _list(list(map(_one_line, listed)))
     news = remarks.news(summary)
@@ -91,7 +91,7 @@ def _blocks(summary: RunSummary) -> Iterator[str]:
     yield from (_section(section, folded=True) for section in remarks.gaps(summary))
 
 
-def _explanation(case: CaseSummary, said_cause: str | None) -> Iterator[str]:
+def _explanation(case: CaseSummary, said_cause: str | None, store_flag: str) -> Iterator[str]:
     for finding in wording.by_urgency(case.failures):
         stage = [f"the build first differs at {finding.first_stage}"] if finding.first_stage else []
         details = (
@@ -103,7 +103,7 @@ def _explanation(case: CaseSummary, said_cause: str | None) -> Iterator[str]:
         yield f"**{_code(str(case.key))}**: {wording.headline(finding)}\n\n{_fence(lines)}"
     if case.regressions:
         for label, command in wording.next_commands(case).items():
-            yield f"{label.capitalize()}: {_code(command)}"
+            yield f"{label.capitalize()}: {_code(command + store_flag)}"
 
 
 def _one_line(case: CaseSummary) -> str:

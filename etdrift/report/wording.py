@@ -156,8 +156,10 @@ def accuracy(case: CaseSummary) -> str:
     return "exact" if sqnr == math.inf else f"{sqnr:z.0f} dB"
 
 
-def store_flag(store: Store) -> str:
-    """Empty when a command would find the store by itself."""
+def store_flag(store: Store, *, elsewhere: bool = False) -> str:
+    """Empty when a command would find the store by itself. One typed `elsewhere` has another environment."""
+    if elsewhere:
+        return f" --store {shlex.quote(str(store.path))}"
     usual = Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
     return "" if store.path == usual else f" --store {shlex.quote(str(near(store.path)))}"
 

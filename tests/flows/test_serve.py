@@ -129,6 +129,7 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_role("link", name="demo-matrix").wait_for()
     ui.get_by_role("link", name="demo-summary").click()
     ui.get_by_test_id("markdown-display").get_by_text("layer 2.1 (tanh)").wait_for()
+    ui.get_by_test_id("markdown-display").get_by_text(f"--all --store {served.store}").wait_for()
     ui.go_back()
     ui.get_by_role("link", name="demo-layers-tower-wrong").click()
     plot = ui.get_by_role("img", name="Error by layer")
@@ -155,7 +156,8 @@ def test_each_step_shows_as_a_task(site, regressed):
 def test_a_served_run_is_in_history_and_has_a_report(site, regressed):
     (row,) = sql(site.served.store, "SELECT run_id, trigger, flow_run_id FROM runs WHERE suite = 'demo'")
     assert (row["trigger"], row["flow_run_id"]) == ("manual", regressed["id"])
-    assert row["run_id"] in (site.served.store / "reports/demo/latest.html").read_text()
+    report = (site.served.store / "reports/demo/latest.html").read_text()
+    assert row["run_id"] in report and f"--suite demo --store {site.served.store}" in report
     assert "Traceback" not in site.served.output
 
 
