@@ -43,7 +43,17 @@ models:
 
 expected:
   - model: kv_decoder
-    target: tosa-int
+    target: [tosa-int, ethos-u85-256]
     kind: error
     stage: lower
     reason: The partitioner leaves the cache's index_put on the CPU, and both its sides in one partition, a cycle
+  - model: kv_decoder
+    target: tosa-fp
+    kind: nondeterministic_build
+    stage: partition
+    reason: Its two partitions are cut in the order of a set, which depends on the hash seed
+  - model: resnet18
+    target: ethos-u85-256
+    kind: error
+    stage: lower
+    reason: Vela schedules 397,664 bytes into a cache of 384 KiB, though it fits the model into one of 256 KiB

@@ -17,9 +17,9 @@ from etdrift.vocabulary import Triage
 # GitHub takes 65,536 characters in a comment. The rest is for whatever a workflow adds.
 COMMENT_BYTES = 60_000
 _NAME_LENGTH = 300
-_MESSAGE_LINES = 12
-# A fence does not wrap, and this is what fits a comment.
-_WIDTH = 100
+_MESSAGE_LINES = 18
+# A fence does not wrap, and this is what fits the page of an artifact in Prefect.
+_WIDTH = 64
 _EXPLAINED_CASES = 10
 _LISTED = 25
 _MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "skipped": "⏭️", "expected": "☑️"}
