@@ -16,7 +16,7 @@ from prefect.utilities.annotations import quote
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
-from etdrift.history.redaction import redact
+from etdrift.history.redaction import redact, withhold
 from etdrift.pipeline import running
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import Errand, run_errand
@@ -73,6 +73,7 @@ def examine(job: Job, workers: Workers) -> CaseResult | State[Any]:
 
 @task(name="case", task_run_name="{errand.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def examine_remotely(errand: Errand) -> CaseResult | State[Any]:
+    withhold(errand.job.case.model.options)  # this is not the process that began the run
     return _show(partial(run_errand, errand))
 
 

@@ -19,7 +19,7 @@ from etdrift.history.definitions import from_json, to_json
 from etdrift.history.files import write_text
 from etdrift.history.judging import Judge
 from etdrift.history.precedents import Precedents, Predecessor
-from etdrift.history.redaction import REDACTED, redact
+from etdrift.history.redaction import REDACTED, redact, withhold
 from etdrift.history.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
 from etdrift.history.runs import alive, list_runs, mark_dead_runs, reading
 from etdrift.history.store import Store
@@ -114,6 +114,7 @@ class Run:
 @contextmanager
 def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
     """A run that is left with cases to go, for whatever reason, is marked interrupted."""
+    withhold([case.model.options for case in request.cases])
     if request.against:
         request = replace(request, against=Store.open(request.against, read_only=True).path)
     checkout = read_checkout(request.folder)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
 REDACTED = "[redacted"
@@ -10,6 +10,12 @@ REDACTED = "[redacted"
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(
     r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH|PASS|PAT|WEBHOOK))(_|$)",
+    re.I,
+)
+# Stricter than for variables: `pad_token` and `key` are a model's ordinary arguments.
+_SECRET_OPTION = re.compile(
+    r"^token$|(^|[_-])(password|passwd|passphrase|secret|credentials?|(api|access|secret)[_-]?key"
+    r"|(api|access|auth|hf|hub)[_-]token)$",
     re.I,
 )
 _SECRET_SHAPES = (
@@ -20,6 +26,19 @@ _SECRET_SHAPES = (
     re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[0-9A-Z]{16})"),
 )
 _NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
+_withheld: set[str] = set()
+
+
+def withhold(options: object, key: str = "") -> None:
+    """From now on, this process also removes the values that a model's options name as secrets."""
+    if isinstance(options, Mapping):
+        for name, value in options.items():
+            withhold(value, str(name))
+    elif isinstance(options, list | tuple):
+        for value in options:
+            withhold(value, key)
+    elif isinstance(options, str) and _SECRET_OPTION.search(key):
+        _withheld.add(options)
 
 
 def redact(text: str) -> str:
@@ -33,8 +52,8 @@ def redactor() -> Callable[[str], str]:
 
 
 def _redact(secrets: list[tuple[str, str]], text: str) -> str:
-    for name, value in secrets:
-        text = text.replace(value, f"{REDACTED} ${name}]")
+    for mark, value in secrets:
+        text = text.replace(value, mark)
     for shape in _SECRET_SHAPES:
         text = shape.sub(rf"\g<1>{REDACTED}]", text)
     # Bytes that were not UTF-8 arrive as lone surrogates, which Parquet refuses.
@@ -47,9 +66,11 @@ def restore(text: str) -> str:
 
 
 def _secrets() -> list[tuple[str, str]]:
-    found = [(name, os.environ[name].strip()) for name in _secret_names(tuple(os.environ))]
+    """Each with its mark. A variable's comes first, since that one can be restored."""
+    found = [(f"{REDACTED} ${name}]", os.environ[name].strip()) for name in _secret_names(tuple(os.environ))]
+    found += [(f"{REDACTED}]", value) for value in tuple(_withheld)]
     secrets = [
-        (name, value) for name, value in found if len(value) >= _SHORTEST_SECRET and not _is_path(value)
+        (mark, value) for mark, value in found if len(value) >= _SHORTEST_SECRET and not _is_path(value)
     ]
     # One secret may hold another.
     return sorted(secrets, key=lambda secret: -len(secret[1]))

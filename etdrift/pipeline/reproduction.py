@@ -13,6 +13,7 @@ from etdrift.drafts import Draft, Scope, ScriptRun
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
 from etdrift.history.changes import edited_parts
 from etdrift.history.lookup import StoredCase
+from etdrift.history.redaction import REDACTED
 from etdrift.history.rows import FindingRow
 from etdrift.pipeline.trial import Trial, WorkerLostError
 from etdrift.pipeline.workers import local_workers
@@ -48,6 +49,11 @@ def reproduce(
     """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
     plan, case = Plan(_choose_failure(stored, kind)), stored.case
     _check_output(output, case.folder, force)
+    if REDACTED in repr(case.model):
+        raise UserError(
+            f"the options of {case.model.name} hold a secret that was not stored. Put it in a variable with "
+            "a name like MODEL_TOKEN, run the case again, and keep the variable set for `etdrift repro`"
+        )
     check_present(case.toolchain)
     with local_workers() as workers:
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)

@@ -9,6 +9,8 @@ import recipes
 import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.dialects._ops import ops
+from executorch.extension.pybindings import portable_lib
+from executorch.runtime import Method
 from torch import nn
 from torch.fx.passes.infra.pass_base import PassResult
 
@@ -129,3 +131,23 @@ def with_a_custom_operator():
             return twice(super().forward(x))
 
     return Custom(4, 4), (torch.randn(2, 4),)
+
+
+def _with_a_runtime_that_adds(error):
+    execute = Method.execute
+
+    def unsteady(method, inputs):
+        return [
+            value + error() * (not os.environ.get("FAULTS_ARE_FIXED")) for value in execute(method, inputs)
+        ]
+
+    Method.execute = unsteady
+    return nn.Linear(4, 4), (torch.randn(2, 4),)
+
+
+def moves_with_threads():
+    return _with_a_runtime_that_adds(lambda: 2e-7 * (portable_lib._threadpool_get_thread_count() - 1))
+
+
+def moves_with_the_process():
+    return _with_a_runtime_that_adds(lambda: 1e-9 * (hash("process") % 500))

@@ -18,6 +18,10 @@ def raises():
     raise KeyError("no such checkpoint")
 
 
+def refused(password):
+    raise PermissionError(f"{password} is wrong")
+
+
 def exits():
     sys.exit(0)
 

@@ -191,6 +191,13 @@ def test_a_backfill_leaves_a_toolchain_its_own_past(store: Store) -> None:
     ]
 
 
+def everything_in(store: Store) -> str:
+    return "".join(
+        str(pq.ParquetFile(path).read().to_pylist() if path.suffix == ".parquet" else path.read_bytes())
+        for path in filter(Path.is_file, store.path.rglob("*"))
+    )
+
+
 def test_no_secret_is_stored_and_no_name_steers_a_path(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
     secret = "made-up-value-123"
     monkeypatch.setenv("HUB_TOKEN", secret)
@@ -199,17 +206,23 @@ def test_no_secret_is_stored_and_no_name_steers_a_path(store: Store, monkeypatch
     odd = replace(odd, expected=tuple(Expected(kind, f"see {secret}") for kind in (Kind.ERROR, Kind.CRASH)))
     leaky = result(Finding(Kind.ERROR, Stage.RUN, f"401 for {secret} \udcff"))
     night(store, replace(leaky, artifacts={"log.txt": secret.encode(), "../t.npz": b"t"}), odd)
-    for path in filter(Path.is_file, store.path.parent.rglob("*")):
-        assert path.is_relative_to(store.path)
-        content = (
-            str(pq.ParquetFile(path).read().to_pylist())
-            if path.suffix == ".parquet"
-            else str(path.read_bytes())
-        )
-        assert secret not in content
+    assert all(path.is_relative_to(store.path) for path in filter(Path.is_file, store.path.parent.rglob("*")))
+    assert secret not in everything_in(store)
     found = find_case(store, odd.model.name, "xnnpack-int8")
     assert found.case == odd
     assert found.artifacts["log.txt"].read_text() == "[redacted $HUB_TOKEN]"
+
+
+def test_a_secret_in_a_models_options_is_not_stored(store: Store) -> None:
+    secrets = {"password": "made-up-word", "login": [{"Api-Key": "made-up-key"}], "token": "made-up-token"}
+    ordinary = {"pad_token": "<|endoftext|>", "key": "encoder.weight", "secret": "short"}
+    plain = case("private")
+    private = replace(plain, model=replace(plain.model, options=secrets | ordinary))
+    leaky = result(Finding(Kind.ERROR, Stage.LOAD, "401 for made-up-word"))
+    night(store, replace(leaky, artifacts={"log.txt": repr(secrets).encode()}), private)
+    assert "made-up" not in everything_in(store)
+    options = find_case(store, "private", "xnnpack-int8").case.model.options
+    assert options.items() >= ordinary.items() and options["password"] == "[redacted]"
 
 
 @pytest.mark.parametrize(

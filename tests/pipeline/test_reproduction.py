@@ -5,6 +5,9 @@ import shutil
 import pytest
 
 from etdrift.drafts import Scope
+from etdrift.errors import UserError
+from etdrift.history.lookup import find_case
+from etdrift.history.store import Store
 from etdrift.pipeline.reproduction import reproduce
 from etdrift.vocabulary import Kind
 from tests.pipeline.reproducing import FAULTS, Bench, fault, warm_workers
@@ -112,6 +115,30 @@ def test_faults_that_need_no_planting(bench, source, checks, scope, said):
 
     assert found.shown and found.draft.scope is scope and said in found.run.output
     assert (bench.folder / "bug" / source.partition(":")[0]).exists() == (scope is Scope.SOURCE)
+
+
+@pytest.mark.parametrize(
+    ("factory", "cause"),
+    [("moves_with_threads", "thread count"), ("moves_with_the_process", "fresh process")],
+)
+def test_an_unsteady_runtime_is_found_with_its_cause_and_shown(bench, factory, cause):
+    found = bench.reproduce(f"faults.py:{factory}", "portable", checks=["determinism"])
+
+    assert (found.plan.finding.kind, found.plan.finding.code) == (Kind.NONDETERMINISTIC_RUN, cause)
+    assert_shown_until_fixed(bench, found)
+
+
+def test_no_secret_goes_into_a_bug_report(bench, monkeypatch):
+    monkeypatch.setenv("MODEL_PASSWORD", secret := "made-up-for-repro")
+    stored = bench.fail("hostile.py:refused", "portable", model={"options": {"password": secret}})
+
+    found = reproduce(stored, bench.folder / "bug")
+
+    assert found.shown and "[redacted $MODEL_PASSWORD]" in (bench.folder / "bug/repro.py").read_text()
+    assert not any(secret in path.read_text() for path in (bench.folder / "bug").glob("*.*"))
+    monkeypatch.delenv("MODEL_PASSWORD")
+    with pytest.raises(UserError, match="secret that was not stored"):
+        reproduce(find_case(Store.open(bench.folder / "store"), "m", "t"), bench.folder / "again")
 
 
 def test_state_keywords_masks_and_control_flow_are_written_out(bench):
