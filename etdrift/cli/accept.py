@@ -21,7 +21,7 @@ def accept(
     toolchain: ToolchainOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Make a run the baseline that later runs must not fall behind."""
+    """Make a run the baseline that later runs are held to."""
     from etdrift.history import acceptance
     from etdrift.history.drift import HISTORY_KINDS
     from etdrift.history.store import Store

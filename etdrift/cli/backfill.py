@@ -31,7 +31,7 @@ def backfill(
     direct: DirectOption = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Runs a suite in past releases, each compared with the one before."""
+    """Run a suite in past releases. Each is compared with the one before."""
     from etdrift.history.store import Store
     from etdrift.pipeline.backfill import plan_backfill
     from etdrift.report.terminal_backfill import print_backfill

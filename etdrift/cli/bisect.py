@@ -22,7 +22,7 @@ def bisect(
     direct: DirectOption = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Finds the first release or toolchain in which a case fails."""
+    """Find the first release or toolchain in which a case fails."""
     from etdrift.history.store import Store
     from etdrift.pipeline.bisection import check_bisection
     from etdrift.report.terminal_bisect import print_bisection

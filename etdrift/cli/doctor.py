@@ -19,7 +19,7 @@ def doctor(
     ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Say which toolchains, backends and runners work, and how to get the others."""
+    """Say what works on this machine, and how to get the rest."""
     from etdrift.pipeline.checkup import Health, examine
     from etdrift.pool.toolchains.cache import cached_toolchains, is_built
     from etdrift.suite.loading import load_suite

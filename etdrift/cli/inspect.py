@@ -44,7 +44,7 @@ def inspect(
     ] = RowFormat.TABLE,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Match intermediates that were recorded elsewhere with their ETRecord."""
+    """Match the layers of an ETDump that was recorded elsewhere."""
     from etdrift.pool.pool import Pool
     from etdrift.pool.toolchains import prepare
     from etdrift.suite.toolchains import check_present, find_toolchain

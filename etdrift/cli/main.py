@@ -33,7 +33,10 @@ from etdrift.cli import (
 from etdrift.errors import EtdriftError
 from etdrift.history.redaction import redact
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+# Plain help: the rich one shows a value, `<bool>`, after each flag that takes none.
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 app.command("run")(run.run)
 app.command("serve")(serve.serve)
 app.command("init")(init.init)

@@ -20,7 +20,7 @@ def prune(
     yes: Annotated[bool, typer.Option("--yes", help="Delete without asking.")] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """List the programs, logs and tensors that have expired, and delete them if you agree. Rows stay."""
+    """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
     from rich.filesize import decimal
 
     from etdrift.history.retention import delete, expired_artifacts

@@ -17,7 +17,7 @@ def report(
     suite: SuiteOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Write a run as one page that needs no network: what is new, the matrix, and each case's charts."""
+    """Write a run as one HTML page that needs no network."""
     from etdrift.history.store import Store
     from etdrift.history.summary import read_run
 

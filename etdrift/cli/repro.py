@@ -23,7 +23,7 @@ def repro(
     toolchain: ToolchainOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Writes a script that shows a case's failure, and needs only torch and ExecuTorch."""
+    """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
     from etdrift.history.lookup import find_case
     from etdrift.history.store import Store
     from etdrift.pipeline.reproduction import reproduce

@@ -45,7 +45,10 @@ def run(
     ] = None,
     fail_on: Annotated[
         list[FailOn] | None,
-        typer.Option(help="Exit 1 on any failure (the default), on new ones, or on skips too."),
+        typer.Option(
+            metavar="WHAT",
+            help="Exit 1 on `any` failure (the default), on `new` ones, or on `skipped` cases too.",
+        ),
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,
     markdown: Annotated[
@@ -53,7 +56,7 @@ def run(
     ] = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Runs a suite, and records it in history."""
+    """Run a suite, and record it in history."""
     from etdrift.history.store import Store
     from etdrift.report.terminal import print_summary
 

@@ -31,7 +31,7 @@ def serve(
     dask: DaskOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Serves the Prefect UI, each suite's schedule, and runs on demand."""
+    """Serve the Prefect UI, the schedules, and runs on demand."""
     from etdrift.history.store import Store
     from etdrift.server.offer import Offer
 

@@ -13,7 +13,7 @@ def show(
     everything: Annotated[bool, typer.Option("--all", help="Cut no list and no message short.")] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Show a run: its cases, what failed, since when, and what changed."""
+    """Show what failed in a run, since when, and what changed."""
     from etdrift.history.store import Store
     from etdrift.history.summary import read_run
     from etdrift.report.terminal import print_summary

@@ -18,7 +18,7 @@ def trend(
     everything: Annotated[bool, typer.Option("--all", help="List every run, not only the changes.")] = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Show a case's accuracy over time, and each change with its cause."""
+    """Show a case's accuracy over time, with each change's cause."""
     from etdrift.history.store import Store
     from etdrift.history.trends import read_trend
     from etdrift.report.terminal_trend import print_trend
