@@ -1,7 +1,5 @@
 """The backfill flow: one regression subflow for each toolchain."""
 
-from typing import Any
-
 from prefect import flow
 from prefect.client.schemas.objects import State
 
@@ -14,7 +12,7 @@ from etdrift.pipeline.running import RunOptions
 from etdrift.report.wording import tally
 
 
-def fill_history(options: RunOptions) -> State[Any]:
+def fill_history(options: RunOptions) -> State:
     result = pipeline.backfill(options, run_regression)
     lines = [
         f"{step.toolchain}: {tally(step.summary) if step.summary else 'left out'}" for step in result.steps
@@ -23,7 +21,7 @@ def fill_history(options: RunOptions) -> State[Any]:
 
 
 @flow(flow_run_name=lambda: run_name("backfill"), persist_result=False, validate_parameters=False)
-def backfill(options: RunOptions) -> State[Any]:
+def backfill(options: RunOptions) -> State:
     """Runs a suite in past toolchains, each compared with the one before."""
     return conclude(lambda: fill_history(options))
 

@@ -1,7 +1,5 @@
 """The bisect flow: one regression subflow for each toolchain that is tried."""
 
-from typing import Any
-
 from prefect import flow
 from prefect.client.schemas.objects import State
 
@@ -13,13 +11,13 @@ from etdrift.pipeline import bisection
 from etdrift.pipeline.running import RunOptions
 
 
-def find_first_bad(options: RunOptions, good: str, bad: str) -> State[Any]:
+def find_first_bad(options: RunOptions, good: str, bad: str) -> State:
     result = bisection.bisect(options, good, bad, run_regression)
     return ending(result, result.exit_status(), result.conclusion)
 
 
 @flow(flow_run_name=lambda: run_name("bisect"), persist_result=False, validate_parameters=False)
-def bisect(options: RunOptions, good: str, bad: str) -> State[Any]:
+def bisect(options: RunOptions, good: str, bad: str) -> State:
     """Finds the first toolchain in which a case fails."""
     return conclude(lambda: find_first_bad(options, good, bad))
 

@@ -41,11 +41,11 @@ logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
 logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
 
 
-def verdict(summary: RunSummary) -> State[Any]:
+def verdict(summary: RunSummary) -> State:
     return ending(summary, summary.exit_status(), f"{tally(summary)}. Run {summary.run_id}")
 
 
-def ending(result: object, exit_status: int, message: str) -> State[Any]:
+def ending(result: object, exit_status: int, message: str) -> State:
     """The state that stands for a command's exit status."""
     if not exit_status:
         return Completed(message=message, data=result)
@@ -53,7 +53,7 @@ def ending(result: object, exit_status: int, message: str) -> State[Any]:
     return Failed(name=name, message=message, data=UnsuccessfulError(message, result))
 
 
-def conclude(body: Callable[[], State[Any]]) -> State[Any]:
+def conclude(body: Callable[[], State]) -> State:
     """Runs a flow's body. Its progress goes to the flow run's log, and our errors show with no traceback."""
     with _progress_logged():
         try:
@@ -67,7 +67,7 @@ def conclude(body: Callable[[], State[Any]]) -> State[Any]:
             return Failed(message=redact(repr(error)), data=error)
 
 
-def result_of(state: State[Any]) -> Any:
+def result_of(state: State) -> Any:
     outcome = state.result(raise_on_failure=False)
     if isinstance(outcome, UnsuccessfulError):
         return outcome.result

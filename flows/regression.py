@@ -1,7 +1,5 @@
 """The regression flow: every case of a suite, in parallel, recorded as each one ends."""
 
-from typing import Any
-
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
@@ -18,7 +16,7 @@ from etdrift.tasks.placement import place_cases
 from etdrift.tasks.publish import publish
 
 
-def examine_suite(options: RunOptions) -> State[Any]:
+def examine_suite(options: RunOptions) -> State:
     summary = notified(_run_cases, options, messenger(flow_run.id))
     publish(whole(summary), options)
     return verdict(summary)
@@ -36,7 +34,7 @@ def _run_cases(options: RunOptions) -> RunSummary:
 
 
 @flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)
-def regression(options: RunOptions) -> State[Any]:
+def regression(options: RunOptions) -> State:
     """Runs a suite, and records it in history."""
     return conclude(lambda: examine_suite(options))
 

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 from prefect import flow, get_client
 from prefect.client.schemas.objects import FlowRun, State
@@ -42,7 +41,7 @@ def _name(verb: str = "") -> Callable[[], str]:
     return name
 
 
-def _report_crash(flow: object, flow_run: FlowRun, state: State[Any]) -> None:
+def _report_crash(flow: object, flow_run: FlowRun, state: State) -> None:
     _report_breakdown(flow_run, state.message or "the run's process died")
 
 
@@ -52,7 +51,7 @@ def regression(
     models: Sequence[str] = (),
     targets: Sequence[str] = (),
     toolchains: Sequence[str] = (),
-) -> State[Any]:
+) -> State:
     """Runs a suite, and records it in history.
 
     Args:
@@ -62,7 +61,7 @@ def regression(
         toolchains: Only in these toolchains. With none chosen, in all of the suite's.
     """
 
-    def body() -> State[Any]:
+    def body() -> State:
         run = _this_run()
         if run.auto_scheduled and run.deployment_id:
             with get_client(sync_client=True) as client:
@@ -81,7 +80,7 @@ def regression(
 @flow(flow_run_name=_name("backfill"), persist_result=False)
 def backfill(
     suite: str, toolchains: Sequence[str], models: Sequence[str] = (), targets: Sequence[str] = ()
-) -> State[Any]:
+) -> State:
     """Runs a suite in past releases, each compared with the one before.
 
     Args:
@@ -94,7 +93,7 @@ def backfill(
 
 
 @flow(flow_run_name=_name("bisect"), persist_result=False)
-def bisect(suite: str, model: str, target: str, good: str, bad: str) -> State[Any]:
+def bisect(suite: str, model: str, target: str, good: str, bad: str) -> State:
     """Finds the first release or toolchain in which a case fails.
 
     Args:
@@ -152,7 +151,7 @@ def _report_breakdown(run: FlowRun, reason: str) -> None:
         messenger(run.id).report_breakdown(suite, Path(path), reason)
 
 
-def _serve(body: Callable[[], State[Any]]) -> State[Any]:
+def _serve(body: Callable[[], State]) -> State:
     if SERVE_PID in os.environ:
         os.setpgid(0, 0)  # Ctrl-C is for `etdrift serve`, which cancels its runs in good order
         threading.Thread(target=_end_with, args=(int(os.environ[SERVE_PID]),), daemon=True).start()

@@ -56,7 +56,7 @@ def _as_task(step: Step) -> Step:
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
 
 
-def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State[Any]:
+def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
     # By default, a failed case would turn each of its finished steps to RolledBack.
     with transaction(commit_mode=CommitMode.EAGER, write_on_commit=False):
         result = run(_TASK_STEPS)
@@ -67,12 +67,14 @@ def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State[Any]:
 
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
-def examine(job: Job, workers: Workers) -> CaseResult | State[Any]:
+def examine(job: Job, workers: Workers) -> CaseResult | State:
     return _show(partial(run_job, job, workers))
 
 
+# Dask pickles this task and its flow with their annotations, so those say `State`, never `State[...]`.
+# Pydantic files such a class under the module that names it first, which may be another one on the cluster.
 @task(name="case", task_run_name="{errand.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
-def examine_remotely(errand: Errand) -> CaseResult | State[Any]:
+def examine_remotely(errand: Errand) -> CaseResult | State:
     withhold(errand.job.case.model.options)  # this is not the process that began the run
     return _show(partial(run_errand, errand))
 

@@ -1,5 +1,7 @@
 """A real Dask cluster on loopback, with two workers of one thread."""
 
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -80,3 +82,22 @@ def test_a_worker_without_the_suites_files_is_a_fault_of_the_machine(tmp_path):
     (finding,) = run_errand(sent).findings
     assert finding.machine_fault
     assert f"cannot read {tmp_path / 'net.py'}" in finding.message
+
+
+def test_tasks_and_flows_reach_a_cluster_that_imports_in_another_order():
+    send = """
+import sys, cloudpickle
+from etdrift.flows import backfill, bisect, regression, served
+from etdrift.tasks.case import examine_remotely
+flows = [regression.regression, backfill.backfill, bisect.bisect]
+flows += [served.regression, served.backfill, served.bisect]
+cloudpickle.dump([examine_remotely, *flows], sys.stdout.buffer)
+"""
+    receive = """
+import pickle, sys, typing
+from prefect.client.schemas.objects import State
+State[typing.Any]
+print(len(pickle.load(sys.stdin.buffer)))
+"""
+    sent = subprocess.check_output([sys.executable, "-c", send])
+    assert subprocess.check_output([sys.executable, "-c", receive], input=sent) == b"7\n"
