@@ -86,7 +86,8 @@ def _package_changes(before: Mapping[str, str], after: Mapping[str, str]) -> lis
     if len(others) <= _OTHER_PACKAGES_SHOWN:
         shown, others = shown + others, []
     described = [_change(name, before.get(name), after.get(name)) for name in shown]
-    return described + ([f"{len(others)} {'other ' if shown else ''}packages"] if others else [])
+    rest = "other packages" if shown else "packages other than torch and ExecuTorch"
+    return described + ([f"{len(others)} {rest}"] if others else [])
 
 
 def _change(name: str, before: str | None, after: str | None) -> str:
