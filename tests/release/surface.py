@@ -1,0 +1,103 @@
+"""Lists what users' programs, deployments and stores depend on, one line for each thing."""
+
+import dataclasses
+import inspect
+import json
+from typing import get_args, get_type_hints
+
+import typer.main
+
+from etdrift import vocabulary
+from etdrift.cli.main import app
+from etdrift.digests import digest
+from etdrift.flows import served
+from etdrift.history import schema
+from etdrift.history.querying import ask
+from etdrift.history.recording import RunRequest
+from etdrift.history.runs import reading
+from etdrift.report.news import News
+from etdrift.report.terminal_rows import RowFormat
+from etdrift.suite.inheritance import built_in_targets
+from etdrift.suite.json_schema import schema_text
+
+
+def surface(store):
+    parts = (commands(typer.main.get_command(app), "etdrift"), suite_keys(), views(store), flows(), stored())
+    return sorted({line for part in parts for line in part})
+
+
+def commands(command, path):
+    yield f"command {path}"
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    for position, argument in enumerate(arguments):
+        yield f"command {path} argument {position}{'' if argument.required else ' optional'}"
+    for option in command.params:
+        if option not in arguments:
+            for flag in option.opts:
+                yield f"command {path} {flag}{' required' if option.required else ''}"
+    for name, inner in getattr(command, "commands", {}).items():
+        yield from commands(inner, f"{path} {name}")
+
+
+def suite_keys():
+    document = json.loads(schema_text())
+
+    def keys(node, path):
+        node = document["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
+        for name, inner in node.get("properties", {}).items():
+            yield f"key {path}{name}"
+            yield from keys(inner, f"{path}{name}.")
+        for inner in (*node.get("anyOf", ()), node.get("items"), node.get("additionalProperties")):
+            if isinstance(inner, dict):
+                yield from keys(inner, path)
+
+    yield from keys(document, "")
+    yield from (f"target {name}" for name in built_in_targets())
+
+
+def views(store):
+    with reading(store) as database:
+        for (view,) in list(ask(database, "SHOW TABLES").rows):
+            for position, (column, kind, *_) in enumerate(list(ask(database, f"DESCRIBE {view}").rows)):
+                yield f"view {view} {position:02} {column} {kind}"
+
+
+def contents(store, lines):
+    """The count and a digest of each view's rows, in the columns that `lines` name."""
+    columns = {}
+    for _, view, _, column, *_ in (line.split() for line in lines if line.startswith("view ")):
+        if not column.endswith("_path"):  # these follow the store
+            columns.setdefault(view, []).append(f'"{column}"::VARCHAR')
+    with reading(store) as database:
+        rows = {
+            view: sorted(map(repr, ask(database, f"SELECT {', '.join(names)} FROM {view}").rows))
+            for view, names in columns.items()
+        }
+    return {view: f"{len(each)} rows, {digest(*each)[:16]}" for view, each in rows.items()}
+
+
+def flows():
+    for name in ("regression", "backfill", "bisect"):
+        flow = getattr(served, name)
+        for parameter in inspect.signature(flow.fn).parameters:
+            yield f"flow {flow.fn.__module__}.{flow.name} {parameter}"
+    yield from (f"webhook {line}" for line in fields(News, ""))
+
+
+def stored():
+    for table in schema.TABLES:
+        yield from (f"table {table} {name} {kind.__name__}" for name, kind in schema.columns(table).items())
+    yield from (f"plan {line}" for line in fields(RunRequest, ""))
+    yield from (f"word RowFormat {word}" for word in RowFormat)
+    for name, words in vars(vocabulary).items():
+        if inspect.isclass(words) and words.__module__ == vocabulary.__name__:
+            yield from (f"word {name} {word}" for word in words)
+
+
+def fields(kind, path):
+    if dataclasses.is_dataclass(kind):
+        for name, annotation in get_type_hints(kind).items():
+            yield f"{path}{name}"
+            yield from fields(annotation, f"{path}{name}.")
+    for inner in get_args(kind):
+        yield from fields(inner, path)
