@@ -25,17 +25,17 @@ import duckdb
 
 from etdrift import results
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target
-from etdrift.digests import digest
-from etdrift.history import schema
-from etdrift.history.checkout import Checkout
-from etdrift.history.database import Database
-from etdrift.history.judging import Judge
-from etdrift.history.merging import FAN_IN, ROW_GROUP_ROWS
-from etdrift.history.precedents import Precedents
+from etdrift.history.analysis.baselines import Precedents
+from etdrift.history.analysis.checkout import Checkout
+from etdrift.history.analysis.judging import Judge
 from etdrift.history.recording import RunRequest, begin_run
-from etdrift.history.rows import Owner
-from etdrift.history.store import Store
-from etdrift.history.views import file_list
+from etdrift.history.storage import schema
+from etdrift.history.storage.compaction import FAN_IN, ROW_GROUP_ROWS
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.rows import Owner
+from etdrift.history.storage.store import Store
+from etdrift.history.storage.views import file_list
+from etdrift.support.digests import digest
 from etdrift.vocabulary import Backend, BuildStage, LayerStatus, RunnerName, Stage, Trigger
 
 RUNS = (365, 3650)

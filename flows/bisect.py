@@ -6,7 +6,7 @@ from prefect.client.schemas.objects import State
 from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
-from etdrift.history.sweeps import Bisection
+from etdrift.history.queries.sweeps import Bisection
 from etdrift.pipeline import bisection
 from etdrift.pipeline.running import RunOptions
 

@@ -11,8 +11,8 @@ from prefect.logging import get_run_logger
 from prefect.states import Completed, Failed
 
 from etdrift.errors import EtdriftError
-from etdrift.history.redaction import redact
-from etdrift.history.summary import RunSummary
+from etdrift.history.queries.summary import RunSummary
+from etdrift.history.storage.redaction import redact
 from etdrift.report.wording import tally
 
 

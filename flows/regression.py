@@ -6,7 +6,7 @@ from prefect.runtime import flow_run
 
 from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, result_of, verdict
-from etdrift.history.summary import RunSummary
+from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.notifying import notified
 from etdrift.pipeline.running import RunOptions, as_finished, open_run, plan_jobs, summarize
 from etdrift.pipeline.workers import local_workers

@@ -16,11 +16,11 @@ from prefect.utilities.annotations import quote
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
-from etdrift.history.redaction import redact, withhold
+from etdrift.history.storage.redaction import redact, withhold
 from etdrift.pipeline import running
+from etdrift.pipeline.attempt import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import Errand, run_errand
-from etdrift.pipeline.trial import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.results import CaseResult
 

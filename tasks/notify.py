@@ -11,7 +11,7 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 from prefect.utilities.urls import url_for
 
 from etdrift.pipeline.notifying import DELIVERY_SECONDS, DeliveryError, Messenger
-from etdrift.report.news import News
+from etdrift.report.notification import News
 from etdrift.tasks.publish import has_ui
 
 

@@ -11,8 +11,8 @@ from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 
-from etdrift.history.store import Store
-from etdrift.history.summary import RunSummary
+from etdrift.history.queries.summary import RunSummary
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import RunOptions
 from etdrift.report.markdown import matrix_markdown, summary_markdown
 from etdrift.report.wording import failure_groups, store_flag
@@ -64,7 +64,7 @@ def _publish_plots(summary: RunSummary, store: Store) -> None:
     failed = [case for group in failure_groups(summary) for case in group.cases]
     with_layers = [case for case in failed if case.figures.layers_matched]
     for case in with_layers[:_MOST_PLOTS]:
-        from etdrift.report.plots import layer_plot_png  # slow to import, and seldom needed
+        from etdrift.report.html.plots import layer_plot_png  # slow to import, and seldom needed
 
         if png := layer_plot_png(store, summary.run_id, case.key):
             # An image artifact would print its whole URL.
@@ -75,7 +75,7 @@ def _publish_plots(summary: RunSummary, store: Store) -> None:
 
 
 def _write_report(summary: RunSummary, store: Store) -> None:
-    from etdrift.report.html import write_report
+    from etdrift.report.html.page import write_report
 
     folder = store.path / "reports" / summary.run.suite
     folder.mkdir(parents=True, exist_ok=True)

@@ -5,11 +5,11 @@ import tempfile
 
 import pytest
 
-from etdrift.scratch import scratch_folder
+from etdrift.support.scratch import scratch_folder
 
 KILLED = """
 import os, signal
-from etdrift.scratch import scratch_folder
+from etdrift.support.scratch import scratch_folder
 with scratch_folder() as folder:
     (folder / "program.pte").write_bytes(b"large")
     os.kill(os.getpid(), signal.SIGKILL)

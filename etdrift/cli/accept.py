@@ -23,9 +23,9 @@ def accept(
 ) -> None:
     """Make a run the baseline that later runs are held to."""
     from etdrift.history import acceptance
-    from etdrift.history.drift import HISTORY_KINDS
-    from etdrift.history.store import Store
-    from etdrift.report.terminal_text import print_sections, text
+    from etdrift.history.analysis.drift import HISTORY_KINDS
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.text import print_sections, text
     from etdrift.report.wording import counted
 
     selection = acceptance.Selection(models or (), targets or (), toolchain, suite)

@@ -32,9 +32,9 @@ def backfill(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a suite in past releases. Each is compared with the one before."""
-    from etdrift.history.store import Store
+    from etdrift.history.storage.store import Store
     from etdrift.pipeline.backfill import plan_backfill
-    from etdrift.report.terminal_backfill import print_backfill
+    from etdrift.report.terminal.backfill import print_backfill
 
     options = run_options(suite, store, model, target, jobs, toolchains=tuple(toolchain or ()))
     plan_backfill(options)  # so that a mistake is reported before Prefect starts

@@ -23,9 +23,9 @@ def bisect(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Find the first release or toolchain in which a case fails."""
-    from etdrift.history.store import Store
+    from etdrift.history.storage.store import Store
     from etdrift.pipeline.bisection import check_bisection
-    from etdrift.report.terminal_bisect import print_bisection
+    from etdrift.report.terminal.bisect import print_bisection
 
     models, targets = [model] if model else None, [target] if target else None
     options = run_options(suite, store, models, targets, jobs, toolchains=tuple(toolchain or ()))

@@ -9,11 +9,11 @@ from pathlib import Path
 import httpx
 
 from etdrift.errors import MachineError
-from etdrift.history.redaction import redact
-from etdrift.history.store import Store
-from etdrift.scratch import scratch_folder
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.store import Store
 from etdrift.server.home import ServerHome
 from etdrift.server.process import LOOPBACK, NO_ANALYTICS, Address, embedded_server
+from etdrift.support.scratch import scratch_folder
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ Run = Annotated[str, typer.Argument(help="A run's id, the start or end of one, `
 
 def diff(before: Run, after: Run, store: StoreOption = DEFAULT_STORE) -> None:
     """Compare two runs, case by case."""
-    from etdrift.history.differences import diff_runs
-    from etdrift.history.store import Store
-    from etdrift.report.terminal_diff import print_diff
+    from etdrift.history.queries.differences import diff_runs
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.diff import print_diff
 
     print_diff(diff_runs(Store.open(store), before, after))

@@ -20,10 +20,10 @@ def doctor(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Say what works on this machine, and how to get the rest."""
-    from etdrift.pipeline.checkup import Health, examine
-    from etdrift.pool.toolchains.cache import cached_toolchains, is_built
+    from etdrift.pipeline.doctor import Health, examine
     from etdrift.suite.loading import load_suite
     from etdrift.suite.toolchains import CURRENT, find_toolchain
+    from etdrift.toolchains.cache import cached_toolchains, is_built
 
     loaded = load_suite(suite) if suite else None
     find = loaded.toolchain if loaded else find_toolchain

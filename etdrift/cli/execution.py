@@ -13,8 +13,8 @@ from etdrift.cli.stopping import stoppable
 from etdrift.errors import UserError
 
 if TYPE_CHECKING:
-    from etdrift.history.summary import RunSummary
-    from etdrift.history.sweeps import Backfill, Bisection
+    from etdrift.history.queries.summary import RunSummary
+    from etdrift.history.queries.sweeps import Backfill, Bisection
     from etdrift.pipeline.running import RunOptions
 
 _INTERRUPTED = "interrupted; the finished cases are in history"
@@ -113,7 +113,7 @@ def _engine(options: "RunOptions", direct: bool) -> Iterator[None]:
         yield
         return
     from etdrift.cli.connection import connected
-    from etdrift.history.store import Store
+    from etdrift.history.storage.store import Store
 
     with connected(Store.create(options.store)):
         yield

@@ -12,7 +12,7 @@ import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
 from etdrift.errors import EtdriftError, UserError
-from etdrift.report.terminal_rows import RowFormat, print_rows
+from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 
@@ -46,15 +46,18 @@ def inspect(
 ) -> None:
     """Match the layers of an ETDump that was recorded elsewhere."""
     from etdrift.pool.pool import Pool
-    from etdrift.pool.toolchains import prepare
     from etdrift.suite.toolchains import check_present, find_toolchain
+    from etdrift.toolchains.prepare import prepare
 
     files = [_readable(path) if path else None for path in (etrecord, etdump, debug_buffer, inputs)]
     spec = find_toolchain(toolchain)
     check_present(spec)
     with Pool() as pool, pool.child(prepare(spec)) as child:
         rows, notes = child.call(
-            "etdrift.worker.inspection.matching:match_recording", *files, method, timeout=_TIMEOUT_SECONDS
+            "etdrift.worker.checks.inspection.matching:match_recording",
+            *files,
+            method,
+            timeout=_TIMEOUT_SECONDS,
         )
     columns = _TABLE_COLUMNS if row_format is RowFormat.TABLE else _COLUMNS
     print_rows(columns, [tuple(getattr(row, name, None) for name in columns) for row in rows], row_format)

@@ -31,7 +31,7 @@ from etdrift.cli import (
     trend,
 )
 from etdrift.errors import EtdriftError
-from etdrift.history.redaction import redact
+from etdrift.history.storage.redaction import redact
 
 # Plain help: the rich one shows a value, `<bool>`, after each flag that takes none.
 app = typer.Typer(

@@ -23,9 +23,9 @@ def prune(
     """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
     from rich.filesize import decimal
 
-    from etdrift.history.retention import delete, expired_artifacts
-    from etdrift.history.runs import reading
-    from etdrift.history.store import Store
+    from etdrift.history.storage.retention import delete, expired_artifacts
+    from etdrift.history.storage.runs import reading
+    from etdrift.history.storage.store import Store
 
     opened = Store.open(store)
     with reading(opened) as database:

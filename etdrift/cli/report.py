@@ -18,8 +18,8 @@ def report(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write a run as one HTML page that needs no network."""
-    from etdrift.history.store import Store
-    from etdrift.history.summary import read_run
+    from etdrift.history.queries.summary import read_run
+    from etdrift.history.storage.store import Store
 
     opened = Store.open(store)
     summary = read_run(opened, run, suite)
@@ -34,7 +34,7 @@ def report(
 
             write_junit(summary, output)
         case _:
-            from etdrift.report.html import write_report
+            from etdrift.report.html.page import write_report
 
             write_report(opened, summary.run_id, output)
     typer.echo(f"Wrote run {summary.run_id} of {summary.run.suite} to {output}", err=True)

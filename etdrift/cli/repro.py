@@ -24,10 +24,10 @@ def repro(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
-    from etdrift.history.lookup import find_case
-    from etdrift.history.store import Store
-    from etdrift.pipeline.reproduction import reproduce
-    from etdrift.report.terminal_repro import print_reproduction
+    from etdrift.history.queries.lookup import find_case
+    from etdrift.history.storage.store import Store
+    from etdrift.repro.search import reproduce
+    from etdrift.repro.terminal import print_reproduction
 
     stored = find_case(Store.open(store), model, target, suite, toolchain)
     with stoppable("stopped before the reproducer was finished"):

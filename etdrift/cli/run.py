@@ -57,8 +57,8 @@ def run(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a suite, and record it in history."""
-    from etdrift.history.store import Store
-    from etdrift.report.terminal import print_summary
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.summary import print_summary
 
     check_dask(dask, direct)
     for flag, path in (("--junit", junit), ("--markdown", markdown)):

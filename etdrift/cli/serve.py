@@ -32,7 +32,7 @@ def serve(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Serve the Prefect UI, the schedules, and runs on demand."""
-    from etdrift.history.store import Store
+    from etdrift.history.storage.store import Store
     from etdrift.server.offer import Offer
 
     check_dask(dask)
@@ -57,8 +57,8 @@ def _serve(suites: Sequence["Suite"], offer: "Offer", port: int) -> None:
     import asyncio
 
     from etdrift.cli.connection import check_configured_server, flush, prefect_set_up, using
-    from etdrift.history.redaction import redact
-    from etdrift.history.store import Store
+    from etdrift.history.storage.redaction import redact
+    from etdrift.history.storage.store import Store
     from etdrift.server.home import ServerHome
     from etdrift.server.process import lasting_server
 

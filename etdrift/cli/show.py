@@ -14,9 +14,9 @@ def show(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Show what failed in a run, since when, and what changed."""
-    from etdrift.history.store import Store
-    from etdrift.history.summary import read_run
-    from etdrift.report.terminal import print_summary
+    from etdrift.history.queries.summary import read_run
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.summary import print_summary
 
     opened = Store.open(store)
     print_summary(read_run(opened, run, suite), opened, everything=everything)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.report.terminal_rows import RowFormat, print_rows
+from etdrift.report.terminal.rows import RowFormat, print_rows
 
 
 def sql(
@@ -16,9 +16,9 @@ def sql(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Ask history a question in read-only SQL."""
-    from etdrift.history.querying import ask
-    from etdrift.history.runs import reading
-    from etdrift.history.store import Store
+    from etdrift.history.queries.user_sql import ask
+    from etdrift.history.storage.runs import reading
+    from etdrift.history.storage.store import Store
 
     with reading(Store.open(store)) as database:
         answer = ask(database, query)

@@ -13,8 +13,8 @@ app = typer.Typer(no_args_is_help=True, help="List or remove the ExecuTorch rele
 @app.command("list")
 def list_toolchains(store: StoreOption = DEFAULT_STORE) -> None:
     """List the toolchains that are built, and the releases that can be."""
-    from etdrift.pool.toolchains.cache import cache_folder, cached_toolchains
-    from etdrift.releases import known_releases
+    from etdrift.toolchains.cache import cache_folder, cached_toolchains
+    from etdrift.toolchains.releases import known_releases
 
     cached = cached_toolchains()
     print(f"Built, in {cache_folder()}:" if cached else f"No toolchain is built in {cache_folder()}.")
@@ -36,7 +36,7 @@ def remove(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Remove toolchains from the cache. They are built again when a run needs them."""
-    from etdrift.pool.toolchains import cache
+    from etdrift.toolchains import cache
 
     if bool(names) == everything:
         raise UserError("name the toolchains to remove, or give --all; `etdrift toolchains list` shows them")

@@ -19,8 +19,8 @@ def trend(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Show a case's accuracy over time, with each change's cause."""
-    from etdrift.history.store import Store
-    from etdrift.history.trends import read_trend
-    from etdrift.report.terminal_trend import print_trend
+    from etdrift.history.queries.trends import read_trend
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.trend import print_trend
 
     print_trend(read_trend(Store.open(store), model, target, layer, suite, toolchain), everything=everything)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from etdrift.compare.limits import Score
-from etdrift.digests import digest
 from etdrift.errors import EtdriftError
 from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow
+from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage, RunnerName
 
 

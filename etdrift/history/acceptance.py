@@ -8,14 +8,14 @@ from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from etdrift.errors import UserError
-from etdrift.history.batches import BatchWriter
-from etdrift.history.database import Database
-from etdrift.history.redaction import redact
-from etdrift.history.rows import AcceptanceRow
-from etdrift.history.runs import find_run, reading
-from etdrift.history.store import Store
-from etdrift.history.summary import CaseSummary, summarize_run
-from etdrift.suggestions import suggestion
+from etdrift.history.queries.summary import CaseSummary, summarize_run
+from etdrift.history.storage.batches import BatchWriter
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.rows import AcceptanceRow
+from etdrift.history.storage.runs import find_run, reading
+from etdrift.history.storage.store import Store
+from etdrift.support.suggestions import suggestion
 
 # In CI the account is the runner's, and one of these names the person.
 _ACTOR_VARIABLES = ("GITHUB_ACTOR", "GITLAB_USER_LOGIN")

@@ -11,20 +11,20 @@ from pathlib import Path
 from etdrift import __version__
 from etdrift.case import Case, CaseKey
 from etdrift.errors import MachineError, UserError
-from etdrift.history.artifacts import keep_artifacts
-from etdrift.history.batches import BatchWriter
-from etdrift.history.checkout import Checkout, read_checkout
-from etdrift.history.database import Database
-from etdrift.history.definitions import from_json, to_json
-from etdrift.history.files import write_text
-from etdrift.history.judging import Judge
-from etdrift.history.precedents import Precedents, Predecessor
-from etdrift.history.redaction import REDACTED, redact, withhold
-from etdrift.history.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
-from etdrift.history.runs import alive, list_runs, mark_dead_runs, reading
-from etdrift.history.store import Store
-from etdrift.history.summary import CaseSummary, summarize_case
-from etdrift.history.upkeep import keep_up
+from etdrift.history.analysis.baselines import Precedents, Predecessor
+from etdrift.history.analysis.checkout import Checkout, read_checkout
+from etdrift.history.analysis.judging import Judge
+from etdrift.history.queries.summary import CaseSummary, summarize_case
+from etdrift.history.storage.artifacts import keep_artifacts
+from etdrift.history.storage.batches import BatchWriter
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.definitions import from_json, to_json
+from etdrift.history.storage.files import write_text
+from etdrift.history.storage.maintenance import keep_up
+from etdrift.history.storage.redaction import REDACTED, redact, withhold
+from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
+from etdrift.history.storage.runs import alive, list_runs, mark_dead_runs, reading
+from etdrift.history.storage.store import Store
 from etdrift.results import CaseResult, FindingKey
 from etdrift.vocabulary import Trigger
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from packaging.version import Version
 
 from etdrift.errors import EtdriftError, UserError
+from etdrift.history.queries.summary import RunSummary
+from etdrift.history.queries.sweeps import Backfill, BackfillStep
 from etdrift.history.recording import Predecessor
-from etdrift.history.summary import RunSummary
-from etdrift.history.sweeps import Backfill, BackfillStep
 from etdrift.pipeline.running import RunOptions
-from etdrift.releases import known_releases
+from etdrift.toolchains.releases import known_releases
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)

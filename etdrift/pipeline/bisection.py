@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from packaging.version import InvalidVersion, Version
 
 from etdrift.errors import EtdriftError, MachineError, UserError
-from etdrift.history.drift import HISTORY_KINDS
-from etdrift.history.lookup import changes_between
+from etdrift.history.analysis.drift import HISTORY_KINDS
+from etdrift.history.queries.lookup import changes_between
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.queries.sweeps import Bisection, BisectionStep, Verdict
 from etdrift.history.recording import Predecessor
-from etdrift.history.rows import FindingRow
-from etdrift.history.store import Store
-from etdrift.history.summary import CaseSummary, RunSummary
-from etdrift.history.sweeps import Bisection, BisectionStep, Verdict
+from etdrift.history.storage.rows import FindingRow
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import RunOptions
-from etdrift.releases import releases_between
 from etdrift.results import UNFINISHED_KINDS
 from etdrift.suite.loading import Suite
+from etdrift.toolchains.releases import releases_between
 from etdrift.vocabulary import Kind, Stage, Status, Trigger
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from etdrift.compare import determinism
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded
 from etdrift.errors import EtdriftError
-from etdrift.pipeline.trial import Trial
+from etdrift.pipeline.attempt import Trial
 from etdrift.pool.child import Child
 from etdrift.pte.reader import read_program
 from etdrift.results import Finding

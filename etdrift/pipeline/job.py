@@ -11,7 +11,7 @@ from etdrift.case import Case
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.pipeline import determinism, steps
-from etdrift.pipeline.trial import CaseStoppedError, Trial, WorkerLostError
+from etdrift.pipeline.attempt import CaseStoppedError, Trial, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError

@@ -9,9 +9,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from etdrift.errors import EtdriftError, UserError
-from etdrift.history.summary import RunSummary
+from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.running import RunOptions
-from etdrift.report.news import News, news_of, news_of_breakdown
+from etdrift.report.notification import News, news_of, news_of_breakdown
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
 from etdrift.suite.loading import load_suite

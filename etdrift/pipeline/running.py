@@ -12,9 +12,9 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from etdrift.case import Case, CaseKey
+from etdrift.history.queries.summary import RunSummary, read_run
 from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
-from etdrift.history.store import Store
-from etdrift.history.summary import RunSummary, read_run
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.pool.machine import default_jobs

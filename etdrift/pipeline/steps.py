@@ -7,7 +7,7 @@ from etdrift.compare.failures import explain_error, judge_failure
 from etdrift.compare.measurements import Comparison, Loaded, Probe, TapMeasure
 from etdrift.errors import EtdriftError, MachineError
 from etdrift.pipeline import determinism
-from etdrift.pipeline.trial import CaseStoppedError, Trial
+from etdrift.pipeline.attempt import CaseStoppedError, Trial
 from etdrift.results import unchecked
 from etdrift.vocabulary import Backend, Check, Kind, Stage
 

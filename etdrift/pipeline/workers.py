@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
-from etdrift.pool.toolchains import prepare
-from etdrift.pool.vulkan import vulkan_environment
 from etdrift.results import ToolchainFacts
-from etdrift.scratch import scratch_folder
+from etdrift.support.scratch import scratch_folder
+from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Backend, Check
 
 

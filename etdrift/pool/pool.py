@@ -9,8 +9,8 @@ from typing import Self
 
 from etdrift.case import Target
 from etdrift.pool.child import Child, ParentDiedError
+from etdrift.pool.fork_server import WarmParent
 from etdrift.pool.log import Log
-from etdrift.pool.parent import WarmParent
 from etdrift.results import ToolchainFacts
 from etdrift.vocabulary import Backend
 

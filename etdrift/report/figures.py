@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from etdrift.history.changes import delta_db
-from etdrift.history.summary import CaseSummary
+from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.summary import CaseSummary
 
 _COSTS = {
     "cpu_ops": "operators on the CPU",

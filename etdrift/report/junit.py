@@ -5,8 +5,8 @@ from pathlib import Path
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from etdrift.history.rows import FindingRow, RunStatus
-from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.report import wording
 from etdrift.report.output import write_output
 from etdrift.report.printable import printable

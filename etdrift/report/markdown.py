@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
-from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report import remarks, wording
 from etdrift.report.figures import figures_of
 from etdrift.report.matrix import LEGEND, matrices

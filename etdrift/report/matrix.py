@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.history.queries.summary import CaseSummary, RunSummary
 
 LEGEND = "dB: the worst output's SQNR against eager PyTorch"
 

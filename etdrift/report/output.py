@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from etdrift.errors import MachineError, UserError
-from etdrift.history.files import written_aside
+from etdrift.history.storage.files import written_aside
 
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 

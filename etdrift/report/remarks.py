@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB
-from etdrift.history.changes import delta_db
-from etdrift.history.rows import FIRST_RUN, FindingRow
-from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.rows import FIRST_RUN, FindingRow
 from etdrift.report import wording
 from etdrift.vocabulary import Kind, Status, Triage
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.history.changes import NOTHING, describe_cause
-from etdrift.history.drift import HISTORY_KINDS
-from etdrift.history.rows import FindingRow, RunStatus
-from etdrift.history.store import Store
-from etdrift.history.summary import CaseSummary, RunSummary
+from etdrift.history.analysis.changes import NOTHING, describe_cause
+from etdrift.history.analysis.drift import HISTORY_KINDS
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.rows import FindingRow, RunStatus
+from etdrift.history.storage.store import Store
 from etdrift.vocabulary import Kind, Status, Triage
 
 # What needs attention most comes first.

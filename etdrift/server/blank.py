@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from importlib.metadata import version
 from pathlib import Path
 
-from etdrift.history.files import written_aside
-from etdrift.user_cache import user_cache
+from etdrift.history.storage.files import written_aside
+from etdrift.support.user_cache import user_cache
 
 _DATABASE = "prefect.db"
 

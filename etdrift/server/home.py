@@ -11,11 +11,11 @@ from pathlib import Path
 
 from platformdirs import user_state_path
 
-from etdrift.digests import digest
 from etdrift.errors import MachineError, UserError
-from etdrift.history.files import locked, write_text
-from etdrift.history.store import Store
+from etdrift.history.storage.files import locked, write_text
+from etdrift.history.storage.store import Store
 from etdrift.server.process import Address, new_password
+from etdrift.support.digests import digest
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.errors import UserError
-from etdrift.releases import known_releases
 from etdrift.suite.loading import Suite
+from etdrift.toolchains.releases import known_releases
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 
 from etdrift.errors import MachineError, UserError
-from etdrift.history.redaction import redact
-from etdrift.scratch import scratch_folder
+from etdrift.history.storage.redaction import redact
 from etdrift.server import blank
+from etdrift.support.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
 # The first start migrates the database, perhaps on a busy machine with a cold disk.

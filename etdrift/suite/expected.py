@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from etdrift.case import Expected
 from etdrift.errors import UserError
-from etdrift.releases import known_releases, looks_like_release, parse_release
-from etdrift.suggestions import suggestion
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.names import matching
 from etdrift.suite.schema import ExpectedEntry
 from etdrift.suite.toolchains import CURRENT
+from etdrift.support.suggestions import suggestion
+from etdrift.toolchains.releases import known_releases, looks_like_release, parse_release
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from pydantic import (
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
-from etdrift.suggestions import closest, suggestion
 from etdrift.suite.document import Document, Location, Unquoted
 from etdrift.suite.names import check_name
+from etdrift.support.suggestions import closest, suggestion
 
 # One slip can cause an error in every entry; the first few are enough to mend it.
 _MAX_REPORTED = 10

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from etdrift import configs
-from etdrift.suggestions import suggestion
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.schema import TargetEntry
 from etdrift.suite.settings import Settings
+from etdrift.support.suggestions import suggestion
 
 CONFIGS = Path(configs.__file__).resolve().parent
 # Real chains have two or three links.

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import UserError
-from etdrift.suggestions import suggestion
 from etdrift.suite import references
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.expected import KnownFailure, known_failure, select
@@ -20,6 +19,7 @@ from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
 from etdrift.suite.targets import for_toolchain, resolve_target
 from etdrift.suite.toolchains import CURRENT, check_present, find_toolchain, toolchain_spec
+from etdrift.support.suggestions import suggestion
 
 BUILT_IN_SUITES = ("smoke", "nightly", "operators")
 # At two seconds each, these fill more than a night.

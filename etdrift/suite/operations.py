@@ -8,8 +8,8 @@ from zoneinfo import available_timezones
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
 
-from etdrift.suggestions import suggestion
 from etdrift.suite.fields import Section, Text
+from etdrift.support.suggestions import suggestion
 
 _CRON_WORDS = {
     "@hourly": "0 * * * *",

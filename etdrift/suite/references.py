@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from etdrift.case import CodeRef, Source, SourceKind
-from etdrift.suggestions import closest
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
+from etdrift.support.suggestions import closest
 
 _HUBS = (SourceKind.ZOO, SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 

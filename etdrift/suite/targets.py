@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from etdrift.case import Command, Fvp, Quantization, Target, Vela
-from etdrift.digests import digest
 from etdrift.suite import references
 from etdrift.suite.fields import EntryError
 from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
 from etdrift.suite.rules import conflicts
 from etdrift.suite.schema import CommandEntry, FvpEntry, TargetEntry
+from etdrift.support.digests import digest
 
 TOOLCHAIN_PLACEHOLDER = "{toolchain}"
 # These decide whether a case is given up, never what it computes.

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from etdrift.case import ToolchainSpec
-from etdrift.digests import digest
 from etdrift.errors import UserError
-from etdrift.releases import known_releases, looks_like_release, parse_release
-from etdrift.suggestions import suggestion
 from etdrift.suite import references
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
 from etdrift.suite.names import as_name, check_name
 from etdrift.suite.schema import ToolchainEntry
+from etdrift.support.digests import digest
+from etdrift.support.suggestions import suggestion
+from etdrift.toolchains.releases import known_releases, looks_like_release, parse_release
 
 CURRENT = ToolchainSpec()
 

@@ -11,7 +11,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
-from etdrift.digests import digest
+from etdrift.support.digests import digest
 from etdrift.worker.tensors import values_digest
 
 _QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")

@@ -11,17 +11,17 @@ from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, RunnerUnavailableError
 from etdrift.pte.reader import read_program
 from etdrift.vocabulary import RunnerName
-from etdrift.worker.bounds import BoundsProber
-from etdrift.worker.building import Builder
-from etdrift.worker.execution import Device, Feeder, Results, execute
+from etdrift.worker.builder.building import Builder
+from etdrift.worker.checks.bounds import BoundsProber
+from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
+from etdrift.worker.checks.taps.matching import LayerMatcher
 from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
-from etdrift.worker.isolation import isolated
+from etdrift.worker.models.exported_method import Subject
 from etdrift.worker.models.model import Sample
-from etdrift.worker.output_matching import OutputMatcher, compare_runs
+from etdrift.worker.process.isolation import isolated
+from etdrift.worker.runners.execution import Device, Feeder, Results, execute
 from etdrift.worker.runners.graph import LoweredGraph
 from etdrift.worker.runners.select import runner_for
-from etdrift.worker.subject import Subject
-from etdrift.worker.taps.matching import LayerMatcher
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from etdrift.compare.metrics import Array
-from etdrift.digests import digest
+from etdrift.support.digests import digest
 
 
 def to_numpy(value: Any) -> Array:

@@ -4,8 +4,8 @@ from typer.testing import CliRunner
 from etdrift.cli.main import app
 from etdrift.errors import UserError
 from etdrift.pool.pool import Pool
-from etdrift.pool.toolchains import prepare
 from etdrift.suite.loading import load_suite
+from etdrift.toolchains.prepare import prepare
 
 
 def init(*words):
@@ -21,7 +21,7 @@ def test_the_starter_runs_as_it_is(tmp_path):
         ("my-project", "xnnpack-int8"),
     ]
     with Pool() as pool, pool.child(prepare(cases[1].toolchain)) as child:
-        assert child.call("etdrift.worker.health:try_case", cases[1], tmp_path)[0] == "host"
+        assert child.call("etdrift.worker.doctor:try_case", cases[1], tmp_path)[0] == "host"
 
 
 @pytest.mark.parametrize("name", ["suite.yaml", "models.py"])

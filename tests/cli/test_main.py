@@ -7,11 +7,11 @@ import pytest
 
 from etdrift.cli import main
 from etdrift.errors import UserError
-from etdrift.history.changes import Changes
-from etdrift.history.store import Store
-from etdrift.history.sweeps import Backfill, BackfillStep, Bisection, BisectionStep, Verdict
-from etdrift.report.terminal_backfill import print_backfill
-from etdrift.report.terminal_bisect import print_bisection
+from etdrift.history.analysis.changes import Changes
+from etdrift.history.queries.sweeps import Backfill, BackfillStep, Bisection, BisectionStep, Verdict
+from etdrift.history.storage.store import Store
+from etdrift.report.terminal.backfill import print_backfill
+from etdrift.report.terminal.bisect import print_bisection
 from tests.history.nights import night, result
 
 SECRET = "made-up-value-123"

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.history.lookup import find_case
-from etdrift.history.store import Store
-from etdrift.pipeline.reproduction import reproduce
+from etdrift.history.queries.lookup import find_case
+from etdrift.history.storage.store import Store
+from etdrift.repro.search import reproduce
 from etdrift.results import Finding
 from etdrift.vocabulary import Kind, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, night, result

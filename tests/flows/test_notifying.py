@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.errors import MachineError, UserError
-from etdrift.history.store import Store
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.notifying import Messenger, notified
 from etdrift.pipeline.running import RunOptions
 from etdrift.vocabulary import Trigger

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from etdrift.history.store import Store
+from etdrift.history.storage.store import Store
 
 
 @pytest.fixture

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
-from etdrift.digests import digest
-from etdrift.history.querying import ask
+from etdrift.history.queries.summary import CaseSummary, RunSummary, read_run
+from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest, begin_run
-from etdrift.history.runs import reading
-from etdrift.history.store import Store
-from etdrift.history.summary import CaseSummary, RunSummary, read_run
+from etdrift.history.storage.runs import reading
+from etdrift.history.storage.store import Store
 from etdrift.results import (
     BuildRow,
     CaseResult,
@@ -25,6 +24,7 @@ from etdrift.results import (
     OutputRow,
     ToolchainFacts,
 )
+from etdrift.support.digests import digest
 from etdrift.vocabulary import Backend, BuildStage, Kind, LayerStatus, RunnerName, Stage, Trigger
 
 LAYERS = ("stem", "blocks.0.act", "head")

@@ -10,15 +10,15 @@ import pytest
 
 from etdrift.case import Expected
 from etdrift.errors import MachineError, UserError
-from etdrift.history import batches
 from etdrift.history.acceptance import Selection, accept
-from etdrift.history.checkout import read_checkout
-from etdrift.history.lookup import changes_between, find_case
+from etdrift.history.analysis.checkout import read_checkout
+from etdrift.history.queries.lookup import changes_between, find_case
+from etdrift.history.queries.summary import FailOn, read_run
+from etdrift.history.queries.trends import read_trend
 from etdrift.history.recording import Predecessor, begin_run, resume_run
-from etdrift.history.redaction import redact
-from etdrift.history.store import Store
-from etdrift.history.summary import FailOn, read_run
-from etdrift.history.trends import read_trend
+from etdrift.history.storage import batches
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.store import Store
 from etdrift.results import Finding
 from etdrift.vocabulary import Kind, Stage
 from tests.history.nights import (

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from etdrift.pool.toolchains.cache import release_python
-from tests.pipeline.reproducing import fault
+from etdrift.toolchains.cache import release_python
+from tests.repro.reproducing import fault
 from tests.support import etdrift, model, run_suite, sql, write_suite
 
 pytestmark = pytest.mark.releases

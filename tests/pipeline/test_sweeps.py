@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 
 from etdrift.errors import MachineError, UserError
+from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import RunRequest, begin_run
-from etdrift.history.store import Store
-from etdrift.history.summary import read_run
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.backfill import backfill
 from etdrift.pipeline.bisection import bisect
 from etdrift.pipeline.running import RunOptions
-from etdrift.report.terminal_backfill import print_backfill
-from etdrift.report.terminal_bisect import print_bisection
+from etdrift.report.terminal.backfill import print_backfill
+from etdrift.report.terminal.bisect import print_bisection
 from etdrift.results import Finding
 from etdrift.vocabulary import Kind, Stage
 from tests.history.nights import MISMATCH, query, result, unloaded

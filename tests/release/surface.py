@@ -9,16 +9,16 @@ import typer.main
 
 from etdrift import vocabulary
 from etdrift.cli.main import app
-from etdrift.digests import digest
 from etdrift.flows import served
-from etdrift.history import schema
-from etdrift.history.querying import ask
+from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest
-from etdrift.history.runs import reading
-from etdrift.report.news import News
-from etdrift.report.terminal_rows import RowFormat
+from etdrift.history.storage import schema
+from etdrift.history.storage.runs import reading
+from etdrift.report.notification import News
+from etdrift.report.terminal.rows import RowFormat
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.json_schema import schema_text
+from etdrift.support.digests import digest
 
 
 def surface(store):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from etdrift.history.store import Store
+from etdrift.history.storage.store import Store
 from tests.release.surface import contents
 from tests.support import Ran, etdrift
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from etdrift.history.store import Store
+from etdrift.history.storage.store import Store
 from etdrift.pte.program import TensorSpec
 from tests.release.surface import surface
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from etdrift.case import Expected
-from etdrift.history.store import Store
-from etdrift.history.summary import RunSummary
+from etdrift.history.queries.summary import RunSummary
+from etdrift.history.storage.store import Store
 from etdrift.results import Finding, LayerRow
 from etdrift.vocabulary import BuildStage, Kind, LayerStatus, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.history.rows import RunStatus
+from etdrift.history.storage.rows import RunStatus
 from etdrift.report.junit import write_junit
 from tests.report.stories import ODD_NAME, ODD_TEXT_SHOWN, UPGRADE
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from markdown_it import MarkdownIt
 
-from etdrift.history.rows import RunStatus
+from etdrift.history.storage.rows import RunStatus
 from etdrift.report.markdown import matrix_markdown, summary_markdown
 from tests.report.stories import ODD_NAME, ODD_TEXT_SHOWN, UPGRADE
 

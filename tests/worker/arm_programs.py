@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from etdrift.worker import compat
-from etdrift.worker.backends.vela import VelaCompilation, watch_vela
+from etdrift.worker.builder.backends.vela import VelaCompilation, watch_vela
 
 
 class TwoConvolutions(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from etdrift.errors import UserError
-from etdrift.suggestions import suggestion_sentence
+from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.models.programs import from_program

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from etdrift.case import CodeRef, ModelSpec, SourceKind
-from etdrift.digests import digest
 from etdrift.errors import UserError
-from etdrift.suggestions import suggestion_sentence
+from etdrift.support.digests import digest
+from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.data import DataReader
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
@@ -21,7 +21,7 @@ from etdrift.worker.models.metrics import read_labels, top1_accuracy, user_metri
 from etdrift.worker.models.model import Method, Metric, Model, Sample
 from etdrift.worker.models.programs import load_program
 from etdrift.worker.models.samples import Interface, check_call, leaves
-from etdrift.worker.user_code import code_digest, resolve
+from etdrift.worker.models.user_code import code_digest, resolve
 from etdrift.zoo import catalog
 
 _SEED = 0

@@ -8,8 +8,8 @@ import torch
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
-from etdrift.digests import digest
 from etdrift.errors import UserError
+from etdrift.support.digests import digest
 from etdrift.worker import compat
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.model import Method, Model, Sample

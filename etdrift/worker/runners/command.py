@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from etdrift.case import Command, Target
-from etdrift.corstone import build_options
-from etdrift.digests import file_digest
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
+from etdrift.runners.corstone import build_options
+from etdrift.support.digests import file_digest
 from etdrift.vocabulary import RunnerName
 from etdrift.worker.runners.semihosting import files
 from etdrift.worker.runners.semihosting.failures import Setting

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from etdrift.case import Target
-from etdrift.corstone import Corstone, build_options
-from etdrift.digests import file_digest
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
+from etdrift.runners.corstone import Corstone, build_options
+from etdrift.support.digests import file_digest
 from etdrift.vocabulary import RunnerName
 from etdrift.worker.runners.base import Build
 from etdrift.worker.runners.semihosting import files

@@ -12,7 +12,7 @@ from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.vocabulary import RunnerName
 from etdrift.worker.graphs import tensor_of, user_inputs
-from etdrift.worker.interpreter import Interpreter, Override
+from etdrift.worker.reference.interpreter import Interpreter, Override
 from etdrift.worker.runners.base import Build, Runner
 from etdrift.worker.tensors import in_dim_order
 

@@ -13,9 +13,9 @@ from torch.fx import Node, map_arg
 from etdrift.compare.metrics import Array
 from etdrift.errors import ProgramError
 from etdrift.vocabulary import RunnerName
+from etdrift.worker.builder.partitions import delegate_calls
 from etdrift.worker.graphs import tensor_of, user_inputs, user_outputs
-from etdrift.worker.interpreter import Override, Values
-from etdrift.worker.partitions import delegate_calls
+from etdrift.worker.reference.interpreter import Override, Values
 from etdrift.worker.runners.graph import GraphRunner
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 
 from etdrift.case import CodeRef, ModelSpec, Source, SourceKind
-from etdrift.worker import user_code
+from etdrift.worker.models import user_code
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 

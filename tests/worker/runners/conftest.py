@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from etdrift.errors import RunnerUnavailableError
-from etdrift.pool.vulkan import vulkan_environment
 from etdrift.results import ToolchainFacts
+from etdrift.toolchains.vulkan import vulkan_environment
 from tests.worker.runners.stand_in import bench
 
 

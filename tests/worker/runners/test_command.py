@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from etdrift.case import Command, Target
-from etdrift.digests import file_digest
 from etdrift.errors import ProgramError, ProgramTimeoutError
+from etdrift.support.digests import file_digest
 from etdrift.vocabulary import Backend
 from etdrift.worker.runners.command import CommandRunner
 from tests.worker.arm_programs import mixed_inputs

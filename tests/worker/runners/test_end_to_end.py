@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from etdrift.digests import file_digest
+from etdrift.support.digests import file_digest
 from tests.support import Ran, run_suite
 from tests.worker.runners.stand_in import bench
 from tests.worker.runners.stand_in.firmware import NPU_CYCLES_PER_DELEGATE

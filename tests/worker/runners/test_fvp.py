@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from etdrift.case import Fvp, Target, Vela
-from etdrift.corstone import Corstone
-from etdrift.digests import file_digest
 from etdrift.errors import ProgramCrashError, ProgramError, ProgramTimeoutError
+from etdrift.runners.corstone import Corstone
+from etdrift.support.digests import file_digest
 from etdrift.vocabulary import Backend
 from etdrift.worker.runners.fvp import FvpRunner
 from tests.worker.arm_programs import image, mixed_inputs, quantized

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from etdrift.errors import UserError
-from etdrift.suggestions import suggestion_sentence
+from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition, Preprocessor
 from etdrift.worker.models.hubs import stock
 from etdrift.worker.models.hubs.failures import hub_failures

@@ -8,8 +8,8 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from etdrift.corstone import START_FAILURES
 from etdrift.errors import ProgramCrashError, ProgramError, ProgramTimeoutError
+from etdrift.runners.corstone import START_FAILURES
 from etdrift.worker.runners.semihosting.process import MAX_LOG_BYTES, Ending
 
 MAX_QUOTE_CHARACTERS = 300  # of one line in a message; the log has the rest

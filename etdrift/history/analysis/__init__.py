@@ -1,0 +1,1 @@
+"""What a result means beside earlier ones: drift, causes and triage."""

@@ -1,0 +1,122 @@
+"""Finds the earlier records that a run's cases are judged against."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from etdrift.case import CaseKey
+from etdrift.history.analysis.layer_digests import LayerDigests
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.records import Record, read_records
+
+# Nearly every case ran within this time, so older files are searched only for those that did not.
+_RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
+
+
+@dataclass(frozen=True)
+class Predecessor:
+    """A toolchain of an earlier run, which takes the place of a toolchain's own past."""
+
+    run_id: str
+    toolchain: str
+
+
+@dataclass(frozen=True)
+class Precedent:
+    last: Record | None = None  # the case's latest conclusive record, of any series
+    anchor: Record | None = None  # the same within the series; None when that is new
+    previous: Record | None = None  # the latest of the series that executed
+    baseline: Record | None = None
+    accepted: bool = False  # the baseline has been moved since `anchor`
+    fallen_behind: Sequence[Record] = ()  # what the failures that are still open were measured against
+
+
+class Precedents:
+    """Reads what all the cases need at the start, a query per table."""
+
+    def __init__(
+        self,
+        database: Database,
+        suite: str,
+        keys: Collection[CaseKey],
+        predecessors: Mapping[str, Predecessor],
+        now_id: int,
+        *,
+        gate: bool,
+    ) -> None:
+        self._database = database
+        self._gate = gate
+        self._predecessors = predecessors
+        self._records: dict[int, Record | None] = {}
+        self._accepted = {
+            (row["series"], row["toolchain"]): row["case_id"] for row in database.rows("accepted")
+        }
+        own = self._latest(suite, keys, now_id)
+        # These have a past of their own, which a backfill must not take the place of.
+        self.displaced = {key for key in own if key.toolchain in predecessors}
+        self._last = {key: own[key] for key in own.keys() - self.displaced} | self._named(keys)
+        self._load(self._last.values())
+        lasts = [record for record in self._records.values() if record]
+        self._load(case_id for record in lasts for case_id in self._references(record))
+        self.layers = LayerDigests(database, filter(None, self._records.values()))
+
+    def last(self, key: CaseKey) -> Record | None:
+        return self._record(self._last.get(key))
+
+    def of(self, key: CaseKey, series: str | None) -> Precedent:
+        last = anchor = self.last(key)
+        if last and series != last.row.series and not self._gate:
+            anchor = self._earlier_series(key, series)
+        if anchor is None:
+            return Precedent(last)
+        self._load(self._references(anchor))
+        previous, baseline, *fallen_behind = map(self._record, self._references(anchor))
+        accepted = baseline is not None and baseline.owner.case_id != anchor.row.lineage.baseline_id
+        return Precedent(last, anchor, previous, baseline, accepted, [each for each in fallen_behind if each])
+
+    def _references(self, anchor: Record) -> list[int | None]:
+        lineage = anchor.row.lineage
+        baseline = self._accepted.get((anchor.row.series, anchor.owner.toolchain), lineage.baseline_id)
+        still_open = [each.reference_id for each in anchor.tracked if each.fixed_run_id is None]
+        return [lineage.measured_id, baseline, *(still_open if baseline == lineage.baseline_id else [])]
+
+    def _latest(self, suite: str, keys: Collection[CaseKey], now_id: int) -> dict[CaseKey, int]:
+        found: dict[CaseKey, int] = {}
+        # A gate's suite need not have the name of the nightly one.
+        searches = [(now_id - _RECENT_NANOSECONDS, False), (0, self._gate)]
+        for from_id, any_suite in searches:
+            if missing := set(keys) - found.keys():
+                models = {key.model for key in missing}
+                rows = self._database.rows(
+                    "precedents", suite=suite, any_suite=any_suite, from_id=from_id, models=models
+                )
+                latest = {
+                    CaseKey(row["model"], row["target"], row["toolchain"]): row["case_id"] for row in rows
+                }
+                found |= {key: latest[key] for key in missing & latest.keys()}
+        return found
+
+    def _named(self, keys: Collection[CaseKey]) -> dict[CaseKey, int]:
+        found = {}
+        for toolchain, predecessor in self._predecessors.items():
+            for row in self._database.rows("cases_of_run", run_id=predecessor.run_id):
+                if row["toolchain"] == predecessor.toolchain and row["standing_id"] is not None:
+                    found[CaseKey(row["model"], row["target"], toolchain)] = row["standing_id"]
+        return {key: found[key] for key in keys if key in found}
+
+    def _earlier_series(self, key: CaseKey, series: str | None) -> Record | None:
+        """An edit that is undone goes on with the series from before it."""
+        if key.toolchain in self._predecessors:
+            return None
+        (row,) = self._database.rows(
+            "latest_of_series", series=series, model=key.model, toolchain=key.toolchain
+        )
+        return self._record(row["case_id"])
+
+    def _record(self, case_id: int | None) -> Record | None:
+        self._load([case_id])
+        return None if case_id is None else self._records[case_id]
+
+    def _load(self, ids: Iterable[int | None]) -> None:
+        if missing := {case_id for case_id in ids if case_id is not None and case_id not in self._records}:
+            found = read_records(self._database, missing)
+            self._records |= {case_id: found.get(case_id) for case_id in missing}

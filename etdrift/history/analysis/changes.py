@@ -1,0 +1,100 @@
+"""What else changed between two records of a case: the candidates for a cause."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from etdrift.history.storage.records import Record
+from etdrift.history.storage.rows import SeriesParts
+from etdrift.results import BuildRow
+from etdrift.vocabulary import BuildStage
+
+NOTHING = "nothing"
+# The packages that compute, which are named first and always.
+MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
+# An upgrade moves dozens of others. The `packages` view has them all.
+_OTHER_PACKAGES_SHOWN = 3
+_PART_NAMES = {
+    "weights_digest": "weights",
+    "inputs_digest": "inputs",
+    "calibration_digest": "calibration data",
+    "code_digest": "model's code",
+    "target_digest": "target's options",
+}
+
+
+@dataclass(frozen=True)
+class Changes:
+    causes: tuple[str, ...]  # such as "executorch 1.5.1 -> 1.6.0"
+    first_stage: BuildStage | None  # the first whose digest differs
+
+    @property
+    def cause(self) -> str:
+        return ", ".join(self.causes) or NOTHING
+
+    def __str__(self) -> str:
+        return describe_cause(self.cause, self.first_stage)
+
+
+def describe_cause(cause: str, first_stage: BuildStage | None) -> str:
+    return f"{cause}; the build first differs at {first_stage}" if first_stage else cause
+
+
+def what_changed(before: Record, after: Record) -> Changes:
+    causes = edited_parts(before.row.parts, after.row.parts)
+    # A side that has none did not get far enough to know them.
+    if before.packages and after.packages:
+        causes += _package_changes(before.packages, after.packages)
+    if before.causes and after.causes:
+        both_ran = bool(before.row.figures.runner and after.row.figures.runner)
+        names = (
+            before.causes.keys() | after.causes.keys() if both_ran else before.causes.keys() & after.causes
+        )
+        causes += [
+            _change(name, before.causes.get(name), after.causes.get(name))
+            for name in sorted(names)
+            if before.causes.get(name) != after.causes.get(name)
+        ]
+    return Changes(tuple(causes), first_differing_stage(before.builds, after.builds))
+
+
+def differ(before: str | None, after: str | None) -> bool:
+    """Of two digests. One that was not taken differs from nothing."""
+    return None not in (before, after) and before != after
+
+
+def delta_db(before: float, after: float) -> float:
+    return 0.0 if before == after else after - before  # infinity less infinity is NaN
+
+
+def edited_parts(before: SeriesParts, after: SeriesParts) -> list[str]:
+    pairs = {name: (getattr(before, part), getattr(after, part)) for part, name in _PART_NAMES.items()}
+    return [name for name, (old, new) in pairs.items() if differ(old, new)]
+
+
+def first_differing_stage(before: Sequence[BuildRow], after: Sequence[BuildRow]) -> BuildStage | None:
+    old, new = ({row.stage: row.digest for row in rows if row.attempt == 1} for rows in (before, after))
+    return next(
+        (stage for stage in BuildStage if stage in old.keys() & new and old[stage] != new[stage]), None
+    )
+
+
+def _package_changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    others = sorted(changed.difference(MAIN_PACKAGES))
+    shown = [name for name in MAIN_PACKAGES if name in changed]
+    if len(others) <= _OTHER_PACKAGES_SHOWN:
+        shown, others = shown + others, []
+    described = [_change(name, before.get(name), after.get(name)) for name in shown]
+    rest = "other packages" if shown else "packages other than torch and ExecuTorch"
+    return described + ([f"{len(others)} {rest}"] if others else [])
+
+
+def _change(name: str, before: str | None, after: str | None) -> str:
+    return f"{name} {_short(before)} -> {_short(after)}"
+
+
+def _short(value: str | None) -> str:
+    if value is None:
+        return "none"
+    return value[:8] if re.fullmatch(r"[0-9a-f]{32,}", value) else value

@@ -1,0 +1,165 @@
+"""Makes a case's record from its result and its precedents."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from etdrift.case import Case
+from etdrift.compare.limits import OUTPUT_SQNR_DB
+from etdrift.history.analysis import provenance
+from etdrift.history.analysis.baselines import Precedent, Precedents
+from etdrift.history.analysis.changes import edited_parts
+from etdrift.history.analysis.checkout import Checkout
+from etdrift.history.analysis.drift import worst
+from etdrift.history.analysis.layer_digests import layer_identity
+from etdrift.history.analysis.regressions import Comparison
+from etdrift.history.analysis.triage import Triager
+from etdrift.history.storage.definitions import to_json
+from etdrift.history.storage.records import Record
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.rows import (
+    FIRST_RUN,
+    CaseRow,
+    DriftRow,
+    FindingRow,
+    Lineage,
+    Owner,
+    Previous,
+    SeriesParts,
+)
+from etdrift.results import CaseResult, Finding
+from etdrift.support.digests import digest
+from etdrift.vocabulary import Kind, Severity, Status
+
+_NOTABLE_DB = 3.0  # twice the noise power
+
+
+@dataclass(frozen=True)
+class Judge:
+    precedents: Precedents
+    checkout: Checkout
+    started_at: datetime
+    aside: bool  # none of the run's cases becomes a precedent
+
+    def judge(self, owner: Owner, case: Case, result: CaseResult) -> tuple[Record, DriftRow | None]:
+        if result.status is Status.ERROR and not result.failures:
+            unexplained = Finding(
+                Kind.ERROR, None, "the case ended before its program ran, and gave no reason"
+            )
+            result = replace(result, findings=(*result.findings, unexplained))
+        record = self._measured(owner, case, result)
+        precedent = self.precedents.of(case.key, record.row.series)
+        comparison = Comparison(record, result.layers, precedent, case.drift, self.precedents.layers)
+        regressions = comparison.regressions()
+        findings = [*record.findings, *map(_finding_row, regressions.findings)]
+        triaged = Triager(case, result, record, precedent, regressions).triage(findings)
+        regressed = any(finding.severity is Severity.FAILURE for finding in regressions.findings)
+        row = replace(
+            record.row,
+            status=Status.FAIL if regressed and result.status is Status.PASS else result.status,
+            expected_passing=triaged.expected_passing,
+        )
+        record = replace(record, row=row, findings=triaged.findings, tracked=triaged.tracked)
+        return replace(record, row=_linked(record, precedent)), regressions.drift
+
+    def _measured(self, owner: Owner, case: Case, result: CaseResult) -> Record:
+        if parts := provenance.series_parts(case, result):
+            series: str | None = provenance.series_id(case, parts)
+        else:
+            # A model that did not load is taken to be the one that last did.
+            last = self.precedents.last(case.key)
+            parts, series = (last.row.parts, last.row.series) if last else (SeriesParts(), None)
+        packages = dict(result.toolchain.packages) if result.toolchain else {}
+        layers = [f"{layer_identity(layer)}{layer.digest}" for layer in result.layers if layer.digest]
+        row = CaseRow(
+            suite=case.suite,
+            started_at=self.started_at,
+            status=result.status,
+            figures=result.figures,
+            parts=parts,
+            lineage=Lineage(
+                gate=self.aside or case.key in self.precedents.displaced,
+                environment=digest(*map(str, sorted(packages.items()))) if packages else None,
+                layers_digest=digest(*layers) if layers else None,
+            ),
+            series=series,
+            skip_reason=result.skip_reason and redact(result.skip_reason),
+            sqnr_db=worst([output.sqnr_db for output in result.outputs]),
+            float_sqnr_db=worst([output.float_sqnr_db for output in result.outputs]),
+            seconds=sum(result.seconds.values()) if result.seconds else None,
+            executorch_version=packages.get("executorch"),
+            host=result.machine.host,
+            cpu_model=result.machine.cpu_model,
+            cpu_flags=result.machine.cpu_flags,
+            definition=to_json(case),
+        )
+        return Record(
+            owner,
+            row,
+            findings=[_finding_row(finding) for finding in result.findings],
+            outputs=result.outputs,
+            builds=result.builds,
+            operators=result.operators,
+            io=result.io,
+            causes=provenance.causes(case, result, self.checkout),
+            packages=packages,
+        )
+
+
+def _linked(record: Record, precedent: Precedent) -> CaseRow:
+    row, run_id = record.row, record.owner.run_id
+    conclusive = row.status is Status.PASS or any(
+        run_id in (each.seen_run_id, each.fixed_run_id) for each in record.tracked
+    )
+    standing = record if conclusive else precedent.last
+    measured = record if row.figures.runner else precedent.previous
+    baseline = precedent.baseline or (record if row.status is Status.PASS else None)
+    return replace(
+        row,
+        lineage=replace(
+            row.lineage, standing_id=_id(standing), measured_id=_id(measured), baseline_id=_id(baseline)
+        ),
+        new_series=_why_new(row, precedent) if conclusive else None,
+        previous_run_id=precedent.previous.owner.run_id if precedent.previous else None,
+        baseline_run_id=baseline.owner.run_id if baseline else None,
+        previous=_previous(precedent.previous, row) if precedent.previous else Previous(),
+    )
+
+
+def _previous(record: Record, now: CaseRow) -> Previous:
+    figures = record.row.figures
+    return Previous(
+        record.owner.case_id,
+        record.row.float_sqnr_db,
+        figures.metric_runtime if figures.metric_name == now.figures.metric_name else None,
+        figures.cpu_ops,
+        figures.pte_bytes,
+        figures.planned_bytes,
+        figures.sram_bytes,
+        figures.npu_cycles,
+        figures.npu_cycles_estimated,
+    )
+
+
+def _why_new(row: CaseRow, precedent: Precedent) -> str | None:
+    if precedent.anchor or row.series is None:
+        return None
+    last = precedent.last.row if precedent.last else None
+    if last is None or not (edited := edited_parts(last.parts, row.parts)):
+        return FIRST_RUN
+    text, before, now = f"changed {', '.join(edited)}", last.float_sqnr_db, row.float_sqnr_db
+    # No regression, yet a calibration that ruins the model should not go unsaid.
+    if before is not None and now is not None and now < min(before - _NOTABLE_DB, OUTPUT_SQNR_DB["float32"]):
+        text += f"; accuracy against eager {before:.1f} -> {now:.1f} dB"
+    return text
+
+
+def _finding_row(finding: Finding) -> FindingRow:
+    kind, stage, layer, code = finding.key
+    message = redact(finding.message)
+    return FindingRow(
+        kind, finding.severity, stage, layer, code, message, machine_fault=finding.machine_fault
+    )
+
+
+def _id(record: Record | None) -> int | None:
+    return record.owner.case_id if record else None

@@ -1,0 +1,53 @@
+"""What a case ran under: the parts of its series, and everything else that could explain a change."""
+
+from dataclasses import replace
+
+from etdrift import __version__
+from etdrift.case import Case
+from etdrift.history.analysis.checkout import Checkout
+from etdrift.history.storage.definitions import to_json
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.rows import SeriesParts
+from etdrift.results import CaseResult
+from etdrift.support.digests import digest
+
+# These move with every commit to the user's repository, whatever it touches.
+SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
+_SERIES_LENGTH = 16
+
+
+def series_parts(case: Case, result: CaseResult) -> SeriesParts | None:
+    if result.identity is None:
+        return None
+    return SeriesParts(**vars(result.identity), target_digest=case.target.identity)
+
+
+def series_id(case: Case, parts: SeriesParts) -> str:
+    names = (case.suite, case.model.name, case.target.name)
+    return digest(*names, *(part or "" for part in vars(parts).values()))[:_SERIES_LENGTH]
+
+
+def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]:
+    """Packages apart, which are stored once for a run."""
+    toolchain = result.toolchain
+    settings = (case.checks, case.tolerances, case.limits, case.drift, case.determinism, case.timeout)
+    # The fields that are left are those that etdrift's own defaults fill in.
+    options = (
+        case.target.quantization,
+        case.target.tosa_spec,
+        case.target.vela and replace(case.target.vela, config=None),
+    )
+    found = {
+        "etdrift": __version__,
+        "CPU": result.machine.cpu_model,
+        "CPU flags": digest(*sorted(result.machine.cpu_flags.split())),
+        "checks and limits": digest(to_json(settings)),
+        "target settings": digest(to_json(options)),
+        **dict(zip(SUITE_CAUSES, (checkout.commit, checkout.changes_digest), strict=True)),
+        "Python": toolchain and toolchain.python_version,
+        "toolchain commit": toolchain and toolchain.commit,
+        "toolchain's uncommitted changes": toolchain and toolchain.changes_digest,
+    }
+    # "none" is a value, so that a checkout that becomes dirty counts as a change even if the case errs.
+    own = {name: value if isinstance(value, str) else "none" for name, value in found.items()}
+    return own | {redact(name): redact(value) for name, value in result.causes.items()}

@@ -1,0 +1,97 @@
+"""Two runs side by side."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etdrift.case import CaseKey, DriftLimits
+from etdrift.history.analysis import drift
+from etdrift.history.analysis.changes import Changes, differ, what_changed
+from etdrift.history.analysis.layer_digests import LayerDigests
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.records import Record, read_layers, read_records
+from etdrift.history.storage.rows import FindingRow, RunRow
+from etdrift.history.storage.runs import find_run, reading
+from etdrift.history.storage.store import Store
+from etdrift.vocabulary import Severity
+
+# A diff shows figures, and judges none.
+_NO_LIMITS = DriftLimits(None, None, None, None, None, None, None)
+
+
+@dataclass(frozen=True)
+class CaseDifference:
+    before: Record
+    after: Record
+    details: Sequence[str]
+    changes: Changes
+
+
+@dataclass(frozen=True)
+class RunDifference:
+    before: RunRow
+    after: RunRow
+    differing: Sequence[CaseDifference]
+    same: int
+    only_before: Sequence[CaseKey]
+    only_after: Sequence[CaseKey]
+
+
+def diff_runs(store: Store, before: str, after: str) -> RunDifference:
+    with reading(store) as database:
+        runs = find_run(database, before), find_run(database, after)
+        old, new = (_records(database, run) for run in runs)
+        # Runs of one toolchain each, as in a backfill, are paired whatever the toolchains are called.
+        single = all(len({record.owner.toolchain for record in side}) == 1 for side in (old, new))
+        earlier, later = (
+            {each.owner.key[: 2 if single else 3]: each for each in side} for side in (old, new)
+        )
+        layers = LayerDigests(database, old)
+        pairs = [
+            _compare(database, layers, earlier[key], record)
+            for key, record in later.items()
+            if key in earlier
+        ]
+    differing = [
+        pair for pair in pairs if pair.details or pair.before.row.status is not pair.after.row.status
+    ]
+    return RunDifference(
+        *runs,
+        differing,
+        len(pairs) - len(differing),
+        [record.owner.key for key, record in earlier.items() if key not in later],
+        [record.owner.key for key, record in later.items() if key not in earlier],
+    )
+
+
+def _records(database: Database, run: RunRow) -> list[Record]:
+    ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
+    return sorted(read_records(database, ids).values(), key=lambda record: record.row.position)
+
+
+def _compare(database: Database, layers: LayerDigests, before: Record, after: Record) -> CaseDifference:
+    old, new = before.row.figures, after.row.figures
+    details = [f"now has {_name(each)}" for each in _failures(after, but_not=before)]
+    details += [f"no longer has {_name(each)}" for each in _failures(before, but_not=after)]
+    measures = drift.measure(before, after, _NO_LIMITS)
+    if differ(old.output_digest, new.output_digest):
+        details += ["the outputs differ", *(each.text for each in measures if each.code == drift.ACCURACY)]
+    if differ(before.row.lineage.layers_digest, after.row.lineage.layers_digest):
+        layer = layers.first_changed(before, read_layers(database, after.owner))
+        details += [f"the first layer that differs is {layer.layer} ({layer.op})"] if layer else []
+    if differ(old.pte_digest, new.pte_digest):
+        details.append("the program differs")
+    details += [each.text for each in measures if each.changed]
+    details += drift.io_changes(before.io, after.io)
+    return CaseDifference(before, after, details, what_changed(before, after))
+
+
+def _failures(record: Record, but_not: Record) -> list[FindingRow]:
+    others = {finding.key for finding in but_not.findings if finding.severity is Severity.FAILURE}
+    return [each for each in record.findings if each.severity is Severity.FAILURE and each.key not in others]
+
+
+def _name(finding: FindingRow) -> str:
+    if finding.kind in drift.HISTORY_KINDS:  # its message is about some other run
+        return f"{finding.kind} over its limit"
+    first_line = finding.message.partition("\n")[0]
+    return f"{finding.kind}: {first_line}"

@@ -1,0 +1,129 @@
+"""A run as every summary needs it: terminal, Markdown, JUnit and HTML."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from etdrift.case import CaseKey
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.records import read_cases, read_rows
+from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
+from etdrift.history.storage.runs import find_run, reading
+from etdrift.history.storage.store import Store
+from etdrift.results import Figures
+from etdrift.vocabulary import FailOn, Severity, Status, Triage
+
+
+@dataclass(frozen=True)
+class Fix:
+    finding: FindingRow  # as it was last seen
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class CaseSummary:
+    owner: Owner
+    row: CaseRow  # with `new_series`, `expected_passing`, `skip_reason` and the worst SQNRs
+    findings: tuple[FindingRow, ...]
+    fixes: tuple[Fix, ...]
+    # None when there is none, or it has been pruned.
+    log_path: Path | None
+    pte_path: Path | None
+
+    @property
+    def key(self) -> CaseKey:
+        return self.owner.key
+
+    @property
+    def status(self) -> Status:
+        return self.row.status
+
+    @property
+    def figures(self) -> Figures:
+        return self.row.figures
+
+    @property
+    def failures(self) -> tuple[FindingRow, ...]:
+        """With the expected ones, and the machine's."""
+        return tuple(finding for finding in self.findings if finding.severity is Severity.FAILURE)
+
+    @property
+    def notices(self) -> tuple[FindingRow, ...]:
+        return tuple(finding for finding in self.findings if finding.severity is Severity.NOTICE)
+
+    @property
+    def regressions(self) -> tuple[FindingRow, ...]:
+        """The failures that count against the model."""
+        return tuple(each for each in self.failures if each.triage not in (None, Triage.EXPECTED))
+
+    @property
+    def failed_as_expected(self) -> bool:
+        return bool(self.failures) and all(each.triage is Triage.EXPECTED for each in self.failures)
+
+    @property
+    def lost_its_failures(self) -> bool:
+        """To a damaged file."""
+        return self.status in (Status.FAIL, Status.ERROR) and not self.failures
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    run: RunRow
+    cases: tuple[CaseSummary, ...]  # in the suite's order
+
+    @property
+    def run_id(self) -> str:
+        return self.run.run_id
+
+    @property
+    def counts(self) -> Counter[Status]:
+        return Counter(case.status for case in self.cases)
+
+    @property
+    def is_whole(self) -> bool:
+        """False when a case has not run, or a damaged file took it or its failures."""
+        lost = any(case.lost_its_failures for case in self.cases)
+        return len(self.cases) >= self.run.planned_cases and not lost
+
+    def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
+        """SKIPPED adds to the other two, and alone it adds to ANY."""
+        skipped = self.counts[Status.SKIPPED]
+        if self.run.status is not RunStatus.FINISHED or skipped == len(self.cases):
+            return 3
+        regressions = [finding for case in self.cases for finding in case.regressions]
+        if FailOn.NEW in fail_on and FailOn.ANY not in fail_on:
+            regressions = [finding for finding in regressions if finding.triage is Triage.NEW]
+        if regressions or (skipped and FailOn.SKIPPED in fail_on):
+            return 1
+        machine_failed = any(each.machine_fault for case in self.cases for each in case.failures)
+        return 3 if machine_failed or not self.is_whole else 0
+
+
+def read_run(store: Store, run_id: str | None = None, suite: str | None = None) -> RunSummary:
+    """The latest run, unless one is named."""
+    with reading(store) as database:
+        return summarize_run(database, find_run(database, run_id, suite))
+
+
+def summarize_run(database: Database, run: RunRow) -> RunSummary:
+    ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
+    return RunSummary(run, tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position)))
+
+
+def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:
+    cases = read_cases(database, ids)
+    findings, tracked = (read_rows(database, table, cases) for table in ("findings", "tracked"))
+    return [
+        summarize_case(database.store, owner, row, findings[owner.case_id], tracked[owner.case_id])
+        for owner, row in cases.items()
+    ]
+
+
+def summarize_case(
+    store: Store, owner: Owner, row: CaseRow, findings: Sequence[FindingRow], tracked: Sequence[TrackedRow]
+) -> CaseSummary:
+    fixes = tuple(Fix(each.finding, each.fixed_by) for each in tracked if each.fixed_run_id == owner.run_id)
+    return CaseSummary(
+        owner, row, tuple(findings), fixes, store.existing(row.log_file), store.existing(row.pte_file)
+    )

@@ -1,0 +1,1 @@
+"""The Parquet files, their views, and their maintenance."""

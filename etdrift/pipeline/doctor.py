@@ -1,0 +1,129 @@
+"""Finds out which toolchains, backends and runners work here."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
+from etdrift.errors import EtdriftError, RunnerUnavailableError, WorkerError
+from etdrift.pool.pool import Pool
+from etdrift.results import ToolchainFacts
+from etdrift.runners.corstone import EXECUTABLES
+from etdrift.suite.targets import built_in_target
+from etdrift.support.scratch import scratch_folder
+from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.vulkan import vulkan_environment
+from etdrift.vocabulary import Backend
+
+_HEALTH = "etdrift.worker.doctor"
+_MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, _HEALTH, "one_layer"))
+_TARGET_OF = {
+    Backend.PORTABLE: "portable",
+    Backend.XNNPACK: "xnnpack-int8",
+    Backend.TOSA: "tosa-int",
+    Backend.ETHOS_U: "ethos-u55-128",
+    Backend.CORTEX_M: "cortex-m55",
+    Backend.VGF: "vgf-int",
+}
+_PACKAGE_OF = {SourceKind.TIMM: "timm", SourceKind.TORCHVISION: "torchvision", SourceKind.HF: "transformers"}
+# Without a suite, nothing says that these are wanted.
+_OPTIONAL = (Backend.VGF, Backend.CORTEX_M)
+
+
+class Health(StrEnum):
+    OK = "ok"
+    ABSENT = "absent"  # and nothing needs it
+    FAIL = "FAIL"
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    health: Health
+    detail: str
+
+
+def examine(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part]:
+    """What the cases need of the toolchain; with no cases, all that it could offer."""
+    try:
+        facts = prepare(spec)
+    except EtdriftError as error:
+        yield Part("python", Health.FAIL, str(error))
+        return
+    yield Part("python", Health.OK, f"{facts.python_version} at {facts.python}")
+    yield Part("executorch", Health.OK, _versions(facts))
+    yield from _hubs(spec, facts, cases)
+    needed = {case.target.backend for case in cases}
+    with Pool() as pool:
+        for backend in (backend for backend in _TARGET_OF if backend in needed or not cases):
+            yield _backend(pool, facts, backend, required=bool(cases) or backend not in _OPTIONAL)
+        devices = {case.target.name: case.target for case in cases if case.target.fvp or case.target.command}
+        for target in devices.values():
+            yield _device(pool, facts, target)
+    if not cases:
+        yield _fvps()
+
+
+def _versions(facts: ToolchainFacts) -> str:
+    text = facts.packages.get("executorch", "from source")
+    if facts.commit:
+        text += f" at {facts.commit[:10]}{' with uncommitted changes' if facts.changes_digest else ''}"
+    others = (name for name in ("torch", "torchao", "ethos-u-vela", "tosa-tools") if name in facts.packages)
+    return ", ".join([text, *(f"{name} {facts.packages[name]}" for name in others)])
+
+
+def _hubs(spec: ToolchainSpec, facts: ToolchainFacts, cases: Sequence[Case]) -> Iterator[Part]:
+    needed = {case.model.source.kind for case in cases}
+    for kind, package in _PACKAGE_OF.items():
+        if cases and kind not in needed:
+            continue
+        if package in facts.packages:
+            yield Part(package, Health.OK, facts.packages[package])
+        else:
+            remedy = f"add `requires: [{package}]` to the suite" if spec.release else _install(facts, package)
+            yield Part(package, Health.FAIL if cases else Health.ABSENT, f"for {kind}: models, {remedy}")
+
+
+def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool) -> Part:
+    target = built_in_target(_TARGET_OF[backend])
+    try:
+        environment = vulkan_environment(facts) if backend is Backend.VGF else {}
+        with (
+            scratch_folder() as folder,
+            pool.child(facts, backend, environment=environment) as child,
+        ):
+            case = Case("doctor", folder, _MODEL, target)
+            runner, found = child.call(f"{_HEALTH}:try_case", case, folder)
+    except EtdriftError as error:
+        detail = str(error)
+        lacking = isinstance(error, WorkerError) and error.code == ModuleNotFoundError.__name__
+        if lacking and backend in (Backend.TOSA, Backend.ETHOS_U, Backend.VGF):
+            detail += f"; {_install(facts, 'ethos-u-vela tosa-tools')}"
+        absent = not required and (lacking or isinstance(error, RunnerUnavailableError))
+        return Part(backend, Health.ABSENT if absent else Health.FAIL, detail)
+    return Part(backend, Health.OK, f"built a layer for {target.name} and ran it on {runner}{_listed(found)}")
+
+
+def _device(pool: Pool, facts: ToolchainFacts, target: Target) -> Part:
+    try:
+        with pool.child(facts) as child:
+            runner, found = child.call(f"{_HEALTH}:check_runner", target)
+    except EtdriftError as error:
+        return Part(target.name, Health.FAIL, str(error))
+    return Part(target.name, Health.OK, f"{runner} found, no program run{_listed(found)}")
+
+
+def _fvps() -> Part:
+    if found := [name for name in EXECUTABLES.values() if shutil.which(name)]:
+        return Part("fvp", Health.OK, f"{', '.join(found)} on PATH; `etdrift doctor SUITE` checks a target's")
+    return Part("fvp", Health.ABSENT, "none on PATH; ExecuTorch's examples/arm/setup.sh installs them")
+
+
+def _install(facts: ToolchainFacts, packages: str) -> str:
+    return f"run: uv pip install --python {facts.python} {packages}"
+
+
+def _listed(found: Mapping[str, str]) -> str:
+    # A whole SHA-256 would fill the line.
+    return "".join(f"; {name}: {text[:12] if text.isalnum() else text}" for name, text in found.items())

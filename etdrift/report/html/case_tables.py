@@ -1,0 +1,77 @@
+"""The small tables in a case's part of the HTML report."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from etdrift.history.analysis.drift import worst
+from etdrift.history.queries.case_details import Dossier
+from etdrift.report.figures import sqnr_text
+from etdrift.results import BuildRow, OutputRow
+from etdrift.vocabulary import BuildStage
+
+
+@dataclass(frozen=True)
+class StageRow:
+    stage: BuildStage
+    builds: Sequence[BuildRow | None]  # None where a build did not get this far
+    differs: bool
+
+
+@dataclass(frozen=True)
+class BuildTable:
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[StageRow]
+
+
+def build_tables(dossier: Dossier) -> list[BuildTable]:
+    """This run's builds beside each other, and its first beside the previous run's, where they differ."""
+    attempts: dict[str, list[BuildRow]] = {}
+    for row in sorted(dossier.builds, key=lambda row: row.attempt):
+        attempts.setdefault(f"build {row.attempt}, hash seed {row.hash_seed}", []).append(row)
+    runs = {
+        name: [row for row in rows if row.attempt == 1]
+        for name, rows in (
+            (f"run {dossier.case.row.previous_run_id}", dossier.previous_builds),
+            ("this run", dossier.builds),
+        )
+    }
+    tables = (
+        _side_by_side("Builds of this run", attempts),
+        _side_by_side("The build, beside the one it was compared with", runs),
+    )
+    return [table for table in tables if any(row.differs for row in table.rows)]
+
+
+def output_rows(outputs: Sequence[OutputRow]) -> list[list[str]]:
+    """For each output its name and dtype, and the worst of its samples."""
+    samples: dict[tuple[str, str], list[OutputRow]] = {}
+    for row in outputs:
+        name = row.output if row.method == "forward" else f"{row.output} of {row.method}"
+        samples.setdefault((name, row.dtype), []).append(row)
+    return [
+        [
+            *names,
+            str(len(rows)),
+            sqnr_text(worst([row.sqnr_db for row in rows])),
+            sqnr_text(worst([row.float_sqnr_db for row in rows])),
+            _largest([row.max_abs_err for row in rows]),
+        ]
+        for names, rows in samples.items()
+    ]
+
+
+def _side_by_side(title: str, builds: dict[str, list[BuildRow]]) -> BuildTable:
+    by_stage = [{row.stage: row for row in rows} for rows in builds.values()]
+    stages = {stage: [build.get(stage) for build in by_stage] for stage in BuildStage}
+    rows = [
+        StageRow(stage, cells, len({cell.digest for cell in cells if cell}) > 1)
+        for stage, cells in stages.items()
+        if any(cells)
+    ]
+    return BuildTable(title, list(builds), rows)
+
+
+def _largest(errors: Sequence[float | None]) -> str:
+    negated = worst([None if error is None else -error for error in errors])
+    return "" if negated is None else f"{abs(negated):.3g}"

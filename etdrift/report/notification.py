@@ -1,0 +1,96 @@
+"""What is worth a notification: new failures, fixes, and a run that could not finish."""
+
+from dataclasses import dataclass
+
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.rows import FindingRow
+from etdrift.report.printable import printable
+from etdrift.report.wording import counted, tally
+from etdrift.vocabulary import Triage
+
+# A chat message has room for about this many lines of each kind.
+_MOST_LINES = 10
+
+
+@dataclass(frozen=True)
+class Item:
+    model: str
+    target: str
+    toolchain: str
+    kind: str
+    stage: str | None
+    layer: str | None
+    message: str
+    cause: str | None
+
+
+@dataclass(frozen=True)
+class News:
+    """Its fields are a webhook's JSON, and so are public."""
+
+    subject: str
+    text: str
+    suite: str
+    run_id: str | None = None
+    new_failures: tuple[Item, ...] = ()
+    fixes: tuple[Item, ...] = ()
+    unfinished: str | None = None  # why
+
+
+def news_of(summary: RunSummary) -> News | None:
+    new = [
+        (case, each, each.cause)
+        for case in summary.cases
+        for each in case.failures
+        if each.triage is Triage.NEW
+    ]
+    fixed = [(case, fix.finding, fix.cause) for case in summary.cases for fix in case.fixes]
+    unfinished = _why_unfinished(summary)
+    topics = [
+        (new, counted(len(new), "new failure")),
+        (fixed, f"{len(fixed)} fixed"),
+        (unfinished, "could not finish"),
+    ]
+    if not (words := [text for present, text in topics if present]):
+        return None
+    subject = f"etdrift {summary.run.suite}: {', '.join(words)}"
+    lines = [subject, *_lines("New", new), *_lines("Fixed", fixed), *filter(None, [unfinished])]
+    return News(
+        subject,
+        printable("\n".join([*lines, f"Run {summary.run_id}: {tally(summary)}"])),
+        summary.run.suite,
+        summary.run_id,
+        tuple(_item(*each) for each in new),
+        tuple(_item(*each) for each in fixed),
+        unfinished,
+    )
+
+
+def news_of_breakdown(suite: str, reason: str) -> News:
+    subject, reason = f"etdrift {suite}: could not finish", printable(redact(reason))
+    return News(subject, f"{subject}\n{reason}", suite, unfinished=reason)
+
+
+def _why_unfinished(summary: RunSummary) -> str | None:
+    faults = [each for case in summary.cases for each in case.failures if each.machine_fault]
+    if faults:
+        return f"{counted(len(faults), 'fault')} of the machine, such as: {faults[0].message}"
+    if summary.exit_status() != 3:
+        return None
+    reason = next(filter(None, (case.row.skip_reason for case in summary.cases)), None)
+    return f"Cases were skipped: {reason}" if reason else "Not every case was recorded"
+
+
+def _item(case: CaseSummary, finding: FindingRow, cause: str | None) -> Item:
+    return Item(*case.key, finding.kind, finding.stage, finding.layer, finding.message, cause)
+
+
+def _lines(label: str, found: list[tuple[CaseSummary, FindingRow, str | None]]) -> list[str]:
+    lines = [
+        f"{label}: {case.key}, {finding.kind}"
+        + (f" in layer {finding.layer}" if finding.layer else f" at {finding.stage}" if finding.stage else "")
+        + (f" (changed: {cause})" if cause else "")
+        for case, finding, cause in found[:_MOST_LINES]
+    ]
+    return lines + ([f"and {len(found) - _MOST_LINES} more"] if len(found) > _MOST_LINES else [])

@@ -1,0 +1,43 @@
+"""A bisection, for the terminal."""
+
+from rich.text import Text
+
+from etdrift.history.queries.sweeps import Bisection, Verdict
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.store import Store
+from etdrift.report import wording
+from etdrift.report.terminal.text import columns, print_sections, text
+from etdrift.vocabulary import Triage
+
+_STYLES = {Verdict.GOOD: "green", Verdict.BAD: "red", Verdict.UNTESTABLE: "yellow"}
+
+
+def print_bisection(bisection: Bisection, store: Store) -> None:
+    good, bad, flag = bisection.last_good, bisection.first_bad, wording.store_flag(store)
+    rows: list[list[str | Text]] = [
+        [step.toolchain, text(step.verdict, _STYLES[step.verdict]), redact(step.note).partition("\n")[0]]
+        for step in bisection.steps
+    ]
+    lines: list[Text] = [text(f"From {good.key.toolchain} to {bad.key.toolchain}", "bold")]
+    for finding in bisection.failures:
+        lines += [text(f"  {line}") for line in f"{finding.kind}: {finding.message}".splitlines()]
+        if finding.triage is Triage.FLAKY:
+            lines.append(text("  this failure comes and goes, so a good toolchain may only have been lucky"))
+    commands = wording.next_commands(bad)
+    lines += [
+        text(f"  changed: {bisection.changes}"),
+        text(f"  compare: etdrift diff {good.owner.run_id} {bad.owner.run_id}{flag}", "dim"),
+        *(
+            text(f"  {label}: {each}{flag}", "dim")
+            for label, each in commands.items()
+            if label == "reproduce"
+        ),
+    ]
+    print_sections(
+        [
+            [text(f"Bisection of {bad.key.model} / {bad.key.target}", "bold")],
+            columns(["toolchain", "verdict", ""], rows),
+            lines,
+            [text(bisection.conclusion, "bold")],
+        ]
+    )

@@ -1,0 +1,116 @@
+"""Writes the bug report that goes with a reproducer."""
+
+import platform
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from etdrift.case import Case
+from etdrift.history.storage.redaction import redact
+from etdrift.report.wording import counted
+from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
+from etdrift.repro.plan import Plan, describe_ending
+from etdrift.repro.script import templates, title
+from etdrift.results import MachineFacts, ToolchainFacts
+from etdrift.vocabulary import Backend
+
+_PACKAGES = ("executorch", "torch", "torchao", "numpy")
+_ARM_PACKAGES = (
+    "tosa-tools",
+    "ethos-u-vela",
+    "ai-ml-sdk-model-converter",
+    "ai-ml-emulation-layer-for-vulkan",
+)
+_EXTRAS = {Backend.TOSA: "[ethos-u]", Backend.ETHOS_U: "[ethos-u]", Backend.VGF: "[vgf]"}
+_OUTPUT_LINES = 40
+_LINE_CHARACTERS = 400
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    case: Case
+    plan: Plan
+    draft: Draft
+    run: ScriptRun
+    toolchain: ToolchainFacts
+    machine: MachineFacts
+    environment: Mapping[str, str]  # that the script needs
+    notes: tuple[str, ...] = ()  # why the script may pass or fail otherwise than the case did
+
+    @property
+    def shown(self) -> bool:
+        return self.plan.shown_by(self.run)
+
+    @property
+    def command(self) -> str:
+        seed = "" if self.plan.hash_seed == 1 else f"PYTHONHASHSEED={self.plan.hash_seed} "
+        return f"{seed}python {SCRIPT}"
+
+    @property
+    def contents(self) -> str:
+        draft = self.draft
+        operators = counted(len(draft.operators), "operator")
+        if draft.scope is Scope.LAYER:
+            named = ", ".join(draft.operators) or "only quantization"
+            return f"layer {draft.layer} alone, {operators} ({named}), with its real inputs"
+        if draft.scope is Scope.GRAPH:
+            return f"the whole model, as its exported graph of {operators}"
+        return "the whole model, made by its own code"
+
+
+def write_report(reproduction: Reproduction) -> None:
+    case, plan = reproduction.case, reproduction.plan
+    draft, toolchain = reproduction.draft, reproduction.toolchain
+    backend, finding = case.target.backend, plan.finding
+    packages = (*_PACKAGES, *(_ARM_PACKAGES if backend in _EXTRAS else ()), *draft.needs)
+    versions = {name: toolchain.packages[name] for name in packages if name in toolchain.packages}
+    if toolchain.commit:
+        versions["ExecuTorch commit"] = toolchain.commit + (
+            ", with edits" if toolchain.changes_digest else ""
+        )
+    versions |= {
+        "Python": toolchain.python_version,
+        "System": f"{platform.system()} {platform.machine()}",
+        "CPU": reproduction.machine.cpu_model,
+    }
+    variables = reproduction.environment.items()
+    user = (*draft.user.passes, draft.user.quantize, draft.user.lower)
+    own_code = (
+        " It also applies code that is no part of ExecuTorch, which lies beside it." if any(user) else ""
+    )
+    text = (
+        templates()
+        .get_template("report.md.jinja")
+        .render(
+            title=title(case, plan, draft),
+            what=f"Model `{case.model.name}` on the {backend} backend, with ExecuTorch "
+            f"{versions.get('executorch', 'from source')}:",
+            finding=finding,
+            shown=reproduction.shown,
+            why_not=" ".join(reproduction.notes),
+            command=reproduction.command,
+            contents=f"The script has {reproduction.contents}.{own_code}",
+            needs=", ".join(["torch", f"executorch{_EXTRAS.get(backend, '')}", *draft.needs]),
+            vulkan={name: value for name, value in variables if name.startswith(("VK_", "LD_"))},
+            ending=f"It {describe_ending(reproduction.run).partition(' (')[0]}:",
+            output=_excerpt(reproduction),
+            versions=versions,
+            changed=finding.cause,
+        )
+    )
+    (draft.folder / REPORT).write_text(redact(_without_home(text)), encoding="utf-8")
+
+
+def _without_home(text: str) -> str:
+    return re.sub(rf"(?<![\w/.]){re.escape(str(Path.home()))}/", "~/", text)
+
+
+def _excerpt(reproduction: Reproduction) -> str:
+    output = reproduction.run.output.replace(f"{reproduction.draft.folder}/", "")
+    output = re.sub(r'File "[^"]*/(site|dist)-packages/', 'File "', output).replace("```", "'''")
+    lines = [line[:_LINE_CHARACTERS] for line in output.strip().splitlines() if line.strip(" ^~")]
+    lines = [line for line in lines if not line.startswith("Extension modules:")]
+    if len(lines) > 2 * _OUTPUT_LINES:
+        lines = [*lines[:_OUTPUT_LINES], "...", *lines[-_OUTPUT_LINES:]]
+    return "\n".join(lines)

@@ -1,0 +1,86 @@
+"""Finds the layer at fault, with the tensors that the runtime really gave it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch.fx import Node
+
+from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, Score
+from etdrift.compare.measurements import TapMeasure
+from etdrift.compare.metrics import decibels, rms
+from etdrift.repro.drafting.cutting import nodes_behind
+from etdrift.repro.drafts import Limits
+from etdrift.worker.builder.backends.base import Arithmetic
+from etdrift.worker.checks.comparing import real_values
+from etdrift.worker.checks.taps.matching import LayerMatcher
+from etdrift.worker.checks.taps.selection import Tap
+from etdrift.worker.checks.taps.tapped_build import Returned
+from etdrift.worker.checks.taps.walk import refed_value
+from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.tensors import cloned, to_numpy
+
+
+@dataclass(frozen=True)
+class Culprit:
+    tap: Tap
+    values: Mapping[Node, Any]  # of `nodes_behind`, at the worst sample
+    expected: Any  # in real values
+    limits: Limits
+    # Torch's own result is not the reference, since the backend departs from the graph by design.
+    needs_own_reference: bool
+
+
+def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
+    """Lowers and runs a program, so call it in an isolated process."""
+    assert measure.local is not None
+    tap, score = matcher.taps[measure.row.position], measure.local.score
+    build = matcher.build([tap])
+    build.untangle()
+    runtime = list(build.run(matcher.plain_outputs))[: measure.local.sample + 1]
+    arithmetic = matcher.backend.arithmetic(matcher.subject.program)
+    values, conditioning = _refeed(matcher, tap, runtime, arithmetic)
+    expected = real_values(values[tap.node], tap.grid)
+    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[0][tap.node], tap.grid)
+    if tap.grid:
+        limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.grid.scale)
+        departs = float((literal - expected).abs().max()) > 1.5 * tap.grid.scale
+    else:
+        limits = Limits((plain_limit(score, expected, conditioning),))
+        departs = bool(arithmetic.overrides) and not literal.equal(expected)
+    return Culprit(tap, values, expected, limits, departs)
+
+
+def plain_limit(score: Score, expected: Any, conditioning: Conditioning) -> float:
+    """The limit on the plain SQNR. etdrift's own takes the size of terms that cancel as the signal."""
+    if score.limit_db is None or math.isinf(score.limit_db):
+        return math.inf if score.limit_db is None else score.limit_db
+    signal = rms(to_numpy(expected))
+    allowance = decibels(conditioning.magnitude, signal) if conditioning.magnitude > signal else 0.0
+    return round(score.limit_db - allowance, 1)
+
+
+def _refeed(
+    matcher: LayerMatcher, tap: Tap, runtime: list[Returned], arithmetic: Arithmetic
+) -> tuple[dict[Node, Any], Conditioning]:
+    subject, wanted = matcher.subject, nodes_behind(tap, matcher.taps)
+    others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
+    interpreter = Interpreter(subject.program, arithmetic.overrides)
+    tracker = ConditioningTracker(arithmetic.slack)
+    kept: dict[Node, Any] = {}
+
+    def visit(node: Node, value: Any, values: Values) -> Any:
+        tracker.visit(node, value, values)
+        if node in others and returned.get(node):
+            tracker.forget(node)
+            value = refed_value(others[node], returned[node][0], value)
+        if node in wanted:
+            kept[node] = cloned(value)
+        return value
+
+    calls = list(zip(subject.source.samples, runtime, strict=False))
+    for sample, returned in calls if subject.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
+        interpreter.run(subject.inputs(sample), visit)
+    return kept, tracker[tap.node]

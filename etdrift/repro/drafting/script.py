@@ -1,0 +1,41 @@
+"""Runs a reproducer as its reader will: in a fresh process of this toolchain."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from etdrift.repro.drafts import SCRIPT, ScriptRun
+
+# Enough for a traceback through a pass manager, with its causes.
+_KEPT_LINES = 400
+
+
+def run_script(folder: Path, hash_seed: int) -> ScriptRun:
+    """The process is in the worker's group, so it ends with the worker."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
+        variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
+        ended = subprocess.run(
+            [sys.executable, folder / SCRIPT],
+            cwd=scratch,
+            env=os.environ | variables,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        output.seek(0)
+        return read_run(ended.returncode, (line.decode(errors="replace") for line in output))
+
+
+def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:
+    stage, kept = None, deque[str](maxlen=_KEPT_LINES)
+    for line in lines:
+        if began := re.search(r"== (load|export|quantize|lower|run)$", line):
+            stage = began[1]
+            kept.clear()
+        kept.append(line)
+    return ScriptRun(exit_code, "".join(kept), stage)

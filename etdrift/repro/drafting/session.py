@@ -1,0 +1,231 @@
+"""The steps that draft reproducers. Each draft has a folder of its own, with its data and the user's code."""
+
+import math
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Conditioning
+from etdrift.compare.measurements import TapMeasure
+from etdrift.repro.drafting.culprit import observe, plain_limit
+from etdrift.repro.drafting.cutting import cut
+from etdrift.repro.drafting.listing import Piece, whole, write_listing
+from etdrift.repro.drafting.source import source_code
+from etdrift.repro.drafting.user_files import UserFiles
+from etdrift.repro.drafts import DATA, Draft, Limits, Scope
+from etdrift.vocabulary import Stage
+from etdrift.worker.builder.exporting import size_range
+from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.checks.taps.matching import LayerMatcher
+from etdrift.worker.graphs import is_quantized, tensor_of, user_inputs, user_outputs
+from etdrift.worker.models.exported_method import Source, Subject, sources
+from etdrift.worker.process.isolation import isolated
+from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
+from etdrift.worker.reference.interpreter import Interpreter
+from etdrift.worker.runners.graph import as_declared
+from etdrift.worker.session import Session
+
+
+class ReproSession(Session):
+    """`until` is the last stage that the script needs. With `compares`, it judges the outputs."""
+
+    def draft_layer(self, layer: str | None) -> list[Draft]:
+        """After `match_outputs`. Of the layer that is named, or else of the first that fails."""
+        drafts = []
+        for subject in self.subjects:
+            matcher = self.layer_matcher(subject)
+            failed = [measure for measure in matcher.match() if measure.failed]
+            if failed:
+                measure = next((each for each in failed if each.row.layer == layer), failed[0])
+                drafts += isolated(partial(self._layer_drafts, matcher, measure))
+        return sorted(drafts, key=lambda draft: draft.layer != layer)
+
+    def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
+        """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""
+        drafts = []
+        for subject in self.subjects:
+            program = subject.program if quantized else subject.exported
+            quantizes = self._quantizes and not is_quantized(program.graph)
+            inputs = subject.inputs if quantized else partial(_flat, subject.source)
+            samples = [inputs(sample) for sample in subject.source.samples]
+            declared = user_inputs(program)
+            data: dict[str, Any] = {
+                "example": tuple(samples[0]),
+                "samples": [tuple(map(_as_declared, sample, declared)) for sample in samples],
+            }
+            if quantizes:
+                data["calibration"] = [
+                    tuple(_flat(subject.source, each)) for each in subject.source.calibration
+                ]
+            if compares and is_quantized(program.graph) and self._departs(subject):
+                data["expected"] = self._reference(subject)
+            draft = self._draft(whole(program), Scope.GRAPH, subject.name, data, until, quantizes)
+            draft = replace(draft, dynamic_shapes=_dynamic_shapes(program))
+            drafts.append(self._with_outputs(draft, subject, compares))
+        return drafts
+
+    def draft_source(self, until: Stage, compares: bool) -> list[Draft]:
+        """After as many of `load`, `export` and `quantize` as work."""
+        if until is Stage.LOAD and not hasattr(self, "model"):
+            folder = self._new_folder()
+            files = UserFiles(self.case, folder)
+            code = source_code(self.case, None, None, files, folder)
+            return [Draft(folder, Scope.SOURCE, "forward", code, needs=tuple(sorted(files.needs)))]
+        drafts = []
+        fitted = sources(self.model, self.case.target.half, self.backend.channels_last_inputs)
+        for index, (method, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
+            folder = self._new_folder()
+            files = UserFiles(self.case, folder)
+            subject = self.subjects[index] if self.subjects else None
+            quantizes = self._quantizes and bool(subject and not is_quantized(subject.exported.graph))
+            samples = _calls(source, source.samples)
+            calibration = _calls(source, source.calibration) if quantizes else []
+            torch.save({"example": samples[0], "samples": samples, "calibration": calibration}, folder / DATA)
+            draft = Draft(
+                folder,
+                Scope.SOURCE,
+                method.name,
+                source_code(self.case, self.model, method, files, folder),
+                quantizes=quantizes,
+                sequence=source.sequence,
+                user=files.target_code(quantizes, self._lowers(until)),
+            )
+            draft = replace(draft, needs=tuple(sorted(files.needs)))
+            drafts.append(self._with_outputs(draft, subject, compares) if subject else draft)
+        return drafts
+
+    @property
+    def _quantizes(self) -> bool:
+        return bool(self.case.target.quantization or self.case.target.quantize)
+
+    def _lowers(self, until: Stage) -> bool:
+        return until in (Stage.LOWER, Stage.RUN) and not self.case.model.program
+
+    def _new_folder(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="draft-", dir=self.folder))
+        for shipped, name in ((self.case.model.program, "pte"), (self.case.model.program_data, "ptd")):
+            if shipped:
+                shutil.copyfile(shipped, folder / f"program.{name}")
+        return folder
+
+    def _layer_drafts(self, matcher: LayerMatcher, measure: TapMeasure) -> list[Draft]:
+        """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
+        culprit, subject = observe(matcher, measure), matcher.subject
+        tap = culprit.tap
+        ours = self._quantizes and not is_quantized(subject.exported.graph)
+        drafts = []
+        for in_float in [True, False] if ours and tap.grid and not culprit.needs_own_reference else [False]:
+            small = cut(subject.program, tap, matcher.taps, culprit.values, in_float)
+            if in_float and not small.piece.operators:
+                continue
+            data: dict[str, Any] = {"example": small.inputs, "samples": [small.inputs]}
+            if in_float:
+                data["calibration"] = [small.inputs]
+            elif culprit.needs_own_reference:
+                data["expected"] = [[culprit.expected]]
+            draft = self._draft(small.piece, Scope.LAYER, subject.name, data, Stage.RUN, in_float)
+            drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
+        return drafts
+
+    def _draft(
+        self, piece: Piece, scope: Scope, method: str, data: dict[str, Any], until: Stage, quantizes: bool
+    ) -> Draft:
+        listing, folder, target = write_listing(piece), self._new_folder(), self.case.target
+        files = UserFiles(self.case, folder)
+        user = files.target_code(quantizes, self._lowers(until))
+        skips = quantizes and target.quantization and target.quantization.skip
+        if user.passes or user.quantize or user.lower or skips:
+            data["module_paths"] = piece.module_paths()
+        torch.save({"weights": listing.weights, **data}, folder / DATA)
+        return Draft(
+            folder,
+            scope,
+            method,
+            listing.code,
+            operators=piece.operators,
+            quantizes=quantizes,
+            quantized=is_quantized(piece.graph),
+            stored_reference="expected" in data,
+            has_module_paths="module_paths" in data,
+            user=user,
+            needs=tuple(sorted(files.needs)),
+        )
+
+    def _with_outputs(self, draft: Draft, subject: Subject, compares: bool) -> Draft:
+        limits = self._output_limits(subject) if compares else None
+        if limits and self._departs(subject) and not draft.stored_reference:
+            limits = replace(limits, sqnr_db=tuple(min(each, MEANINGFUL_SQNR_DB) for each in limits.sqnr_db))
+        return replace(
+            draft,
+            limits=limits,
+            output_count=len(subject.output_names),
+            stateful=subject.stateful,
+            sequence=subject.source.sequence,
+        )
+
+    def _departs(self, subject: Subject) -> bool:
+        """The backend quantizes dynamically in its own way, so torch's result only resembles a right one."""
+        return bool(self.backend.arithmetic(subject.program).slack)
+
+    def _reference(self, subject: Subject) -> list[list[Any]]:
+        interpreter = Interpreter(subject.program, self.backend.arithmetic(subject.program).overrides)
+        results = []
+        for sample in subject.source.samples:
+            if not subject.source.sequence:
+                interpreter.reset()
+            results.append(interpreter.run(subject.inputs(sample)))
+        return results
+
+    def _output_limits(self, subject: Subject) -> Limits:
+        samples, arithmetic = subject.source.samples, self.backend.arithmetic(subject.program)
+        matcher = OutputMatcher(subject, samples, arithmetic, self.case.tolerances)
+        scores = {each.name: each.score for each in matcher.match(matcher.reference_outputs).comparisons}
+        tracker = ConditioningTracker(arithmetic.slack)
+        values = Interpreter(subject.program).run(subject.inputs(samples[0]), tracker.visit)
+        in_float = not is_quantized(subject.program.graph)
+        limits = []
+        for name, node, value in zip(
+            subject.output_names, user_outputs(subject.program), values, strict=True
+        ):
+            conditioning = tracker[node] if in_float and isinstance(node, Node) else Conditioning()
+            # An output that draws random numbers has no score, and any value will do.
+            limits.append(plain_limit(scores[name], value, conditioning) if name in scores else -math.inf)
+        steps = [score.limit_steps for score in scores.values() if score.limit_steps is not None]
+        return Limits(tuple(limits), max(steps, default=None))
+
+
+def _flat(source: Source, sample: Any) -> list[Any]:
+    return flat_inputs(copied(source.fitted(sample)))
+
+
+def _calls(source: Source, samples: Any) -> list[tuple[Any, Any]]:
+    calls = (with_inputs(sample, _flat(source, sample)) for sample in samples)
+    return [(call.args, dict(call.kwargs)) for call in calls]
+
+
+def _as_declared(value: Any, node: Node) -> Any:
+    """In the layout that the program will read. One that has it already is then saved only once."""
+    dense = as_declared(value, node)
+    return value if isinstance(value, torch.Tensor) and value.stride() == dense.stride() else dense
+
+
+def _dynamic_shapes(program: ExportedProgram) -> str | None:
+    def axes(node: Node) -> str:
+        tensor = tensor_of(node)
+        if tensor is None:
+            return "Dim.DYNAMIC" if isinstance(node.meta.get("val"), torch.SymInt) else "None"
+        sizes: Any = enumerate(tensor.shape)
+        ranges = {axis: size_range(size, program) for axis, size in sizes if isinstance(size, torch.SymInt)}
+        texts = (f"{axis}: Dim.AUTO(min={low}, max={high})" for axis, (low, high) in ranges.items())
+        return f"{{{', '.join(texts)}}}" if ranges else "None"
+
+    shapes = [axes(node) for node in user_inputs(program)]
+    return f"[{', '.join(shapes)}]" if set(shapes) - {"None"} else None

@@ -1,0 +1,121 @@
+"""What a reproducer has to do to show a finding, and how to tell that it did."""
+
+import ast
+import re
+import signal
+from dataclasses import dataclass
+from enum import StrEnum
+
+from etdrift.history.storage.rows import FindingRow
+from etdrift.repro.drafts import ScriptRun
+from etdrift.results import UNFINISHED_KINDS
+from etdrift.vocabulary import Kind, Stage
+
+FAULT_MARK = "FAULT: "
+REPRODUCIBLE = (
+    Kind.CRASH,
+    Kind.ERROR,
+    Kind.TIMEOUT,
+    Kind.OUTPUT_ORDER,
+    Kind.MISMATCH,
+    Kind.BUFFER_OVERFLOW,
+    Kind.NONDETERMINISTIC_RUN,
+    Kind.NONDETERMINISTIC_BUILD,
+)
+_PAST_BOUNDS = "past the bounds"
+_SHAPE = r"\[[0-9, ]*\]"
+
+
+class Test(StrEnum):
+    FINISHES = "finishes"
+    EXPORT = "export"  # the exported graph against eager
+    OUTPUTS = "outputs"
+    BOUNDS = "bounds"
+    PLAN = "plan"
+    REPEATS = "repeats"
+    THREADS = "threads"
+    PROCESSES = "processes"
+    BUILDS = "builds"
+
+
+@dataclass(frozen=True)
+class Plan:
+    finding: FindingRow
+
+    @property
+    def test(self) -> Test:
+        finding = self.finding
+        if finding.code in ("at the bounds", _PAST_BOUNDS):
+            return Test.BOUNDS
+        if finding.kind in UNFINISHED_KINDS:
+            return Test.FINISHES
+        if finding.kind is Kind.BUFFER_OVERFLOW:
+            return Test.PLAN
+        if finding.kind is Kind.NONDETERMINISTIC_BUILD:
+            return Test.BUILDS
+        if finding.kind is Kind.NONDETERMINISTIC_RUN:
+            by_cause = {"repeat": Test.REPEATS, "thread count": Test.THREADS}
+            return by_cause.get(finding.code or "", Test.PROCESSES)
+        return Test.EXPORT if finding.stage is Stage.EXPORT else Test.OUTPUTS
+
+    @property
+    def until(self) -> Stage:
+        """The last stage that the script goes through."""
+        stage = self.finding.stage or Stage.RUN
+        if self.test in (Test.FINISHES, Test.EXPORT):
+            return Stage.LOWER if stage is Stage.PARTITION else stage
+        return Stage.LOWER if self.test in (Test.BUILDS, Test.PLAN) else Stage.RUN
+
+    @property
+    def compares(self) -> bool:
+        return self.test in (Test.OUTPUTS, Test.BOUNDS)
+
+    @property
+    def past_bounds(self) -> bool:
+        return self.finding.code == _PAST_BOUNDS
+
+    @property
+    def shapes(self) -> list[list[list[int]]]:
+        """Of each call that probed the bounds. The first comes again, as a buffer must grow and shrink."""
+        listed = re.search(rf"{_SHAPE}((, | and ){_SHAPE})*", self.finding.message)
+        calls = [ast.literal_eval(f"[{call}]") for call in listed[0].split(" and ")] if listed else []
+        return calls + calls[:1] * (len(calls) > 1)
+
+    @property
+    def hash_seed(self) -> int:
+        named = re.search(r"^only on build \d+, with hash seed (\d+)", self.finding.message)
+        return int(named[1]) if named else 1
+
+    def shown_by(self, run: ScriptRun) -> bool:
+        """A script that fails in another way has not reproduced anything."""
+        finding, test = self.finding, self.test
+        if run.exit_code == 0 or run.stage != self.until:
+            return False
+        if test is Test.BOUNDS:
+            refused = not self.past_bounds and "RuntimeError" in run.output
+            return run.exit_code < 0 or FAULT_MARK in run.output or refused
+        if test is not Test.FINISHES:
+            return FAULT_MARK in run.output
+        if finding.kind is Kind.TIMEOUT:
+            return "Timeout (" in run.output
+        if finding.kind is Kind.CRASH:
+            # A corrupted heap ends in one signal or another.
+            return run.exit_code < 0 or finding.code == f"exit {run.exit_code}"
+        code = finding.code or ""
+        if re.fullmatch(r"0x[0-9a-f]+", code):
+            return bool(re.search(rf"0x:?0*{int(code, 16):x}\b", run.output, re.IGNORECASE))
+        # The names of nodes may differ, so most of the message's first words will do.
+        words = re.findall(r"[A-Za-z]{4,}", finding.message.partition(code)[2] if code else "")[:10]
+        same_words = 2 * sum(word in run.output for word in words) >= len(words)
+        return run.exit_code > 0 and (code or "Traceback") in run.output and same_words
+
+
+def describe_ending(run: ScriptRun) -> str:
+    if run.exit_code < 0:
+        return f"died of {signal.Signals(-run.exit_code).name}"
+    lines = [line for line in run.output.splitlines() if line.strip()]
+    verdicts = [
+        line for line in lines if re.match(rf"{FAULT_MARK}|OK: |Timeout \(|[\w.]*(Error|Exception)\b", line)
+    ]
+    last = (verdicts or lines or [""])[-1]
+    return f"exited with {run.exit_code} ({last if len(last) < 200 else last[:200] + '...'})"

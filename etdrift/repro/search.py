@@ -1,0 +1,217 @@
+"""Makes a reproducer: drafts from the smallest to the whole model, until one shows the failure."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from etdrift.compare.wording import ALSO_OVER
+from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
+from etdrift.history.analysis.changes import edited_parts
+from etdrift.history.queries.lookup import StoredCase
+from etdrift.history.storage.redaction import REDACTED
+from etdrift.history.storage.rows import FindingRow
+from etdrift.pipeline.attempt import Trial, WorkerLostError
+from etdrift.pipeline.workers import local_workers
+from etdrift.repro.bug_report import Reproduction, write_report
+from etdrift.repro.drafts import Draft, Scope, ScriptRun
+from etdrift.repro.plan import REPRODUCIBLE, Plan, Test, describe_ending
+from etdrift.repro.script import write_script
+from etdrift.suite.toolchains import check_present
+from etdrift.vocabulary import Kind, Stage, Triage
+
+logger = logging.getLogger(__name__)
+
+_SESSION = "etdrift.repro.drafting.session:ReproSession"
+_RUN_SCRIPT = "etdrift.repro.drafting.script:run_script"
+# A case's own limit may be what it failed by, and drafting must not fail by it too.
+_LEAST_SECONDS = 600
+# A script goes through every stage, and may build several times.
+_STAGES_IN_A_SCRIPT = 12
+
+_Step = tuple[Any, ...]  # a method of the session, and its arguments
+
+
+@dataclass(frozen=True)
+class _Way:
+    """A way to draft."""
+
+    name: str
+    steps: Sequence[_Step]  # the last returns the drafts
+
+
+def reproduce(
+    stored: StoredCase, output: Path, kind: Kind | None = None, force: bool = False
+) -> Reproduction:
+    """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
+    plan, case = Plan(_choose_failure(stored, kind)), stored.case
+    _check_output(output, case.folder, force)
+    if REDACTED in repr(case.model):
+        raise UserError(
+            f"the options of {case.model.name} hold a secret that was not stored. Put it in a variable with "
+            "a name like MODEL_TOKEN, run the case again, and keep the variable set for `etdrift repro`"
+        )
+    check_present(case.toolchain)
+    with local_workers() as workers:
+        toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
+        folder = Path(tempfile.mkdtemp(dir=workers.scratch))
+        patient = replace(case, timeout=max(case.timeout, _LEAST_SECONDS))
+        trial = Trial(patient, toolchain, workers.pool, environment, folder)
+        try:
+            draft, run = _search(trial, stored, plan)
+        except WorkerLostError as error:
+            raise MachineError(str(error)) from None
+        notes = (*_differences(stored, trial), *_other_faults(plan, draft))
+        found = Reproduction(case, plan, draft, run, toolchain, trial.result.machine, environment, notes)
+        write_report(found)
+        _check_output(output, case.folder, force)
+        try:
+            output.mkdir(parents=True, exist_ok=True)
+            for path in draft.folder.iterdir():
+                if path.is_dir():
+                    shutil.copytree(path, output / path.name, dirs_exist_ok=True)
+                else:
+                    shutil.copyfile(path, output / path.name)
+        except OSError as error:
+            raise MachineError(f"cannot write into {output}: {error.strerror or error}") from None
+    return replace(found, draft=replace(draft, folder=output))
+
+
+def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
+    """The unexpected first, then the gravest, and an overflow that happened before one in a plan."""
+    summary = stored.summary
+    where = f"{summary.key} in run {summary.owner.run_id}"
+    failures = [each for each in summary.failures if kind in (None, each.kind)]
+    if not failures:
+        others = ", ".join(dict.fromkeys(each.kind for each in summary.failures))
+        if others:
+            raise UserError(f"{where} has no {kind}, only {others}")
+        raise UserError(
+            f"{where} has no failure to reproduce: its status is {summary.status}. "
+            "Name the --toolchain or --suite in which it fails"
+        )
+    usable = [
+        each
+        for each in failures
+        if each.kind in REPRODUCIBLE and not each.machine_fault and each.code != "inputs"
+    ]
+    if not usable:
+        first = failures[0]
+        raise UserError(
+            f"{where} has no fault that a script could show, only {first.kind}: {first.message}\n"
+            "`etdrift trend` shows when a figure moved, and `etdrift bisect` with which release"
+        )
+    return min(
+        usable,
+        key=lambda each: (
+            each.triage is Triage.EXPECTED,
+            REPRODUCIBLE.index(each.kind),
+            Plan(each).test is Test.PLAN,
+        ),
+    )
+
+
+def _check_output(output: Path, suite_folder: Path, force: bool) -> None:
+    existing = next(each for each in (output, *output.parents) if each.exists())
+    if not existing.is_dir():
+        raise UserError(f"{existing} is a file: --output takes a folder")
+    if output.resolve() == suite_folder.resolve():
+        raise UserError(f"{output} is the suite's own folder: give --output a new one")
+    if not force and output.exists() and any(output.iterdir()):
+        raise UserError(f"{output} is not empty: name a new folder, or add --force to write over its files")
+
+
+def _search(trial: Trial, stored: StoredCase, plan: Plan) -> tuple[Draft, ScriptRun]:
+    """The first draft that shows the failure, or else the first of the whole model."""
+    fallback, problem = None, None
+    delegated = stored.summary.figures.partitions != 0
+    for way in _ways(stored, plan):
+        logger.info("Drafting %s", way.name)
+        try:
+            drafts = _draft(trial, way)
+        except (MachineError, RunnerUnavailableError):
+            raise
+        except EtdriftError as error:
+            logger.info("  not possible: %s", problem := error)
+            continue
+        if not drafts:
+            logger.info("  no layer is wrong by itself")
+        for draft in drafts:
+            write_script(stored.case, plan, draft, delegated)
+            run = _run_script(trial, draft, plan)
+            logger.info("  repro.py %s", describe_ending(run))
+            if plan.shown_by(run):
+                return draft, run
+            if fallback is None and draft.scope is not Scope.LAYER:
+                fallback = draft, run
+    if fallback is None:
+        raise EtdriftError(f"no reproducer can be written for {stored.case.key}: {problem}")
+    return fallback
+
+
+def _ways(stored: StoredCase, plan: Plan) -> Iterator[_Way]:
+    """No way takes a step that is known to fail."""
+    case, finding, until = stored.case, plan.finding, plan.until
+    load, export, quantize = ("load",), ("export",), ("quantize",)
+    if until in (Stage.LOAD, Stage.EXPORT):
+        yield _Way(
+            "the model's own code", [*[load] * (until is Stage.EXPORT), ("draft_source", until, False)]
+        )
+        return
+    is_layer = plan.test is Test.OUTPUTS and finding.kind is Kind.MISMATCH and finding.code is None
+    if is_layer and not case.model.program:
+        run = [("prepare_runner",), export, quantize, ("lower",), ("run", 1), ("match_outputs",)]
+        yield _Way("the layer at fault", [load, *run, ("draft_layer", finding.layer)])
+    before = [load, export, *[quantize] * plan.compares]
+    # A graph that was exported once cannot show that the factory or the export is not deterministic.
+    if finding.stage not in (Stage.LOAD, Stage.EXPORT):
+        # The quantizer runs where it can, since a fix may be in it. It makes no quantized inputs or outputs.
+        if case.target.io == "float" or until is Stage.QUANTIZE:
+            yield _Way("the whole graph", [*before, ("draft_graph", until, plan.compares, False)])
+        if (case.target.quantization or case.target.quantize) and until is not Stage.QUANTIZE:
+            frozen = ("draft_graph", until, plan.compares, True)
+            yield _Way("the whole graph, already quantized", [load, export, quantize, frozen])
+    yield _Way("the model's own code", [*before, ("draft_source", until, plan.compares)])
+
+
+def _draft(trial: Trial, way: _Way) -> list[Draft]:
+    with trial.start_child(attempt=1) as child:
+        trial.open_session(child, 1, _SESSION)
+        results = {step[0]: trial.call(*step, child=child) for step in way.steps}
+    if "load" in results:
+        trial.update(identity=results["load"].identity)
+    drafts: list[Draft] = results[way.steps[-1][0]]
+    return drafts
+
+
+def _run_script(trial: Trial, draft: Draft, plan: Plan) -> ScriptRun:
+    with trial.start_child(attempt=1) as child:
+        run: ScriptRun = child.call(
+            _RUN_SCRIPT, draft.folder, plan.hash_seed, timeout=_STAGES_IN_A_SCRIPT * trial.case.timeout
+        )
+    return run
+
+
+def _differences(stored: StoredCase, trial: Trial) -> Iterator[str]:
+    """Why the failure may not show."""
+    row, result, target = stored.summary.row, trial.result, stored.case.target
+    if result.identity and (edited := edited_parts(row.parts, replace(row.parts, **vars(result.identity)))):
+        yield f"Changed since the run: {', '.join(edited)}."
+    version = result.toolchain.packages.get("executorch") if result.toolchain else None
+    if row.executorch_version not in (None, version):
+        yield f"The run had ExecuTorch {row.executorch_version}, and this toolchain now has {version}."
+    if target.fvp or target.command:
+        yield "The case ran on an FVP or a device, and the script runs on this machine."
+    if any(each.triage is Triage.FLAKY for each in stored.summary.failures):
+        yield "The failure is flaky."
+
+
+def _other_faults(plan: Plan, draft: Draft) -> Iterator[str]:
+    if draft.scope is not Scope.LAYER and ALSO_OVER in plan.finding.message:
+        yield (
+            f"Other layers than {plan.finding.layer} are wrong too. The script judges the whole model's "
+            "outputs, so it fails until all of them are right."
+        )

@@ -1,0 +1,1 @@
+"""From a model to a saved program: export, quantization and lowering."""

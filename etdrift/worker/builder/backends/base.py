@@ -1,0 +1,52 @@
+"""What a backend offers. The defaults are those of ExecuTorch's portable kernels."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.case import Quantization, Target
+from etdrift.errors import UserError
+from etdrift.worker.reference.interpreter import Override, Values
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """Where a backend, by design, computes something else than the quantized graph says."""
+
+    overrides: Mapping[Node, Override] = field(default_factory=dict)
+    slack: Mapping[Node, Callable[[Values], float]] = field(default_factory=dict)  # see `Conditioning`
+
+
+class PortableBackend:
+    channels_last_inputs: ClassVar[bool] = False
+    delegate_segments: ClassVar[bool] = True
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def quantizer(self, options: Quantization) -> Any:
+        raise UserError(
+            f"the {self.target.backend} backend has no quantizer: give the target a `quantize:` recipe"
+        )
+
+    def partitioners(self) -> list[Any]:
+        return []
+
+    def edge_config(self) -> Any:
+        # As in ExecuTorch's own export scripts: quantized operators are no part of the Core ATen set.
+        return EdgeCompileConfig(_check_ir_validity=False)
+
+    def to_edge(self, programs: dict[str, ExportedProgram], passes: list[Any]) -> Any:
+        return to_edge_transform_and_lower(
+            programs,
+            transform_passes=passes or None,
+            partitioner=self.partitioners() or None,
+            compile_config=self.edge_config(),
+        )
+
+    def arithmetic(self, program: ExportedProgram) -> Arithmetic:
+        return Arithmetic()

@@ -1,0 +1,48 @@
+"""XNNPACK."""
+
+from typing import Any
+
+from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
+    XNNPACKQuantizer,
+    get_symmetric_quantization_config,
+)
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.case import Quantization
+from etdrift.errors import UserError
+from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
+from etdrift.worker.builder.backends.xnnpack_arithmetic import xnnpack_arithmetic
+from etdrift.worker.graphs import module_path
+
+
+class XnnpackBackend(PortableBackend):
+    def quantizer(self, options: Quantization) -> Any:
+        def wanted(node: Node) -> bool:
+            return not any(f"{module_path(node)}.".startswith(f"{path}.") for path in options.skip)
+
+        config = get_symmetric_quantization_config(
+            is_per_channel=options.per_channel, is_dynamic=options.dynamic
+        )
+        quantizer = XNNPACKQuantizer().set_global(config)
+        return quantizer.set_filter_function(wanted) if options.skip else quantizer
+
+    def partitioners(self) -> list[Any]:
+        options = dict(self.target.partitioner)
+        if names := options.get("config_precisions"):
+            options["config_precisions"] = [
+                _precision(name) for name in ([names] if isinstance(names, str) else names)
+            ]
+        return [XnnpackPartitioner(**options)]
+
+    def arithmetic(self, program: ExportedProgram) -> Arithmetic:
+        return xnnpack_arithmetic(program.graph)
+
+
+def _precision(name: str) -> Any:
+    known = ConfigPrecisionType.__members__
+    if name.upper() not in known:
+        raise UserError(f"the partitioner's config_precisions has {name!r}: use one of {', '.join(known)}")
+    return known[name.upper()]

@@ -1,0 +1,97 @@
+"""Measures a build: its digests, its costs, and what is wrong with it before it runs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from etdrift.case import Target
+from etdrift.compare.measurements import Built, Share, StageDigest
+from etdrift.pte.plan import check_plan
+from etdrift.pte.program import Method
+from etdrift.results import OperatorRow
+from etdrift.support.digests import digest, file_digest
+from etdrift.vocabulary import Backend, BuildStage
+from etdrift.worker.builder.lowering import Lowered
+from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
+from etdrift.worker.checks.declared_outputs import check_declared_outputs
+from etdrift.worker.runners.base import Build
+
+_LISTED_SHARES = 5
+_LISTED_BLOBS = 40
+
+
+def measure_build(
+    lowered: Lowered, target: Target, earlier: Sequence[StageDigest], weights: Sequence[Share]
+) -> Built:
+    build, compilations = lowered.build, lowered.compilations
+    methods = list(build.program.methods.values())
+    operators = count_operators(build.graphs.values()) if build.graphs else _kernels(methods)
+    planned = sum(method.planned_bytes for method in methods)
+    # Other delegates allocate their working memory as they run, where it cannot be seen.
+    knows_memory = len(compilations) >= sum(len(method.delegates) for method in methods)
+    scratch = max((compilation.sram_bytes for compilation in compilations), default=0)
+    npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
+    on_npu = bool(compilations) or (target.backend is Backend.ETHOS_U and knows_memory)
+    sram_shares = [Share("the planned arenas", planned)]
+    if scratch:
+        sram_shares.append(Share("the NPU's scratch area", scratch))
+        sram_shares += [
+            Share(f"scratch at {row.layer} ({row.op})", row.sram_bytes or 0) for row in npu_layers
+        ]
+    else:
+        sram_shares += [Share(each.origin, each.spec.nbytes) for method in methods for each in method.planned]
+    return Built(
+        stages=(*earlier, *_stage_digests(build, methods)),
+        pte_bytes=build.path.stat().st_size,
+        planned_bytes=planned,
+        partitions=sum(len(method.delegates) for method in methods),
+        operators=operators,
+        delegated_ops=sum(row.delegated for row in operators) if build.graphs else None,
+        plan_faults=tuple((str(fault.code), fault.message) for fault in check_plan(build.program)),
+        misdeclared_outputs=tuple(misdeclared_outputs(build)),
+        sram_bytes=planned + scratch if knows_memory else None,
+        flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
+        npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
+        npu_layers=npu_layers,
+        byte_shares=_largest(weights),
+        sram_shares=_largest(sram_shares),
+        dynamic=any(spec and spec.dynamic for method in methods for spec in method.inputs),
+    )
+
+
+def misdeclared_outputs(build: Build) -> Iterator[str]:
+    for graph in build.graphs.values():
+        for index, (_, lowered) in enumerate(delegate_calls(graph.graph_module)):
+            if mapping := check_declared_outputs(lowered, build.tosa.get(bytes(lowered.processed_bytes))):
+                yield f"partition {index} ({lowered.backend_id}): {mapping}"
+
+
+def _kernels(methods: Sequence[Method]) -> tuple[OperatorRow, ...]:
+    """A file does not say what is inside its delegates."""
+    calls: Counter[str] = Counter()
+    for method in methods:
+        for name, count in method.kernel_calls.items():
+            if not name.startswith("executorch_prim::"):
+                calls[name.partition(".")[0]] += count
+    return tuple(OperatorRow(op, 0, count) for op, count in sorted(calls.items()))
+
+
+def _stage_digests(build: Build, methods: Sequence[Method]) -> Iterator[StageDigest]:
+    if build.graphs:
+        yield partition_digest(build.graphs)
+    delegates = [delegate for method in methods for delegate in method.delegates]
+    blobs = [digest(delegate.blob) for delegate in delegates]
+    listed = zip(delegates[:_LISTED_BLOBS], blobs, strict=False)
+    detail = "; ".join(f"{each.backend} {len(each.blob)} bytes {blob[:8]}" for each, blob in listed)
+    yield StageDigest(BuildStage.DELEGATES, digest(*blobs), detail or None)
+    places = (
+        f"{each.value} {each.arena} {each.offset} {each.spec}"
+        for method in methods
+        for each in method.planned
+    )
+    arenas = "; ".join(f"{method.name}: arenas of {list(method.arenas.values())} bytes" for method in methods)
+    yield StageDigest(BuildStage.MEMORY_PLAN, digest(arenas, *places), arenas)
+    yield StageDigest(BuildStage.PROGRAM, file_digest(build.path), f"{build.path.stat().st_size} bytes")
+
+
+def _largest(shares: Sequence[Share]) -> tuple[Share, ...]:
+    return tuple(sorted(shares, key=lambda share: -share.amount)[:_LISTED_SHARES])

@@ -1,0 +1,150 @@
+"""A case's way from its source to a program. Each step works on the last one's result."""
+
+import os
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from etdrift.case import Case
+from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
+from etdrift.pte.reader import read_program
+from etdrift.results import IoRow
+from etdrift.support.digests import digest, file_digest
+from etdrift.vocabulary import BuildStage
+from etdrift.worker.builder import quantizing
+from etdrift.worker.builder.backends.select import backend_class
+from etdrift.worker.builder.build_facts import measure_build
+from etdrift.worker.builder.exporting import export_source
+from etdrift.worker.builder.identity import causes, identify
+from etdrift.worker.builder.lowering import Lowered, lower
+from etdrift.worker.builder.quantized_io import quantize_io
+from etdrift.worker.graphs import (
+    downstream_of,
+    is_quantized,
+    layer_name,
+    placeholders,
+    program_digest,
+    tensor_of,
+    user_inputs,
+)
+from etdrift.worker.models.exported_method import Subject, sources
+from etdrift.worker.models.loading import load_model
+from etdrift.worker.models.user_code import resolve
+from etdrift.worker.process.heap import scatter_heap
+from etdrift.worker.runners.base import Build
+from etdrift.worker.runners.select import runner_for
+
+
+class Builder:
+    def __init__(self, case: Case, folder: Path, attempt: int = 1) -> None:
+        self.case, self.folder = case, folder
+        self.backend = backend_class(case.target.backend)(case.target)
+        self.subjects: list[Subject] = []
+        self._attempt = attempt
+        self._stages: list[StageDigest] = []
+        self._holes = scatter_heap() if attempt > 1 else []
+
+    def load(self) -> Loaded:
+        os.chdir(self.case.folder)  # a factory may open its files by relative paths
+        self.model = load_model(self.case.model, self.case.folder, int8_io=self.case.target.io == "int8")
+        loaded = Loaded(identify(self.model), causes(self.case))
+        self._stages.append(StageDigest(BuildStage.WEIGHTS, loaded.identity.weights_digest))
+        # Each build has a folder of its own, so that a path which leaks into the program shows.
+        os.chdir(self.folder)
+        tempfile.tempdir = str(self.folder)
+        return loaded
+
+    def export(self) -> tuple[Comparison, ...]:
+        target = self.case.target
+        comparisons: list[Comparison] = []
+        recast = target.half or self.backend.channels_last_inputs
+        for source in sources(self.model, target.half, self.backend.channels_last_inputs):
+            given = None if recast else self.model.exported
+            subject, found = export_source(source, given, self.case.tolerances)
+            self.subjects.append(subject)
+            comparisons += found
+        self._note_stage(BuildStage.EXPORT)
+        return tuple(comparisons)
+
+    def quantize(self) -> tuple[IoRow, ...]:
+        rows: list[IoRow] = []
+        for index, subject in enumerate(self.subjects):
+            subject = self._quantized(subject)
+            if self.case.target.io == "int8":
+                subject, io = quantize_io(subject)
+                rows += io
+            self.subjects[index] = subject
+        if any(is_quantized(subject.program.graph) for subject in self.subjects):
+            self._note_stage(BuildStage.QUANTIZE)
+        return tuple(rows)
+
+    def lower(self) -> Built:
+        shipped = self.case.model.program
+        lowered = self._shipped(shipped) if shipped else self._lower()
+        self.build = lowered.build
+        weights = [] if shipped else self._weight_shares()
+        return measure_build(
+            lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
+        )
+
+    def _quantized(self, subject: Subject) -> Subject:
+        target = self.case.target
+        calibration = [subject.source.fitted(sample) for sample in subject.source.calibration]
+        if is_quantized(subject.exported.graph):
+            return quantizing.as_already_quantized(subject)
+        if target.quantize:
+            recipe = resolve(target.quantize, self.case.folder)
+            return quantizing.with_recipe(subject, recipe, str(target.quantize), calibration)
+        if target.quantization:
+            return quantizing.with_quantizer(
+                subject, self.backend.quantizer(target.quantization), calibration
+            )
+        return subject
+
+    def _lower(self) -> Lowered:
+        programs = {subject.name: subject.program for subject in self.subjects}
+        return lower(
+            programs, self.case, self.backend, self.folder / "program.pte", reports=self._attempt == 1
+        )
+
+    def _shipped(self, path: Path) -> Lowered:
+        build = Build(path, read_program(path), self.case.model.program_data)
+        if runner_for(self.case.target, build).needs_graphs:
+            # A reference model needs what the compiler was given. If we build the same bytes, we have that.
+            ours = self._lower()
+            if file_digest(ours.build.path) == file_digest(path):
+                return ours
+        return Lowered(build)
+
+    def _note_stage(self, stage: BuildStage) -> None:
+        programs = [subject.program for subject in self.subjects]
+        detail = f"{sum(len(program.graph.nodes) for program in programs)} nodes"
+        self._stages.append(StageDigest(stage, digest(*map(program_digest, programs)), detail))
+
+    def _weight_shares(self) -> list[Share]:
+        shares: Counter[str] = Counter()
+        for subject in self.subjects:
+            program = subject.program
+            activations = downstream_of(program.graph, user_inputs(program))
+            for node in placeholders(program):
+                tensor, reader = tensor_of(node), node
+                while reader not in activations and reader.users:
+                    reader = next(iter(reader.users))
+                if tensor is not None and reader is not node:
+                    shares[f"the weights of {layer_name(reader, subject.source.wrapper_prefix)}"] += (
+                        tensor.nbytes
+                    )
+        return [Share(name, size) for name, size in shares.items()]
+
+
+def _file_shares(build: Build) -> list[Share]:
+    program = build.program
+    delegates = [delegate for method in program.methods.values() for delegate in method.delegates]
+    shares = [
+        Share(f"delegate {index} ({each.backend})", len(each.blob)) for index, each in enumerate(delegates)
+    ]
+    return [
+        *shares,
+        Share("constants", program.constant_bytes),
+        Share("delegates' weights", program.named_data_bytes),
+    ]

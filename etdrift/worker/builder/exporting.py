@@ -1,0 +1,89 @@
+"""The export step, and the check that the graph is the model."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.export import Dim, ExportedProgram, ShapesCollection
+
+from etdrift.case import Tolerances
+from etdrift.compare.limits import OUTPUT_SQNR_DB, Conditioning, score_float
+from etdrift.compare.measurements import Comparison
+from etdrift.errors import WorkerError
+from etdrift.worker.checks.comparing import compare
+from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.models.exported_method import Source, Subject
+from etdrift.worker.models.model import Sample
+from etdrift.worker.reference.eager import copied, flat_inputs, preserved_buffers
+from etdrift.worker.reference.interpreter import Interpreter
+from etdrift.worker.tensors import dtype_name
+
+
+def export(module: torch.nn.Module, example: Sample, dynamic_shapes: Any = None) -> ExportedProgram:
+    with torch.no_grad(), preserved_buffers(module):
+        return torch.export.export(
+            module, example.args, dict(example.kwargs), dynamic_shapes=dynamic_shapes, strict=False
+        )
+
+
+def export_like(module: torch.nn.Module, example: Sample, original: ExportedProgram) -> ExportedProgram:
+    """Exports a module that was made from `original`, with the same dynamic dimensions."""
+    example = copied(example)
+    shapes = ShapesCollection()  # type: ignore[no-untyped-call,unused-ignore]
+    dynamic = False
+    for value, node in zip(flat_inputs(example), user_inputs(original), strict=True):
+        declared = tensor_of(node)
+        sizes: Any = enumerate(declared.shape if declared is not None else ())
+        if symbolic := {
+            axis: _dimension(size, original) for axis, size in sizes if isinstance(size, torch.SymInt)
+        }:
+            shapes[value], dynamic = symbolic, True
+    return export(module, example, shapes if dynamic else None)
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """The same operators, with none that works in place, and with tensor subclasses unwrapped."""
+    result: ExportedProgram = program.run_decompositions({})
+    return result
+
+
+def size_range(size: torch.SymInt, program: ExportedProgram) -> tuple[int, int | None]:
+    """The least and the largest value of a dynamic size. It may have no largest."""
+    symbolic: Any = size.node
+    bounds = program.range_constraints.get(symbolic.expr) or symbolic.shape_env.bound_sympy(symbolic.expr)
+    return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
+
+
+def _dimension(size: torch.SymInt, program: ExportedProgram) -> Any:
+    low, high = size_range(size, program)
+    return Dim.AUTO(min=low, max=high)
+
+
+def export_source(
+    source: Source, given: ExportedProgram | None, tolerances: Tolerances
+) -> tuple[Subject, list[Comparison]]:
+    """`given` is a .pt2 file's program. The comparisons are of the graph against eager."""
+    samples = source.samples
+    eager = source.eager(samples)  # first, since it makes the outputs' containers known to export
+    example = copied(source.fitted(samples[0]))
+    exported = given or export(source.module, example, source.dynamic_shapes)
+    interpreter = Interpreter(exported)
+    comparisons = []
+    for index, (sample, expected) in enumerate(zip(samples, eager, strict=True)):
+        if not source.sequence:
+            interpreter.reset()
+        torch.manual_seed(0)  # as for eager, so that random operators agree
+        actual = interpreter.run(flat_inputs(source.fitted(sample)))
+        if len(actual) != len(expected):
+            raise WorkerError(f"the exported graph has {len(actual)} outputs, and the model {len(expected)}")
+        for got, (name, wanted) in zip(actual, expected, strict=True):
+            scorer = partial(
+                score_float,
+                dtype=dtype_name(wanted),
+                conditioning=Conditioning(),
+                limit=tolerances.export_sqnr_db,
+                defaults=OUTPUT_SQNR_DB,
+            )
+            comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
+    names = tuple(name for name, _ in eager[0])
+    return Subject(source, exported, exported, names, frozenset(interpreter.mutated)), comparisons

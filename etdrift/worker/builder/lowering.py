@@ -1,0 +1,91 @@
+"""The lower step: exported programs to a saved .pte."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torch.export import ExportedProgram
+
+from etdrift.case import Case, CodeRef
+from etdrift.errors import UserError
+from etdrift.pte.reader import read_program
+from etdrift.worker import compat
+from etdrift.worker.builder.backends.base import PortableBackend
+from etdrift.worker.builder.backends.vela import VelaCompilation, watch_vela
+from etdrift.worker.models.user_code import resolve
+from etdrift.worker.runners.base import Build
+
+
+@dataclass(frozen=True)
+class Lowered:
+    build: Build
+    compilations: tuple[VelaCompilation, ...] = ()
+
+
+def lower(
+    programs: Mapping[str, ExportedProgram],
+    case: Case,
+    backend: PortableBackend,
+    path: Path,
+    reports: bool = False,
+    tapped: bool = False,
+) -> Lowered:
+    # Copies, since passes edit graphs in place and the originals are the reference.
+    copies = {name: compat.copy_program(program) for name, program in programs.items()}
+    keep_outputs = tapped and case.target.vela is not None
+    with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
+        if case.target.lower:
+            result = resolve(case.target.lower, case.folder)(
+                copies.get("forward") if list(copies) == ["forward"] else copies
+            )
+        else:
+            result = backend.to_edge(
+                copies, [_transform_pass(ref, case.folder) for ref in case.target.passes]
+            )
+        if isinstance(result, EdgeProgramManager):
+            result = result.to_executorch(_backend_config(result, case, backend))
+    if not hasattr(result, "write_to_file"):
+        raise UserError(
+            f"{case.target.lower} returned {type(result).__name__}: return the result of `to_executorch()`"
+        )
+    with path.open("wb") as file:
+        result.write_to_file(file)
+    tosa = {compilation.blob: compilation.tosa for compilation in compilations}
+    build = Build(path, read_program(path), _save_data(result, path), graphs, tosa)
+    return Lowered(build, tuple(compilations))
+
+
+def _transform_pass(ref: CodeRef, folder: Path) -> Any:
+    found = resolve(ref, folder)
+    return found() if inspect.isclass(found) else found
+
+
+def _backend_config(edge: Any, case: Case, backend: PortableBackend) -> Any:
+    passes = []
+    if case.target.initialize_buffers:
+        signatures = [edge.exported_program(method).graph_signature for method in edge.methods]
+        mutated = [
+            placeholder
+            for signature in signatures
+            for placeholder, buffer in signature.inputs_to_buffers.items()
+            if buffer in signature.buffers_to_mutate.values()
+        ]
+        passes.append(InitializedMutableBufferPass(mutated))
+    return ExecutorchBackendConfig(passes=passes, extract_delegate_segments=backend.delegate_segments)
+
+
+def _save_data(program: Any, path: Path) -> Path | None:
+    files = compat.external_data(program)
+    if not files:
+        return None
+    if len(files) > 1:
+        raise UserError(
+            f"the program keeps its weights in {len(files)} .ptd files, and the runtime here takes one"
+        )
+    with path.with_suffix(".ptd").open("wb") as file:
+        files[0].write_to_file(file)
+    return path.with_suffix(".ptd")

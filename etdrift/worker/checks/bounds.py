@@ -1,0 +1,179 @@
+"""Runs a method with dynamic shapes at its bounds, and past them."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
+from etdrift.compare.measurements import Comparison, Probe
+from etdrift.errors import EtdriftError, MachineError, ProgramError
+from etdrift.worker.builder.exporting import size_range
+from etdrift.worker.checks.comparing import compare
+from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.model import Sample
+from etdrift.worker.process.isolation import isolated
+from etdrift.worker.reference.eager import flat_inputs, with_inputs
+from etdrift.worker.runners.execution import Device, Feeder
+
+Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor
+
+# Inputs that broadcast against one another can ask eager for the square of their size.
+_MOST_PROBED_ELEMENTS = 2**26
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    low: int
+    high: int
+
+
+class BoundsProber:
+    def __init__(
+        self,
+        subject: Subject,
+        device: Device,
+        matcher: Callable[[Sequence[Sample]], OutputMatcher],
+        timeout: float,
+    ) -> None:
+        self._subject, self._device, self._matcher, self._timeout = subject, device, matcher, timeout
+        tensors = map(tensor_of, user_inputs(subject.exported))
+        self._declared = [None if tensor is None else tuple(tensor.shape) for tensor in tensors]
+        self._dimensions = self._find_dimensions()
+
+    def probe(self) -> list[Probe]:
+        """Empty when the source has no dynamic shapes."""
+        if not self._dimensions:
+            return []
+        lowest = self._shapes({symbol: each.low for symbol, each in self._dimensions.items()})
+        highest = self._shapes(self._highs())
+        # Down, up and down again on one loaded method: a buffer that shrank must be able to grow.
+        within = [shapes for shapes in (lowest, highest, lowest) if self._eager_accepts(shapes)]
+        beyond = [shapes for shapes in dict.fromkeys(self._beyond(highest)) if self._eager_accepts(shapes)]
+        probes = [self._attempt([shapes], within_bounds=False) for shapes in beyond]
+        return [self._attempt(within, within_bounds=True), *probes] if within else probes
+
+    def _find_dimensions(self) -> dict[Any, _Dimension]:
+        planned = self._device.build.program.methods[self._subject.name].inputs
+        dimensions: dict[Any, _Dimension] = {}
+        for shape, spec in zip(self._declared, planned, strict=True):
+            for axis, size in enumerate(shape or ()):
+                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and spec:
+                    low, high = size_range(size, self._subject.exported)
+                    # With no bound of its own, a size is bounded by what the program planned for.
+                    dimensions[size.node.expr] = _Dimension(max(low, 1), high or spec.sizes[axis])
+        return dimensions
+
+    def _highs(self) -> dict[Any, int]:
+        return {symbol: each.high for symbol, each in self._dimensions.items()}
+
+    def _shapes(self, sizes: Mapping[Any, int]) -> Shapes:
+        def concrete(size: Any) -> int:
+            if isinstance(size, int):
+                return size
+            known = size.node.expr.subs(sizes)
+            return int(known if known.is_number else size.node.hint)
+
+        return tuple(None if shape is None else tuple(map(concrete, shape)) for shape in self._declared)
+
+    def _beyond(self, highest: Shapes) -> Iterator[Shapes]:
+        highs = self._highs()
+        for symbol, high in highs.items():
+            yield self._shapes(highs | {symbol: high + 1})
+        yield self._shapes({symbol: 4 * high for symbol, high in highs.items()})
+        # The same number of elements fits each input's buffer, and may still not fit the results'.
+        for squeeze in (_all_into, _half_into):
+            reshaped = tuple(
+                shape and (squeeze(shape, axis) if (axis := _dynamic_axis(declared)) is not None else shape)
+                for shape, declared in zip(highest, self._declared, strict=True)
+            )
+            if reshaped != highest:
+                yield reshaped
+
+    def _sample(self, shapes: Shapes) -> Sample:
+        """Repeats a real sample along each axis, so that token ids and masks stay valid."""
+        example = self._subject.source.samples[0]
+        values = flat_inputs(example)
+        return with_inputs(example, [_resized(*pair) for pair in zip(values, shapes, strict=True)])
+
+    def _eager_accepts(self, shapes: Shapes) -> bool:
+        """Shapes that the model itself refuses have no right answer."""
+        with contextlib.suppress(RuntimeError):  # they do not broadcast, so nothing is squared
+            if math.prod(torch.broadcast_shapes(*filter(None, shapes))) > _MOST_PROBED_ELEMENTS:
+                return False
+        try:
+            self._subject.source.eager([self._sample(shapes)])
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            return False
+        return True
+
+    def _attempt(self, calls: Sequence[Shapes], within_bounds: bool) -> Probe:
+        described = " and ".join(dict.fromkeys(map(_describe, calls)))
+        samples = [self._sample(shapes) for shapes in calls]
+        try:
+            results = isolated(partial(self._execute, samples), self._timeout)
+        except MachineError:
+            raise
+        except EtdriftError as error:
+            return Probe(described, within_bounds, error=error)
+        try:
+            comparisons = self._matcher(samples).match(results).comparisons
+        except RuntimeError:  # the graph holds for its declared range only, so eager must judge
+            comparisons = self._against_eager(samples, results)
+        wrong = next((each for each in comparisons if not each.score.passed), None)
+        return Probe(_describe(calls[wrong.sample]) if wrong else described, within_bounds, wrong=wrong)
+
+    def _against_eager(self, samples: Sequence[Sample], results: list[list[Any]]) -> tuple[Comparison, ...]:
+        """Asks only that the results resemble eager's, as they may be quantized."""
+        eager = self._subject.source.eager(samples)
+        return tuple(
+            compare(name, got, wanted, lambda error: Score(error.sqnr_db(), MEANINGFUL_SQNR_DB))
+            for values, named in zip(results, eager, strict=True)
+            for got, (name, wanted) in zip(values, named, strict=True)
+        )
+
+    def _execute(self, samples: Sequence[Sample]) -> list[list[Any]]:
+        feeder = Feeder(self._device, self._subject)
+        try:
+            results = list(feeder.feed(samples))
+        except ProgramError as error:
+            # A copy, since the traceback would keep the method loaded through the clean-up.
+            refusal = type(error)(str(error), error.code)
+        else:
+            feeder.unload()
+            return results
+        feeder.unload()
+        raise refusal
+
+
+def _dynamic_axis(shape: Sequence[Any] | None) -> int | None:
+    return next((axis for axis, size in enumerate(shape or ()) if isinstance(size, torch.SymInt)), None)
+
+
+def _all_into(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    return tuple(math.prod(shape) if each == axis else 1 for each in range(len(shape)))
+
+
+def _half_into(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+    donor = next((each for each, size in enumerate(shape) if each != axis and size % 2 == 0), None)
+    if donor is None:
+        return shape
+    return tuple(
+        size * 2 if each == axis else size // 2 if each == donor else size for each, size in enumerate(shape)
+    )
+
+
+def _resized(value: Any, shape: tuple[int, ...] | None) -> Any:
+    for axis, size in enumerate(shape or ()):
+        value = value.index_select(axis, torch.arange(size) % value.shape[axis])
+    return value
+
+
+def _describe(shapes: Shapes) -> str:
+    return ", ".join(str(list(shape)) for shape in shapes if shape is not None)

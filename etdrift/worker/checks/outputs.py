@@ -1,0 +1,240 @@
+"""Matches a method's outputs against the reference and against eager."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch.fx import Node
+
+from etdrift.case import Tolerances
+from etdrift.compare.limits import (
+    OUTPUT_SQNR_DB,
+    Conditioning,
+    Score,
+    score_float,
+    score_local,
+    score_quantized_output,
+)
+from etdrift.compare.measurements import Comparison, Misplaced, Outputs
+from etdrift.compare.metrics import Difference, top_agreement
+from etdrift.compare.order import find_misplaced, put_back
+from etdrift.results import OutputRow
+from etdrift.worker.builder.backends.base import Arithmetic
+from etdrift.worker.checks.comparing import compare, error_between, keep_tensors, real_values, sqnr_between
+from etdrift.worker.graphs import (
+    Grid,
+    dequantize_grid,
+    downstream_of,
+    first_input,
+    is_quantization,
+    is_quantized,
+    op_name,
+    quantize_grid,
+    random_outputs,
+    user_inputs,
+    user_outputs,
+)
+from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.model import Sample
+from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
+
+
+@dataclass(frozen=True)
+class _Expected:
+    values: list[Any]
+    conditioning: list[Conditioning]
+
+
+class OutputMatcher:
+    """Computes the references for some samples once, and judges any results against them."""
+
+    def __init__(
+        self, subject: Subject, samples: Sequence[Sample], arithmetic: Arithmetic, tolerances: Tolerances
+    ) -> None:
+        self._subject, self._samples = subject, samples
+        self._arithmetic, self._tolerances = arithmetic, tolerances
+        self._nodes = user_outputs(subject.program)
+        self._grids = [_grid(node) for node in self._nodes]
+        self._interpreter = Interpreter(subject.program, arithmetic.overrides)
+        self._expected = self._run(self._interpreter)
+        self.float_outputs = subject.source.float_outputs(samples)
+        self._quantization_db = self._quantization_loss() if is_quantized(subject.program.graph) else None
+
+    @property
+    def reference_outputs(self) -> list[list[Any]]:
+        return [expected.values for expected in self._expected]
+
+    def real(self, values: Sequence[Any]) -> list[Any]:
+        return [real_values(value, grid) for value, grid in zip(values, self._grids, strict=True)]
+
+    def match(self, results: Sequence[Sequence[Any]], folder: Path | None = None) -> Outputs:
+        subject = self._subject
+        random = random_outputs(subject.program)
+        holds = self._misplaced(results)
+        rows, comparisons = [], []
+        for sample, values in enumerate(results):
+            placed = put_back(values, holds)
+            for index, value in enumerate(values):
+                rows.append(self._row(sample, index, value, scored=index not in random))
+                if index in placed and index not in random:
+                    comparisons.append(self._compare(placed[index], sample, index, self._expected))
+                    if folder and not comparisons[-1].score.passed:
+                        keep_tensors(folder, placed[index], self._expected[sample].values[index])
+                        folder = None
+        failed = not all(comparison.score.passed for comparison in comparisons)
+        return Outputs(
+            tuple(rows),
+            tuple(comparisons),
+            (Misplaced(subject.name, holds, subject.output_names),) if holds else (),
+            tuple(subject.output_names[index] for index in sorted(random)),
+            self._lost_buffers(results) if failed and subject.stateful else (),
+            self._frozen_buffers(),
+        )
+
+    def _run(self, interpreter: Interpreter) -> list[_Expected]:
+        expected = []
+        for sample in self._samples:
+            if not self._subject.source.sequence:
+                interpreter.reset()
+            tracker = ConditioningTracker(self._arithmetic.slack)
+            values = interpreter.run(self._subject.inputs(sample), tracker.visit)
+            expected.append(_Expected(self.real(values), [tracker[node] for node in self._nodes]))
+        return expected
+
+    def _quantization_loss(self) -> list[float]:
+        """Each output's worst over the samples, since one small sample can be right by luck."""
+        subject = self._subject
+        unquantized = self.float_outputs
+        if subject.source.float_module is None and is_quantized(subject.exported.graph):
+            unquantized = [_without_activation_rounding(subject, sample) for sample in self._samples]
+        losses = [
+            [sqnr_between(*pair) for pair in zip(expected.values, floats, strict=True)]
+            for expected, floats in zip(self._expected, unquantized, strict=True)
+        ]
+        return [
+            min(math.inf if loss is None else loss for loss in output) for output in zip(*losses, strict=True)
+        ]
+
+    def _score(self, error: Difference, index: int, expected: _Expected) -> Score:
+        grid = self._grids[index]
+        loss = self._quantization_db[index] if self._quantization_db else math.inf
+        if grid or loss < OUTPUT_SQNR_DB["float32"]:
+            dtype = grid.dtype_name if grid else ""
+            return score_quantized_output(error, dtype, grid.scale if grid else None, loss, self._tolerances)
+        dtype, limit = dtype_name(expected.values[index]), self._tolerances.output_sqnr_db
+        return score_float(error, dtype, expected.conditioning[index], limit, OUTPUT_SQNR_DB)
+
+    def _compare(
+        self, value: Any, sample: int, index: int, references: Sequence[_Expected], explain: bool = True
+    ) -> Comparison:
+        expected = references[sample]
+        scorer = partial(self._score, index=index, expected=expected)
+        actual = real_values(value, self._grids[index])
+        comparison = compare(
+            self._subject.output_names[index], actual, expected.values[index], scorer, explain
+        )
+        return comparison.at(self._subject.name, sample)
+
+    def _misplaced(self, results: Sequence[Sequence[Any]]) -> dict[int, int]:
+        def fit(held: int, wanted: int) -> Score:
+            scores = (
+                self._compare(values[held], sample, wanted, self._expected, explain=False).score
+                for sample, values in enumerate(results)
+            )
+            return min(scores, key=lambda score: (score.passed, score.sqnr_db))
+
+        return find_misplaced(len(self._nodes), fit) if len(self._nodes) > 1 else {}
+
+    def _frozen_buffers(self) -> tuple[str, ...]:
+        """By their number, since a recipe may rename them."""
+        before, after = self._subject.state, self._interpreter.mutated
+        return tuple(sorted(before - after)) if len(after) < len(before) else ()
+
+    def _lost_buffers(self, results: Sequence[Sequence[Any]]) -> tuple[str, ...]:
+        program = self._subject.program
+        stored = {**program.state_dict, **program.constants}
+        filled = sorted(name for name in self._interpreter.mutated if stored[name].any())
+        if not filled:
+            return ()
+        from_zero = self._run(Interpreter(program, self._arithmetic.overrides, zeroed=filled))
+        explained = all(
+            self._compare(value, sample, index, from_zero, explain=False).score.passed
+            for sample, values in enumerate(results)
+            for index, value in enumerate(values)
+        )
+        return tuple(filled) if explained else ()
+
+    def _row(self, sample: int, index: int, value: Any, scored: bool) -> OutputRow:
+        subject = self._subject
+        identity = (
+            subject.name,
+            sample,
+            subject.output_names[index],
+            dtype_name(value),
+            values_digest([value]),
+        )
+        actual = real_values(value, self._grids[index])
+        expected, eager = self._expected[sample].values[index], self.float_outputs[sample][index]
+        error = error_between(actual, expected)
+        if not scored or error is None:
+            return OutputRow(*identity)
+        scores = (to_numpy(actual), to_numpy(eager)) if index == subject.source.scores_output else None
+        return OutputRow(
+            *identity,
+            sqnr_db=error.sqnr_db(),
+            float_sqnr_db=sqnr_between(actual, eager),
+            quantization_sqnr_db=sqnr_between(expected, eager) if self._quantization_db else None,
+            max_abs_err=error.max_abs_err,
+            top1_agreement=scores and top_agreement(*scores, 1),
+            top5_agreement=scores and top_agreement(*scores, 5),
+        )
+
+
+def _grid(node: Any) -> Grid | None:
+    return dequantize_grid(node) or quantize_grid(node) if isinstance(node, Node) else None
+
+
+def _without_activation_rounding(subject: Subject, sample: Sample) -> list[Any]:
+    """Stands for the float model of one that came quantized, to show how much noise its rounding adds."""
+    program = subject.exported
+    activations = downstream_of(program.graph, user_inputs(program))
+    unrounded: dict[Node, Any] = {}
+
+    def visit(node: Node, value: Any, values: Values) -> Any:
+        if node in activations and is_quantization(node):
+            if op_name(node).startswith("quantize"):
+                unrounded[node] = values[first_input(node)]
+            elif op_name(node).startswith("dequantize"):
+                return unrounded.get(first_input(node), value)
+        return value
+
+    return Interpreter(program).run(flat_inputs(subject.source.fitted(sample)), visit)
+
+
+def compare_runs(
+    subject: Subject,
+    results: Sequence[Sequence[Any]],
+    others: Sequence[Sequence[Any]],
+    tolerances: Tolerances,
+) -> Iterator[Comparison]:
+    """Two runners of one program, held to the limits of a single layer."""
+    grids = [_grid(node) for node in user_outputs(subject.program)]
+    for sample, pairs in enumerate(map(zip, results, others)):
+        for name, grid, (got, wanted) in zip(subject.output_names, grids, pairs, strict=True):
+            dtype = grid.dtype_name if grid else dtype_name(wanted)
+            scorer = partial(
+                score_local,
+                dtype=dtype,
+                step=grid.scale if grid else None,
+                conditioning=Conditioning(),
+                tolerances=tolerances,
+            )
+            yield compare(name, real_values(got, grid), real_values(wanted, grid), scorer).at(
+                subject.name, sample
+            )

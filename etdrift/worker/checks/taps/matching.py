@@ -1,0 +1,116 @@
+"""Matches every tap of a method, in as few extra builds as the budget allows."""
+
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from torch.export import ExportedProgram
+
+from etdrift.case import Case
+from etdrift.compare.measurements import TapMeasure
+from etdrift.errors import EtdriftError, MachineError
+from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
+from etdrift.worker.builder.exporting import functional
+from etdrift.worker.checks.taps.float_layers import float_program
+from etdrift.worker.checks.taps.selection import Tap, select_taps, within_budget
+from etdrift.worker.checks.taps.tapped_build import TappedBuild, UnfaithfulError
+from etdrift.worker.checks.taps.walk import Walk
+from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.process.isolation import isolated
+from etdrift.worker.runners.execution import Device
+
+
+@dataclass
+class LayerMatcher:
+    subject: Subject
+    plain_outputs: Sequence[Mapping[int, Any]]  # for each sample, by the position that they belong in
+    other_methods: Mapping[str, ExportedProgram]
+    case: Case
+    backend: PortableBackend
+    device: Device
+    taps: list[Tap] = field(init=False, default_factory=list)  # those of the last match
+
+    def __post_init__(self) -> None:
+        self._float_program = float_program(self.subject)
+        # In-place operators would overwrite the values that were tapped.
+        self.subject = replace(self.subject, program=functional(self.subject.program))
+
+    def match(self) -> list[TapMeasure]:
+        """Tries every tap, and fewer where a backend cannot return them all."""
+        program, prefix = self.subject.program, self.subject.source.wrapper_prefix
+        self.taps = select_taps(program, prefix)
+        try:
+            return self._match_all()
+        except EtdriftError as error:
+            sparse = select_taps(program, prefix, sparse=True)
+            if isinstance(error, MachineError) or len(sparse) == len(self.taps):
+                raise
+            print(f"Trying {len(sparse)} taps in place of {len(self.taps)}: {error}")
+            self.taps = sparse
+            return self._match_all()
+
+    def build(self, group: Sequence[Tap]) -> TappedBuild:
+        """It returns the group, the taps that feed it, and the real outputs."""
+        wanted = {position for tap in group for position in (tap.position, *tap.upstream)}
+        taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
+        return TappedBuild(self.subject, taps, self.other_methods, self.case, self.backend, self.device)
+
+    def _match_all(self) -> list[TapMeasure]:
+        measures: list[TapMeasure] = []
+        for group in within_budget(self.taps, self.case.tap_budget_bytes):
+            measures += isolated(partial(self._match_group, group, first=not _any_failed(measures)))
+        return measures
+
+    def _match_group(self, group: Sequence[Tap], first: bool) -> list[TapMeasure]:
+        """`first` says that no earlier group has a culprit, whose tensors are the ones to keep."""
+        build = self.build(group)
+        arithmetic = self.backend.arithmetic(self.subject.program)
+
+        def walk(arithmetic: Arithmetic, keep: bool) -> list[TapMeasure]:
+            folder = self.device.folder if keep else None
+            walker = Walk(
+                self.subject, self.taps, group, arithmetic, self.case.tolerances, self._float_program, folder
+            )
+            return walker.over(build.run(self.plain_outputs))
+
+        try:
+            measures = walk(arithmetic, first)
+        except UnfaithfulError:
+            if not build.untangle():
+                raise
+            measures = walk(arithmetic, first)
+        else:
+            if not all(measure.local and not measure.failed for measure in measures) and build.untangle():
+                measures = walk(arithmetic, first)
+        if not _any_failed(measures):
+            return measures
+        if build.order_in_doubt:
+            raise UnfaithfulError("the backend returns them in an order that could not be worked out")
+        if arithmetic.overrides:
+            # A layer that was not delegated computes what the graph says, to the letter.
+            literal = zip(measures, walk(Arithmetic(), keep=False), strict=True)
+            measures = [
+                other if measure.failed and not other.failed else measure for measure, other in literal
+            ]
+        return self._with_lowered_graph(measures, build, group) if _any_failed(measures) else measures
+
+    def _with_lowered_graph(
+        self, measures: list[TapMeasure], build: TappedBuild, group: Sequence[Tap]
+    ) -> list[TapMeasure]:
+        try:
+            lowered = Walk(self.subject, self.taps, group, Arithmetic(), self.case.tolerances).over(
+                build.run_in_torch()
+            )
+        except Exception:  # a backend's own operators may have no kernels in torch
+            traceback.print_exc()
+            return measures
+        return [
+            replace(measure, wrong_when_lowered=other.failed)
+            for measure, other in zip(measures, lowered, strict=True)
+        ]
+
+
+def _any_failed(measures: Sequence[TapMeasure]) -> bool:
+    return any(measure.failed for measure in measures)

@@ -1,0 +1,129 @@
+"""A build that also returns some taps, and gives back each tensor under its identity."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
+from torch.fx import Node
+
+from etdrift.case import Case
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
+from etdrift.compare.order import find_misplaced, is_permutation, put_back
+from etdrift.compare.wording import output_label
+from etdrift.errors import EtdriftError
+from etdrift.worker import compat
+from etdrift.worker.builder.backends.base import PortableBackend
+from etdrift.worker.builder.build_facts import misdeclared_outputs
+from etdrift.worker.builder.lowering import lower
+from etdrift.worker.checks.comparing import compare
+from etdrift.worker.checks.taps.selection import Tap
+from etdrift.worker.graphs import all_outputs, random_outputs
+from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.runners.execution import Device, Feeder
+from etdrift.worker.runners.graph import LoweredGraph
+from etdrift.worker.tensors import values_digest
+
+# What the runtime returned for each tap of one sample: once, or once for each real output that it is.
+Returned = Mapping[Node, Sequence[Any]]
+
+
+class UnfaithfulError(EtdriftError):
+    """The tapped build is not the program under test, so its layers say nothing about it."""
+
+
+class TappedBuild:
+    def __init__(
+        self,
+        subject: Subject,
+        taps: Sequence[Tap],
+        other_methods: Mapping[str, ExportedProgram],
+        case: Case,
+        backend: PortableBackend,
+        plain: Device,
+    ) -> None:
+        """`subject` has the functional program that the taps were chosen in."""
+        self._subject, self._taps = subject, taps
+        self._added = [tap for tap in taps if not tap.outputs]
+        self._holds: dict[int, int] = {}
+        self._device = plain
+        if self._added:
+            programs = {**other_methods, subject.name: _returning(subject.program, self._added)}
+            self._device = replace(
+                plain, build=lower(programs, case, backend, plain.folder / "tapped.pte", tapped=True).build
+            )
+        self.order_in_doubt = bool(self._added) and any(misdeclared_outputs(self._device.build))
+
+    def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
+        random = random_outputs(self._subject.program)
+        for values, plain in zip(self._feed(self._device), plain_outputs, strict=True):
+            placed = put_back(values, self._holds)
+            for index, value in plain.items():
+                if index not in random and values_digest([placed[index]]) != values_digest([value]):
+                    name = self._subject.output_names[index]
+                    raise UnfaithfulError(f"tapping them changed {output_label(name, self._subject.name)}")
+            yield self._by_tap(placed, plain.keys())
+
+    def run_in_torch(self) -> Iterator[Returned]:
+        for values in self._feed(replace(self._device, runner=LoweredGraph)):
+            yield self._by_tap(dict(enumerate(values)), range(len(self._subject.output_names)))
+
+    def untangle(self) -> bool:
+        """Taps are outputs, and a backend may permute outputs. True if it did, and they are now put back."""
+        subject = self._subject
+        kept: dict[Node, Any] = dict.fromkeys(tap.node for tap in self._added)
+
+        def keep(node: Node, value: Any, _: Values) -> Any:
+            if node in kept:
+                kept[node] = value
+            return value
+
+        expected = [
+            *Interpreter(subject.program).run(subject.inputs(subject.source.samples[0]), keep),
+            *kept.values(),
+        ]
+        grids = [None] * len(subject.output_names) + [tap.grid for tap in self._added]
+        actual = next(self._feed(self._device))
+
+        def fit(held: int, wanted: int) -> Score:
+            got, reference, grid = actual[held], expected[wanted], grids[wanted]
+            if grid and getattr(got, "dtype", None) == grid.dtype:
+                got, reference = grid.dequantize(got), grid.dequantize(reference)
+            # No error has a limit here: a place counts as right only when nothing fits it much better.
+            limit = float("inf") if held == wanted else MEANINGFUL_SQNR_DB
+            return compare(
+                "", got, reference, lambda error: Score(error.sqnr_db(), limit), explain=False
+            ).score
+
+        holds = find_misplaced(len(expected), fit)
+        # A layer that wrongly passes its input on looks like a duplicate, and must not be explained away.
+        if not holds or not is_permutation(holds):
+            return False
+        self._holds, self.order_in_doubt = holds, False
+        return True
+
+    def _by_tap(self, placed: Mapping[int, Any], outputs: Collection[int]) -> Returned:
+        carried = {
+            tap.node: [placed[index] for index in tap.outputs if index in outputs] for tap in self._taps
+        }
+        first = len(self._subject.output_names)
+        return carried | {tap.node: [placed[index]] for index, tap in enumerate(self._added, first)}
+
+    def _feed(self, device: Device) -> Iterator[list[Any]]:
+        count = len(self._subject.output_names) + len(self._added)
+        return Feeder(device, self._subject, count).feed(self._subject.source.samples)
+
+
+def _returning(program: ExportedProgram, taps: Sequence[Tap]) -> ExportedProgram:
+    tapped = compat.copy_program(program)
+    nodes = {node.name: node for node in tapped.graph.nodes}
+    output = tapped.graph.output_node()
+    output.args = ((*all_outputs(tapped), *(nodes[tap.node.name] for tap in taps)),)
+    output.meta.pop("val", None)
+    tapped.graph_signature.output_specs += [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(tap.node.name), None) for tap in taps
+    ]
+    compat.declare_flat_outputs(tapped)
+    return tapped

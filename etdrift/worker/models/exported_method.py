@@ -1,0 +1,102 @@
+"""One method of a model, as it passes through a case's steps."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+
+from etdrift.worker.graphs import Grid
+from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.reference.eager import as_forward, flat_inputs, run_eager, with_inputs
+
+
+@dataclass(frozen=True)
+class Source:
+    """The method as the target takes it: cast, and in the layout that its backend needs."""
+
+    name: str
+    module: torch.nn.Module
+    float_module: torch.nn.Module | None  # what `module` approximates, when it is cast or quantized
+    samples: tuple[Sample, ...]  # as the user gave them; see `fitted`
+    calibration: tuple[Sample, ...]
+    dynamic_shapes: Any
+    sequence: bool
+    fit: Callable[[Any], Any]  # makes one input what the target takes
+    wrapper_prefix: str = ""
+    int8_samples: tuple[Sample, ...] = ()  # take the place of `samples` once their scales are known
+    scores_output: int | None = None
+
+    def fitted(self, sample: Sample) -> Sample:
+        return with_inputs(sample, [self.fit(value) for value in flat_inputs(sample)])
+
+    def eager(self, samples: Sequence[Sample]) -> list[list[tuple[str, Any]]]:
+        return run_eager(self.module, [self.fitted(sample) for sample in samples], self.sequence)
+
+    def float_outputs(self, samples: Sequence[Sample]) -> list[list[Any]]:
+        """What every approximation is measured against."""
+        named = (
+            run_eager(self.float_module, samples, self.sequence) if self.float_module else self.eager(samples)
+        )
+        return [[value for _, value in outputs] for outputs in named]
+
+
+@dataclass(frozen=True)
+class Subject:
+    source: Source
+    exported: ExportedProgram
+    program: ExportedProgram  # what is lowered, and the reference for its results
+    output_names: tuple[str, ...]
+    state: frozenset[str]  # the buffers that the exported graph writes to
+    input_grids: Mapping[int, Grid] = field(default_factory=dict)  # inputs that the program takes quantized
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def stateful(self) -> bool:
+        return bool(self.state)
+
+    def inputs(self, sample: Sample) -> list[Any]:
+        values = flat_inputs(self.source.fitted(sample))
+        return [
+            self.input_grids[index].quantize(value) if index in self.input_grids else value
+            for index, value in enumerate(values)
+        ]
+
+
+def sources(model: Model, half: bool, channels_last: bool) -> list[Source]:
+    module, float_module = model.module, model.reference
+    if half:
+        module, float_module = copy.deepcopy(module).half(), float_module or module
+
+    def fit(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if half and value.dtype == torch.float32:
+            value = value.half()
+        return (
+            value.contiguous(memory_format=torch.channels_last)
+            if channels_last and value.dim() == 4
+            else value
+        )
+
+    def source(method: Method) -> Source:
+        return Source(
+            method.name,
+            as_forward(module, method.name),
+            None if float_module is None else as_forward(float_module, method.name),
+            method.samples,
+            method.calibration,
+            method.dynamic_shapes,
+            model.sequence,
+            fit,
+            model.wrapper_prefix,
+            method.int8_samples,
+        )
+
+    first, *others = map(source, model.methods)
+    return [replace(first, scores_output=model.scores_output), *others]

@@ -1,0 +1,75 @@
+"""What a warm parent does once, so that no case has to."""
+
+import functools
+import importlib
+import os
+import traceback
+from typing import Any
+
+import torch
+
+from etdrift.case import Quantization, Target
+from etdrift.vocabulary import Backend
+from etdrift.worker import compat
+from etdrift.worker.process import shortcuts
+
+_ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
+_failures: dict[str, str] = {}
+
+
+@functools.cache
+def warm_up(request: str) -> None:
+    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
+    name, _, quantized = request.partition(" ")
+    backend = Backend(name)
+    torch.set_num_threads(1)
+    _start_autograd()
+    compat.register_kernels()
+    try:
+        importlib.import_module("etdrift.worker.session")
+        _backend_class(backend)
+        if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
+            shortcuts.take(xnnpack=backend is Backend.XNNPACK)
+            # Vela and the VGF converter keep no caches that are worth their time.
+            _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
+    except Exception:
+        # The parent also serves other backends. One that cannot be imported fails again in its own cases.
+        _failures[request] = traceback.format_exc()
+
+
+def failures() -> dict[str, str]:
+    """The traceback of each request whose warm-up did not finish."""
+    return _failures
+
+
+@functools.cache
+def _start_autograd() -> None:
+    """For factories that train. The first backward pass starts a thread for each device.
+
+    After any export, a CUDA build of torch with no GPU counts eight fake ones, whose threads now and then
+    abort the process. Started here, it counts none. A real device's thread would not survive the fork.
+    """
+    if torch.version.cuda and not torch.cuda.device_count():
+        torch.ones((), requires_grad=True).backward()
+
+
+def _backend_class(backend: Backend) -> Any:
+    return importlib.import_module("etdrift.worker.builder.backends.select").backend_class(backend)
+
+
+@functools.cache
+def _rehearse(backend: Backend, quantized: bool) -> None:
+    """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+
+    importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the parent
+    tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
+    builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
+    with torch.random.fork_rng(devices=[]):
+        inputs = (torch.ones(1, 2),)
+        program = torch.export.export(torch.nn.Linear(2, 2), inputs, strict=False)
+        if quantized:
+            prepared = prepare_pt2e(program.module(check_guards=False), builder.quantizer(Quantization()))
+            prepared(*inputs)
+            program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
+        builder.to_edge({"forward": program}, []).to_executorch()

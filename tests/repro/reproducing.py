@@ -1,0 +1,69 @@
+"""Runs cases and reproduces their failures in this process, on one set of warm workers."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from etdrift.history.queries.lookup import find_case
+from etdrift.history.storage.store import Store
+from etdrift.pipeline.attempt import Trial
+from etdrift.pipeline.running import RunOptions, run_direct
+from etdrift.pipeline.workers import Workers, local_workers
+from etdrift.repro import search
+from tests.support import CASES, write_suite
+
+WARM_SCRIPT = "tests.repro.warm_scripts:run_script"
+FAULTS = f"{CASES}/faults.py"
+
+
+@dataclass
+class Bench:
+    workers: Workers
+    folder: Path
+
+    def fail(self, source, target, checks=("outputs",), **keys):
+        """Runs one case, and returns it as history has it. `keys` are the target's."""
+        timeout = keys.pop("timeout", 600)
+        own = keys.pop("model", {})
+        path = source if ":" in source and ".py" not in source else f"{CASES}/{source}"
+        # Expected, which saves the second try.
+        kinds = ("mismatch", "output_order", "error", "crash", "timeout", "buffer_overflow")
+        kinds += ("nondeterministic_run", "nondeterministic_build")
+        suite = write_suite(
+            self.folder,
+            models=[{"name": "m", "source": path, **own}],
+            targets=[{"name": "t", "extends": target, **keys}],
+            checks=list(checks),
+            timeout=timeout,
+            expected=[{"model": "m", "kind": each, "reason": "planted"} for each in kinds],
+        )
+        summary = run_direct(RunOptions(str(suite), self.folder / "store", jobs=1))
+        if reason := summary.cases[0].row.skip_reason:
+            pytest.skip(reason)
+        return find_case(Store.open(self.folder / "store"), "m", "t")
+
+    def reproduce(self, *arguments, kind=None, **keys):
+        return search.reproduce(self.fail(*arguments, **keys), self.folder / "bug", kind)
+
+    def run_fixed(self, found):
+        """The same folder, where the fault is fixed."""
+        trial = Trial(
+            found.case, found.toolchain, self.workers.pool, found.environment, self.folder / "fixed"
+        )
+        with trial:
+            return trial.child.call(WARM_SCRIPT, found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
+
+
+@contextmanager
+def warm_workers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(CASES.parents[1]))
+        patch.setattr(search, "_RUN_SCRIPT", WARM_SCRIPT)
+        with local_workers() as workers:
+            yield workers
+
+
+def fault(name):
+    return {"passes": [f"{FAULTS}:{name}"]}
