@@ -25,7 +25,7 @@ import duckdb
 
 from etdrift import results
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target
-from etdrift.history.analysis.baselines import Precedents
+from etdrift.history.analysis.baselines import BaselineFinder
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.analysis.judging import Judge
 from etdrift.history.recording import RunRequest, begin_run
@@ -113,7 +113,7 @@ def triage(store: Store, cases: Sequence[Case], release: int) -> Cost:
     start, cpu_start = time.perf_counter(), time.process_time()
     with closing(Database(store, frugal=True)) as database:
         keys = [case.key for case in cases]
-        precedents = Precedents(database, "nightly", keys, {}, time.time_ns(), gate=False)
+        precedents = BaselineFinder(database, "nightly", keys, {}, time.time_ns(), gate=False)
         judge = Judge(precedents, Checkout(), datetime.now(UTC), aside=False)
         for case, result in zip(cases, outcomes, strict=True):
             record, _ = judge.judge(Owner(time.time_ns(), "new", *case.key), case, result)

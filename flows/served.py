@@ -18,12 +18,12 @@ from etdrift.flows.bisect import find_first_bad
 from etdrift.flows.missed import drop_missed_runs
 from etdrift.flows.naming import describe
 from etdrift.flows.outcome import conclude
-from etdrift.flows.regression import examine_suite
+from etdrift.flows.regression import run_and_publish
 from etdrift.pipeline.running import RunOptions
 from etdrift.pool.machine import default_jobs
 from etdrift.server.offer import Offer, choices
 from etdrift.suite.loading import load_suite
-from etdrift.tasks.notify import messenger
+from etdrift.tasks.notify import notifier
 from etdrift.vocabulary import Trigger
 
 SERVE_PID = "ETDRIFT_SERVE_PID"
@@ -72,7 +72,7 @@ def regression(
         except UserError as error:
             _report_breakdown(run, str(error))
             raise
-        return examine_suite(options)
+        return run_and_publish(options)
 
     return _serve(body)
 
@@ -148,7 +148,7 @@ def _this_run() -> FlowRun:
 def _report_breakdown(run: FlowRun, reason: str) -> None:
     suite = run.parameters["suite"]
     if path := Offer.from_environment().suites.get(suite):
-        messenger(run.id).report_breakdown(suite, Path(path), reason)
+        notifier(run.id).report_breakdown(suite, Path(path), reason)
 
 
 def _serve(body: Callable[[], State]) -> State:

@@ -16,11 +16,11 @@ from prefect.utilities.annotations import quote
 
 from etdrift.case import Case
 from etdrift.history.recording import Run
-from etdrift.history.storage.redaction import redact, withhold
+from etdrift.history.storage.redaction import redact, register_secrets
 from etdrift.pipeline import running
-from etdrift.pipeline.attempt import CaseStoppedError, Trial, WorkerLostError
+from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
-from etdrift.pipeline.remote import Errand, run_errand
+from etdrift.pipeline.remote import RemoteJob, run_remote_job
 from etdrift.pipeline.workers import Workers
 from etdrift.results import CaseResult
 
@@ -35,7 +35,7 @@ class CaseFailedError(Exception):
     """Carries a result out of a task that shows as failed."""
 
 
-def whole(argument: T) -> T:
+def quoted(argument: T) -> T:
     """For a task's large arguments, which Prefect would else search for futures, field by field."""
     return cast(T, quote(argument))
 
@@ -43,10 +43,12 @@ def whole(argument: T) -> T:
 def _as_task(step: Step) -> Step:
     name = step.__name__
 
-    @task(name=name, task_run_name=f"{name} {{trial.case.key}}", cache_policy=NO_CACHE, persist_result=False)
-    def step_task(trial: Trial) -> None:
+    @task(
+        name=name, task_run_name=f"{name} {{attempt.case.key}}", cache_policy=NO_CACHE, persist_result=False
+    )
+    def step_task(attempt: Attempt) -> None:
         try:
-            step(trial)
+            step(attempt)
         except (CaseStoppedError, WorkerLostError) as error:
             raise type(error)(redact(str(error))) from None  # Prefect stores the text
 
@@ -67,21 +69,21 @@ def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
 
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
-def examine(job: Job, workers: Workers) -> CaseResult | State:
+def run_case(job: Job, workers: Workers) -> CaseResult | State:
     return _show(partial(run_job, job, workers))
 
 
 # Dask pickles this task and its flow with their annotations, so those say `State`, never `State[...]`.
 # Pydantic files such a class under the module that names it first, which may be another one on the cluster.
-@task(name="case", task_run_name="{errand.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
-def examine_remotely(errand: Errand) -> CaseResult | State:
-    withhold(errand.job.case.model.options)  # this is not the process that began the run
-    return _show(partial(run_errand, errand))
+@task(name="case", task_run_name="{remote.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
+def run_remote_case(remote: RemoteJob) -> CaseResult | State:
+    register_secrets(remote.job.case.model.options)  # this is not the process that began the run
+    return _show(partial(run_remote_job, remote))
 
 
 @dataclass(frozen=True)
 class PendingCase:
-    """A submitted `examine`, whose result is the case's whether it passed or failed."""
+    """A submitted `run_case`, whose result is the case's whether it passed or failed."""
 
     future: PrefectFuture[Any]
 

@@ -16,11 +16,11 @@ from prefect_dask.task_runners import DaskTaskRunner
 
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.remote import Errand, close_workers, machine_fault, run_errand
-from etdrift.pipeline.running import Pending, Place
+from etdrift.pipeline.remote import RemoteJob, close_workers, machine_fault, run_remote_job
+from etdrift.pipeline.running import Executor, Pending
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
-from etdrift.tasks.case import PendingCase, examine_remotely
+from etdrift.tasks.case import PendingCase, run_remote_case
 from etdrift.tasks.publish import has_ui
 
 logger = logging.getLogger(__name__)
@@ -30,25 +30,25 @@ _CLUSTER_GONE = (OSError, CancelledError, ClosedClientError)
 
 
 @contextmanager
-def dask_cluster(address: str) -> Iterator[Place]:
+def dask_cluster(address: str) -> Iterator[Executor]:
     with DaskTaskRunner(address=address) as runner:
         client = _connect(runner, address)
         as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
 
         def start(job: Job) -> Pending:
-            errand = Errand(job, client.id)
+            remote = RemoteJob(job, client.id)
             with _watched(address):
                 if as_tasks:
-                    future = runner.submit(examine_remotely, {"errand": errand})
+                    future = runner.submit(run_remote_case, {"remote": remote})
                     return _RemoteCase(PendingCase(future), address)
-                return _RemoteCase(client.submit(run_errand, errand, pure=False), address)
+                return _RemoteCase(client.submit(run_remote_job, remote, pure=False), address)
 
         def slots() -> int:
             with _watched(address):
                 return max(1, sum(client.nthreads().values()))
 
         try:
-            yield Place(start, slots)
+            yield Executor(start, slots)
         finally:
             with suppress(*_CLUSTER_GONE):
                 _close_workers(client)

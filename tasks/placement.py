@@ -7,12 +7,12 @@ from typing import Any
 from prefect.task_runners import ThreadPoolTaskRunner
 
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.running import Pending, Place, RunOptions, closed_on_error
+from etdrift.pipeline.running import Executor, Pending, RunOptions, closed_on_error
 from etdrift.pipeline.workers import Workers
-from etdrift.tasks.case import PendingCase, examine, whole
+from etdrift.tasks.case import PendingCase, quoted, run_case
 
 
-def place_cases(options: RunOptions, workers: Workers) -> AbstractContextManager[Place]:
+def case_executor(options: RunOptions, workers: Workers) -> AbstractContextManager[Executor]:
     if not options.dask:
         return _this_machine(options.jobs, workers)
     from etdrift.tasks.cluster import dask_cluster  # Dask is optional
@@ -21,11 +21,11 @@ def place_cases(options: RunOptions, workers: Workers) -> AbstractContextManager
 
 
 @contextmanager
-def _this_machine(jobs: int, workers: Workers) -> Iterator[Place]:
+def _this_machine(jobs: int, workers: Workers) -> Iterator[Executor]:
     threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=jobs)
 
     def start(job: Job) -> Pending:
-        return PendingCase(threads.submit(examine, {"job": whole(job), "workers": workers}))
+        return PendingCase(threads.submit(run_case, {"job": quoted(job), "workers": workers}))
 
     with threads, closed_on_error(workers):
-        yield Place(start, lambda: jobs)
+        yield Executor(start, lambda: jobs)

@@ -20,7 +20,7 @@ def doctor(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Say what works on this machine, and how to get the rest."""
-    from etdrift.pipeline.doctor import Health, examine
+    from etdrift.pipeline.doctor import Health, check_toolchain
     from etdrift.suite.loading import load_suite
     from etdrift.suite.toolchains import CURRENT, find_toolchain
     from etdrift.toolchains.cache import cached_toolchains, is_built
@@ -35,7 +35,7 @@ def doctor(
         if spec.release and not toolchains and not is_built(spec.release, spec.requires):
             print(f"  not built yet; its first run builds it, and so does --toolchain {spec.name}")
             continue
-        for part in examine(spec, loaded.cases_in(spec) if loaded else ()):
+        for part in check_toolchain(spec, loaded.cases_in(spec) if loaded else ()):
             print(f"  {part.health:<7}{part.name:<13} {part.detail}", flush=True)
             failed |= part.health is Health.FAIL
     if not loaded and not toolchains:

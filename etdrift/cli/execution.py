@@ -63,11 +63,11 @@ def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["Run
     """Mistakes in the suite are found first, and the workers warm up while Prefect starts."""
     with stoppable(f"{_INTERRUPTED}, and the same command with --resume runs the rest"):
         from etdrift.pipeline.notifying import notified
-        from etdrift.pipeline.running import get_ready, run_direct
+        from etdrift.pipeline.running import prepare_run, run_direct
         from etdrift.pipeline.workers import local_workers
 
         with local_workers() as workers:
-            get_ready(options, workers)
+            prepare_run(options, workers)
             with _engine(options, direct):
                 if direct:
                     yield partial(notified, run_direct)

@@ -11,7 +11,7 @@ from pathlib import Path
 from etdrift import __version__
 from etdrift.case import Case, CaseKey
 from etdrift.errors import MachineError, UserError
-from etdrift.history.analysis.baselines import Precedents, Predecessor
+from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
 from etdrift.history.analysis.checkout import Checkout, read_checkout
 from etdrift.history.analysis.judging import Judge
 from etdrift.history.queries.summary import CaseSummary, summarize_case
@@ -20,8 +20,8 @@ from etdrift.history.storage.batches import BatchWriter
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.definitions import from_json, to_json
 from etdrift.history.storage.files import write_text
-from etdrift.history.storage.maintenance import keep_up
-from etdrift.history.storage.redaction import REDACTED, redact, withhold
+from etdrift.history.storage.maintenance import maintain
+from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
 from etdrift.history.storage.runs import alive, list_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
@@ -64,11 +64,11 @@ class Run:
         return [case for case in self.request.cases if case.key not in self._done]
 
     def known_failures(self, case: Case) -> frozenset[FindingKey]:
-        last = self._judge.precedents.last(case.key)
+        last = self._judge.finder.last(case.key)
         return frozenset(each.finding.key for each in (last.tracked if last else ()) if not each.fixed_run_id)
 
     def last_seconds(self, case: Case) -> float | None:
-        last = self._judge.precedents.last(case.key)
+        last = self._judge.finder.last(case.key)
         return last.row.seconds if last else None
 
     def record(self, case: Case, result: CaseResult) -> CaseSummary:
@@ -114,7 +114,7 @@ class Run:
 @contextmanager
 def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
     """A run that is left with cases to go, for whatever reason, is marked interrupted."""
-    withhold([case.model.options for case in request.cases])
+    register_secrets([case.model.options for case in request.cases])
     if request.against:
         request = replace(request, against=Store.open(request.against, read_only=True).path)
     checkout = read_checkout(request.folder)
@@ -168,7 +168,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
             with store.writing():
                 write_text(_plan(store, row.run_id), to_json(request))
             run._mark(RunStatus.RUNNING)
-            keep_up(database, after_run=False)  # once the store is known to take writes
+            maintain(database, after_run=False)  # once the store is known to take writes
             try:
                 yield run
             except BaseException:
@@ -179,7 +179,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
             if not run.remaining:
                 _plan(store, row.run_id).unlink(missing_ok=True)
         mark_dead_runs(database)
-        keep_up(database, after_run=True)
+        maintain(database, after_run=True)
 
 
 @contextmanager
@@ -194,8 +194,8 @@ def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Chec
             )
         gate = request.against is not None
         keys = [case.key for case in request.cases if case.key not in done]
-        precedents = Precedents(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
-        judge = Judge(precedents, checkout, row.started_at, aside=gate or request.trigger is Trigger.BISECT)
+        finder = BaselineFinder(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
+        judge = Judge(finder, checkout, row.started_at, aside=gate or request.trigger is Trigger.BISECT)
         yield Run(database.store, row, request, judge, done)
 
 

@@ -12,7 +12,7 @@ from etdrift.case import Case
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Outputs
 from etdrift.errors import EtdriftError, RunnerUnavailableError
-from etdrift.pool.child import Child, ParentDiedError
+from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
@@ -26,14 +26,14 @@ _SLOW_STEP_SECONDS = 20
 
 
 class CaseStoppedError(Exception):
-    """A step did not finish. The trial has the reason."""
+    """A step did not finish. The attempt has the reason."""
 
 
 class WorkerLostError(Exception):
-    """The warm parent died, which says nothing about the case. No step handles this."""
+    """The fork server died, which says nothing about the case. No step handles this."""
 
 
-class Trial:
+class Attempt:
     built: Built
     executed: Executed
     outputs: Outputs
@@ -48,30 +48,32 @@ class Trial:
         self._children = ExitStack()
 
     def __enter__(self) -> Self:
-        self.child = self._children.enter_context(self.start_child(attempt=1))
+        self.child = self._children.enter_context(self.start_child(build_number=1))
         return self
 
     def __exit__(self, *_: object) -> None:
         self._children.close()
 
-    def hash_seed(self, attempt: int) -> int:
+    def hash_seed(self, build_number: int) -> int:
         """Later builds rotate through the seeds other than the first's."""
-        return HASH_SEEDS[0] if attempt == 1 else HASH_SEEDS[1:][(attempt - 2) % (len(HASH_SEEDS) - 1)]
+        return (
+            HASH_SEEDS[0] if build_number == 1 else HASH_SEEDS[1:][(build_number - 2) % (len(HASH_SEEDS) - 1)]
+        )
 
-    def build_folder(self, attempt: int) -> Path:
-        return self.folder / f"build-{attempt}"
+    def build_folder(self, build_number: int) -> Path:
+        return self.folder / f"build-{build_number}"
 
-    def start_child(self, attempt: int) -> Child:
-        self.build_folder(attempt).mkdir(parents=True, exist_ok=True)
-        request, seed = warm_up_request(self.case.target), self.hash_seed(attempt)
-        with _parent_watched():
+    def start_child(self, build_number: int) -> Child:
+        self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
+        request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
+        with _fork_server_watched():
             return self._pool.child(self._toolchain, request, seed, self._environment, self.log)
 
     def open_session(
-        self, child: Child, attempt: int, session: str = "etdrift.worker.session:Session"
+        self, child: Child, build_number: int, session: str = "etdrift.worker.session:Session"
     ) -> None:
-        with _parent_watched():
-            child.call(session, self.case, self.build_folder(attempt), attempt, keep=True)
+        with _fork_server_watched():
+            child.call(session, self.case, self.build_folder(build_number), build_number, keep=True)
 
     def call(
         self, step: str, *arguments: Any, child: Child | None = None, timed_as: str | None = None
@@ -80,7 +82,7 @@ class Trial:
         self.log.heading(step if timed_as is None else f"{timed_as}: {step}")
         started = time.monotonic()
         try:
-            with _parent_watched():
+            with _fork_server_watched():
                 return (child or self.child).call(step, *arguments, timeout=self.case.timeout)
         finally:
             elapsed, name = time.monotonic() - started, timed_as or step
@@ -117,8 +119,8 @@ class Trial:
 
 
 @contextmanager
-def _parent_watched() -> Iterator[None]:
+def _fork_server_watched() -> Iterator[None]:
     try:
         yield
-    except ParentDiedError as error:
+    except ForkServerDiedError as error:
         raise WorkerLostError(str(error)) from None

@@ -9,37 +9,37 @@ from etdrift.compare import determinism
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded
 from etdrift.errors import EtdriftError
-from etdrift.pipeline.attempt import Trial
+from etdrift.pipeline.attempt import Attempt
 from etdrift.pool.child import Child
 from etdrift.pte.reader import read_program
 from etdrift.results import Finding
 from etdrift.vocabulary import Kind, Stage
 
 
-def vary_threads(trial: Trial) -> None:
+def vary_threads(attempt: Attempt) -> None:
     """Also judges the repeats of the first run."""
     try:
-        other: Executed | None = trial.call("run_on_more_threads")
+        other: Executed | None = attempt.call("run_on_more_threads")
     except EtdriftError as error:
-        trial.add([judge_failure(error, Stage.RUN, "on more than one thread, ")])
+        attempt.add([judge_failure(error, Stage.RUN, "on more than one thread, ")])
         other = None
     variations = [("thread count", "on several threads than on one", other.passes[0])] if other else []
-    trial.add(determinism.judge_runs(trial.executed, variations))
+    attempt.add(determinism.judge_runs(attempt.executed, variations))
 
 
-def rebuild(trial: Trial) -> None:
+def rebuild(attempt: Attempt) -> None:
     """Starts again from the factory, under another parent. That also runs the program in a fresh process."""
-    builds = 2 if trial.case.model.program else trial.case.determinism.builds
-    for attempt in range(2, builds + 1):
-        with trial.start_child(attempt) as child:
-            _rebuild(trial, child, attempt)
+    builds = 2 if attempt.case.model.program else attempt.case.determinism.builds
+    for build_number in range(2, builds + 1):
+        with attempt.start_child(build_number) as child:
+            _rebuild(attempt, child, build_number)
 
 
-def _rebuild(trial: Trial, child: Child, attempt: int) -> None:
-    call = partial(trial.call, child=child, timed_as="rebuild")
-    seed, stage = trial.hash_seed(attempt), Stage.LOAD
+def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
+    call = partial(attempt.call, child=child, timed_as="rebuild")
+    seed, stage = attempt.hash_seed(build_number), Stage.LOAD
     try:
-        trial.open_session(child, attempt)
+        attempt.open_session(child, build_number)
         loaded: Loaded = call("load")
         stage = Stage.EXPORT
         call("export")
@@ -48,35 +48,41 @@ def _rebuild(trial: Trial, child: Child, attempt: int) -> None:
         stage = Stage.LOWER
         built: Built = call("lower")
         stage = Stage.RUN
-        trial.update(builds=(*trial.result.builds, *(each.row(attempt, seed) for each in built.stages)))
-        if built.digest == trial.built.digest:
+        attempt.update(
+            builds=(*attempt.result.builds, *(each.row(build_number, seed) for each in built.stages))
+        )
+        if built.digest == attempt.built.digest:
             again = call("run", 1)
         else:
-            _judge_other_program(trial, child, attempt, built)
-            again = call("run_file", trial.build_folder(1) / "program.pte")
+            _judge_other_program(attempt, child, build_number, built)
+            again = call("run_file", attempt.build_folder(1) / "program.pte")
     except EtdriftError as error:
-        trial.add([judge_failure(error, stage, f"only on build {attempt}, with hash seed {seed}: ")])
+        attempt.add([judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")])
         return
-    if trial.result.identity and trial.result.identity.inputs_digest != loaded.identity.inputs_digest:
+    if attempt.result.identity and attempt.result.identity.inputs_digest != loaded.identity.inputs_digest:
         message = "the factory gives other inputs each time that it is called: seed what it draws them from"
-        trial.add([Finding(Kind.NONDETERMINISTIC_RUN, Stage.LOAD, message, code="inputs")])
-    elif again and not any(each.kind is Kind.NONDETERMINISTIC_RUN for each in trial.result.findings):
-        trial.add(
-            determinism.judge_runs(trial.executed, [("fresh process", "in another process", again.passes[0])])
+        attempt.add([Finding(Kind.NONDETERMINISTIC_RUN, Stage.LOAD, message, code="inputs")])
+    elif again and not any(each.kind is Kind.NONDETERMINISTIC_RUN for each in attempt.result.findings):
+        attempt.add(
+            determinism.judge_runs(
+                attempt.executed, [("fresh process", "in another process", again.passes[0])]
+            )
         )
 
 
-def _judge_other_program(trial: Trial, child: Child, attempt: int, built: Built) -> None:
+def _judge_other_program(attempt: Attempt, child: Child, build_number: int, built: Built) -> None:
     try:
         moved = (
-            trial.call("run", 1, child=child, timed_as="rebuild").output_digest
-            != trial.executed.output_digest
+            attempt.call("run", 1, child=child, timed_as="rebuild").output_digest
+            != attempt.executed.output_digest
         )
     except EtdriftError:
         moved = None
-    difference = _locate_difference(*(trial.build_folder(each) / "program.pte" for each in (1, attempt)))
-    seeds = trial.hash_seed(1), trial.hash_seed(attempt)
-    trial.add(determinism.judge_rebuild(trial.built, built, seeds, difference, moved))
+    difference = _locate_difference(
+        *(attempt.build_folder(each) / "program.pte" for each in (1, build_number))
+    )
+    seeds = attempt.hash_seed(1), attempt.hash_seed(build_number)
+    attempt.add(determinism.judge_rebuild(attempt.built, built, seeds, difference, moved))
 
 
 def _locate_difference(first: Path, second: Path) -> str | None:

@@ -44,7 +44,7 @@ class Part:
     detail: str
 
 
-def examine(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part]:
+def check_toolchain(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part]:
     """What the cases need of the toolchain; with no cases, all that it could offer."""
     try:
         facts = prepare(spec)

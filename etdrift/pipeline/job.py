@@ -11,14 +11,14 @@ from etdrift.case import Case
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.pipeline import determinism, steps
-from etdrift.pipeline.attempt import CaseStoppedError, Trial, WorkerLostError
+from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
 from etdrift.results import CaseResult, Finding, FindingKey
 from etdrift.vocabulary import Check, Kind, Stage
 
-Step = Callable[[Trial], None]
+Step = Callable[[Attempt], None]
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,12 @@ PLAIN_STEPS = Steps()
 def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResult:
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
     case = job.case
-    result = _try(case, workers, steps)
+    result = _attempt(case, workers, steps)
     if doubted := {each.key for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(
             key.kind not in (Kind.MISMATCH, Kind.OUTPUT_ORDER, Kind.BUFFER_OVERFLOW) for key in doubted
         )
-        again = _try(
+        again = _attempt(
             case if rebuilds else replace(case, checks=case.checks - {Check.DETERMINISM}), workers, steps
         )
         discard(again, workers)
@@ -83,13 +83,13 @@ def _deserves_second_try(finding: Finding, job: Job) -> bool:
     )
 
 
-def _try(case: Case, workers: Workers, steps: Steps) -> CaseResult:
+def _attempt(case: Case, workers: Workers, steps: Steps) -> CaseResult:
     toolchain = None
     try:
         toolchain = workers.toolchain(case.toolchain)
         with suppress(WorkerLostError):  # the pool replaces a dead parent
-            return _examine(case, workers, steps)
-        return _examine(case, workers, steps)
+            return _run_steps(case, workers, steps)
+        return _run_steps(case, workers, steps)
     except RunnerUnavailableError as error:
         return CaseResult(toolchain, machine_facts(), skip_reason=str(error))
     except (EtdriftError, WorkerLostError, OSError) as error:
@@ -99,32 +99,32 @@ def _try(case: Case, workers: Workers, steps: Steps) -> CaseResult:
         return CaseResult(toolchain, machine_facts(), findings=(finding,))
 
 
-def _examine(case: Case, workers: Workers, steps: Steps) -> CaseResult:
+def _run_steps(case: Case, workers: Workers, steps: Steps) -> CaseResult:
     toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-    trial = Trial(case, toolchain, workers.pool, environment, Path(tempfile.mkdtemp(dir=workers.scratch)))
+    attempt = Attempt(case, toolchain, workers.pool, environment, Path(tempfile.mkdtemp(dir=workers.scratch)))
     with suppress(CaseStoppedError):
-        with trial:
-            steps.export(trial)
-            steps.lower(trial)
-            steps.run(trial)
-            steps.match(trial)
+        with attempt:
+            steps.export(attempt)
+            steps.lower(attempt)
+            steps.run(attempt)
+            steps.match(attempt)
         if Check.DETERMINISM in case.checks:
-            steps.rebuild(trial)
+            steps.rebuild(attempt)
     if workers.pool.closed:
         raise PoolClosedError
-    return replace(trial.result, artifacts=_artifacts(trial))
+    return replace(attempt.result, artifacts=_artifacts(attempt))
 
 
-def _artifacts(trial: Trial) -> dict[str, Path]:
-    for finding in trial.result.findings:
-        trial.log.heading(f"{finding.kind}: {finding.message}")
-    log = trial.folder / "log.txt"
-    log.write_bytes(trial.log.content())
-    built, model = trial.build_folder(1), trial.case.model
+def _artifacts(attempt: Attempt) -> dict[str, Path]:
+    for finding in attempt.result.findings:
+        attempt.log.heading(f"{finding.kind}: {finding.message}")
+    log = attempt.folder / "log.txt"
+    log.write_bytes(attempt.log.content())
+    built, model = attempt.build_folder(1), attempt.case.model
     paths = {"log.txt": log}
-    if trial.result.figures.pte_digest:
+    if attempt.result.figures.pte_digest:
         paths["program.pte"] = model.program or built / "program.pte"
         paths["program.ptd"] = model.program_data or built / "program.ptd"
-    if any(finding.kind is Kind.MISMATCH for finding in trial.result.findings):
+    if any(finding.kind is Kind.MISMATCH for finding in attempt.result.findings):
         paths["tensors.npz"] = built / "tensors.npz"
     return {name: path for name, path in paths.items() if path.exists()}

@@ -11,11 +11,11 @@ from pydantic import TypeAdapter
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.running import RunOptions
-from etdrift.report.notification import News, news_of, news_of_breakdown
+from etdrift.report.notification import Notification, breakdown_notification, notification_for
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
 from etdrift.suite.loading import load_suite
-from etdrift.suite.operations import Notification
+from etdrift.suite.operations import Destination
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
@@ -27,25 +27,27 @@ class DeliveryError(Exception):
     """Its text is safe to log. That of other errors may hold the address, which is a secret."""
 
 
-def _no_blocks(name: str, news: News) -> None:
+def _no_blocks(name: str, notification: Notification) -> None:
     raise DeliveryError("a block needs Prefect, so leave out --direct")
 
 
 @dataclass(frozen=True)
-class Messenger:
-    send_to_block: Callable[[str, News], None] = _no_blocks
+class Notifier:
+    send_to_block: Callable[[str, Notification], None] = _no_blocks
     url: str | None = None  # of the run, in Prefect's UI
 
-    def deliver(self, news: News, destinations: tuple[Notification, ...]) -> None:
+    def deliver(self, notification: Notification, destinations: tuple[Destination, ...]) -> None:
         if self.url:
-            news = replace(news, text=f"{news.text}\n{self.url}")
+            notification = replace(notification, text=f"{notification.text}\n{self.url}")
         for position, each in enumerate(destinations, 1):
             name = each.block or (f"${each.webhook_env}" if each.webhook_env else f"webhook {position}")
             try:
                 if each.block:
-                    self.send_to_block(each.block, news)
+                    self.send_to_block(each.block, notification)
                 else:
-                    self._post(each.webhook or os.environ.get(each.webhook_env or "", "").strip(), news)
+                    self._post(
+                        each.webhook or os.environ.get(each.webhook_env or "", "").strip(), notification
+                    )
             except Exception as error:
                 reason = error if isinstance(error, DeliveryError) else type(error).__name__
                 logger.warning("Could not notify %s: %s", name, reason)
@@ -56,29 +58,31 @@ class Messenger:
         """Reads nothing but `notify`, since a mistake elsewhere in the suite may be the reason."""
         try:
             written = read_document(path).data.get("notify") or []
-            destinations = TypeAdapter(Many[Notification]).validate_python(written)
+            destinations = TypeAdapter(Many[Destination]).validate_python(written)
         except (UserError, ValueError, AttributeError):
             logger.warning("Could not notify anyone: %s has no readable `notify`", path)
         else:
-            self.deliver(news_of_breakdown(suite, reason), tuple(destinations))
+            self.deliver(breakdown_notification(suite, reason), tuple(destinations))
 
-    def _post(self, webhook: str, news: News) -> None:
+    def _post(self, webhook: str, notification: Notification) -> None:
         import httpx  # most runs have no news
 
         if not webhook:
             raise DeliveryError("the variable is not set")
-        response = httpx.post(webhook, json={**asdict(news), "url": self.url}, timeout=DELIVERY_SECONDS)
+        response = httpx.post(
+            webhook, json={**asdict(notification), "url": self.url}, timeout=DELIVERY_SECONDS
+        )
         if not response.is_success:
             raise DeliveryError(f"it answered {response.status_code}")
 
 
-_WITHOUT_PREFECT = Messenger()
+_WITHOUT_PREFECT = Notifier()
 
 
 def notified(
     run_suite: Callable[[RunOptions], RunSummary],
     options: RunOptions,
-    messenger: Messenger = _WITHOUT_PREFECT,
+    notifier: Notifier = _WITHOUT_PREFECT,
 ) -> RunSummary:
     """Gates, backfills and bisections have no news of today's history, and whoever stops a run knows."""
     if options.against or options.trigger in (Trigger.BACKFILL, Trigger.BISECT):
@@ -89,8 +93,8 @@ def notified(
     except Exception as error:
         if not (isinstance(error, UserError) and options.trigger is Trigger.CLI):
             reason = str(error) if isinstance(error, EtdriftError) else repr(error)
-            messenger.deliver(news_of_breakdown(suite.name, reason), suite.notify)
+            notifier.deliver(breakdown_notification(suite.name, reason), suite.notify)
         raise
-    if suite.notify and (news := news_of(summary)):
-        messenger.deliver(news, suite.notify)
+    if suite.notify and (notification := notification_for(summary)):
+        notifier.deliver(notification, suite.notify)
     return summary

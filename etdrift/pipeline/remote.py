@@ -24,7 +24,7 @@ _workers: dict[str, Workers] = {}
 _lock = threading.Lock()
 
 
-class Errand:
+class RemoteJob:
     """Made on the flow's machine. Not a dataclass, which Prefect and Dask would take apart and rebuild."""
 
     def __init__(self, job: Job, owner: str) -> None:
@@ -34,17 +34,17 @@ class Errand:
         self.version = __version__
 
 
-def run_errand(errand: Errand, steps: Steps = PLAIN_STEPS) -> CaseResult:
+def run_remote_job(remote: RemoteJob, steps: Steps = PLAIN_STEPS) -> CaseResult:
     machine = f"the Dask worker on {platform.node()}"
-    if errand.version != __version__:
-        return machine_fault(f"{machine} has etdrift {__version__}; install {errand.version} there")
-    if missing := [path for path in errand.files if not os.access(path, os.R_OK)]:
+    if remote.version != __version__:
+        return machine_fault(f"{machine} has etdrift {__version__}; install {remote.version} there")
+    if missing := [path for path in remote.files if not os.access(path, os.R_OK)]:
         return machine_fault(f"{machine} cannot read {missing[0]}; it needs the suite at the same path")
     with _lock:
-        if errand.owner not in _workers:
-            _workers[errand.owner] = Workers(remote=True)
-        workers = _workers[errand.owner]
-    return run_job(errand.job, workers, steps)
+        if remote.owner not in _workers:
+            _workers[remote.owner] = Workers(remote=True)
+        workers = _workers[remote.owner]
+    return run_job(remote.job, workers, steps)
 
 
 def close_workers(keep: Collection[str] = ()) -> None:

@@ -54,14 +54,14 @@ class Pending(Protocol):
 
 
 @dataclass(frozen=True)
-class Place:
+class Executor:
     """Where a run's cases execute."""
 
     start: Callable[[Job], Pending]
     slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
 
 
-def get_ready(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]:
+def prepare_run(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]:
     """Raises what is wrong with the suite, a toolchain or `against` before anything is written."""
     suite, cases = options.select()
     if options.against:
@@ -73,7 +73,7 @@ def get_ready(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]
 
 @contextmanager
 def open_run(options: RunOptions, workers: Workers, flow_run_id: str | None = None) -> Iterator[Run]:
-    suite, cases = get_ready(options, workers)
+    suite, cases = prepare_run(options, workers)
     store = Store.create(options.store)
     request = RunRequest(
         suite.name,
@@ -101,16 +101,16 @@ def plan_jobs(run: Run) -> list[Job]:
     return [Job(case, run.known_failures(case)) for case in sorted(run.remaining, key=length, reverse=True)]
 
 
-def as_finished(jobs: Iterable[Job], place: Place) -> Iterator[tuple[Case, CaseResult]]:
+def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
     """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
     waiting = deque(jobs)
     started: dict[CaseKey, Pending] = {}
     finished: SimpleQueue[Case] = SimpleQueue()
 
     def fill(finishing: int) -> None:
-        while waiting and len(started) - finishing < place.slots():
+        while waiting and len(started) - finishing < executor.slots():
             job = waiting.popleft()
-            started[job.case.key] = pending = place.start(job)
+            started[job.case.key] = pending = executor.start(job)
             pending.add_done_callback(partial(lambda case, _: finished.put(case), job.case))
 
     fill(0)
@@ -139,8 +139,8 @@ def run_direct(options: RunOptions) -> RunSummary:
         ThreadPoolExecutor(options.jobs) as threads,
         closed_on_error(workers),
     ):
-        place = Place(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
-        for case, result in as_finished(plan_jobs(run), place):
+        executor = Executor(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
+        for case, result in as_finished(plan_jobs(run), executor):
             record(run, case, result, workers)
     return summarize(options, run)
 

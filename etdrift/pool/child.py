@@ -12,8 +12,8 @@ from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, deat
 from etdrift.pool.log import Log
 
 
-class ParentDiedError(MachineError):
-    """The warm parent ended, and took its children with it."""
+class ForkServerDiedError(MachineError):
+    """The fork server ended, and took its children with it."""
 
 
 def read_number(pipe: int) -> int | None:
@@ -54,7 +54,7 @@ class Child:
             self.alive = False
             exit_code = read_number(self._status_pipe)
             if exit_code is None:
-                raise ParentDiedError("the worker's warm parent died") from None
+                raise ForkServerDiedError("the worker's fork server died") from None
             raise death_error(exit_code) from None
         finally:
             self._drain_log()

@@ -1,4 +1,4 @@
-"""The orchestrator's end of one warm parent."""
+"""The orchestrator's end of one fork server."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import etdrift
 from etdrift.errors import death_error
-from etdrift.pool.child import Child, ParentDiedError, read_number
+from etdrift.pool.child import Child, ForkServerDiedError, read_number
 from etdrift.pool.log import Log
 
 # A first import from a cold network disk can take minutes.
@@ -29,7 +29,7 @@ _QUIET = {
 }
 
 
-class WarmParent:
+class ForkServer:
     def __init__(self, python: Path, hash_seed: int, environment: Mapping[str, str]) -> None:
         self.has_forked = False
         self._python = python
@@ -79,7 +79,7 @@ class WarmParent:
         reason = output.decode(errors="replace").strip().rpartition("\n")[2] or "it printed nothing"
         if self._process.returncode < 0:
             reason = str(death_error(self._process.returncode))
-        raise ParentDiedError(f"{self._python} could not start a worker ({reason}). Run `etdrift doctor`")
+        raise ForkServerDiedError(f"{self._python} could not start a worker ({reason}). Run `etdrift doctor`")
 
     def stop(self) -> None:
         self._control.close()

@@ -1,4 +1,4 @@
-"""The warm parents of one process."""
+"""The fork servers of one process."""
 
 import threading
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Self
 
 from etdrift.case import Target
-from etdrift.pool.child import Child, ParentDiedError
-from etdrift.pool.fork_server import WarmParent
+from etdrift.pool.child import Child, ForkServerDiedError
+from etdrift.pool.fork_server import ForkServer
 from etdrift.pool.log import Log
 from etdrift.results import ToolchainFacts
 from etdrift.vocabulary import Backend
@@ -29,11 +29,11 @@ class PoolClosedError(Exception):
 
 
 class Pool:
-    """Keeps one warm parent per Python, hash seed and environment, and replaces those that die."""
+    """Keeps one fork server per Python, hash seed and environment, and replaces those that die."""
 
     def __init__(self) -> None:
         self.closed = False
-        self._parents: dict[tuple[Path, int, frozenset[tuple[str, str]]], WarmParent] = {}
+        self._parents: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -53,17 +53,17 @@ class Pool:
         """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
         parent = partial(self.parent, toolchain, hash_seed, environment or {})
         if (known := parent()).has_forked:
-            with suppress(ParentDiedError):  # one that is dying still counts as alive
+            with suppress(ForkServerDiedError):  # one that is dying still counts as alive
                 return known.fork(request, log or Log())
         return parent().fork(request, log or Log())
 
-    def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> WarmParent:
+    def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> ForkServer:
         key = (toolchain.python, hash_seed, frozenset(environment.items()))
         with self._lock:
             if self.closed:
                 raise PoolClosedError
             if key not in self._parents or not self._parents[key].alive:
-                self._parents[key] = WarmParent(toolchain.python, hash_seed, environment)
+                self._parents[key] = ForkServer(toolchain.python, hash_seed, environment)
             return self._parents[key]
 
     def close(self) -> None:

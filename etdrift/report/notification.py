@@ -26,7 +26,7 @@ class Item:
 
 
 @dataclass(frozen=True)
-class News:
+class Notification:
     """Its fields are a webhook's JSON, and so are public."""
 
     subject: str
@@ -38,7 +38,7 @@ class News:
     unfinished: str | None = None  # why
 
 
-def news_of(summary: RunSummary) -> News | None:
+def notification_for(summary: RunSummary) -> Notification | None:
     new = [
         (case, each, each.cause)
         for case in summary.cases
@@ -56,7 +56,7 @@ def news_of(summary: RunSummary) -> News | None:
         return None
     subject = f"etdrift {summary.run.suite}: {', '.join(words)}"
     lines = [subject, *_lines("New", new), *_lines("Fixed", fixed), *filter(None, [unfinished])]
-    return News(
+    return Notification(
         subject,
         printable("\n".join([*lines, f"Run {summary.run_id}: {tally(summary)}"])),
         summary.run.suite,
@@ -67,9 +67,9 @@ def news_of(summary: RunSummary) -> News | None:
     )
 
 
-def news_of_breakdown(suite: str, reason: str) -> News:
+def breakdown_notification(suite: str, reason: str) -> Notification:
     subject, reason = f"etdrift {suite}: could not finish", printable(redact(reason))
-    return News(subject, f"{subject}\n{reason}", suite, unfinished=reason)
+    return Notification(subject, f"{subject}\n{reason}", suite, unfinished=reason)
 
 
 def _why_unfinished(summary: RunSummary) -> str | None:

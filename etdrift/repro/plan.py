@@ -26,7 +26,7 @@ _PAST_BOUNDS = "past the bounds"
 _SHAPE = r"\[[0-9, ]*\]"
 
 
-class Test(StrEnum):
+class Scenario(StrEnum):
     FINISHES = "finishes"
     EXPORT = "export"  # the exported graph against eager
     OUTPUTS = "outputs"
@@ -43,32 +43,32 @@ class Plan:
     finding: FindingRow
 
     @property
-    def test(self) -> Test:
+    def scenario(self) -> Scenario:
         finding = self.finding
         if finding.code in ("at the bounds", _PAST_BOUNDS):
-            return Test.BOUNDS
+            return Scenario.BOUNDS
         if finding.kind in UNFINISHED_KINDS:
-            return Test.FINISHES
+            return Scenario.FINISHES
         if finding.kind is Kind.BUFFER_OVERFLOW:
-            return Test.PLAN
+            return Scenario.PLAN
         if finding.kind is Kind.NONDETERMINISTIC_BUILD:
-            return Test.BUILDS
+            return Scenario.BUILDS
         if finding.kind is Kind.NONDETERMINISTIC_RUN:
-            by_cause = {"repeat": Test.REPEATS, "thread count": Test.THREADS}
-            return by_cause.get(finding.code or "", Test.PROCESSES)
-        return Test.EXPORT if finding.stage is Stage.EXPORT else Test.OUTPUTS
+            by_cause = {"repeat": Scenario.REPEATS, "thread count": Scenario.THREADS}
+            return by_cause.get(finding.code or "", Scenario.PROCESSES)
+        return Scenario.EXPORT if finding.stage is Stage.EXPORT else Scenario.OUTPUTS
 
     @property
     def until(self) -> Stage:
         """The last stage that the script goes through."""
         stage = self.finding.stage or Stage.RUN
-        if self.test in (Test.FINISHES, Test.EXPORT):
+        if self.scenario in (Scenario.FINISHES, Scenario.EXPORT):
             return Stage.LOWER if stage is Stage.PARTITION else stage
-        return Stage.LOWER if self.test in (Test.BUILDS, Test.PLAN) else Stage.RUN
+        return Stage.LOWER if self.scenario in (Scenario.BUILDS, Scenario.PLAN) else Stage.RUN
 
     @property
     def compares(self) -> bool:
-        return self.test in (Test.OUTPUTS, Test.BOUNDS)
+        return self.scenario in (Scenario.OUTPUTS, Scenario.BOUNDS)
 
     @property
     def past_bounds(self) -> bool:
@@ -88,13 +88,13 @@ class Plan:
 
     def shown_by(self, run: ScriptRun) -> bool:
         """A script that fails in another way has not reproduced anything."""
-        finding, test = self.finding, self.test
+        finding, scenario = self.finding, self.scenario
         if run.exit_code == 0 or run.stage != self.until:
             return False
-        if test is Test.BOUNDS:
+        if scenario is Scenario.BOUNDS:
             refused = not self.past_bounds and "RuntimeError" in run.output
             return run.exit_code < 0 or FAULT_MARK in run.output or refused
-        if test is not Test.FINISHES:
+        if scenario is not Scenario.FINISHES:
             return FAULT_MARK in run.output
         if finding.kind is Kind.TIMEOUT:
             return "Timeout (" in run.output

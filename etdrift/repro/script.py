@@ -15,7 +15,7 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB
 from etdrift.history.storage.redaction import redact
 from etdrift.repro.drafts import DATA, GRAPH_MODULE, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.imports import imports_for
-from etdrift.repro.plan import FAULT_MARK, Plan, Test
+from etdrift.repro.plan import FAULT_MARK, Plan, Scenario
 from etdrift.vocabulary import Backend, Stage
 
 # A longer model would bury the rest of the script.
@@ -61,7 +61,9 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
         shutil.copyfile(target.vela.config, draft.folder / _VELA_CONFIG)
     model_imports, model_code = _place_model(draft)
     limits = draft.limits.sqnr_db if draft.limits else ()
-    if plan.test is Test.BOUNDS and (draft.quantizes or draft.quantized):  # there is no exact reference
+    if plan.scenario is Scenario.BOUNDS and (
+        draft.quantizes or draft.quantized
+    ):  # there is no exact reference
         limits = tuple(min(limit, MEANINGFUL_SQNR_DB) for limit in limits)
     export_limit = case.tolerances.export_sqnr_db
     text = (
@@ -78,7 +80,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
             target=target,
             backend=target.backend,
             finding=plan.finding,
-            check=plan.test,
+            check=plan.scenario,
             until=plan.until,
             shapes=plan.shapes,
             past_bounds=plan.past_bounds,
@@ -92,7 +94,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
             eager=eager,
             sample="args, kwargs" if eager else "inputs",
             call="*args, **kwargs" if eager else "*inputs",
-            afresh=not draft.sequence and (draft.stateful or plan.test is Test.EXPORT),
+            afresh=not draft.sequence and (draft.stateful or plan.scenario is Scenario.EXPORT),
             method="" if draft.method == "forward" else _python(draft.method),
             programs="program" if draft.method == "forward" else f"{{{_python(draft.method)}: program}}",
             loads_only=plan.until is Stage.LOAD,

@@ -14,11 +14,11 @@ from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.lookup import StoredCase
 from etdrift.history.storage.redaction import REDACTED
 from etdrift.history.storage.rows import FindingRow
-from etdrift.pipeline.attempt import Trial, WorkerLostError
+from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.workers import local_workers
 from etdrift.repro.bug_report import Reproduction, write_report
 from etdrift.repro.drafts import Draft, Scope, ScriptRun
-from etdrift.repro.plan import REPRODUCIBLE, Plan, Test, describe_ending
+from etdrift.repro.plan import REPRODUCIBLE, Plan, Scenario, describe_ending
 from etdrift.repro.script import write_script
 from etdrift.suite.toolchains import check_present
 from etdrift.vocabulary import Kind, Stage, Triage
@@ -36,7 +36,7 @@ _Step = tuple[Any, ...]  # a method of the session, and its arguments
 
 
 @dataclass(frozen=True)
-class _Way:
+class _Strategy:
     """A way to draft."""
 
     name: str
@@ -59,13 +59,13 @@ def reproduce(
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
         folder = Path(tempfile.mkdtemp(dir=workers.scratch))
         patient = replace(case, timeout=max(case.timeout, _LEAST_SECONDS))
-        trial = Trial(patient, toolchain, workers.pool, environment, folder)
+        attempt = Attempt(patient, toolchain, workers.pool, environment, folder)
         try:
-            draft, run = _search(trial, stored, plan)
+            draft, run = _search(attempt, stored, plan)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
-        notes = (*_differences(stored, trial), *_other_faults(plan, draft))
-        found = Reproduction(case, plan, draft, run, toolchain, trial.result.machine, environment, notes)
+        notes = (*_differences(stored, attempt), *_other_faults(plan, draft))
+        found = Reproduction(case, plan, draft, run, toolchain, attempt.result.machine, environment, notes)
         write_report(found)
         _check_output(output, case.folder, force)
         try:
@@ -109,7 +109,7 @@ def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
         key=lambda each: (
             each.triage is Triage.EXPECTED,
             REPRODUCIBLE.index(each.kind),
-            Plan(each).test is Test.PLAN,
+            Plan(each).scenario is Scenario.PLAN,
         ),
     )
 
@@ -124,14 +124,14 @@ def _check_output(output: Path, suite_folder: Path, force: bool) -> None:
         raise UserError(f"{output} is not empty: name a new folder, or add --force to write over its files")
 
 
-def _search(trial: Trial, stored: StoredCase, plan: Plan) -> tuple[Draft, ScriptRun]:
+def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, ScriptRun]:
     """The first draft that shows the failure, or else the first of the whole model."""
     fallback, problem = None, None
     delegated = stored.summary.figures.partitions != 0
-    for way in _ways(stored, plan):
-        logger.info("Drafting %s", way.name)
+    for strategy in _strategies(stored, plan):
+        logger.info("Drafting %s", strategy.name)
         try:
-            drafts = _draft(trial, way)
+            drafts = _draft(attempt, strategy)
         except (MachineError, RunnerUnavailableError):
             raise
         except EtdriftError as error:
@@ -141,7 +141,7 @@ def _search(trial: Trial, stored: StoredCase, plan: Plan) -> tuple[Draft, Script
             logger.info("  no layer is wrong by itself")
         for draft in drafts:
             write_script(stored.case, plan, draft, delegated)
-            run = _run_script(trial, draft, plan)
+            run = _run_script(attempt, draft, plan)
             logger.info("  repro.py %s", describe_ending(run))
             if plan.shown_by(run):
                 return draft, run
@@ -152,52 +152,52 @@ def _search(trial: Trial, stored: StoredCase, plan: Plan) -> tuple[Draft, Script
     return fallback
 
 
-def _ways(stored: StoredCase, plan: Plan) -> Iterator[_Way]:
+def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
     """No way takes a step that is known to fail."""
     case, finding, until = stored.case, plan.finding, plan.until
     load, export, quantize = ("load",), ("export",), ("quantize",)
     if until in (Stage.LOAD, Stage.EXPORT):
-        yield _Way(
+        yield _Strategy(
             "the model's own code", [*[load] * (until is Stage.EXPORT), ("draft_source", until, False)]
         )
         return
-    is_layer = plan.test is Test.OUTPUTS and finding.kind is Kind.MISMATCH and finding.code is None
+    is_layer = plan.scenario is Scenario.OUTPUTS and finding.kind is Kind.MISMATCH and finding.code is None
     if is_layer and not case.model.program:
         run = [("prepare_runner",), export, quantize, ("lower",), ("run", 1), ("match_outputs",)]
-        yield _Way("the layer at fault", [load, *run, ("draft_layer", finding.layer)])
+        yield _Strategy("the layer at fault", [load, *run, ("draft_layer", finding.layer)])
     before = [load, export, *[quantize] * plan.compares]
     # A graph that was exported once cannot show that the factory or the export is not deterministic.
     if finding.stage not in (Stage.LOAD, Stage.EXPORT):
         # The quantizer runs where it can, since a fix may be in it. It makes no quantized inputs or outputs.
         if case.target.io == "float" or until is Stage.QUANTIZE:
-            yield _Way("the whole graph", [*before, ("draft_graph", until, plan.compares, False)])
+            yield _Strategy("the whole graph", [*before, ("draft_graph", until, plan.compares, False)])
         if (case.target.quantization or case.target.quantize) and until is not Stage.QUANTIZE:
             frozen = ("draft_graph", until, plan.compares, True)
-            yield _Way("the whole graph, already quantized", [load, export, quantize, frozen])
-    yield _Way("the model's own code", [*before, ("draft_source", until, plan.compares)])
+            yield _Strategy("the whole graph, already quantized", [load, export, quantize, frozen])
+    yield _Strategy("the model's own code", [*before, ("draft_source", until, plan.compares)])
 
 
-def _draft(trial: Trial, way: _Way) -> list[Draft]:
-    with trial.start_child(attempt=1) as child:
-        trial.open_session(child, 1, _SESSION)
-        results = {step[0]: trial.call(*step, child=child) for step in way.steps}
+def _draft(attempt: Attempt, strategy: _Strategy) -> list[Draft]:
+    with attempt.start_child(build_number=1) as child:
+        attempt.open_session(child, 1, _SESSION)
+        results = {step[0]: attempt.call(*step, child=child) for step in strategy.steps}
     if "load" in results:
-        trial.update(identity=results["load"].identity)
-    drafts: list[Draft] = results[way.steps[-1][0]]
+        attempt.update(identity=results["load"].identity)
+    drafts: list[Draft] = results[strategy.steps[-1][0]]
     return drafts
 
 
-def _run_script(trial: Trial, draft: Draft, plan: Plan) -> ScriptRun:
-    with trial.start_child(attempt=1) as child:
+def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
+    with attempt.start_child(build_number=1) as child:
         run: ScriptRun = child.call(
-            _RUN_SCRIPT, draft.folder, plan.hash_seed, timeout=_STAGES_IN_A_SCRIPT * trial.case.timeout
+            _RUN_SCRIPT, draft.folder, plan.hash_seed, timeout=_STAGES_IN_A_SCRIPT * attempt.case.timeout
         )
     return run
 
 
-def _differences(stored: StoredCase, trial: Trial) -> Iterator[str]:
+def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
     """Why the failure may not show."""
-    row, result, target = stored.summary.row, trial.result, stored.case.target
+    row, result, target = stored.summary.row, attempt.result, stored.case.target
     if result.identity and (edited := edited_parts(row.parts, replace(row.parts, **vars(result.identity)))):
         yield f"Changed since the run: {', '.join(edited)}."
     version = result.toolchain.packages.get("executorch") if result.toolchain else None

@@ -14,7 +14,7 @@ from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
 from etdrift.suite.models import model_spec
 from etdrift.suite.names import as_name, matching
-from etdrift.suite.operations import Notification, Schedule
+from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
 from etdrift.suite.targets import for_toolchain, resolve_target
@@ -34,7 +34,7 @@ class Suite:
     path: Path
     schedule: Schedule | None
     retention_days: int | None
-    notify: tuple[Notification, ...]
+    notify: tuple[Destination, ...]
     model_names: tuple[str, ...]
     target_names: tuple[str, ...]
     toolchains: tuple[ToolchainSpec, ...]

@@ -54,7 +54,7 @@ class Schedule(Section):
         return zones[timezone.casefold()]
 
 
-class Notification(Section):
+class Destination(Section):
     """Where news of a run goes. Exactly one key is set."""
 
     block: Text | None = None

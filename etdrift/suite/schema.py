@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from etdrift import case
 from etdrift.suite.fields import WORDS, Keywords, Many, Name, Positive, Section, Text, one_of
-from etdrift.suite.operations import Notification, Schedule
+from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
 from etdrift.vocabulary import Backend, Kind, Stage
 
@@ -192,7 +192,7 @@ class SuiteFile(Settings):
     schedule: Schedule | None = None
     retention_days: Annotated[int, Field(ge=1, le=36_500)] | None = 30
     """Days that a run's artifacts are kept; null keeps them for ever."""
-    notify: Many[Notification] = Field(default=[])
+    notify: Many[Destination] = Field(default=[])
 
     @model_validator(mode="before")
     @classmethod

@@ -20,7 +20,7 @@ _NOISE_IN_NAMES = re.compile(r"^_?native_|_legit.*|^_(?=softmax|log_softmax)|(?<
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """The values that a statically quantized tensor can take."""
 
     scale: float
@@ -71,19 +71,19 @@ def is_quantized(graph: torch.fx.Graph) -> bool:
     return any(is_quantization(node) for node in graph.nodes)
 
 
-def quantize_grid(node: Node) -> Grid | None:
-    return _grid(node, "quantized_decomposed::quantize_per_tensor")
+def quantize_params(node: Node) -> QuantParams | None:
+    return _qparams(node, "quantized_decomposed::quantize_per_tensor")
 
 
-def dequantize_grid(node: Node) -> Grid | None:
-    return _grid(node, "quantized_decomposed::dequantize_per_tensor")
+def dequantize_params(node: Node) -> QuantParams | None:
+    return _qparams(node, "quantized_decomposed::dequantize_per_tensor")
 
 
-def _grid(node: Node, op: str) -> Grid | None:
+def _qparams(node: Node, op: str) -> QuantParams | None:
     if qualified_op(node) != op or isinstance(node.args[1], Node):
         return None
     parameters: Any = node.args[1:6]
-    return Grid(*parameters)
+    return QuantParams(*parameters)
 
 
 def first_input(node: Node) -> Node:

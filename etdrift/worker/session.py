@@ -16,10 +16,10 @@ from etdrift.worker.checks.bounds import BoundsProber
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
 from etdrift.worker.checks.taps.matching import LayerMatcher
 from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.runners.execution import Device, Feeder, Results, execute
+from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute
 from etdrift.worker.runners.graph import LoweredGraph
 from etdrift.worker.runners.select import runner_for
 
@@ -32,29 +32,29 @@ class Session(Builder):
         return runner_for(self.case.target).prepare(self.case.target)
 
     def run(self, repeats: int) -> Executed:
-        executed, self._results = self._execute(self._device(), repeats)
+        executed, self._results = self._execute(self._executable(), repeats)
         return executed
 
     def run_on_more_threads(self) -> Executed | None:
-        device = self._device()
-        if not device.runner.threaded:
+        executable = self._executable()
+        if not executable.runner.threaded:
             return None
-        return self._execute(replace(device, threads=_OTHER_THREAD_COUNT))[0]
+        return self._execute(replace(executable, threads=_OTHER_THREAD_COUNT))[0]
 
     def run_file(self, path: Path) -> Executed | None:
         """Another build's program, if the runner needs no more than the file."""
-        device = self._device()
-        if device.runner.needs_graphs:
+        executable = self._executable()
+        if executable.runner.needs_graphs:
             return None
-        data = device.build.data_path and path.with_suffix(".ptd")
-        build = replace(device.build, path=path, program=read_program(path), data_path=data)
-        return self._execute(replace(device, build=build))[0]
+        data = executable.build.data_path and path.with_suffix(".ptd")
+        build = replace(executable.build, path=path, program=read_program(path), data_path=data)
+        return self._execute(replace(executable, build=build))[0]
 
     def match_outputs(self) -> Outputs:
-        matchers = [self._matcher(subject, subject.source.samples) for subject in self.subjects]
+        matchers = [self._matcher(method, method.source.samples) for method in self.methods]
         parts = [
-            matcher.match(self._results[subject.name], self.folder)
-            for subject, matcher in zip(self.subjects, matchers, strict=True)
+            matcher.match(self._results[method.name], self.folder)
+            for method, matcher in zip(self.methods, matchers, strict=True)
         ]
         self._holds = {each.method: each.holds for part in parts for each in part.misplaced}
         return Outputs(
@@ -67,98 +67,96 @@ class Session(Builder):
             strided_inputs=self._strided_inputs(),
             metrics=self._metrics(matchers[0]),
             wrong_when_lowered=any(
-                part.wrong and self._wrong_when_lowered(subject, matcher)
-                for subject, matcher, part in zip(self.subjects, matchers, parts, strict=True)
+                part.wrong and self._wrong_when_lowered(method, matcher)
+                for method, matcher, part in zip(self.methods, matchers, parts, strict=True)
             ),
         )
 
     def match_tosa(self) -> Comparison | None:
         """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
-        device = self._device()
+        executable = self._executable()
         reference = runner_for(replace(self.case.target, fvp=None, command=None), self.build)
         if (
-            reference is device.runner
+            reference is executable.runner
             or reference.name is not RunnerName.TOSA_REFERENCE
             or not self.build.graphs
         ):
             return None
-        results = self._execute(replace(device, runner=reference))[1]
+        results = self._execute(replace(executable, runner=reference))[1]
         comparisons = [
             comparison
-            for subject in self.subjects
+            for method in self.methods
             for comparison in compare_runs(
-                subject, self._results[subject.name], results[subject.name], self.case.tolerances
+                method, self._results[method.name], results[method.name], self.case.tolerances
             )
         ]
         return min(comparisons, key=lambda each: (each.score.passed, each.score.sqnr_db), default=None)
 
     def match_layers(self) -> tuple[TapMeasure, ...]:
-        return tuple(measure for subject in self.subjects for measure in self.layer_matcher(subject).match())
+        return tuple(measure for method in self.methods for measure in self.layer_matcher(method).match())
 
-    def layer_matcher(self, subject: Subject) -> LayerMatcher:
+    def layer_matcher(self, method: ExportedMethod) -> LayerMatcher:
         outputs = [
-            put_back(values, self._holds.get(subject.name, {})) for values in self._results[subject.name]
+            put_back(values, self._holds.get(method.name, {})) for values in self._results[method.name]
         ]
         # A user's lowering may name each method, so it gets them all.
-        others = {each.name: each.program for each in self.subjects} if self.case.target.lower else {}
-        return LayerMatcher(subject, outputs, others, self.case, self.backend, self._device())
+        others = {each.name: each.program for each in self.methods} if self.case.target.lower else {}
+        return LayerMatcher(method, outputs, others, self.case, self.backend, self._executable())
 
     def probe_bounds(self) -> tuple[Probe, ...]:
-        device = self._device()
-        if not device.runner.resizes_inputs:
+        executable = self._executable()
+        if not executable.runner.resizes_inputs:
             raise RunnerUnavailableError(
-                f"the {device.runner.name} runner takes no other shapes than the largest"
+                f"the {executable.runner.name} runner takes no other shapes than the largest"
             )
         # One probe that hangs must leave the others their share of the stage's time.
         probers = (
-            BoundsProber(each, device, partial(self._matcher, each), self.case.timeout / 4)
-            for each in self.subjects
+            BoundsProber(each, executable, partial(self._matcher, each), self.case.timeout / 4)
+            for each in self.methods
         )
         return tuple(probe for prober in probers for probe in prober.probe())
 
-    def _device(self) -> Device:
+    def _executable(self) -> Executable:
         runner = runner_for(self.case.target, self.build)
         if runner.needs_graphs and not self.build.graphs:
             raise RunnerUnavailableError(
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
                 "run it: give the target `fvp:` or `command:`"
             )
-        return Device(runner, self.build, self.case.target, self.folder)
+        return Executable(runner, self.build, self.case.target, self.folder)
 
-    def _execute(self, device: Device, repeats: int = 1) -> tuple[Executed, Results]:
-        return isolated(partial(execute, device, self.subjects, repeats))
+    def _execute(self, executable: Executable, repeats: int = 1) -> tuple[Executed, Results]:
+        return isolated(partial(execute, executable, self.methods, repeats))
 
-    def _matcher(self, subject: Subject, samples: Sequence[Sample]) -> OutputMatcher:
-        return OutputMatcher(subject, samples, self.backend.arithmetic(subject.program), self.case.tolerances)
+    def _matcher(self, method: ExportedMethod, samples: Sequence[Sample]) -> OutputMatcher:
+        return OutputMatcher(method, samples, self.backend.arithmetic(method.program), self.case.tolerances)
 
-    def _wrong_when_lowered(self, subject: Subject, matcher: OutputMatcher) -> bool:
+    def _wrong_when_lowered(self, method: ExportedMethod, matcher: OutputMatcher) -> bool:
         if not self.build.graphs:
             return False
-        feeder = Feeder(replace(self._device(), runner=LoweredGraph), subject)
+        sample_runner = SampleRunner(replace(self._executable(), runner=LoweredGraph), method)
         try:
-            return isolated(lambda: matcher.match(list(feeder.feed(subject.source.samples))).wrong)
+            return isolated(lambda: matcher.match(list(sample_runner.feed(method.source.samples))).wrong)
         except EtdriftError:  # a backend's own operators may have no kernels in torch
             return False
 
     def _strided_inputs(self) -> tuple[str, ...]:
         if self.backend.channels_last_inputs:  # the user did not choose their layout
             return ()
-        nodes = (node for subject in self.subjects for node in user_inputs(subject.exported))
+        nodes = (node for method in self.methods for node in user_inputs(method.exported))
         return tuple(node.name for node in nodes if not is_contiguous(node))
 
     def _metrics(self, matcher: OutputMatcher) -> Metrics | None:
-        metric, subject = self.model.metric, self.subjects[0]
+        metric, method = self.model.metric, self.methods[0]
         if metric is None:
             return None
-        runtime = [matcher.real(values) for values in self._results[subject.name]]
+        runtime = [matcher.real(values) for values in self._results[method.name]]
         shapes: Any = [
             [getattr(value, "shape", None) for value in each[0]] for each in (runtime, matcher.float_outputs)
         ]
         return Metrics(
             metric.name,
             eager=metric.score(matcher.float_outputs),
-            quantized=metric.score(matcher.reference_outputs)
-            if is_quantized(subject.program.graph)
-            else None,
+            quantized=metric.score(matcher.reference_outputs) if is_quantized(method.program.graph) else None,
             runtime=metric.score(runtime) if shapes[0] == shapes[1] else None,
         )

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.remote import Errand, run_errand
+from etdrift.pipeline.remote import RemoteJob, run_remote_job
 from etdrift.suite.loading import load_suite
 from tests.flows.harness import QUICK, Command, Gate, Served, all_ended, model, until
 from tests.support import sql, write_suite
@@ -77,9 +77,9 @@ def test_a_worker_without_the_suites_files_is_a_fault_of_the_machine(tmp_path):
     (case,) = load_suite(
         write_suite(tmp_path, models=[{"name": "n", "source": "net.py:net"}], **QUICK)
     ).cases()
-    sent = Errand(Job(case), "a run")
+    sent = RemoteJob(Job(case), "a run")
     (tmp_path / "net.py").unlink()
-    (finding,) = run_errand(sent).findings
+    (finding,) = run_remote_job(sent).findings
     assert finding.machine_fault
     assert f"cannot read {tmp_path / 'net.py'}" in finding.message
 

@@ -6,7 +6,7 @@ import pytest
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.notifying import Messenger, notified
+from etdrift.pipeline.notifying import Notifier, notified
 from etdrift.pipeline.running import RunOptions
 from etdrift.vocabulary import Trigger
 from tests.flows.harness import model, receiver
@@ -70,5 +70,5 @@ def test_a_run_that_breaks_down(hook, error, trigger, sent):
 def test_a_suite_that_no_longer_loads_is_still_reported(tmp_path):
     with receiver() as (url, received):
         suite = write_suite(tmp_path, modles=[], notify={"webhook": url})
-        Messenger().report_breakdown("nightly", suite, "unknown key modles")
+        Notifier().report_breakdown("nightly", suite, "unknown key modles")
     assert [body["text"] for _, body in received] == ["etdrift nightly: could not finish\nunknown key modles"]

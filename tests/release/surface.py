@@ -14,7 +14,7 @@ from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest
 from etdrift.history.storage import schema
 from etdrift.history.storage.runs import reading
-from etdrift.report.notification import News
+from etdrift.report.notification import Notification
 from etdrift.report.terminal.rows import RowFormat
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.json_schema import schema_text
@@ -81,7 +81,7 @@ def flows():
         flow = getattr(served, name)
         for parameter in inspect.signature(flow.fn).parameters:
             yield f"flow {flow.fn.__module__}.{flow.name} {parameter}"
-    yield from (f"webhook {line}" for line in fields(News, ""))
+    yield from (f"webhook {line}" for line in fields(Notification, ""))
 
 
 def stored():

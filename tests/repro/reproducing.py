@@ -8,7 +8,7 @@ import pytest
 
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.attempt import Trial
+from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.running import RunOptions, run_direct
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.repro import search
@@ -49,11 +49,11 @@ class Bench:
 
     def run_fixed(self, found):
         """The same folder, where the fault is fixed."""
-        trial = Trial(
+        attempt = Attempt(
             found.case, found.toolchain, self.workers.pool, found.environment, self.folder / "fixed"
         )
-        with trial:
-            return trial.child.call(WARM_SCRIPT, found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
+        with attempt:
+            return attempt.child.call(WARM_SCRIPT, found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
 
 
 @contextmanager

@@ -21,7 +21,7 @@ class Predecessor:
 
 
 @dataclass(frozen=True)
-class Precedent:
+class Baselines:
     last: Record | None = None  # the case's latest conclusive record, of any series
     anchor: Record | None = None  # the same within the series; None when that is new
     previous: Record | None = None  # the latest of the series that executed
@@ -30,7 +30,7 @@ class Precedent:
     fallen_behind: Sequence[Record] = ()  # what the failures that are still open were measured against
 
 
-class Precedents:
+class BaselineFinder:
     """Reads what all the cases need at the start, a query per table."""
 
     def __init__(
@@ -62,16 +62,16 @@ class Precedents:
     def last(self, key: CaseKey) -> Record | None:
         return self._record(self._last.get(key))
 
-    def of(self, key: CaseKey, series: str | None) -> Precedent:
+    def of(self, key: CaseKey, series: str | None) -> Baselines:
         last = anchor = self.last(key)
         if last and series != last.row.series and not self._gate:
             anchor = self._earlier_series(key, series)
         if anchor is None:
-            return Precedent(last)
+            return Baselines(last)
         self._load(self._references(anchor))
         previous, baseline, *fallen_behind = map(self._record, self._references(anchor))
         accepted = baseline is not None and baseline.owner.case_id != anchor.row.lineage.baseline_id
-        return Precedent(last, anchor, previous, baseline, accepted, [each for each in fallen_behind if each])
+        return Baselines(last, anchor, previous, baseline, accepted, [each for each in fallen_behind if each])
 
     def _references(self, anchor: Record) -> list[int | None]:
         lineage = anchor.row.lineage
@@ -87,7 +87,7 @@ class Precedents:
             if missing := set(keys) - found.keys():
                 models = {key.model for key in missing}
                 rows = self._database.rows(
-                    "precedents", suite=suite, any_suite=any_suite, from_id=from_id, models=models
+                    "latest_conclusive", suite=suite, any_suite=any_suite, from_id=from_id, models=models
                 )
                 latest = {
                     CaseKey(row["model"], row["target"], row["toolchain"]): row["case_id"] for row in rows

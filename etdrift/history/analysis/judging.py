@@ -1,4 +1,4 @@
-"""Makes a case's record from its result and its precedents."""
+"""Makes a case's record from its result and its baselines."""
 
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from etdrift.case import Case
 from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.history.analysis import provenance
-from etdrift.history.analysis.baselines import Precedent, Precedents
+from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.analysis.drift import worst
@@ -35,10 +35,10 @@ _NOTABLE_DB = 3.0  # twice the noise power
 
 @dataclass(frozen=True)
 class Judge:
-    precedents: Precedents
+    finder: BaselineFinder
     checkout: Checkout
     started_at: datetime
-    aside: bool  # none of the run's cases becomes a precedent
+    aside: bool  # none of the run's cases becomes a baseline
 
     def judge(self, owner: Owner, case: Case, result: CaseResult) -> tuple[Record, DriftRow | None]:
         if result.status is Status.ERROR and not result.failures:
@@ -47,11 +47,11 @@ class Judge:
             )
             result = replace(result, findings=(*result.findings, unexplained))
         record = self._measured(owner, case, result)
-        precedent = self.precedents.of(case.key, record.row.series)
-        comparison = Comparison(record, result.layers, precedent, case.drift, self.precedents.layers)
+        baselines = self.finder.of(case.key, record.row.series)
+        comparison = Comparison(record, result.layers, baselines, case.drift, self.finder.layers)
         regressions = comparison.regressions()
         findings = [*record.findings, *map(_finding_row, regressions.findings)]
-        triaged = Triager(case, result, record, precedent, regressions).triage(findings)
+        triaged = Triager(case, result, record, baselines, regressions).triage(findings)
         regressed = any(finding.severity is Severity.FAILURE for finding in regressions.findings)
         row = replace(
             record.row,
@@ -59,14 +59,14 @@ class Judge:
             expected_passing=triaged.expected_passing,
         )
         record = replace(record, row=row, findings=triaged.findings, tracked=triaged.tracked)
-        return replace(record, row=_linked(record, precedent)), regressions.drift
+        return replace(record, row=_linked(record, baselines)), regressions.drift
 
     def _measured(self, owner: Owner, case: Case, result: CaseResult) -> Record:
         if parts := provenance.series_parts(case, result):
             series: str | None = provenance.series_id(case, parts)
         else:
             # A model that did not load is taken to be the one that last did.
-            last = self.precedents.last(case.key)
+            last = self.finder.last(case.key)
             parts, series = (last.row.parts, last.row.series) if last else (SeriesParts(), None)
         packages = dict(result.toolchain.packages) if result.toolchain else {}
         layers = [f"{layer_identity(layer)}{layer.digest}" for layer in result.layers if layer.digest]
@@ -77,7 +77,7 @@ class Judge:
             figures=result.figures,
             parts=parts,
             lineage=Lineage(
-                gate=self.aside or case.key in self.precedents.displaced,
+                gate=self.aside or case.key in self.finder.displaced,
                 environment=digest(*map(str, sorted(packages.items()))) if packages else None,
                 layers_digest=digest(*layers) if layers else None,
             ),
@@ -105,23 +105,23 @@ class Judge:
         )
 
 
-def _linked(record: Record, precedent: Precedent) -> CaseRow:
+def _linked(record: Record, baselines: Baselines) -> CaseRow:
     row, run_id = record.row, record.owner.run_id
     conclusive = row.status is Status.PASS or any(
         run_id in (each.seen_run_id, each.fixed_run_id) for each in record.tracked
     )
-    standing = record if conclusive else precedent.last
-    measured = record if row.figures.runner else precedent.previous
-    baseline = precedent.baseline or (record if row.status is Status.PASS else None)
+    standing = record if conclusive else baselines.last
+    measured = record if row.figures.runner else baselines.previous
+    baseline = baselines.baseline or (record if row.status is Status.PASS else None)
     return replace(
         row,
         lineage=replace(
             row.lineage, standing_id=_id(standing), measured_id=_id(measured), baseline_id=_id(baseline)
         ),
-        new_series=_why_new(row, precedent) if conclusive else None,
-        previous_run_id=precedent.previous.owner.run_id if precedent.previous else None,
+        new_series=_why_new(row, baselines) if conclusive else None,
+        previous_run_id=baselines.previous.owner.run_id if baselines.previous else None,
         baseline_run_id=baseline.owner.run_id if baseline else None,
-        previous=_previous(precedent.previous, row) if precedent.previous else Previous(),
+        previous=_previous(baselines.previous, row) if baselines.previous else Previous(),
     )
 
 
@@ -140,10 +140,10 @@ def _previous(record: Record, now: CaseRow) -> Previous:
     )
 
 
-def _why_new(row: CaseRow, precedent: Precedent) -> str | None:
-    if precedent.anchor or row.series is None:
+def _why_new(row: CaseRow, baselines: Baselines) -> str | None:
+    if baselines.anchor or row.series is None:
         return None
-    last = precedent.last.row if precedent.last else None
+    last = baselines.last.row if baselines.last else None
     if last is None or not (edited := edited_parts(last.parts, row.parts)):
         return FIRST_RUN
     text, before, now = f"changed {', '.join(edited)}", last.float_sqnr_db, row.float_sqnr_db

@@ -1,11 +1,11 @@
-"""Turns the differences between a record and its precedents into findings and a row of `drift`."""
+"""Turns the differences between a record and its baselines into findings and a row of `drift`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from etdrift.case import DriftLimits
 from etdrift.history.analysis import drift
-from etdrift.history.analysis.baselines import Precedent
+from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import differ, what_changed
 from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.analysis.provenance import SUITE_CAUSES
@@ -29,7 +29,7 @@ class Regressions:
 class Comparison:
     record: Record
     layers: Sequence[LayerRow]
-    precedent: Precedent
+    baselines: Baselines
     limits: DriftLimits
     earlier_layers: LayerDigests
 
@@ -38,11 +38,11 @@ class Comparison:
         if self.record.row.figures.runner is None:
             return found
         self._add_failures(found)
-        previous = self.precedent.previous
+        previous = self.baselines.previous
         if previous and not self._is_noise(previous):
             self._add_changes(found, previous)
         # Editing a model is what usually moves its scales, so they are also compared across series.
-        earlier = self.precedent.last if self.precedent.last and self.precedent.last.io else previous
+        earlier = self.baselines.last if self.baselines.last and self.baselines.last.io else previous
         if earlier and (changes := drift.io_changes(earlier.io, self.record.io)):
             message = f"quantization changed, which firmware may have compiled in: {'; '.join(changes)}"
             _add(found, earlier, Finding(Kind.DRIFT, Stage.QUANTIZE, message, None, "io", Severity.NOTICE))
@@ -50,15 +50,15 @@ class Comparison:
 
     def _add_failures(self, found: Regressions) -> None:
         """An open failure stays measured against what it fell behind, or the next night would clear it."""
-        precedent = self.precedent
+        baselines = self.baselines
         failed = set()
-        for reference in filter(None, [*precedent.fallen_behind, precedent.previous, precedent.baseline]):
+        for reference in filter(None, [*baselines.fallen_behind, baselines.previous, baselines.baseline]):
             for each in drift.measure(reference, self.record, self.limits):
                 found.measured.add(each.code)
                 if each.over_limit and each.code not in failed:
                     failed.add(each.code)
                     layer = self._blamed_layer(reference) if each.code == drift.ACCURACY else None
-                    name = "the baseline, run" if reference is precedent.baseline else "run"
+                    name = "the baseline, run" if reference is baselines.baseline else "run"
                     message = f"{each.text} (against {name} {reference.owner.run_id})"
                     message += f"; the first layer that changed is {layer}" if layer else ""
                     _add(found, reference, Finding(each.kind, each.stage, message, layer, each.code))
@@ -90,7 +90,7 @@ class Comparison:
             return
         if drift.ACCURACY not in failed and (notice := _bits_notice(bits, layer, accuracy)):
             _add(found, previous, notice)
-        baseline = self.precedent.baseline
+        baseline = self.baselines.baseline
         changes = what_changed(previous, self.record)
         found.drift = DriftRow(
             previous_run_id=previous.owner.run_id,
@@ -114,8 +114,8 @@ class Comparison:
 
     def _blamed_layer(self, reference: Record) -> str | None:
         """The layer is part of the failure's identity, so it stays while that is open."""
-        anchor = self.precedent.anchor
-        for each in anchor.tracked if anchor and not self.precedent.accepted else ():
+        anchor = self.baselines.anchor
+        for each in anchor.tracked if anchor and not self.baselines.accepted else ():
             if each.reference_id and each.finding.code == drift.ACCURACY and not each.fixed_run_id:
                 return each.finding.layer
         layer = self._first_changed_layer(reference)

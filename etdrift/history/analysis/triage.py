@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from etdrift.case import Case, Expected
-from etdrift.history.analysis.baselines import Precedent
+from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import what_changed
 from etdrift.history.analysis.drift import HISTORY_KINDS
 from etdrift.history.analysis.regressions import Regressions
@@ -35,7 +35,7 @@ class Triager:
     case: Case
     result: CaseResult
     record: Record
-    precedent: Precedent
+    baselines: Baselines
     regressions: Regressions
 
     def triage(self, findings: Sequence[FindingRow]) -> Triaged:
@@ -56,14 +56,14 @@ class Triager:
 
     def _earlier(self) -> dict[FindingKey, TrackedRow]:
         """Drift and cost belong to a series. Other failures belong to the case, and outlast an edit."""
-        last, anchor = self.precedent.last, self.precedent.anchor
+        last, anchor = self.baselines.last, self.baselines.anchor
         entries = [each for each in (last.tracked if last else ()) if each.reference_id is None]
         entries += [each for each in (anchor.tracked if anchor else ()) if each.reference_id is not None]
         return {entry.finding.key: entry for entry in entries}
 
     @property
     def _nothing_changed(self) -> bool:
-        last = self.precedent.last
+        last = self.baselines.last
         return (
             last is not None
             and last.row.series == self.record.row.series
@@ -74,7 +74,7 @@ class Triager:
         if finding.machine_fault:
             return finding
         if finding.severity is Severity.NOTICE:
-            last = self.precedent.last
+            last = self.baselines.last
             before = last.findings if last and finding.kind not in HISTORY_KINDS else ()
             repeated = next((each for each in before if each.key == finding.key and each.triage), None)
             return _continued(finding, repeated, Triage.KNOWN) if repeated else self._new(finding)
@@ -97,14 +97,14 @@ class Triager:
         finding = replace(
             finding, triage=Triage.NEW, since=record.row.started_at, since_run_id=record.owner.run_id
         )
-        reference = self.regressions.references.get(finding.key, self.precedent.last)
+        reference = self.regressions.references.get(finding.key, self.baselines.last)
         if reference is None:
             return finding
         changes = what_changed(reference, record)
         return replace(finding, cause=changes.cause, first_stage=changes.first_stage)
 
     def _settled(self, entry: TrackedRow) -> bool:
-        return entry.reference_id is not None and self.precedent.accepted
+        return entry.reference_id is not None and self.baselines.accepted
 
     def _follow(self, entry: TrackedRow) -> TrackedRow | None:
         """What becomes of an earlier failure that this run does not have."""
@@ -113,8 +113,8 @@ class Triager:
         if entry.fixed_run_id:
             # It is remembered for as long as its return would mean that it is flaky.
             return entry if self._nothing_changed else None
-        if self.precedent.last and self._would_show(entry.finding.key):
-            cause = what_changed(self.precedent.last, self.record).cause
+        if self.baselines.last and self._would_show(entry.finding.key):
+            cause = what_changed(self.baselines.last, self.record).cause
             return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=cause)
         if entry.finding.triage is Triage.NEW:
             return replace(entry, finding=replace(entry.finding, triage=Triage.KNOWN))

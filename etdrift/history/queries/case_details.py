@@ -44,7 +44,7 @@ class Moment:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class CaseDetails:
     case: CaseSummary
     layers: Sequence[LayerRow]
     outputs: Sequence[OutputRow]
@@ -53,7 +53,7 @@ class Dossier:
     moments: Sequence[Moment]  # oldest first; the last is this run
 
 
-def read_dossiers(database: Database, run: RunRow, cases: Sequence[CaseSummary]) -> Iterator[Dossier]:
+def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSummary]) -> Iterator[CaseDetails]:
     """In the order of `cases`. The past of a run with `--against` is in that store, while it is there."""
     if not cases:
         return
@@ -69,7 +69,7 @@ def read_dossiers(database: Database, run: RunRow, cases: Sequence[CaseSummary])
             previous_builds, rows = past.builds(some), past.rows(some)
             for case in some:
                 case_id = case.owner.case_id
-                yield Dossier(
+                yield CaseDetails(
                     case,
                     sorted(layers[case_id], key=lambda layer: (layer.method, layer.position)),
                     outputs[case_id],

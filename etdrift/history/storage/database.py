@@ -9,7 +9,7 @@ import duckdb
 
 from etdrift.errors import MachineError
 from etdrift.history.storage import views
-from etdrift.history.storage.quarantine import set_damaged_aside
+from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.statements import bind, literal, named
 from etdrift.history.storage.store import Store
 from etdrift.support.scratch import scratch_folder
@@ -89,7 +89,7 @@ class Database:
             raise MachineError(f"cannot read the store {self.store.path}: {error}") from error
 
     def _open(self, thorough: bool) -> duckdb.DuckDBPyConnection:
-        left_out = set_damaged_aside(self.store, thorough=thorough)
+        left_out = quarantine_damaged(self.store, thorough=thorough)
         connection = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,

@@ -8,13 +8,13 @@ import duckdb
 from etdrift.errors import MachineError
 from etdrift.history.storage.compaction import merge
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.quarantine import set_damaged_aside
+from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.retention import delete, expired_artifacts
 
 _log = logging.getLogger(__name__)
 
 
-def keep_up(database: Database, *, after_run: bool) -> None:
+def maintain(database: Database, *, after_run: bool) -> None:
     """Never fails the run: whatever is left undone, the next one does."""
     try:
         # Rows that were set aside may be what says that an artifact is needed, so only `prune` deletes then.
@@ -25,4 +25,4 @@ def keep_up(database: Database, *, after_run: bool) -> None:
         _log.warning("the upkeep of %s was left for the next run: %s", database.store.path, error)
         if isinstance(error, duckdb.Error):  # a merge reads columns that no query had
             with suppress(OSError):
-                set_damaged_aside(database.store, thorough=True)
+                quarantine_damaged(database.store, thorough=True)

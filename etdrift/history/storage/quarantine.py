@@ -12,7 +12,7 @@ _MAGIC = b"PAR1"
 _log = logging.getLogger(__name__)
 
 
-def set_damaged_aside(store: Store, *, thorough: bool = False) -> frozenset[Path]:
+def quarantine_damaged(store: Store, *, thorough: bool = False) -> frozenset[Path]:
     """Returns the damaged files that could not be moved. `thorough` reads every file to its end."""
     stuck = set()
     for path in sorted(store.tables.glob("*/*.parquet")):

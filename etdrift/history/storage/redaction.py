@@ -26,19 +26,19 @@ _SECRET_SHAPES = (
     re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[0-9A-Z]{16})"),
 )
 _NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
-_withheld: set[str] = set()
+_registered: set[str] = set()
 
 
-def withhold(options: object, key: str = "") -> None:
+def register_secrets(options: object, key: str = "") -> None:
     """From now on, this process also removes the values that a model's options name as secrets."""
     if isinstance(options, Mapping):
         for name, value in options.items():
-            withhold(value, str(name))
+            register_secrets(value, str(name))
     elif isinstance(options, list | tuple):
         for value in options:
-            withhold(value, key)
+            register_secrets(value, key)
     elif isinstance(options, str) and _SECRET_OPTION.search(key):
-        _withheld.add(options)
+        _registered.add(options)
 
 
 def redact(text: str) -> str:
@@ -68,7 +68,7 @@ def restore(text: str) -> str:
 def _secrets() -> list[tuple[str, str]]:
     """Each with its mark. A variable's comes first, since that one can be restored."""
     found = [(f"{REDACTED} ${name}]", os.environ[name].strip()) for name in _secret_names(tuple(os.environ))]
-    found += [(f"{REDACTED}]", value) for value in tuple(_withheld)]
+    found += [(f"{REDACTED}]", value) for value in tuple(_registered)]
     secrets = [
         (mark, value) for mark, value in found if len(value) >= _SHORTEST_SECRET and not _is_path(value)
     ]

@@ -72,7 +72,7 @@ class Lineage:
     baseline_id: int | None = None
     # This case, or the one before it when this says nothing of the model: skipped, or the machine failed.
     standing_id: int | None = None
-    # Judged against something other than its own past, so it is no precedent for a later run.
+    # Judged against something other than its own past, so it is no baseline for a later run.
     gate: bool = False
     environment: str | None = None  # digest of the toolchain's packages
     layers_digest: str | None = None

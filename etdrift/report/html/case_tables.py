@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from etdrift.history.analysis.drift import worst
-from etdrift.history.queries.case_details import Dossier
+from etdrift.history.queries.case_details import CaseDetails
 from etdrift.report.figures import sqnr_text
 from etdrift.results import BuildRow, OutputRow
 from etdrift.vocabulary import BuildStage
@@ -24,16 +24,16 @@ class BuildTable:
     rows: Sequence[StageRow]
 
 
-def build_tables(dossier: Dossier) -> list[BuildTable]:
+def build_tables(details: CaseDetails) -> list[BuildTable]:
     """This run's builds beside each other, and its first beside the previous run's, where they differ."""
     attempts: dict[str, list[BuildRow]] = {}
-    for row in sorted(dossier.builds, key=lambda row: row.attempt):
+    for row in sorted(details.builds, key=lambda row: row.attempt):
         attempts.setdefault(f"build {row.attempt}, hash seed {row.hash_seed}", []).append(row)
     runs = {
         name: [row for row in rows if row.attempt == 1]
         for name, rows in (
-            (f"run {dossier.case.row.previous_run_id}", dossier.previous_builds),
-            ("this run", dossier.builds),
+            (f"run {details.case.row.previous_run_id}", details.previous_builds),
+            ("this run", details.builds),
         )
     }
     tables = (

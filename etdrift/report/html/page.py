@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from etdrift import __version__
-from etdrift.history.queries.case_details import Dossier, read_dossiers
+from etdrift.history.queries.case_details import CaseDetails, read_case_details
 from etdrift.history.queries.summary import CaseSummary, RunSummary, summarize_run
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
@@ -34,7 +34,7 @@ def write_report(store: Store, run_id: str | None, output: Path, *, served: bool
             .get_template("report.jinja")
             .render(
                 summary=summary,
-                dossiers=read_dossiers(database, summary.run, _by_urgency(summary)),
+                case_details=read_case_details(database, summary.run, _by_urgency(summary)),
                 anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
                 store_flag=wording.store_flag(store, elsewhere=served),
             )
@@ -88,10 +88,10 @@ def _specifications() -> dict[str, Any]:
     return {name: charts.specification(chart(palette), palette) for name, chart in drawn.items()}
 
 
-def _packed_records(dossier: Dossier) -> Markup:
+def _packed_records(details: CaseDetails) -> Markup:
     """Compressed, since a large run has megabytes of them. A case unpacks its own when it is opened."""
-    records = {"trend": chart_data.trend_record(dossier.moments)}
-    if dossier.layers:
-        records["layers"] = chart_data.layer_record(dossier.case, dossier.layers)
+    records = {"trend": chart_data.trend_record(details.moments)}
+    if details.layers:
+        records["layers"] = chart_data.layer_record(details.case, details.layers)
     text = json.dumps(records, separators=(",", ":"), allow_nan=False)
     return Markup(base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode())

@@ -38,15 +38,15 @@ def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
     assert measure.local is not None
     tap, score = matcher.taps[measure.row.position], measure.local.score
     build = matcher.build([tap])
-    build.untangle()
+    build.restore_order()
     runtime = list(build.run(matcher.plain_outputs))[: measure.local.sample + 1]
-    arithmetic = matcher.backend.arithmetic(matcher.subject.program)
+    arithmetic = matcher.backend.arithmetic(matcher.method.program)
     values, conditioning = _refeed(matcher, tap, runtime, arithmetic)
-    expected = real_values(values[tap.node], tap.grid)
-    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[0][tap.node], tap.grid)
-    if tap.grid:
-        limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.grid.scale)
-        departs = float((literal - expected).abs().max()) > 1.5 * tap.grid.scale
+    expected = real_values(values[tap.node], tap.qparams)
+    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[0][tap.node], tap.qparams)
+    if tap.qparams:
+        limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.qparams.scale)
+        departs = float((literal - expected).abs().max()) > 1.5 * tap.qparams.scale
     else:
         limits = Limits((plain_limit(score, expected, conditioning),))
         departs = bool(arithmetic.overrides) and not literal.equal(expected)
@@ -65,9 +65,9 @@ def plain_limit(score: Score, expected: Any, conditioning: Conditioning) -> floa
 def _refeed(
     matcher: LayerMatcher, tap: Tap, runtime: list[Returned], arithmetic: Arithmetic
 ) -> tuple[dict[Node, Any], Conditioning]:
-    subject, wanted = matcher.subject, nodes_behind(tap, matcher.taps)
+    method, wanted = matcher.method, nodes_behind(tap, matcher.taps)
     others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
-    interpreter = Interpreter(subject.program, arithmetic.overrides)
+    interpreter = Interpreter(method.program, arithmetic.overrides)
     tracker = ConditioningTracker(arithmetic.slack)
     kept: dict[Node, Any] = {}
 
@@ -80,7 +80,7 @@ def _refeed(
             kept[node] = cloned(value)
         return value
 
-    calls = list(zip(subject.source.samples, runtime, strict=False))
-    for sample, returned in calls if subject.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
-        interpreter.run(subject.inputs(sample), visit)
+    calls = list(zip(method.source.samples, runtime, strict=False))
+    for sample, returned in calls if method.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
+        interpreter.run(method.inputs(sample), visit)
     return kept, tracker[tap.node]

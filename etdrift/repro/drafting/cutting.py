@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 
 from etdrift.repro.drafting.listing import Piece, Stored, stored_values
 from etdrift.worker.checks.taps.selection import Tap
-from etdrift.worker.graphs import Grid, first_input, is_quantization, op_name, user_inputs
+from etdrift.worker.graphs import QuantParams, first_input, is_quantization, op_name, user_inputs
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def cut(
 
     `in_float` takes the quantization out, for the backend's quantizer to put in again.
     """
-    feeding = {taps[position].node: taps[position].grid for position in tap.upstream}
+    feeding = {taps[position].node: taps[position].qparams for position in tap.upstream}
     return _Cutter(program, values, feeding, tap.segment, in_float).cut(tap)
 
 
@@ -46,7 +46,7 @@ class _Cutter:
         self,
         program: ExportedProgram,
         values: Mapping[Node, Any],
-        feeding: Mapping[Node, Grid | None],
+        feeding: Mapping[Node, QuantParams | None],
         segment: Collection[Node],
         in_float: bool,
     ) -> None:
@@ -61,8 +61,8 @@ class _Cutter:
 
     def cut(self, tap: Tap) -> Cut:
         result = self._copy(tap.node)
-        if tap.grid and not self._in_float:
-            result = self._on_grid("dequantize", result, tap.grid)
+        if tap.qparams and not self._in_float:
+            result = self._on_qparams("dequantize", result, tap.qparams)
         self._graph.output((result,))
         return Cut(
             Piece(self._graph, self._stored, [result], self._program.graph_module), tuple(self._inputs)
@@ -89,22 +89,22 @@ class _Cutter:
             self._copy(source)
         return self._graph.node_copy(node, self._copy)
 
-    def _input(self, value: torch.Tensor, grid: Grid | None) -> Node:
+    def _input(self, value: torch.Tensor, qparams: QuantParams | None) -> Node:
         # Between operators a program's tensors are contiguous, whatever their strides are in torch.
         if not (self._channels_last and _is_channels_last(value)):
             value = value.contiguous()
         node = self._graph.placeholder("x")
-        self._inputs.append(grid.dequantize(value) if grid else value.clone())
-        return self._on_grid("quantize", node, grid) if grid and not self._in_float else node
+        self._inputs.append(qparams.dequantize(value) if qparams else value.clone())
+        return self._on_qparams("quantize", node, qparams) if qparams and not self._in_float else node
 
     def _weight(self, name: str, stored: Stored) -> Node:
         node = self._graph.placeholder(name)
         self._stored[node] = stored
         return node
 
-    def _on_grid(self, direction: str, node: Node, grid: Grid) -> Node:
+    def _on_qparams(self, direction: str, node: Node, qparams: QuantParams) -> Node:
         operator = getattr(torch.ops.quantized_decomposed, f"{direction}_per_tensor").default
-        arguments = (node, grid.scale, grid.zero_point, grid.lowest, grid.highest, grid.dtype)
+        arguments = (node, qparams.scale, qparams.zero_point, qparams.lowest, qparams.highest, qparams.dtype)
         return self._graph.create_node("call_function", operator, arguments, name=f"{direction}d_{node.name}")
 
 

@@ -25,7 +25,7 @@ from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.checks.taps.matching import LayerMatcher
 from etdrift.worker.graphs import is_quantized, tensor_of, user_inputs, user_outputs
-from etdrift.worker.models.exported_method import Source, Subject, sources
+from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
@@ -40,8 +40,8 @@ class ReproSession(Session):
     def draft_layer(self, layer: str | None) -> list[Draft]:
         """After `match_outputs`. Of the layer that is named, or else of the first that fails."""
         drafts = []
-        for subject in self.subjects:
-            matcher = self.layer_matcher(subject)
+        for method in self.methods:
+            matcher = self.layer_matcher(method)
             failed = [measure for measure in matcher.match() if measure.failed]
             if failed:
                 measure = next((each for each in failed if each.row.layer == layer), failed[0])
@@ -51,11 +51,11 @@ class ReproSession(Session):
     def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
         """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""
         drafts = []
-        for subject in self.subjects:
-            program = subject.program if quantized else subject.exported
+        for method in self.methods:
+            program = method.program if quantized else method.exported
             quantizes = self._quantizes and not is_quantized(program.graph)
-            inputs = subject.inputs if quantized else partial(_flat, subject.source)
-            samples = [inputs(sample) for sample in subject.source.samples]
+            inputs = method.inputs if quantized else partial(_flat, method.source)
+            samples = [inputs(sample) for sample in method.source.samples]
             declared = user_inputs(program)
             data: dict[str, Any] = {
                 "example": tuple(samples[0]),
@@ -63,13 +63,13 @@ class ReproSession(Session):
             }
             if quantizes:
                 data["calibration"] = [
-                    tuple(_flat(subject.source, each)) for each in subject.source.calibration
+                    tuple(_flat(method.source, each)) for each in method.source.calibration
                 ]
-            if compares and is_quantized(program.graph) and self._departs(subject):
-                data["expected"] = self._reference(subject)
-            draft = self._draft(whole(program), Scope.GRAPH, subject.name, data, until, quantizes)
+            if compares and is_quantized(program.graph) and self._departs(method):
+                data["expected"] = self._reference(method)
+            draft = self._draft(whole(program), Scope.GRAPH, method.name, data, until, quantizes)
             draft = replace(draft, dynamic_shapes=_dynamic_shapes(program))
-            drafts.append(self._with_outputs(draft, subject, compares))
+            drafts.append(self._with_outputs(draft, method, compares))
         return drafts
 
     def draft_source(self, until: Stage, compares: bool) -> list[Draft]:
@@ -81,25 +81,25 @@ class ReproSession(Session):
             return [Draft(folder, Scope.SOURCE, "forward", code, needs=tuple(sorted(files.needs)))]
         drafts = []
         fitted = sources(self.model, self.case.target.half, self.backend.channels_last_inputs)
-        for index, (method, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
+        for index, (declared, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
             folder = self._new_folder()
             files = UserFiles(self.case, folder)
-            subject = self.subjects[index] if self.subjects else None
-            quantizes = self._quantizes and bool(subject and not is_quantized(subject.exported.graph))
+            method = self.methods[index] if self.methods else None
+            quantizes = self._quantizes and bool(method and not is_quantized(method.exported.graph))
             samples = _calls(source, source.samples)
             calibration = _calls(source, source.calibration) if quantizes else []
             torch.save({"example": samples[0], "samples": samples, "calibration": calibration}, folder / DATA)
             draft = Draft(
                 folder,
                 Scope.SOURCE,
-                method.name,
-                source_code(self.case, self.model, method, files, folder),
+                declared.name,
+                source_code(self.case, self.model, declared, files, folder),
                 quantizes=quantizes,
                 sequence=source.sequence,
                 user=files.target_code(quantizes, self._lowers(until)),
             )
             draft = replace(draft, needs=tuple(sorted(files.needs)))
-            drafts.append(self._with_outputs(draft, subject, compares) if subject else draft)
+            drafts.append(self._with_outputs(draft, method, compares) if method else draft)
         return drafts
 
     @property
@@ -118,12 +118,14 @@ class ReproSession(Session):
 
     def _layer_drafts(self, matcher: LayerMatcher, measure: TapMeasure) -> list[Draft]:
         """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
-        culprit, subject = observe(matcher, measure), matcher.subject
+        culprit, method = observe(matcher, measure), matcher.method
         tap = culprit.tap
-        ours = self._quantizes and not is_quantized(subject.exported.graph)
+        ours = self._quantizes and not is_quantized(method.exported.graph)
         drafts = []
-        for in_float in [True, False] if ours and tap.grid and not culprit.needs_own_reference else [False]:
-            small = cut(subject.program, tap, matcher.taps, culprit.values, in_float)
+        for in_float in (
+            [True, False] if ours and tap.qparams and not culprit.needs_own_reference else [False]
+        ):
+            small = cut(method.program, tap, matcher.taps, culprit.values, in_float)
             if in_float and not small.piece.operators:
                 continue
             data: dict[str, Any] = {"example": small.inputs, "samples": [small.inputs]}
@@ -131,7 +133,7 @@ class ReproSession(Session):
                 data["calibration"] = [small.inputs]
             elif culprit.needs_own_reference:
                 data["expected"] = [[culprit.expected]]
-            draft = self._draft(small.piece, Scope.LAYER, subject.name, data, Stage.RUN, in_float)
+            draft = self._draft(small.piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
             drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
         return drafts
 
@@ -159,42 +161,40 @@ class ReproSession(Session):
             needs=tuple(sorted(files.needs)),
         )
 
-    def _with_outputs(self, draft: Draft, subject: Subject, compares: bool) -> Draft:
-        limits = self._output_limits(subject) if compares else None
-        if limits and self._departs(subject) and not draft.stored_reference:
+    def _with_outputs(self, draft: Draft, method: ExportedMethod, compares: bool) -> Draft:
+        limits = self._output_limits(method) if compares else None
+        if limits and self._departs(method) and not draft.stored_reference:
             limits = replace(limits, sqnr_db=tuple(min(each, MEANINGFUL_SQNR_DB) for each in limits.sqnr_db))
         return replace(
             draft,
             limits=limits,
-            output_count=len(subject.output_names),
-            stateful=subject.stateful,
-            sequence=subject.source.sequence,
+            output_count=len(method.output_names),
+            stateful=method.stateful,
+            sequence=method.source.sequence,
         )
 
-    def _departs(self, subject: Subject) -> bool:
+    def _departs(self, method: ExportedMethod) -> bool:
         """The backend quantizes dynamically in its own way, so torch's result only resembles a right one."""
-        return bool(self.backend.arithmetic(subject.program).slack)
+        return bool(self.backend.arithmetic(method.program).slack)
 
-    def _reference(self, subject: Subject) -> list[list[Any]]:
-        interpreter = Interpreter(subject.program, self.backend.arithmetic(subject.program).overrides)
+    def _reference(self, method: ExportedMethod) -> list[list[Any]]:
+        interpreter = Interpreter(method.program, self.backend.arithmetic(method.program).overrides)
         results = []
-        for sample in subject.source.samples:
-            if not subject.source.sequence:
+        for sample in method.source.samples:
+            if not method.source.sequence:
                 interpreter.reset()
-            results.append(interpreter.run(subject.inputs(sample)))
+            results.append(interpreter.run(method.inputs(sample)))
         return results
 
-    def _output_limits(self, subject: Subject) -> Limits:
-        samples, arithmetic = subject.source.samples, self.backend.arithmetic(subject.program)
-        matcher = OutputMatcher(subject, samples, arithmetic, self.case.tolerances)
+    def _output_limits(self, method: ExportedMethod) -> Limits:
+        samples, arithmetic = method.source.samples, self.backend.arithmetic(method.program)
+        matcher = OutputMatcher(method, samples, arithmetic, self.case.tolerances)
         scores = {each.name: each.score for each in matcher.match(matcher.reference_outputs).comparisons}
         tracker = ConditioningTracker(arithmetic.slack)
-        values = Interpreter(subject.program).run(subject.inputs(samples[0]), tracker.visit)
-        in_float = not is_quantized(subject.program.graph)
+        values = Interpreter(method.program).run(method.inputs(samples[0]), tracker.visit)
+        in_float = not is_quantized(method.program.graph)
         limits = []
-        for name, node, value in zip(
-            subject.output_names, user_outputs(subject.program), values, strict=True
-        ):
+        for name, node, value in zip(method.output_names, user_outputs(method.program), values, strict=True):
             conditioning = tracker[node] if in_float and isinstance(node, Node) else Conditioning()
             # An output that draws random numbers has no score, and any value will do.
             limits.append(plain_limit(scores[name], value, conditioning) if name in scores else -math.inf)
@@ -202,11 +202,11 @@ class ReproSession(Session):
         return Limits(tuple(limits), max(steps, default=None))
 
 
-def _flat(source: Source, sample: Any) -> list[Any]:
+def _flat(source: EagerMethod, sample: Any) -> list[Any]:
     return flat_inputs(copied(source.fitted(sample)))
 
 
-def _calls(source: Source, samples: Any) -> list[tuple[Any, Any]]:
+def _calls(source: EagerMethod, samples: Any) -> list[tuple[Any, Any]]:
     calls = (with_inputs(sample, _flat(source, sample)) for sample in samples)
     return [(call.args, dict(call.kwargs)) for call in calls]
 

@@ -27,7 +27,7 @@ from etdrift.worker.graphs import (
     tensor_of,
     user_inputs,
 )
-from etdrift.worker.models.exported_method import Subject, sources
+from etdrift.worker.models.exported_method import ExportedMethod, sources
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.user_code import resolve
 from etdrift.worker.process.heap import scatter_heap
@@ -36,13 +36,13 @@ from etdrift.worker.runners.select import runner_for
 
 
 class Builder:
-    def __init__(self, case: Case, folder: Path, attempt: int = 1) -> None:
+    def __init__(self, case: Case, folder: Path, build_number: int = 1) -> None:
         self.case, self.folder = case, folder
         self.backend = backend_class(case.target.backend)(case.target)
-        self.subjects: list[Subject] = []
-        self._attempt = attempt
+        self.methods: list[ExportedMethod] = []
+        self._build_number = build_number
         self._stages: list[StageDigest] = []
-        self._holes = scatter_heap() if attempt > 1 else []
+        self._holes = scatter_heap() if build_number > 1 else []
 
     def load(self) -> Loaded:
         os.chdir(self.case.folder)  # a factory may open its files by relative paths
@@ -60,21 +60,21 @@ class Builder:
         recast = target.half or self.backend.channels_last_inputs
         for source in sources(self.model, target.half, self.backend.channels_last_inputs):
             given = None if recast else self.model.exported
-            subject, found = export_source(source, given, self.case.tolerances)
-            self.subjects.append(subject)
+            method, found = export_source(source, given, self.case.tolerances)
+            self.methods.append(method)
             comparisons += found
         self._note_stage(BuildStage.EXPORT)
         return tuple(comparisons)
 
     def quantize(self) -> tuple[IoRow, ...]:
         rows: list[IoRow] = []
-        for index, subject in enumerate(self.subjects):
-            subject = self._quantized(subject)
+        for index, method in enumerate(self.methods):
+            method = self._quantized(method)
             if self.case.target.io == "int8":
-                subject, io = quantize_io(subject)
+                method, io = quantize_io(method)
                 rows += io
-            self.subjects[index] = subject
-        if any(is_quantized(subject.program.graph) for subject in self.subjects):
+            self.methods[index] = method
+        if any(is_quantized(method.program.graph) for method in self.methods):
             self._note_stage(BuildStage.QUANTIZE)
         return tuple(rows)
 
@@ -87,24 +87,22 @@ class Builder:
             lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
         )
 
-    def _quantized(self, subject: Subject) -> Subject:
+    def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         target = self.case.target
-        calibration = [subject.source.fitted(sample) for sample in subject.source.calibration]
-        if is_quantized(subject.exported.graph):
-            return quantizing.as_already_quantized(subject)
+        calibration = [method.source.fitted(sample) for sample in method.source.calibration]
+        if is_quantized(method.exported.graph):
+            return quantizing.as_already_quantized(method)
         if target.quantize:
             recipe = resolve(target.quantize, self.case.folder)
-            return quantizing.with_recipe(subject, recipe, str(target.quantize), calibration)
+            return quantizing.with_recipe(method, recipe, str(target.quantize), calibration)
         if target.quantization:
-            return quantizing.with_quantizer(
-                subject, self.backend.quantizer(target.quantization), calibration
-            )
-        return subject
+            return quantizing.with_quantizer(method, self.backend.quantizer(target.quantization), calibration)
+        return method
 
     def _lower(self) -> Lowered:
-        programs = {subject.name: subject.program for subject in self.subjects}
+        programs = {method.name: method.program for method in self.methods}
         return lower(
-            programs, self.case, self.backend, self.folder / "program.pte", reports=self._attempt == 1
+            programs, self.case, self.backend, self.folder / "program.pte", reports=self._build_number == 1
         )
 
     def _shipped(self, path: Path) -> Lowered:
@@ -117,21 +115,21 @@ class Builder:
         return Lowered(build)
 
     def _note_stage(self, stage: BuildStage) -> None:
-        programs = [subject.program for subject in self.subjects]
+        programs = [method.program for method in self.methods]
         detail = f"{sum(len(program.graph.nodes) for program in programs)} nodes"
         self._stages.append(StageDigest(stage, digest(*map(program_digest, programs)), detail))
 
     def _weight_shares(self) -> list[Share]:
         shares: Counter[str] = Counter()
-        for subject in self.subjects:
-            program = subject.program
+        for method in self.methods:
+            program = method.program
             activations = downstream_of(program.graph, user_inputs(program))
             for node in placeholders(program):
                 tensor, reader = tensor_of(node), node
                 while reader not in activations and reader.users:
                     reader = next(iter(reader.users))
                 if tensor is not None and reader is not node:
-                    shares[f"the weights of {layer_name(reader, subject.source.wrapper_prefix)}"] += (
+                    shares[f"the weights of {layer_name(reader, method.source.wrapper_prefix)}"] += (
                         tensor.nbytes
                     )
         return [Share(name, size) for name, size in shares.items()]

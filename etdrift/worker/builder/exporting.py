@@ -12,7 +12,7 @@ from etdrift.compare.measurements import Comparison
 from etdrift.errors import WorkerError
 from etdrift.worker.checks.comparing import compare
 from etdrift.worker.graphs import tensor_of, user_inputs
-from etdrift.worker.models.exported_method import Source, Subject
+from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.eager import copied, flat_inputs, preserved_buffers
 from etdrift.worker.reference.interpreter import Interpreter
@@ -60,8 +60,8 @@ def _dimension(size: torch.SymInt, program: ExportedProgram) -> Any:
 
 
 def export_source(
-    source: Source, given: ExportedProgram | None, tolerances: Tolerances
-) -> tuple[Subject, list[Comparison]]:
+    source: EagerMethod, given: ExportedProgram | None, tolerances: Tolerances
+) -> tuple[ExportedMethod, list[Comparison]]:
     """`given` is a .pt2 file's program. The comparisons are of the graph against eager."""
     samples = source.samples
     eager = source.eager(samples)  # first, since it makes the outputs' containers known to export
@@ -86,4 +86,4 @@ def export_source(
             )
             comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
-    return Subject(source, exported, exported, names, frozenset(interpreter.mutated)), comparisons
+    return ExportedMethod(source, exported, exported, names, frozenset(interpreter.mutated)), comparisons

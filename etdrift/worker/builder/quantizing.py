@@ -12,26 +12,26 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from etdrift.errors import UserError
 from etdrift.worker.builder.exporting import export_like, functional
 from etdrift.worker.graphs import is_quantized
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.eager import copied, run_eager
 
 
-def with_quantizer(subject: Subject, quantizer: Any, calibration: list[Sample]) -> Subject:
+def with_quantizer(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> ExportedMethod:
     # With its guards, Arm's quantizer fails on some models.
-    module = subject.exported.module(check_guards=False)
+    module = method.exported.module(check_guards=False)
     # Observers keep their figures in buffers too, which must last from one sample to the next.
-    state = {name for name, _ in module.named_buffers()} if subject.stateful else set()
+    state = {name for name, _ in module.named_buffers()} if method.stateful else set()
     prepared = prepare_pt2e(module, quantizer)
-    run_eager(prepared, calibration, subject.source.sequence, state)
-    return _with_program(subject, export_like(convert_pt2e(prepared), _example(subject), subject.exported))
+    run_eager(prepared, calibration, method.source.sequence, state)
+    return _with_program(method, export_like(convert_pt2e(prepared), _example(method), method.exported))
 
 
 def with_recipe(
-    subject: Subject, recipe: Callable[..., Any], name: str, calibration: list[Sample]
-) -> Subject:
+    method: ExportedMethod, recipe: Callable[..., Any], name: str, calibration: list[Sample]
+) -> ExportedMethod:
     """Offers the exported graph, as PT2E needs, and then the eager module, as torchao's `quantize_` does."""
-    for module in (subject.exported.module(check_guards=False), subject.source.module):
+    for module in (method.exported.module(check_guards=False), method.source.module):
         batches = [
             dict(each.kwargs) if each.kwargs and not each.args else each.args
             for each in map(copied, calibration)
@@ -41,22 +41,22 @@ def with_recipe(
         if not isinstance(result, torch.nn.Module | ExportedProgram):
             raise UserError(f"{name} returned {type(result).__name__}: a recipe returns the quantized module")
         if isinstance(result, torch.nn.Module):
-            result = export_like(result, _example(subject), subject.exported)
+            result = export_like(result, _example(method), method.exported)
         if is_quantized(result.graph):
-            return _with_program(subject, result)
+            return _with_program(method, result)
     raise UserError(f"{name} quantized nothing. To test the float model, write `quantize: none`")
 
 
-def as_already_quantized(subject: Subject) -> Subject:
-    return _with_program(subject, subject.exported)
+def as_already_quantized(method: ExportedMethod) -> ExportedMethod:
+    return _with_program(method, method.exported)
 
 
-def _example(subject: Subject) -> Sample:
-    given = subject.exported.example_inputs
-    return Sample(*given) if given else subject.source.fitted(subject.source.samples[0])
+def _example(method: ExportedMethod) -> Sample:
+    given = method.exported.example_inputs
+    return Sample(*given) if given else method.source.fitted(method.source.samples[0])
 
 
-def _with_program(subject: Subject, program: ExportedProgram) -> Subject:
+def _with_program(method: ExportedMethod, program: ExportedProgram) -> ExportedMethod:
     if any(hasattr(weight, "__tensor_flatten__") for weight in program.state_dict.values()):
         program = functional(program)
-    return replace(subject, program=program)
+    return replace(method, program=program)

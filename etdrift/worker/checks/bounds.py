@@ -16,11 +16,11 @@ from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.checks.comparing import compare
 from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.graphs import tensor_of, user_inputs
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs, with_inputs
-from etdrift.worker.runners.execution import Device, Feeder
+from etdrift.worker.runners.execution import Executable, SampleRunner
 
 Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor
 
@@ -37,13 +37,13 @@ class _Dimension:
 class BoundsProber:
     def __init__(
         self,
-        subject: Subject,
-        device: Device,
+        method: ExportedMethod,
+        executable: Executable,
         matcher: Callable[[Sequence[Sample]], OutputMatcher],
         timeout: float,
     ) -> None:
-        self._subject, self._device, self._matcher, self._timeout = subject, device, matcher, timeout
-        tensors = map(tensor_of, user_inputs(subject.exported))
+        self._method, self._executable, self._matcher, self._timeout = method, executable, matcher, timeout
+        tensors = map(tensor_of, user_inputs(method.exported))
         self._declared = [None if tensor is None else tuple(tensor.shape) for tensor in tensors]
         self._dimensions = self._find_dimensions()
 
@@ -60,12 +60,12 @@ class BoundsProber:
         return [self._attempt(within, within_bounds=True), *probes] if within else probes
 
     def _find_dimensions(self) -> dict[Any, _Dimension]:
-        planned = self._device.build.program.methods[self._subject.name].inputs
+        planned = self._executable.build.program.methods[self._method.name].inputs
         dimensions: dict[Any, _Dimension] = {}
         for shape, spec in zip(self._declared, planned, strict=True):
             for axis, size in enumerate(shape or ()):
                 if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and spec:
-                    low, high = size_range(size, self._subject.exported)
+                    low, high = size_range(size, self._method.exported)
                     # With no bound of its own, a size is bounded by what the program planned for.
                     dimensions[size.node.expr] = _Dimension(max(low, 1), high or spec.sizes[axis])
         return dimensions
@@ -98,7 +98,7 @@ class BoundsProber:
 
     def _sample(self, shapes: Shapes) -> Sample:
         """Repeats a real sample along each axis, so that token ids and masks stay valid."""
-        example = self._subject.source.samples[0]
+        example = self._method.source.samples[0]
         values = flat_inputs(example)
         return with_inputs(example, [_resized(*pair) for pair in zip(values, shapes, strict=True)])
 
@@ -108,7 +108,7 @@ class BoundsProber:
             if math.prod(torch.broadcast_shapes(*filter(None, shapes))) > _MOST_PROBED_ELEMENTS:
                 return False
         try:
-            self._subject.source.eager([self._sample(shapes)])
+            self._method.source.eager([self._sample(shapes)])
         except (RuntimeError, IndexError, ValueError, AssertionError):
             return False
         return True
@@ -131,7 +131,7 @@ class BoundsProber:
 
     def _against_eager(self, samples: Sequence[Sample], results: list[list[Any]]) -> tuple[Comparison, ...]:
         """Asks only that the results resemble eager's, as they may be quantized."""
-        eager = self._subject.source.eager(samples)
+        eager = self._method.source.eager(samples)
         return tuple(
             compare(name, got, wanted, lambda error: Score(error.sqnr_db(), MEANINGFUL_SQNR_DB))
             for values, named in zip(results, eager, strict=True)
@@ -139,16 +139,16 @@ class BoundsProber:
         )
 
     def _execute(self, samples: Sequence[Sample]) -> list[list[Any]]:
-        feeder = Feeder(self._device, self._subject)
+        sample_runner = SampleRunner(self._executable, self._method)
         try:
-            results = list(feeder.feed(samples))
+            results = list(sample_runner.feed(samples))
         except ProgramError as error:
             # A copy, since the traceback would keep the method loaded through the clean-up.
             refusal = type(error)(str(error), error.code)
         else:
-            feeder.unload()
+            sample_runner.unload()
             return results
-        feeder.unload()
+        sample_runner.unload()
         raise refusal
 
 

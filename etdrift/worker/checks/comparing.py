@@ -12,7 +12,7 @@ from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Difference, difference
-from etdrift.worker.graphs import Grid
+from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import dtype_name, to_numpy
 
 Scorer = Callable[[Difference], Score]
@@ -26,10 +26,10 @@ def unlike(actual: Any, expected: Any) -> str | None:
     return None if got == wanted else f"it is {got} where it should be {wanted}"
 
 
-def real_values(value: Any, grid: Grid | None) -> Any:
+def real_values(value: Any, qparams: QuantParams | None) -> Any:
     """Dequantized, if it is not yet."""
-    quantized = grid is not None and isinstance(value, torch.Tensor) and value.dtype == grid.dtype
-    return grid.dequantize(value) if grid and quantized else value
+    quantized = qparams is not None and isinstance(value, torch.Tensor) and value.dtype == qparams.dtype
+    return qparams.dequantize(value) if qparams and quantized else value
 
 
 def compare(name: str, actual: Any, expected: Any, scorer: Scorer, explain: bool = True) -> Comparison:

@@ -25,19 +25,19 @@ from etdrift.results import OutputRow
 from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import compare, error_between, keep_tensors, real_values, sqnr_between
 from etdrift.worker.graphs import (
-    Grid,
-    dequantize_grid,
+    QuantParams,
+    dequantize_params,
     downstream_of,
     first_input,
     is_quantization,
     is_quantized,
     op_name,
-    quantize_grid,
+    quantize_params,
     random_outputs,
     user_inputs,
     user_outputs,
 )
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
@@ -55,27 +55,31 @@ class OutputMatcher:
     """Computes the references for some samples once, and judges any results against them."""
 
     def __init__(
-        self, subject: Subject, samples: Sequence[Sample], arithmetic: Arithmetic, tolerances: Tolerances
+        self,
+        method: ExportedMethod,
+        samples: Sequence[Sample],
+        arithmetic: Arithmetic,
+        tolerances: Tolerances,
     ) -> None:
-        self._subject, self._samples = subject, samples
+        self._method, self._samples = method, samples
         self._arithmetic, self._tolerances = arithmetic, tolerances
-        self._nodes = user_outputs(subject.program)
-        self._grids = [_grid(node) for node in self._nodes]
-        self._interpreter = Interpreter(subject.program, arithmetic.overrides)
+        self._nodes = user_outputs(method.program)
+        self._qparams = [_qparams(node) for node in self._nodes]
+        self._interpreter = Interpreter(method.program, arithmetic.overrides)
         self._expected = self._run(self._interpreter)
-        self.float_outputs = subject.source.float_outputs(samples)
-        self._quantization_db = self._quantization_loss() if is_quantized(subject.program.graph) else None
+        self.float_outputs = method.source.float_outputs(samples)
+        self._quantization_db = self._quantization_loss() if is_quantized(method.program.graph) else None
 
     @property
     def reference_outputs(self) -> list[list[Any]]:
         return [expected.values for expected in self._expected]
 
     def real(self, values: Sequence[Any]) -> list[Any]:
-        return [real_values(value, grid) for value, grid in zip(values, self._grids, strict=True)]
+        return [real_values(value, qparams) for value, qparams in zip(values, self._qparams, strict=True)]
 
     def match(self, results: Sequence[Sequence[Any]], folder: Path | None = None) -> Outputs:
-        subject = self._subject
-        random = random_outputs(subject.program)
+        method = self._method
+        random = random_outputs(method.program)
         holds = self._misplaced(results)
         rows, comparisons = [], []
         for sample, values in enumerate(results):
@@ -91,28 +95,28 @@ class OutputMatcher:
         return Outputs(
             tuple(rows),
             tuple(comparisons),
-            (Misplaced(subject.name, holds, subject.output_names),) if holds else (),
-            tuple(subject.output_names[index] for index in sorted(random)),
-            self._lost_buffers(results) if failed and subject.stateful else (),
+            (Misplaced(method.name, holds, method.output_names),) if holds else (),
+            tuple(method.output_names[index] for index in sorted(random)),
+            self._lost_buffers(results) if failed and method.stateful else (),
             self._frozen_buffers(),
         )
 
     def _run(self, interpreter: Interpreter) -> list[_Expected]:
         expected = []
         for sample in self._samples:
-            if not self._subject.source.sequence:
+            if not self._method.source.sequence:
                 interpreter.reset()
             tracker = ConditioningTracker(self._arithmetic.slack)
-            values = interpreter.run(self._subject.inputs(sample), tracker.visit)
+            values = interpreter.run(self._method.inputs(sample), tracker.visit)
             expected.append(_Expected(self.real(values), [tracker[node] for node in self._nodes]))
         return expected
 
     def _quantization_loss(self) -> list[float]:
         """Each output's worst over the samples, since one small sample can be right by luck."""
-        subject = self._subject
+        method = self._method
         unquantized = self.float_outputs
-        if subject.source.float_module is None and is_quantized(subject.exported.graph):
-            unquantized = [_without_activation_rounding(subject, sample) for sample in self._samples]
+        if method.source.float_module is None and is_quantized(method.exported.graph):
+            unquantized = [_without_activation_rounding(method, sample) for sample in self._samples]
         losses = [
             [sqnr_between(*pair) for pair in zip(expected.values, floats, strict=True)]
             for expected, floats in zip(self._expected, unquantized, strict=True)
@@ -122,11 +126,13 @@ class OutputMatcher:
         ]
 
     def _score(self, error: Difference, index: int, expected: _Expected) -> Score:
-        grid = self._grids[index]
+        qparams = self._qparams[index]
         loss = self._quantization_db[index] if self._quantization_db else math.inf
-        if grid or loss < OUTPUT_SQNR_DB["float32"]:
-            dtype = grid.dtype_name if grid else ""
-            return score_quantized_output(error, dtype, grid.scale if grid else None, loss, self._tolerances)
+        if qparams or loss < OUTPUT_SQNR_DB["float32"]:
+            dtype = qparams.dtype_name if qparams else ""
+            return score_quantized_output(
+                error, dtype, qparams.scale if qparams else None, loss, self._tolerances
+            )
         dtype, limit = dtype_name(expected.values[index]), self._tolerances.output_sqnr_db
         return score_float(error, dtype, expected.conditioning[index], limit, OUTPUT_SQNR_DB)
 
@@ -135,11 +141,11 @@ class OutputMatcher:
     ) -> Comparison:
         expected = references[sample]
         scorer = partial(self._score, index=index, expected=expected)
-        actual = real_values(value, self._grids[index])
+        actual = real_values(value, self._qparams[index])
         comparison = compare(
-            self._subject.output_names[index], actual, expected.values[index], scorer, explain
+            self._method.output_names[index], actual, expected.values[index], scorer, explain
         )
-        return comparison.at(self._subject.name, sample)
+        return comparison.at(self._method.name, sample)
 
     def _misplaced(self, results: Sequence[Sequence[Any]]) -> dict[int, int]:
         def fit(held: int, wanted: int) -> Score:
@@ -153,11 +159,11 @@ class OutputMatcher:
 
     def _frozen_buffers(self) -> tuple[str, ...]:
         """By their number, since a recipe may rename them."""
-        before, after = self._subject.state, self._interpreter.mutated
+        before, after = self._method.state, self._interpreter.mutated
         return tuple(sorted(before - after)) if len(after) < len(before) else ()
 
     def _lost_buffers(self, results: Sequence[Sequence[Any]]) -> tuple[str, ...]:
-        program = self._subject.program
+        program = self._method.program
         stored = {**program.state_dict, **program.constants}
         filled = sorted(name for name in self._interpreter.mutated if stored[name].any())
         if not filled:
@@ -171,20 +177,20 @@ class OutputMatcher:
         return tuple(filled) if explained else ()
 
     def _row(self, sample: int, index: int, value: Any, scored: bool) -> OutputRow:
-        subject = self._subject
+        method = self._method
         identity = (
-            subject.name,
+            method.name,
             sample,
-            subject.output_names[index],
+            method.output_names[index],
             dtype_name(value),
             values_digest([value]),
         )
-        actual = real_values(value, self._grids[index])
+        actual = real_values(value, self._qparams[index])
         expected, eager = self._expected[sample].values[index], self.float_outputs[sample][index]
         error = error_between(actual, expected)
         if not scored or error is None:
             return OutputRow(*identity)
-        scores = (to_numpy(actual), to_numpy(eager)) if index == subject.source.scores_output else None
+        scores = (to_numpy(actual), to_numpy(eager)) if index == method.source.scores_output else None
         return OutputRow(
             *identity,
             sqnr_db=error.sqnr_db(),
@@ -196,13 +202,13 @@ class OutputMatcher:
         )
 
 
-def _grid(node: Any) -> Grid | None:
-    return dequantize_grid(node) or quantize_grid(node) if isinstance(node, Node) else None
+def _qparams(node: Any) -> QuantParams | None:
+    return dequantize_params(node) or quantize_params(node) if isinstance(node, Node) else None
 
 
-def _without_activation_rounding(subject: Subject, sample: Sample) -> list[Any]:
+def _without_activation_rounding(method: ExportedMethod, sample: Sample) -> list[Any]:
     """Stands for the float model of one that came quantized, to show how much noise its rounding adds."""
-    program = subject.exported
+    program = method.exported
     activations = downstream_of(program.graph, user_inputs(program))
     unrounded: dict[Node, Any] = {}
 
@@ -214,27 +220,27 @@ def _without_activation_rounding(subject: Subject, sample: Sample) -> list[Any]:
                 return unrounded.get(first_input(node), value)
         return value
 
-    return Interpreter(program).run(flat_inputs(subject.source.fitted(sample)), visit)
+    return Interpreter(program).run(flat_inputs(method.source.fitted(sample)), visit)
 
 
 def compare_runs(
-    subject: Subject,
+    method: ExportedMethod,
     results: Sequence[Sequence[Any]],
     others: Sequence[Sequence[Any]],
     tolerances: Tolerances,
 ) -> Iterator[Comparison]:
     """Two runners of one program, held to the limits of a single layer."""
-    grids = [_grid(node) for node in user_outputs(subject.program)]
+    per_output = [_qparams(node) for node in user_outputs(method.program)]
     for sample, pairs in enumerate(map(zip, results, others)):
-        for name, grid, (got, wanted) in zip(subject.output_names, grids, pairs, strict=True):
-            dtype = grid.dtype_name if grid else dtype_name(wanted)
+        for name, qparams, (got, wanted) in zip(method.output_names, per_output, pairs, strict=True):
+            dtype = qparams.dtype_name if qparams else dtype_name(wanted)
             scorer = partial(
                 score_local,
                 dtype=dtype,
-                step=grid.scale if grid else None,
+                step=qparams.scale if qparams else None,
                 conditioning=Conditioning(),
                 tolerances=tolerances,
             )
-            yield compare(name, real_values(got, grid), real_values(wanted, grid), scorer).at(
-                subject.name, sample
+            yield compare(name, real_values(got, qparams), real_values(wanted, qparams), scorer).at(
+                method.name, sample
             )

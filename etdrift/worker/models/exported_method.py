@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from etdrift.worker.graphs import Grid
+from etdrift.worker.graphs import QuantParams
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.reference.eager import as_forward, flat_inputs, run_eager, with_inputs
 
 
 @dataclass(frozen=True)
-class Source:
+class EagerMethod:
     """The method as the target takes it: cast, and in the layout that its backend needs."""
 
     name: str
@@ -44,13 +44,15 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Subject:
-    source: Source
+class ExportedMethod:
+    source: EagerMethod
     exported: ExportedProgram
     program: ExportedProgram  # what is lowered, and the reference for its results
     output_names: tuple[str, ...]
     state: frozenset[str]  # the buffers that the exported graph writes to
-    input_grids: Mapping[int, Grid] = field(default_factory=dict)  # inputs that the program takes quantized
+    input_qparams: Mapping[int, QuantParams] = field(
+        default_factory=dict
+    )  # inputs that the program takes quantized
 
     @property
     def name(self) -> str:
@@ -63,12 +65,12 @@ class Subject:
     def inputs(self, sample: Sample) -> list[Any]:
         values = flat_inputs(self.source.fitted(sample))
         return [
-            self.input_grids[index].quantize(value) if index in self.input_grids else value
+            self.input_qparams[index].quantize(value) if index in self.input_qparams else value
             for index, value in enumerate(values)
         ]
 
 
-def sources(model: Model, half: bool, channels_last: bool) -> list[Source]:
+def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
     module, float_module = model.module, model.reference
     if half:
         module, float_module = copy.deepcopy(module).half(), float_module or module
@@ -84,8 +86,8 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[Source]:
             else value
         )
 
-    def source(method: Method) -> Source:
-        return Source(
+    def source(method: Method) -> EagerMethod:
+        return EagerMethod(
             method.name,
             as_forward(module, method.name),
             None if float_module is None else as_forward(float_module, method.name),

@@ -1,4 +1,4 @@
-"""Run by path with a toolchain's Python, to become a warm parent.
+"""Run by path with a toolchain's Python, to become a fork server.
 
 It loads the etdrift package by location: putting its folder on `sys.path` would show the toolchain
 every other package of etdrift's own environment.

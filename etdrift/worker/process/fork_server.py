@@ -1,4 +1,4 @@
-"""The warm parent: imports once, and forks a child for each request.
+"""The fork server: imports once, and forks a child for each request.
 
 Its stdin is a socket. A request names the backend to warm up, and carries three file descriptors:
 the child's connection, its log, and a pipe on which the parent reports the child's pid and then its

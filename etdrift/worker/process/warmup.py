@@ -1,4 +1,4 @@
-"""What a warm parent does once, so that no case has to."""
+"""What a fork server does once, so that no case has to."""
 
 import functools
 import importlib

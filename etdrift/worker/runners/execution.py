@@ -12,7 +12,7 @@ from etdrift.compare.measurements import Executed, Slot
 from etdrift.errors import ProgramError, UserError
 from etdrift.vocabulary import RunnerName
 from etdrift.worker import compat
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.runners.base import Build, Runner
 from etdrift.worker.tensors import dtype_name, values_digest
@@ -21,7 +21,7 @@ Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sampl
 
 
 @dataclass(frozen=True)
-class Device:
+class Executable:
     """A build, with the runner that executes it."""
 
     runner: type[Runner]
@@ -36,24 +36,26 @@ class Device:
         return self.runner(self.build, self.target, self.folder)
 
 
-class Feeder:
+class SampleRunner:
     """Keeps one method loaded for as long as no state can pass from one sample to the next."""
 
-    def __init__(self, device: Device, subject: Subject, output_count: int | None = None) -> None:
+    def __init__(
+        self, executable: Executable, method: ExportedMethod, output_count: int | None = None
+    ) -> None:
         self.seconds: list[float] = []
         self.counters: dict[str, int] = {}
-        self._device, self._subject = device, subject
-        self._output_count = output_count or len(subject.output_names)
+        self._executable, self._method = executable, method
+        self._output_count = output_count or len(method.output_names)
         self._runner: Runner | None = None
 
     def feed(self, samples: Sequence[Sample]) -> Iterator[list[Any]]:
-        subject = self._subject
+        method = self._method
         for index, sample in enumerate(samples):
-            if self._runner is None or (subject.stateful and (index == 0 or not subject.source.sequence)):
-                self._runner = self._device.load()
-            inputs = subject.inputs(sample)
+            if self._runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
+                self._runner = self._executable.load()
+            inputs = method.inputs(sample)
             started = time.perf_counter()
-            outputs = self._runner.call(subject.name, inputs)
+            outputs = self._runner.call(method.name, inputs)
             self.seconds.append(time.perf_counter() - started)
             self.counters = self.counters or dict(self._runner.counters)
             if len(outputs) < self._output_count:
@@ -68,34 +70,36 @@ class Feeder:
         gc.collect()
 
 
-def execute(device: Device, subjects: Sequence[Subject], repeats: int = 1) -> tuple[Executed, Results]:
+def execute(
+    executable: Executable, methods: Sequence[ExportedMethod], repeats: int = 1
+) -> tuple[Executed, Results]:
     results: dict[str, list[list[Any]]] = {}
     passes: list[dict[Slot, str]] = [{} for _ in range(repeats)]
-    feeders = []
-    for subject in subjects:
-        _require_fit(device, subject)
-        feeders.append(feeder := Feeder(device, subject))
+    sample_runners = []
+    for method in methods:
+        _require_fit(executable, method)
+        sample_runners.append(sample_runner := SampleRunner(executable, method))
         for digests in passes:
-            outputs = list(feeder.feed(subject.source.samples))
-            results.setdefault(subject.name, outputs)
+            outputs = list(sample_runner.feed(method.source.samples))
+            results.setdefault(method.name, outputs)
             for index, values in enumerate(outputs):
-                for name, value in zip(subject.output_names, values, strict=True):
-                    digests[Slot(subject.name, index, name)] = values_digest([value])
-        feeder.unload()
+                for name, value in zip(method.output_names, values, strict=True):
+                    digests[Slot(method.name, index, name)] = values_digest([value])
+        sample_runner.unload()
     # The time of a simulator or a reference model says nothing about the program.
-    latency = 1000 * min(feeders[0].seconds) if device.runner.name is RunnerName.HOST else None
-    return Executed(device.runner.name, tuple(passes), latency, feeders[0].counters), results
+    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.name is RunnerName.HOST else None
+    return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
 
 
-def _require_fit(device: Device, subject: Subject) -> None:
-    methods = device.build.program.methods
-    if subject.name not in methods:
-        raise UserError(f"the program has no method {subject.name!r}, only {', '.join(methods)}")
-    if subject.stateful and subject.source.sequence and not device.runner.keeps_state:
+def _require_fit(executable: Executable, method: ExportedMethod) -> None:
+    declared_methods = executable.build.program.methods
+    if method.name not in declared_methods:
+        raise UserError(f"the program has no method {method.name!r}, only {', '.join(declared_methods)}")
+    if method.stateful and method.source.sequence and not executable.runner.keeps_state:
         raise UserError(
-            f"the {device.runner.name} runner starts afresh for each call, so it cannot run a `sequence`"
+            f"the {executable.runner.name} runner starts afresh for each call, so it cannot run a `sequence`"
         )
-    declared, given = methods[subject.name].inputs, subject.inputs(subject.source.samples[0])
+    declared, given = declared_methods[method.name].inputs, method.inputs(method.source.samples[0])
     if len(declared) != len(given):
         raise UserError(f"the program takes {len(declared)} inputs, and the model {len(given)}")
     for index, (spec, value) in enumerate(zip(declared, given, strict=True)):

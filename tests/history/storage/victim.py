@@ -21,7 +21,7 @@ from etdrift.history.recording import begin_run
 from etdrift.history.storage import batches, compaction
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import PARTIAL_SUFFIX
-from etdrift.history.storage.maintenance import keep_up
+from etdrift.history.storage.maintenance import maintain
 from etdrift.history.storage.store import Store
 from tests.history.nights import case, request, result
 
@@ -75,7 +75,7 @@ def merge_fully(store: Store) -> None:
 
 def _keep_up(store: Store) -> None:
     with closing(Database(store)) as database:
-        keep_up(database, after_run=True)
+        maintain(database, after_run=True)
 
 
 _JOBS = {"record": _record, "merge": merge_fully, "upkeep": _keep_up}

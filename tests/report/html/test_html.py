@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from etdrift.cli.main import app
-from etdrift.history.queries.case_details import read_dossiers
+from etdrift.history.queries.case_details import read_case_details
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from etdrift.report.html.page import write_report
@@ -106,8 +106,8 @@ def test_filters_themes_and_a_narrow_window(opened):
 
 def moments(store, summary, model):
     with reading(store) as database:
-        dossiers = read_dossiers(database, summary.run, summary.cases)
-        found = next(each for each in list(dossiers) if each.case.key.model == model)
+        case_details = read_case_details(database, summary.run, summary.cases)
+        found = next(each for each in list(case_details) if each.case.key.model == model)
     return [(moment.float_sqnr_db, moment.upgrades) for moment in found.moments]
 
 

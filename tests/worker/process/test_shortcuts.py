@@ -1,4 +1,4 @@
-"""A warm parent's shortcuts must leave every program byte for byte what a plain process builds."""
+"""A fork server's shortcuts must leave every program byte for byte what a plain process builds."""
 
 import os
 import subprocess

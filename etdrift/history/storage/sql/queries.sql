@@ -53,7 +53,7 @@ SEMI JOIN files.commits USING (case_id)
 WHERE run_id = $run_id
 GROUP BY ALL;
 
--- name: precedents
+-- name: latest_conclusive
 -- The latest case that says something of each model, target and toolchain; the suite's own if it has one.
 SELECT model, target, toolchain, coalesce(max(case_id) FILTER (suite = $suite), max(case_id)) AS case_id
 FROM files.cases

@@ -15,7 +15,7 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from etdrift.worker.builder.backends.base import Arithmetic
-from etdrift.worker.graphs import arguments_of, dequantize_grid, first_input, is_quantization, op_name
+from etdrift.worker.graphs import arguments_of, dequantize_params, first_input, is_quantization, op_name
 from etdrift.worker.reference.interpreter import Override, Values
 
 # A product this close to a half, in steps, may round either way: a few units in the last place of 255.
@@ -32,9 +32,9 @@ def xnnpack_arithmetic(graph: Graph) -> Arithmetic:
         activation, weight = node.all_input_nodes[:2]
         if not (_is_dequantize(activation) and _is_dequantize(weight)):
             continue
-        if grid := dequantize_grid(activation):
+        if qparams := dequantize_params(activation):
             if len(node.all_input_nodes) == 3:
-                overrides[node] = _with_rounded_bias(node, grid.scale, overrides)
+                overrides[node] = _with_rounded_bias(node, qparams.scale, overrides)
         elif is_quantization(first_input(activation)):
             layer = _DynamicLayer(node)
             overrides[node], slack[node] = layer.compute, layer.slack

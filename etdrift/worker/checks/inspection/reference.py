@@ -14,13 +14,13 @@ from torch.fx import Node, map_arg
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning
 from etdrift.worker.checks.inspection.nodes import form_of
 from etdrift.worker.graphs import (
-    Grid,
-    dequantize_grid,
+    QuantParams,
+    dequantize_params,
     first_input,
     is_getitem,
     is_quantization,
     op_name,
-    quantize_grid,
+    quantize_params,
     tensor_of,
 )
 from etdrift.worker.reference.conditioning import ConditioningTracker
@@ -47,11 +47,11 @@ class Expectation:
     conditioning: Conditioning
 
 
-def grid_of(node: Node) -> Grid | None:
+def grid_of(node: Node) -> QuantParams | None:
     """The quantization of a node's own values, or the one that all its users give it."""
-    if own := quantize_grid(node) or dequantize_grid(node):
+    if own := quantize_params(node) or dequantize_params(node):
         return own
-    grids = {quantize_grid(user) or dequantize_grid(user) for user in node.users}
+    grids = {quantize_params(user) or dequantize_params(user) for user in node.users}
     return grids.pop() if len(grids) == 1 else None
 
 

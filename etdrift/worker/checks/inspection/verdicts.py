@@ -14,7 +14,7 @@ from etdrift.compare.metrics import Array, decibels, difference
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.checks.inspection.reference import Expectation, grid_of
-from etdrift.worker.graphs import dequantize_grid, is_quantization, quantize_grid
+from etdrift.worker.graphs import dequantize_params, is_quantization, quantize_params
 from etdrift.worker.tensors import dtype_name, to_numpy
 
 
@@ -68,7 +68,7 @@ def score(
     fused = dtype not in (None, dtype_name(reference))  # the runtime rounded what the graph rounds next
     roundings = span.roundings + fused
     on_grid = grid is not None and (
-        fused or not reference.is_floating_point() or dequantize_grid(node) is not None
+        fused or not reference.is_floating_point() or dequantize_params(node) is not None
     )
     steps = None
     if grid and on_grid and roundings:
@@ -96,5 +96,5 @@ def score(
 def _real(node: Node, *tensors: torch.Tensor) -> list[Array]:
     """Quantized tensors are compared dequantized, so that the zero point is no part of the signal."""
     integers = not node.meta["val"].dtype.is_floating_point
-    grid = quantize_grid(node) or (grid_of(node) if integers else None)
+    grid = quantize_params(node) or (grid_of(node) if integers else None)
     return [to_numpy(grid.dequantize(tensor) if grid else tensor) for tensor in tensors]

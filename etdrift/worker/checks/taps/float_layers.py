@@ -17,19 +17,19 @@ from etdrift.worker.graphs import (
     source_call,
     tensor_of,
 )
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import copied
 
 Call = tuple[str, str, object]
 
 
-def float_program(subject: Subject) -> ExportedProgram | None:
-    """The functional graph that the subject approximates. None when it has none but itself."""
-    source = subject.source
+def float_program(method: ExportedMethod) -> ExportedProgram | None:
+    """The functional graph that the method approximates. None when it has none but itself."""
+    source = method.source
     if source.float_module is not None:
         return functional(export(source.float_module, copied(source.samples[0]), source.dynamic_shapes))
-    if is_quantized(subject.program.graph) and not is_quantized(subject.exported.graph):
-        return functional(subject.exported)
+    if is_quantized(method.program.graph) and not is_quantized(method.exported.graph):
+        return functional(method.exported)
     return None
 
 

@@ -15,31 +15,31 @@ from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 from etdrift.worker.builder.exporting import functional
 from etdrift.worker.checks.taps.float_layers import float_program
 from etdrift.worker.checks.taps.selection import Tap, select_taps, within_budget
-from etdrift.worker.checks.taps.tapped_build import TappedBuild, UnfaithfulError
+from etdrift.worker.checks.taps.tapped_build import TappedBuild, TapsInterfereError
 from etdrift.worker.checks.taps.walk import Walk
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.runners.execution import Device
+from etdrift.worker.runners.execution import Executable
 
 
 @dataclass
 class LayerMatcher:
-    subject: Subject
+    method: ExportedMethod
     plain_outputs: Sequence[Mapping[int, Any]]  # for each sample, by the position that they belong in
     other_methods: Mapping[str, ExportedProgram]
     case: Case
     backend: PortableBackend
-    device: Device
+    executable: Executable
     taps: list[Tap] = field(init=False, default_factory=list)  # those of the last match
 
     def __post_init__(self) -> None:
-        self._float_program = float_program(self.subject)
+        self._float_program = float_program(self.method)
         # In-place operators would overwrite the values that were tapped.
-        self.subject = replace(self.subject, program=functional(self.subject.program))
+        self.method = replace(self.method, program=functional(self.method.program))
 
     def match(self) -> list[TapMeasure]:
         """Tries every tap, and fewer where a backend cannot return them all."""
-        program, prefix = self.subject.program, self.subject.source.wrapper_prefix
+        program, prefix = self.method.program, self.method.source.wrapper_prefix
         self.taps = select_taps(program, prefix)
         try:
             return self._match_all()
@@ -55,7 +55,7 @@ class LayerMatcher:
         """It returns the group, the taps that feed it, and the real outputs."""
         wanted = {position for tap in group for position in (tap.position, *tap.upstream)}
         taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
-        return TappedBuild(self.subject, taps, self.other_methods, self.case, self.backend, self.device)
+        return TappedBuild(self.method, taps, self.other_methods, self.case, self.backend, self.executable)
 
     def _match_all(self) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
@@ -66,28 +66,31 @@ class LayerMatcher:
     def _match_group(self, group: Sequence[Tap], first: bool) -> list[TapMeasure]:
         """`first` says that no earlier group has a culprit, whose tensors are the ones to keep."""
         build = self.build(group)
-        arithmetic = self.backend.arithmetic(self.subject.program)
+        arithmetic = self.backend.arithmetic(self.method.program)
 
         def walk(arithmetic: Arithmetic, keep: bool) -> list[TapMeasure]:
-            folder = self.device.folder if keep else None
+            folder = self.executable.folder if keep else None
             walker = Walk(
-                self.subject, self.taps, group, arithmetic, self.case.tolerances, self._float_program, folder
+                self.method, self.taps, group, arithmetic, self.case.tolerances, self._float_program, folder
             )
             return walker.over(build.run(self.plain_outputs))
 
         try:
             measures = walk(arithmetic, first)
-        except UnfaithfulError:
-            if not build.untangle():
+        except TapsInterfereError:
+            if not build.restore_order():
                 raise
             measures = walk(arithmetic, first)
         else:
-            if not all(measure.local and not measure.failed for measure in measures) and build.untangle():
+            if (
+                not all(measure.local and not measure.failed for measure in measures)
+                and build.restore_order()
+            ):
                 measures = walk(arithmetic, first)
         if not _any_failed(measures):
             return measures
         if build.order_in_doubt:
-            raise UnfaithfulError("the backend returns them in an order that could not be worked out")
+            raise TapsInterfereError("the backend returns them in an order that could not be worked out")
         if arithmetic.overrides:
             # A layer that was not delegated computes what the graph says, to the letter.
             literal = zip(measures, walk(Arithmetic(), keep=False), strict=True)
@@ -100,7 +103,7 @@ class LayerMatcher:
         self, measures: list[TapMeasure], build: TappedBuild, group: Sequence[Tap]
     ) -> list[TapMeasure]:
         try:
-            lowered = Walk(self.subject, self.taps, group, Arithmetic(), self.case.tolerances).over(
+            lowered = Walk(self.method, self.taps, group, Arithmetic(), self.case.tolerances).over(
                 build.run_in_torch()
             )
         except Exception:  # a backend's own operators may have no kernels in torch

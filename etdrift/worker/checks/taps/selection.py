@@ -10,9 +10,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.worker.graphs import (
-    Grid,
+    QuantParams,
     all_outputs,
-    dequantize_grid,
+    dequantize_params,
     downstream_of,
     first_input,
     is_quantization,
@@ -20,7 +20,7 @@ from etdrift.worker.graphs import (
     layer_name,
     module_path,
     op_name,
-    quantize_grid,
+    quantize_params,
     tensor_of,
     user_inputs,
     user_outputs,
@@ -45,7 +45,7 @@ class Tap:
     layer: str
     op: str
     occurrence: int
-    grid: Grid | None
+    qparams: QuantParams | None
     outputs: tuple[int, ...]  # the real outputs that already carry its value
     segment: tuple[Node, ...]  # the nodes between it and the taps that feed it, itself included
     upstream: tuple[int, ...]
@@ -105,7 +105,7 @@ def select_taps(program: ExportedProgram, wrapper_prefix: str, sparse: bool = Fa
                 layer=layer,
                 op=op,
                 occurrence=seen[layer, op],
-                grid=quantize_grid(node),
+                qparams=quantize_params(node),
                 outputs=tuple(carried.get(node, ())),
                 segment=segment,
                 upstream=upstream,
@@ -139,13 +139,13 @@ def _tappable(node: Node) -> bool:
         return False
     if is_quantization(node):
         # Making a dequantize an output breaks XNNPACK's layout pass.
-        return quantize_grid(node) is not None
+        return quantize_params(node) is not None
     return tensor.is_floating_point() and not _inside_fusion(node)
 
 
 def _inside_fusion(node: Node) -> bool:
     users = list(_real_users(node))
-    if any(map(quantize_grid, users)):
+    if any(map(quantize_params, users)):
         return True
     if len(users) != 1:
         return False
@@ -176,17 +176,17 @@ def _minor(node: Node) -> bool:
 def _origin(node: Node) -> Node:
     """The first node that holds this one's value, be it quantized there."""
     node = _before_no_ops(node)
-    if dequantize_grid(node):
+    if dequantize_params(node):
         return _origin(first_input(node))
-    if grid := quantize_grid(node):
+    if qparams := quantize_params(node):
         source = _before_no_ops(first_input(node))
-        if dequantize_grid(source) == grid:
+        if dequantize_params(source) == qparams:
             return _origin(source)
     return node
 
 
 def _producer(node: Node) -> Node:
-    return _before_no_ops(first_input(node)) if quantize_grid(node) else node
+    return _before_no_ops(first_input(node)) if quantize_params(node) else node
 
 
 def _before_no_ops(node: Node) -> Node:

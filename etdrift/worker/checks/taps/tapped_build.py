@@ -20,9 +20,9 @@ from etdrift.worker.builder.lowering import lower
 from etdrift.worker.checks.comparing import compare
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.graphs import all_outputs, random_outputs
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.interpreter import Interpreter, Values
-from etdrift.worker.runners.execution import Device, Feeder
+from etdrift.worker.runners.execution import Executable, SampleRunner
 from etdrift.worker.runners.graph import LoweredGraph
 from etdrift.worker.tensors import values_digest
 
@@ -30,49 +30,49 @@ from etdrift.worker.tensors import values_digest
 Returned = Mapping[Node, Sequence[Any]]
 
 
-class UnfaithfulError(EtdriftError):
+class TapsInterfereError(EtdriftError):
     """The tapped build is not the program under test, so its layers say nothing about it."""
 
 
 class TappedBuild:
     def __init__(
         self,
-        subject: Subject,
+        method: ExportedMethod,
         taps: Sequence[Tap],
         other_methods: Mapping[str, ExportedProgram],
         case: Case,
         backend: PortableBackend,
-        plain: Device,
+        plain: Executable,
     ) -> None:
-        """`subject` has the functional program that the taps were chosen in."""
-        self._subject, self._taps = subject, taps
+        """`method` has the functional program that the taps were chosen in."""
+        self._method, self._taps = method, taps
         self._added = [tap for tap in taps if not tap.outputs]
         self._holds: dict[int, int] = {}
-        self._device = plain
+        self._executable = plain
         if self._added:
-            programs = {**other_methods, subject.name: _returning(subject.program, self._added)}
-            self._device = replace(
+            programs = {**other_methods, method.name: _returning(method.program, self._added)}
+            self._executable = replace(
                 plain, build=lower(programs, case, backend, plain.folder / "tapped.pte", tapped=True).build
             )
-        self.order_in_doubt = bool(self._added) and any(misdeclared_outputs(self._device.build))
+        self.order_in_doubt = bool(self._added) and any(misdeclared_outputs(self._executable.build))
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
-        random = random_outputs(self._subject.program)
-        for values, plain in zip(self._feed(self._device), plain_outputs, strict=True):
+        random = random_outputs(self._method.program)
+        for values, plain in zip(self._feed(self._executable), plain_outputs, strict=True):
             placed = put_back(values, self._holds)
             for index, value in plain.items():
                 if index not in random and values_digest([placed[index]]) != values_digest([value]):
-                    name = self._subject.output_names[index]
-                    raise UnfaithfulError(f"tapping them changed {output_label(name, self._subject.name)}")
+                    name = self._method.output_names[index]
+                    raise TapsInterfereError(f"tapping them changed {output_label(name, self._method.name)}")
             yield self._by_tap(placed, plain.keys())
 
     def run_in_torch(self) -> Iterator[Returned]:
-        for values in self._feed(replace(self._device, runner=LoweredGraph)):
-            yield self._by_tap(dict(enumerate(values)), range(len(self._subject.output_names)))
+        for values in self._feed(replace(self._executable, runner=LoweredGraph)):
+            yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 
-    def untangle(self) -> bool:
+    def restore_order(self) -> bool:
         """Taps are outputs, and a backend may permute outputs. True if it did, and they are now put back."""
-        subject = self._subject
+        method = self._method
         kept: dict[Node, Any] = dict.fromkeys(tap.node for tap in self._added)
 
         def keep(node: Node, value: Any, _: Values) -> Any:
@@ -81,16 +81,16 @@ class TappedBuild:
             return value
 
         expected = [
-            *Interpreter(subject.program).run(subject.inputs(subject.source.samples[0]), keep),
+            *Interpreter(method.program).run(method.inputs(method.source.samples[0]), keep),
             *kept.values(),
         ]
-        grids = [None] * len(subject.output_names) + [tap.grid for tap in self._added]
-        actual = next(self._feed(self._device))
+        per_output = [None] * len(method.output_names) + [tap.qparams for tap in self._added]
+        actual = next(self._feed(self._executable))
 
         def fit(held: int, wanted: int) -> Score:
-            got, reference, grid = actual[held], expected[wanted], grids[wanted]
-            if grid and getattr(got, "dtype", None) == grid.dtype:
-                got, reference = grid.dequantize(got), grid.dequantize(reference)
+            got, reference, qparams = actual[held], expected[wanted], per_output[wanted]
+            if qparams and getattr(got, "dtype", None) == qparams.dtype:
+                got, reference = qparams.dequantize(got), qparams.dequantize(reference)
             # No error has a limit here: a place counts as right only when nothing fits it much better.
             limit = float("inf") if held == wanted else MEANINGFUL_SQNR_DB
             return compare(
@@ -108,12 +108,12 @@ class TappedBuild:
         carried = {
             tap.node: [placed[index] for index in tap.outputs if index in outputs] for tap in self._taps
         }
-        first = len(self._subject.output_names)
+        first = len(self._method.output_names)
         return carried | {tap.node: [placed[index]] for index, tap in enumerate(self._added, first)}
 
-    def _feed(self, device: Device) -> Iterator[list[Any]]:
-        count = len(self._subject.output_names) + len(self._added)
-        return Feeder(device, self._subject, count).feed(self._subject.source.samples)
+    def _feed(self, executable: Executable) -> Iterator[list[Any]]:
+        count = len(self._method.output_names) + len(self._added)
+        return SampleRunner(executable, self._method, count).feed(self._method.source.samples)
 
 
 def _returning(program: ExportedProgram, taps: Sequence[Tap]) -> ExportedProgram:

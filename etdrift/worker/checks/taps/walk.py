@@ -14,9 +14,9 @@ from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import keep_tensors, real_values, unlike
 from etdrift.worker.checks.taps.float_layers import float_partners
 from etdrift.worker.checks.taps.selection import Tap
-from etdrift.worker.checks.taps.tally import Tally
+from etdrift.worker.checks.taps.statistics import TapStatistics
 from etdrift.worker.checks.taps.tapped_build import Returned
-from etdrift.worker.models.exported_method import Subject
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.reference.interpreter import Interpreter, Values
@@ -27,7 +27,7 @@ class Walk:
 
     def __init__(
         self,
-        subject: Subject,
+        method: ExportedMethod,
         taps: Sequence[Tap],
         group: Sequence[Tap],
         arithmetic: Arithmetic,
@@ -35,40 +35,42 @@ class Walk:
         float_program: ExportedProgram | None = None,
         keep_in: Path | None = None,
     ) -> None:
-        self._subject, self._arithmetic, self._keep_in = subject, arithmetic, keep_in
+        self._method, self._arithmetic, self._keep_in = method, arithmetic, keep_in
         self._taps = {tap.node: tap for tap in taps}
-        self._tallies = {tap.node: Tally(tap, subject.name, tolerances) for tap in group}
-        self._plain = Interpreter(subject.program, arithmetic.overrides)
-        self._refed = Interpreter(subject.program, arithmetic.overrides)
+        self._statistics = {tap.node: TapStatistics(tap, method.name, tolerances) for tap in group}
+        self._plain = Interpreter(method.program, arithmetic.overrides)
+        self._refed = Interpreter(method.program, arithmetic.overrides)
         self._float = Interpreter(float_program) if float_program else None
         self._partners = (
-            float_partners(group, subject.program.graph, float_program.graph) if float_program else {}
+            float_partners(group, method.program.graph, float_program.graph) if float_program else {}
         )
 
     def over(self, runtime: Iterable[Returned]) -> list[TapMeasure]:
-        source = self._subject.source
+        source = self._method.source
         for self._sample, (sample, self._returned) in enumerate(zip(source.samples, runtime, strict=True)):
             if not source.sequence:
                 for interpreter in filter(None, (self._plain, self._refed, self._float)):
                     interpreter.reset()
             self._tracker = ConditioningTracker(self._arithmetic.slack)
-            inputs = self._subject.inputs(sample)
+            inputs = self._method.inputs(sample)
             self._refed.run(inputs, self._local)
             self._plain.run(inputs, self._accumulated)
             if self._float:
                 self._float.run(
                     flat_inputs(sample if source.float_module else source.fitted(sample)), self._against_float
                 )
-        return [tally.measure(is_float_model=not self._float) for tally in self._tallies.values()]
+        return [
+            statistics.measure(is_float_model=not self._float) for statistics in self._statistics.values()
+        ]
 
     def _local(self, node: Node, value: Any, values: Values) -> Any:
         self._tracker.visit(node, value, values)
-        if tally := self._tallies.get(node):
-            tally.add_local(self._returned[node], value, self._tracker[node], self._sample)
-            if self._keep_in and tally.worst and not tally.worst.score.passed:
-                grid = tally.tap.grid
+        if statistics := self._statistics.get(node):
+            statistics.add_local(self._returned[node], value, self._tracker[node], self._sample)
+            if self._keep_in and statistics.worst and not statistics.worst.score.passed:
+                qparams = statistics.tap.qparams
                 keep_tensors(
-                    self._keep_in, real_values(self._returned[node][0], grid), real_values(value, grid)
+                    self._keep_in, real_values(self._returned[node][0], qparams), real_values(value, qparams)
                 )
                 self._keep_in = None
         if not self._returned.get(node) or node.op == "placeholder":
@@ -77,20 +79,20 @@ class Walk:
         return refed_value(self._taps[node], self._returned[node][0], value)
 
     def _accumulated(self, node: Node, value: Any, _: Values) -> Any:
-        if tally := self._tallies.get(node):
-            tally.add_accumulated(self._returned[node], value)
+        if statistics := self._statistics.get(node):
+            statistics.add_accumulated(self._returned[node], value)
         return value
 
     def _against_float(self, node: Node, value: Any, _: Values) -> Any:
         for tap in self._partners.get(node, ()):
-            self._tallies[tap.node].add_float(self._returned[tap.node], value)
+            self._statistics[tap.node].add_float(self._returned[tap.node], value)
         return value
 
 
 def refed_value(tap: Tap, actual: Any, expected: Any) -> Any:
     """The runtime's value, in the form that the reference has at this node."""
-    if tap.grid and isinstance(actual, torch.Tensor) and actual.is_floating_point():
-        actual = tap.grid.quantize(actual)
+    if tap.qparams and isinstance(actual, torch.Tensor) and actual.is_floating_point():
+        actual = tap.qparams.quantize(actual)
     if unlike(actual, expected):
         return expected
     # Later views may rely on the reference's strides.

@@ -16,7 +16,7 @@ from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.tensors import dtype_name, values_digest
 
 
-class Tally:
+class TapStatistics:
     def __init__(self, tap: Tap, method: str, tolerances: Tolerances) -> None:
         self.tap = tap
         self.worst: Comparison | None = None
@@ -32,7 +32,7 @@ class Tally:
     def add_local(
         self, actuals: Sequence[Any], expected: Any, conditioning: Conditioning, sample: int
     ) -> None:
-        grid = self.tap.grid
+        qparams = self.tap.qparams
         self._dtype = dtype = dtype_name(expected)
         self._shape = self._shape or str(list(getattr(expected, "shape", ())))
         if not actuals:
@@ -45,19 +45,19 @@ class Tally:
         scorer = partial(
             score_local,
             dtype=dtype,
-            step=grid.scale if grid else None,
+            step=qparams.scale if qparams else None,
             conditioning=conditioning,
             tolerances=self._tolerances,
         )
         for actual in actuals:
             comparison = compare(
-                self.tap.layer, real_values(actual, grid), real_values(expected, grid), scorer
+                self.tap.layer, real_values(actual, qparams), real_values(expected, qparams), scorer
             )
             if self.worst is None or _severity(comparison) > _severity(self.worst):
                 self.worst = comparison.at(self._method, sample)
 
     def add_accumulated(self, actuals: Sequence[Any], expected: Any) -> None:
-        self._add(self._accumulated, actuals, real_values(expected, self.tap.grid))
+        self._add(self._accumulated, actuals, real_values(expected, self.tap.qparams))
 
     def add_float(self, actuals: Sequence[Any], expected: Any) -> None:
         self._add(self._against_float, actuals, expected)
@@ -94,7 +94,7 @@ class Tally:
     def _add(self, figures: list[float], actuals: Sequence[Any], expected: Any) -> None:
         if (
             not self._reason
-            and (sqnr := sqnr_between(real_values(actuals[0], self.tap.grid), expected)) is not None
+            and (sqnr := sqnr_between(real_values(actuals[0], self.tap.qparams), expected)) is not None
         ):
             figures.append(sqnr)
 
