@@ -36,7 +36,7 @@ from etdrift.history.storage.rows import Owner
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.views import file_list
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend, BuildStage, LayerStatus, RunnerName, Stage, Trigger
+from etdrift.vocabulary import Backend, BuildStage, Check, LayerStatus, Stage, Trigger
 
 RUNS = (365, 3650)
 CASES = 50
@@ -85,8 +85,9 @@ def measured(case: Case, release: int) -> results.CaseResult:
         results.ToolchainFacts("current", Path("python"), "3.11", packages),
         results.MachineFacts("host", "CPU", "avx2"),
         results.Identity("weights", "inputs", "calibration", "code"),
-        figures=results.Figures(RunnerName.HOST, seed, 10_000, seed, LAYERS, 1, 100, 0),
+        figures=results.Figures("host", seed, 10_000, seed, LAYERS, 1, 100, 0),
         stages_done=frozenset(Stage),
+        checks_done=dict.fromkeys(Check),
         outputs=tuple(
             results.OutputRow("forward", n, "logits", "float32", seed, 120.0, sqnr) for n in range(4)
         ),
@@ -113,8 +114,8 @@ def triage(store: Store, cases: Sequence[Case], release: int) -> Cost:
     start, cpu_start = time.perf_counter(), time.process_time()
     with closing(Database(store, frugal=True)) as database:
         keys = [case.key for case in cases]
-        precedents = BaselineFinder(database, "nightly", keys, {}, time.time_ns(), gate=False)
-        judge = Judge(precedents, Checkout(), datetime.now(UTC), aside=False)
+        finder = BaselineFinder(database, "nightly", keys, {}, time.time_ns(), gate=False)
+        judge = Judge(finder, Checkout(), datetime.now(UTC), aside=False)
         for case, result in zip(cases, outcomes, strict=True):
             record, _ = judge.judge(Owner(time.time_ns(), "new", *case.key), case, result)
             assert record.findings, "an upgrade that changes every value is a finding"
@@ -204,13 +205,13 @@ def time_long_history(folder: Path, runs: int) -> None:
     show("trend --layer", (command(store, *trend) for _ in range(REPEATS)))
     show("show", (command(store, "show") for _ in range(REPEATS)))
     show("triage, all changed", (apart(triage, store, cases, 1) for _ in range(REPEATS)))
-    show("triage, writing and upkeep", [apart(record, store, cases, 1)])
+    show("triage, writing and maintenance", [apart(record, store, cases, 1)])
 
 
 def time_large_run(folder: Path) -> None:
     cases, page = planned(LARGE_RUN_CASES), folder / "report.html"
     store = made_store(folder, RUNS[0], cases)
-    show("triage, writing and upkeep", [apart(record, store, cases, 1)])
+    show("triage, writing and maintenance", [apart(record, store, cases, 1)])
     show("report", (command(store, "report", "--output", str(page)) for _ in range(REPEATS)))
     print(f"  the report's size: {page.stat().st_size / 1e6:.1f} MB")
 

@@ -1,3 +1,44 @@
-"""A regression pipeline for ExecuTorch."""
+"""A regression pipeline for ExecuTorch. docs/library.md describes the names below."""
 
-__version__ = "0.1.0"
+from typing import TYPE_CHECKING
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "CaseReport",
+    "CheckReport",
+    "EtdriftError",
+    "FindingReport",
+    "LayerTensors",
+    "Result",
+    "VerificationError",
+    "connect",
+    "run",
+    "verify",
+]
+
+if TYPE_CHECKING:
+    from etdrift.api import (
+        CaseReport,
+        CheckReport,
+        EtdriftError,
+        FindingReport,
+        LayerTensors,
+        Result,
+        VerificationError,
+        connect,
+        run,
+        verify,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """On first use, since workers import this package in toolchains that lack what the library needs."""
+        if name not in __all__:
+            raise AttributeError(f"module 'etdrift' has no attribute {name!r}")
+        from importlib import import_module
+
+        return getattr(import_module("etdrift.api"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

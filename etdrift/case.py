@@ -9,7 +9,11 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from etdrift.vocabulary import Backend, Check, Kind, Stage
+from etdrift.findings import FindingKey, Kind
+from etdrift.vocabulary import Backend, Check, Stage
+
+# The module through which workers reach what a caller of the library holds in memory.
+IN_MEMORY = "etdrift_in_memory"
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,7 @@ class Target:
     vela: Vela | None = None
     fvp: Fvp | None = None
     command: Command | None = None
+    runner: str | None = None  # as the user named it; see `runners.table.runner_of`
     # Digest of the options as the user wrote them, so that etdrift's own defaults start no new series.
     identity: str = ""
 
@@ -184,6 +189,9 @@ class Expected:
     stage: Stage | None = None
     layer: str | None = None
 
+    def covers(self, key: FindingKey) -> bool:
+        return self.kind is key.kind and self.stage in (None, key.stage) and self.layer in (None, key.layer)
+
 
 class CaseKey(NamedTuple):
     model: str
@@ -209,7 +217,7 @@ class Case:
     expected: tuple[Expected, ...] = ()
     timeout: float = 600  # seconds per stage
     tap_budget_bytes: int = 512 * 2**20  # of tapped tensors in one build
-    shortcuts: bool = True  # see `worker.shortcuts`
+    shortcuts: bool = True  # see `worker.process.shortcuts`
 
     @property
     def key(self) -> CaseKey:

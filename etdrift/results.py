@@ -3,39 +3,21 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from etdrift.vocabulary import BuildStage, Kind, LayerStatus, RunnerName, Severity, Stage, Status
-
-UNFINISHED_KINDS = frozenset({Kind.ERROR, Kind.CRASH, Kind.TIMEOUT})
-
-
-class FindingKey(NamedTuple):
-    """A finding's identity within its case. Its text is no part of it."""
-
-    kind: Kind
-    stage: Stage | None
-    layer: str | None
-    code: str | None
+from etdrift.findings import Finding, FindingKey
+from etdrift.vocabulary import BuildStage, LayerStatus, Outcome, Severity, Stage, Status
 
 
 @dataclass(frozen=True)
-class Finding:
-    kind: Kind
-    stage: Stage | None
-    message: str
-    layer: str | None = None
-    code: str | None = None  # an error code, a signal, an exception's type or a limit's name
-    severity: Severity = Severity.FAILURE
-    machine_fault: bool = False  # the disk, memory or network failed: not a regression
+class CheckRow:
+    name: str  # a `CheckName`
+    outcome: Outcome
+    reason: str | None = None  # why it did not run, or what it left out
+    requested: bool = True  # false when the suite switched it off
 
     @property
-    def key(self) -> FindingKey:
-        return FindingKey(self.kind, self.stage, self.layer, self.code)
-
-
-def unchecked(what: str, message: str, stage: Stage = Stage.RUN) -> Finding:
-    return Finding(Kind.UNCHECKED, stage, message, code=what, severity=Severity.NOTICE)
+    def ran(self) -> bool:
+        return self.outcome is not Outcome.NOT_RUN
 
 
 @dataclass(frozen=True)
@@ -127,7 +109,7 @@ class Identity:
 class Figures:
     """A case's own columns. What was not measured is None."""
 
-    runner: RunnerName | None = None  # set only once it has executed the program
+    runner: str | None = None  # set only once it has executed the program
     pte_digest: str | None = None
     pte_bytes: int | None = None
     output_digest: str | None = None
@@ -175,6 +157,8 @@ class CaseResult:
     skip_reason: str | None = None
     figures: Figures = Figures()
     findings: tuple[Finding, ...] = ()
+    # The checks that got to their end, each with what it left out. `compare.outcomes` gives their rows.
+    checks_done: Mapping[str, str | None] = field(default_factory=dict)
     # Failures that a second try, in fresh processes, did not share with the first.
     flaky: frozenset[FindingKey] = frozenset()
     # The stages that ended. A known failure of any other stage was not seen to be fixed.
@@ -199,7 +183,7 @@ class CaseResult:
     @property
     def status(self) -> Status:
         """Before history adds its own findings."""
-        if any(finding.kind in UNFINISHED_KINDS for finding in self.failures):
+        if any(finding.kind.traits.unfinished for finding in self.failures):
             return Status.ERROR
         if self.failures:
             return Status.FAIL

@@ -12,19 +12,34 @@ class Backend(StrEnum):
     CORTEX_M = "cortex-m"
 
 
-class RunnerName(StrEnum):
-    HOST = "host"
-    TOSA_REFERENCE = "tosa-reference"
-    CORTEX_M_REFERENCE = "cortex-m-reference"
-    FVP = "fvp"
-    COMMAND = "command"
-
-
 class Check(StrEnum):
+    """What a suite can switch on and off."""
+
     OUTPUTS = "outputs"
     LAYERS = "layers"
     DETERMINISM = "determinism"
     BOUNDS = "bounds"
+
+
+class CheckName(StrEnum):
+    """What has an outcome. A `Check` is the one of its name."""
+
+    EXPORT = "export"
+    QUANTIZATION = "quantization"
+    DELEGATION = "delegation"
+    OUTPUTS = "outputs"
+    LAYERS = "layers"
+    TOSA = "tosa"
+    BOUNDS = "bounds"
+    DETERMINISM = "determinism"
+    LIMITS = "limits"
+    DRIFT = "drift"
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_RUN = "not_run"
 
 
 class Stage(StrEnum):
@@ -60,22 +75,6 @@ class LayerStatus(StrEnum):
     FAIL = "fail"
     UNCOMPARED = "uncompared"
     AMBIGUOUS = "ambiguous"
-
-
-class Kind(StrEnum):
-    MISMATCH = "mismatch"
-    OUTPUT_ORDER = "output_order"
-    NONDETERMINISTIC_BUILD = "nondeterministic_build"
-    NONDETERMINISTIC_RUN = "nondeterministic_run"
-    BUFFER_OVERFLOW = "buffer_overflow"
-    ERROR = "error"
-    CRASH = "crash"
-    TIMEOUT = "timeout"
-    OVER_BUDGET = "over_budget"
-    DRIFT = "drift"
-    DELEGATION_LOSS = "delegation_loss"
-    COST_INCREASE = "cost_increase"
-    UNCHECKED = "unchecked"
 
 
 class Severity(StrEnum):

@@ -14,6 +14,7 @@ from etdrift.errors import EtdriftError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.report.wording import tally
+from etdrift.tasks.case import silence_task_logs
 
 
 class UnsuccessfulError(Exception):
@@ -36,9 +37,11 @@ def _without_secrets(record: logging.LogRecord) -> bool:
     return True
 
 
-# When a deployment's run ends as failed, Prefect raises its data, and logs that as if it had crashed.
-logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
-logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
+def filter_logs() -> None:
+    """They stay on after the flow: when a deployment's run has failed, Prefect logs that as a crash."""
+    logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
+    logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
+    silence_task_logs()
 
 
 def verdict(summary: RunSummary) -> State:
@@ -55,6 +58,7 @@ def ending(result: object, exit_status: int, message: str) -> State:
 
 def conclude(body: Callable[[], State]) -> State:
     """Runs a flow's body. Its progress goes to the flow run's log, and our errors show with no traceback."""
+    filter_logs()
     with _progress_logged():
         try:
             return body()

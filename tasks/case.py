@@ -26,9 +26,16 @@ from etdrift.results import CaseResult
 
 T = TypeVar("T")
 
-# A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
-# the run's log. A task's state says as much.
-logging.getLogger("prefect.task_runs").addFilter(lambda record: False)
+
+def silence_task_logs() -> None:
+    """A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
+    the run's log. A task's state says as much.
+    """
+    logging.getLogger("prefect.task_runs").addFilter(_never)
+
+
+def _never(record: logging.LogRecord) -> bool:
+    return False
 
 
 class CaseFailedError(Exception):
@@ -78,6 +85,7 @@ def run_case(job: Job, workers: Workers) -> CaseResult | State:
 @task(name="case", task_run_name="{remote.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def run_remote_case(remote: RemoteJob) -> CaseResult | State:
     register_secrets(remote.job.case.model.options)  # this is not the process that began the run
+    silence_task_logs()
     return _show(partial(run_remote_job, remote))
 
 

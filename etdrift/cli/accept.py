@@ -23,7 +23,6 @@ def accept(
 ) -> None:
     """Make a run the baseline that later runs are held to."""
     from etdrift.history import acceptance
-    from etdrift.history.analysis.drift import HISTORY_KINDS
     from etdrift.history.storage.store import Store
     from etdrift.report.terminal.text import print_sections, text
     from etdrift.report.wording import counted
@@ -33,7 +32,7 @@ def accept(
     lines = [f"{done.by} made run {done.run_id} the baseline of {counted(len(done.accepted), 'case')}"]
     for case in done.accepted:
         for finding in case.regressions:
-            if finding.kind in HISTORY_KINDS:
+            if finding.kind.traits.from_history:
                 lines.append(f"  {case.key}   settled: {finding.message}")
             else:
                 lines.append(

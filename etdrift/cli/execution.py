@@ -63,14 +63,14 @@ def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["Run
     """Mistakes in the suite are found first, and the workers warm up while Prefect starts."""
     with stoppable(f"{_INTERRUPTED}, and the same command with --resume runs the rest"):
         from etdrift.pipeline.notifying import notified
-        from etdrift.pipeline.running import prepare_run, run_direct
+        from etdrift.pipeline.running import prepare_run, run_suite
         from etdrift.pipeline.workers import local_workers
 
         with local_workers() as workers:
-            prepare_run(options, workers)
+            prepare_run(options.select()[1], options, workers)
             with _engine(options, direct):
                 if direct:
-                    yield partial(notified, run_direct)
+                    yield partial(notified, run_suite)
                 else:
                     from etdrift.flows.regression import run_regression
 
@@ -82,9 +82,9 @@ def backfill_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["
     with stoppable(_INTERRUPTED), _engine(options, direct):
         if direct:
             from etdrift.pipeline.backfill import backfill
-            from etdrift.pipeline.running import run_direct
+            from etdrift.pipeline.running import run_suite
 
-            yield partial(backfill, run_suite=run_direct)
+            yield partial(backfill, run_suite=run_suite)
         else:
             from etdrift.flows.backfill import run_backfill
 
@@ -98,9 +98,9 @@ def bisect_runner(
     with stoppable(_INTERRUPTED), _engine(options, direct):
         if direct:
             from etdrift.pipeline.bisection import bisect
-            from etdrift.pipeline.running import run_direct
+            from etdrift.pipeline.running import run_suite
 
-            yield partial(bisect, run_suite=run_direct)
+            yield partial(bisect, run_suite=run_suite)
         else:
             from etdrift.flows.bisect import run_bisect
 

@@ -46,19 +46,20 @@ def inspect(
 ) -> None:
     """Match the layers of an ETDump that was recorded elsewhere."""
     from etdrift.pool.pool import Pool
+    from etdrift.protocol import INSPECTION
     from etdrift.suite.toolchains import check_present, find_toolchain
     from etdrift.toolchains.prepare import prepare
 
-    files = [_readable(path) if path else None for path in (etrecord, etdump, debug_buffer, inputs)]
+    files = (
+        _readable(etrecord),
+        _readable(etdump),
+        debug_buffer and _readable(debug_buffer),
+        inputs and _readable(inputs),
+    )
     spec = find_toolchain(toolchain)
     check_present(spec)
     with Pool() as pool, pool.child(prepare(spec)) as child:
-        rows, notes = child.call(
-            "etdrift.worker.checks.inspection.matching:match_recording",
-            *files,
-            method,
-            timeout=_TIMEOUT_SECONDS,
-        )
+        rows, notes = child.open(INSPECTION, _TIMEOUT_SECONDS).match(*files, method)
     columns = _TABLE_COLUMNS if row_format is RowFormat.TABLE else _COLUMNS
     print_rows(columns, [tuple(getattr(row, name, None) for name in columns) for row in rows], row_format)
     sys.stdout.flush()

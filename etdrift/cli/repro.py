@@ -7,7 +7,7 @@ import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption, ToolchainOption
 from etdrift.cli.stopping import stoppable
-from etdrift.vocabulary import Kind
+from etdrift.findings import Kind
 
 
 def repro(

@@ -1,6 +1,5 @@
 """`etdrift run`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +17,6 @@ from etdrift.cli.execution import (
     suite_runner,
 )
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.errors import UserError
 from etdrift.vocabulary import FailOn
 
 
@@ -58,12 +56,12 @@ def run(
 ) -> None:
     """Run a suite, and record it in history."""
     from etdrift.history.storage.store import Store
+    from etdrift.report.files import ReportFiles
     from etdrift.report.terminal.summary import print_summary
 
     check_dask(dask, direct)
-    for flag, path in (("--junit", junit), ("--markdown", markdown)):
-        if path:
-            _check_writable(flag, path.expanduser().absolute())
+    files = ReportFiles(junit, markdown)
+    files.check_writable()
     options = run_options(
         suite,
         store,
@@ -79,25 +77,5 @@ def run(
     with suite_runner(options, direct) as run_suite:
         summary = run_suite(options)
     print_summary(summary, Store.open(options.store))
-    if junit:
-        from etdrift.report.junit import write_junit
-
-        write_junit(summary, junit)
-    if markdown:
-        from etdrift.report.markdown import summary_markdown
-        from etdrift.report.output import write_output
-
-        write_output(markdown, summary_markdown(summary).encode())
+    files.write(summary)
     raise typer.Exit(summary.exit_status(frozenset(fail_on or [FailOn.ANY])))
-
-
-def _check_writable(flag: str, path: Path) -> None:
-    """Before the run, which may take hours. Missing folders will be made."""
-    nearest = next(each for each in (path, *path.parents) if os.access(each, os.F_OK))
-    if nearest == path and path.is_dir():
-        raise UserError(f"{flag} takes a file, and {path} is a folder")
-    if nearest != path and not nearest.is_dir():
-        raise UserError(f"{flag}: cannot write {path}, since {nearest} is a file")
-    written = path.resolve().parent if nearest == path and path.is_file() else nearest
-    if not os.access(written, os.W_OK):
-        raise UserError(f"{flag}: cannot write to {written}; name a file in a folder that you can write")

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from etdrift.compare import wording
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs, TapMeasure
-from etdrift.results import Finding, unchecked
-from etdrift.vocabulary import Kind, Stage
+from etdrift.findings import Details, Finding, Kind, unchecked
+from etdrift.vocabulary import CheckName, Stage
 
 
 def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if wrong := _first_wrong(comparisons):
         message = f"the exported graph is not the eager model: {wording.describe_output(wrong)}"
-        yield Finding(Kind.MISMATCH, Stage.EXPORT, message + _would_pass(wrong.score, "export"))
+        yield Finding(
+            Kind.MISMATCH, Stage.EXPORT, message + _would_pass(wrong.score, "export"), details=wrong.details
+        )
 
 
 def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator[Finding]:
@@ -21,7 +24,13 @@ def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator
     parts += [f"as declared by {each}" for each in misdeclared]
     if parts:
         lowered = misdeclared or (outputs and outputs.wrong_when_lowered)
-        yield Finding(Kind.OUTPUT_ORDER, Stage.LOWER if lowered else Stage.RUN, "; ".join(parts))
+        moved = outputs.misplaced[0] if outputs and outputs.misplaced else None
+        details = (
+            Details(method=moved.method, mapping=list(map(list, moved.holds.items()))) if moved else Details()
+        )
+        yield Finding(
+            Kind.OUTPUT_ORDER, Stage.LOWER if lowered else Stage.RUN, "; ".join(parts), details=details
+        )
 
 
 def judge_numbers(
@@ -29,18 +38,30 @@ def judge_numbers(
 ) -> Iterator[Finding]:
     """With faithful taps, local error alone gates. Without them the outputs decide."""
     if outputs.random:
-        yield unchecked("random", f"random numbers decide {wording.outputs(outputs.random)}: no reference")
+        yield unchecked(
+            CheckName.OUTPUTS,
+            "random",
+            f"random numbers decide {wording.outputs(outputs.random)}: no reference",
+            partial=bool(outputs.comparisons),
+        )
     if outputs.frozen_buffers:
         # The runtime matches such a reference, so this would otherwise pass as quantization loss.
         message = (
             f"the quantized graph no longer writes to the buffer {wording.listing(outputs.frozen_buffers)}, "
             "so the model forgets its state between calls. Pass the state in and out as a tensor"
         )
-        yield Finding(Kind.MISMATCH, Stage.QUANTIZE, message, code="state")
+        yield Finding(
+            Kind.MISMATCH, Stage.QUANTIZE, message, code="state", details=Details(CheckName.QUANTIZATION)
+        )
     culprit = next((tap for tap in taps or () if tap.failed), None)
     blind = [tap.row.layer for tap in taps or () if tap.local is None]
     if blind and not outputs.random and not outputs.misplaced:
-        yield unchecked("uncompared", f"layers that could not be compared: {wording.listing(blind)}")
+        yield unchecked(
+            CheckName.LAYERS,
+            "uncompared",
+            f"layers that could not be compared: {wording.listing(blind)}",
+            partial=True,
+        )
     wrong = _first_wrong(outputs.comparisons) if not taps or blind else None
     blame = _blame_for_npu(against_tosa)
     if outputs.lost_buffers and (culprit or wrong):
@@ -48,15 +69,30 @@ def judge_numbers(
     elif culprit and taps:
         stage = Stage.LOWER if culprit.wrong_when_lowered else Stage.RUN
         message = _describe_culprit(culprit, taps) + _origin(stage, outputs) + blame
-        yield Finding(Kind.MISMATCH, stage, message, layer=culprit.row.layer)
+        assert culprit.local is not None
+        others = list(dict.fromkeys(tap.row.layer for tap in taps if tap.failed))[1:]
+        details = replace(
+            culprit.local.details,
+            check=CheckName.LAYERS,
+            other_layers=others or None,
+            wrong_outputs=outputs.wrong,
+        )
+        yield Finding(Kind.MISMATCH, stage, message, layer=culprit.row.layer, details=details)
     elif wrong:
         stage = Stage.LOWER if outputs.wrong_when_lowered else Stage.RUN
         message = wording.describe_output(wrong) + _would_pass(wrong.score, "output")
-        yield Finding(Kind.MISMATCH, stage, message + _origin(stage, outputs) + blame)
+        yield Finding(Kind.MISMATCH, stage, message + _origin(stage, outputs) + blame, details=wrong.details)
     elif against_tosa and not against_tosa.score.passed:
-        yield Finding(Kind.MISMATCH, Stage.RUN, blame.removeprefix(". "), code="npu")
+        yield Finding(
+            Kind.MISMATCH,
+            Stage.RUN,
+            blame.removeprefix(". "),
+            code="npu",
+            details=replace(against_tosa.details, check=CheckName.TOSA),
+        )
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
         yield unchecked(
+            CheckName.OUTPUTS,
             "quantization loss",
             f"quantization leaves so little of {wording.outputs(noisy)} that a backend error could hide "
             "in it: only the `layers` check can judge this case",
@@ -99,7 +135,7 @@ def _describe_culprit(culprit: TapMeasure, taps: Sequence[TapMeasure]) -> str:
     if others := list(
         dict.fromkeys(tap.row.layer for tap in taps if tap.failed and tap.row.layer != row.layer)
     ):
-        text += f"; {wording.ALSO_OVER}: {wording.listing(others)}"
+        text += f"; also over the limit: {wording.listing(others)}"
     return text + _would_pass(local.score, "local")
 
 

@@ -6,8 +6,8 @@ from etdrift.compare import wording
 from etdrift.compare.failures import explain_error
 from etdrift.compare.measurements import Built, Probe
 from etdrift.errors import ProgramCrashError, ProgramTimeoutError
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.findings import AT_THE_BOUNDS, PAST_THE_BOUNDS, Details, Finding, Kind
+from etdrift.vocabulary import Stage
 
 
 def judge_plan(built: Built) -> Iterator[Finding]:
@@ -26,19 +26,18 @@ def judge_probes(probes: Sequence[Probe], wrong_anyway: bool) -> Iterator[Findin
 
 
 def _judge_probe(probe: Probe, wrong_anyway: bool) -> Finding | None:
-    where = "at the bounds" if probe.within_bounds else "past the bounds"
-    inputs = f"inputs of {probe.shapes}, {where} of the dynamic shapes,"
+    where = AT_THE_BOUNDS if probe.within_bounds else PAST_THE_BOUNDS
     if isinstance(probe.error, ProgramCrashError | ProgramTimeoutError):
-        return Finding(
-            Kind.BUFFER_OVERFLOW, Stage.RUN, f"{inputs} were not refused: {probe.error}", code=where
-        )
-    if probe.error and probe.within_bounds:
+        kind, what = Kind.BUFFER_OVERFLOW, f"were not refused: {probe.error}"
+    elif probe.error and probe.within_bounds:
         reason = explain_error(probe.error)
         too_small = "resize" in reason.lower() or "capacity" in reason.lower()
-        kind = Kind.BUFFER_OVERFLOW if too_small else Kind.ERROR
-        return Finding(kind, Stage.RUN, f"{inputs} were refused: {reason}", code=where)
-    if probe.wrong and not wrong_anyway:
+        kind, what = Kind.BUFFER_OVERFLOW if too_small else Kind.ERROR, f"were refused: {reason}"
+    elif probe.wrong and not wrong_anyway:
         kind = Kind.MISMATCH if probe.within_bounds else Kind.BUFFER_OVERFLOW
-        wrong = wording.describe_output(probe.wrong)
-        return Finding(kind, Stage.RUN, f"{inputs} gave a wrong answer and no error: {wrong}", code=where)
-    return None
+        what = f"gave a wrong answer and no error: {wording.describe_output(probe.wrong)}"
+    else:
+        return None
+    shapes = " and ".join(", ".join(map(str, call)) for call in probe.shapes)
+    message = f"inputs of {shapes}, {where} of the dynamic shapes, {what}"
+    return Finding(kind, Stage.RUN, message, code=where, details=Details(shapes=probe.shapes))

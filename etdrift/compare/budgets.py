@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from etdrift.case import Limits
 from etdrift.compare import wording
 from etdrift.compare.measurements import Built, Outputs, Share, TapMeasure
-from etdrift.results import Figures, Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.findings import Details, Finding, Kind
+from etdrift.results import Figures
+from etdrift.vocabulary import Stage
 
 _LISTED = 3
 
@@ -56,7 +57,7 @@ def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> 
         if lossiest := _lossiest(taps):
             message += f". The layers that add the most: {lossiest}"
         stage = Stage.RUN if row.quantization_sqnr_db is None else Stage.QUANTIZE
-        yield Finding(Kind.OVER_BUDGET, stage, message, code="float_sqnr_db")
+        yield _over("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
 
 
 def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
@@ -76,7 +77,7 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
                 f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}; "
                 f"the limit is `{name}: {limit:g}`"
             )
-            yield Finding(Kind.OVER_BUDGET, Stage.RUN, message, code=name)
+            yield _over(name, Stage.RUN, runtime if name == "metric" else eager - runtime, limit, message)
 
 
 def _at_most(
@@ -89,7 +90,11 @@ def _at_most(
     message = f"{name} is {figure:,}{source}, limit {limit:,}" + (
         f". The largest: {listed}" if listed else ""
     )
-    yield Finding(Kind.OVER_BUDGET, Stage.LOWER, message, code=name)
+    yield _over(name, Stage.LOWER, figure, limit, message)
+
+
+def _over(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:
+    return Finding(Kind.OVER_BUDGET, stage, message, code=name, details=Details(None, value, limit, name))
 
 
 def _unmeasured(name: str, stage: Stage, reason: str) -> Finding:

@@ -7,8 +7,8 @@ import numpy as np
 
 from etdrift.compare import wording
 from etdrift.compare.measurements import Built, Executed, Slot, StageDigest
-from etdrift.results import Finding
-from etdrift.vocabulary import BuildStage, Kind, Stage
+from etdrift.findings import Finding, Kind
+from etdrift.vocabulary import BuildStage, Stage
 
 _STAGES = {
     BuildStage.WEIGHTS: (Stage.LOAD, "the factory gives other weights"),

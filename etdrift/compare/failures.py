@@ -1,8 +1,8 @@
 """Turns a step that did not finish into a finding."""
 
 from etdrift.errors import EtdriftError, MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.findings import Finding, Kind
+from etdrift.vocabulary import Stage
 
 # ExecuTorch's runtime/core/error.h, each with what it usually comes from.
 _ERROR_CODES = {

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from etdrift.compare.limits import Score
 from etdrift.errors import EtdriftError
+from etdrift.findings import Details
 from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow
 from etdrift.support.digests import digest
-from etdrift.vocabulary import BuildStage, RunnerName
+from etdrift.vocabulary import BuildStage
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,13 @@ class Comparison:
     form: str | None = None  # what kind of wrong, when it is over its limit
     method: str = "forward"
     sample: int = 0
+
+    @property
+    def details(self) -> Details:
+        score = self.score
+        in_steps = score.limit_db is None and score.steps is not None
+        value, limit = (score.steps, score.limit_steps) if in_steps else (score.sqnr_db, score.limit_db)
+        return Details(None, value, limit, "steps" if in_steps else "dB", self.method, self.sample)
 
     def at(self, method: str, sample: int) -> "Comparison":
         return replace(self, method=method, sample=sample)
@@ -82,7 +90,7 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True)
 class Executed:
-    runner: RunnerName
+    runner: str
     passes: tuple[Mapping[Slot, str], ...]  # digests, for each time through the samples
     latency_ms: float | None = None
     counters: Mapping[str, int] = field(default_factory=dict)
@@ -141,7 +149,7 @@ class TapMeasure:
 class Probe:
     """One execution at, or past, the bounds of the dynamic shapes."""
 
-    shapes: str
+    shapes: list[list[list[int]]]  # of each input, for each call
     within_bounds: bool
     error: EtdriftError | None = None
     wrong: Comparison | None = None

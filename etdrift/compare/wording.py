@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison
 
-ALSO_OVER = "also over the limit"
 _LISTED = 5
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from etdrift import __version__
 from etdrift.case import Case, CaseKey
 from etdrift.errors import MachineError, UserError
+from etdrift.findings import FindingKey
 from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
 from etdrift.history.analysis.checkout import Checkout, read_checkout
 from etdrift.history.analysis.judging import Judge
@@ -25,7 +26,7 @@ from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
 from etdrift.history.storage.runs import alive, list_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
-from etdrift.results import CaseResult, FindingKey
+from etdrift.results import CaseResult
 from etdrift.vocabulary import Trigger
 
 __all__ = ["Predecessor", "Run", "RunRequest", "begin_run", "resume_run"]
@@ -95,6 +96,7 @@ class Run:
             "timings": [TimingRow(*item) for item in result.seconds.items()],
             "causes": [CauseRow(*item) for item in record.causes.items()],
             "packages": [PackageRow(row.lineage.environment or "", *item) for item in packages.items()],
+            "checks": record.checks,
             "findings": record.findings,
             "tracked": record.tracked,
             "drift": [drift] if drift else [],

@@ -5,19 +5,22 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from etdrift.case import Case
-from etdrift.compare.failures import judge_failure
+from etdrift.compare.failures import explain_error, judge_failure
 from etdrift.compare.measurements import Built, Executed, Outputs
-from etdrift.errors import EtdriftError, RunnerUnavailableError
+from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
+from etdrift.findings import Finding, unchecked
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
-from etdrift.results import CaseResult, Finding, ToolchainFacts
-from etdrift.vocabulary import Stage
+from etdrift.protocol import CaseService, Interface, Service
+from etdrift.results import CaseResult, ToolchainFacts
+from etdrift.vocabulary import CheckName, Stage
 
 logger = logging.getLogger(__name__)
 
@@ -34,14 +37,21 @@ class WorkerLostError(Exception):
 
 
 class Attempt:
+    worker: CaseService  # of the first build
     built: Built
     executed: Executed
     outputs: Outputs
 
     def __init__(
-        self, case: Case, toolchain: ToolchainFacts, pool: Pool, environment: Mapping[str, str], folder: Path
+        self,
+        case: Case,
+        toolchain: ToolchainFacts,
+        pool: Pool,
+        environment: Mapping[str, str],
+        folder: Path,
+        keep_taps_in: Path | None = None,
     ) -> None:
-        self.case, self.folder = case, folder
+        self.case, self.folder, self.keep_taps_in = case, folder, keep_taps_in
         self.log = Log()
         self.result = CaseResult(toolchain, machine_facts())
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
@@ -69,47 +79,68 @@ class Attempt:
         with _fork_server_watched():
             return self._pool.child(self._toolchain, request, seed, self._environment, self.log)
 
-    def open_session(
-        self, child: Child, build_number: int, session: str = "etdrift.worker.session:Session"
-    ) -> None:
+    def open(
+        self,
+        service: Service[[Case, Path, int], Interface],
+        child: Child,
+        build_number: int,
+        timed_as: str | None = None,
+    ) -> Interface:
+        """The service, with each of its calls logged and timed."""
         with _fork_server_watched():
-            child.call(session, self.case, self.build_folder(build_number), build_number, keep=True)
+            child.open(service, self.case.timeout, self.case, self.build_folder(build_number), build_number)
+        return service.proxy(partial(self._call, child, timed_as))
 
-    def call(
-        self, step: str, *arguments: Any, child: Child | None = None, timed_as: str | None = None
-    ) -> Any:
-        """A method of the worker's session. Its failure is raised."""
+    def _call(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
         self.log.heading(step if timed_as is None else f"{timed_as}: {step}")
         started = time.monotonic()
         try:
             with _fork_server_watched():
-                return (child or self.child).call(step, *arguments, timeout=self.case.timeout)
+                return child.call(step, *arguments, timeout=self.case.timeout)
         finally:
             elapsed, name = time.monotonic() - started, timed_as or step
             self.update(seconds={**self.result.seconds, name: self.result.seconds.get(name, 0) + elapsed})
             if elapsed > _SLOW_STEP_SECONDS:
                 logger.info("        %s: %s took %.0f s", self.case.key, name.replace("_", " "), elapsed)
 
-    def require(self, stage: Stage, step: str, *arguments: Any) -> Any:
-        """A step that the case cannot go on without."""
+    @contextmanager
+    def required(self, stage: Stage) -> Iterator[None]:
+        """For calls that the case cannot go on without."""
         try:
-            return self.call(step, *arguments)
+            yield
         except EtdriftError as error:
-            raise self.stopped_by(error, stage) from None
+            if isinstance(error, RunnerUnavailableError):
+                self.update(skip_reason=str(error))
+            else:
+                self.add([judge_failure(error, stage)])
+            raise CaseStoppedError(str(error)) from None
 
-    def stopped_by(self, error: EtdriftError, stage: Stage) -> CaseStoppedError:
-        if isinstance(error, RunnerUnavailableError):
-            self.update(skip_reason=str(error))
-        else:
-            self.add([judge_failure(error, stage)])
-        return CaseStoppedError(str(error))
+    @contextmanager
+    def optional(self, check: CheckName, consequence: str) -> Iterator[None]:
+        """For a check whose own failure is not the program's. It is reported, and the others go on."""
+        try:
+            yield
+        except MachineError as error:
+            self.add([judge_failure(error, Stage.RUN)], check)
+        except EtdriftError as error:
+            self.add([unchecked(check, check.value, f"{consequence}: {explain_error(error)}")])
 
     def finish(self, *stages: Stage) -> None:
         self.update(stages_done=self.result.stages_done | set(stages))
 
-    def add(self, findings: Iterable[Finding]) -> None:
+    def conclude(
+        self, check: CheckName, findings: Iterable[Finding] = (), left_out: str | None = None
+    ) -> None:
+        """The check got to its end. One that is never concluded did not run."""
+        self.add(findings, check)
+        self.update(checks_done={**self.result.checks_done, check: left_out})
+
+    def add(self, findings: Iterable[Finding], check: CheckName | None = None) -> None:
+        """`check` is what raised those that do not say so themselves."""
         by_key = {finding.key: finding for finding in self.result.findings}
-        self.update(findings=(*by_key.values(), *(each for each in findings if each.key not in by_key)))
+        for finding in findings:
+            by_key.setdefault(finding.key, finding.with_details(check=finding.details.check or check))
+        self.update(findings=tuple(by_key.values()))
 
     def update(self, **fields: Any) -> None:
         self.result = replace(self.result, **fields)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from packaging.version import InvalidVersion, Version
 
 from etdrift.errors import EtdriftError, MachineError, UserError
-from etdrift.history.analysis.drift import HISTORY_KINDS
+from etdrift.findings import Kind
 from etdrift.history.queries.lookup import changes_between
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.sweeps import Bisection, BisectionStep, Verdict
@@ -15,10 +15,9 @@ from etdrift.history.recording import Predecessor
 from etdrift.history.storage.rows import FindingRow
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import RunOptions
-from etdrift.results import UNFINISHED_KINDS
 from etdrift.suite.loading import Suite
 from etdrift.toolchains.releases import releases_between
-from etdrift.vocabulary import Kind, Stage, Status, Trigger
+from etdrift.vocabulary import Stage, Status, Trigger
 
 logger = logging.getLogger(__name__)
 
@@ -102,7 +101,7 @@ class _Symptom:
         if seen := self.seen_in(case):
             return BisectionStep(name, Verdict.BAD, case, _describe(seen[0]))
         for other in case.failures:
-            is_old = any(_same(other, each) for each in self.old) and other.kind not in UNFINISHED_KINDS
+            is_old = any(_same(other, each) for each in self.old) and not other.kind.traits.unfinished
             if not is_old and any(_may_hide(other, ours) for ours in self.failures):
                 return BisectionStep(name, Verdict.UNTESTABLE, case, f"fails otherwise: {_describe(other)}")
         note = f"fails otherwise: {_describe(case.failures[0])}" if case.failures else "passes"
@@ -121,7 +120,7 @@ def _symptom(good: CaseSummary, bad: CaseSummary) -> _Symptom:
             f"{_describe(bad.failures[0])}\nname a toolchain in which it works"
         )
     # A wrong result matters more than the drift and the cost that come with it.
-    symptom = _Symptom([each for each in new if each.kind not in HISTORY_KINDS] or new, good.failures)
+    symptom = _Symptom([each for each in new if not each.kind.traits.from_history] or new, good.failures)
     if (start := symptom.judge(good)).verdict is not Verdict.GOOD:
         raise UserError(
             f"{good_name} was given as --good, but there {case} {start.note}\n"
@@ -150,13 +149,13 @@ def _same(one: FindingRow, other: FindingRow) -> bool:
 
 
 def _may_hide(other: FindingRow, sought: FindingRow) -> bool:
-    if other.kind in UNFINISHED_KINDS:
+    if other.kind.traits.unfinished:
         stages = list(Stage)
         stopped_later = bool(
             other.stage and sought.stage and stages.index(other.stage) > stages.index(sought.stage)
         )
         # The other checks come after the run, whatever stage they blame.
-        return not (stopped_later and sought.kind in (*UNFINISHED_KINDS, Kind.MISMATCH))
+        return not (stopped_later and (sought.kind.traits.unfinished or sought.kind is Kind.MISMATCH))
     return other.key[:2] == sought.key[:2] == (Kind.MISMATCH, Stage.RUN)  # only the first culprit is named
 
 

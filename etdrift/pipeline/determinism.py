@@ -1,63 +1,64 @@
 """The steps that build and run a case again."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from etdrift.compare import determinism
 from etdrift.compare.failures import judge_failure
-from etdrift.compare.measurements import Built, Executed, Loaded
+from etdrift.compare.measurements import Built, Executed
 from etdrift.errors import EtdriftError
+from etdrift.findings import Finding, Kind
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pool.child import Child
+from etdrift.protocol import CASE, CaseService
 from etdrift.pte.reader import read_program
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import CheckName, Stage
 
 
 def vary_threads(attempt: Attempt) -> None:
     """Also judges the repeats of the first run."""
     try:
-        other: Executed | None = attempt.call("run_on_more_threads")
+        other = attempt.worker.run_on_more_threads()
     except EtdriftError as error:
-        attempt.add([judge_failure(error, Stage.RUN, "on more than one thread, ")])
+        attempt.add([judge_failure(error, Stage.RUN, "on more than one thread, ")], CheckName.DETERMINISM)
         other = None
     variations = [("thread count", "on several threads than on one", other.passes[0])] if other else []
     attempt.add(determinism.judge_runs(attempt.executed, variations))
 
 
 def rebuild(attempt: Attempt) -> None:
-    """Starts again from the factory, under another parent. That also runs the program in a fresh process."""
+    """Starts again from the factory, under another hash seed. That also runs it in a fresh process."""
     builds = 2 if attempt.case.model.program else attempt.case.determinism.builds
     for build_number in range(2, builds + 1):
         with attempt.start_child(build_number) as child:
             _rebuild(attempt, child, build_number)
+    attempt.conclude(CheckName.DETERMINISM)
 
 
 def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
-    call = partial(attempt.call, child=child, timed_as="rebuild")
     seed, stage = attempt.hash_seed(build_number), Stage.LOAD
     try:
-        attempt.open_session(child, build_number)
-        loaded: Loaded = call("load")
+        worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
+        loaded = worker.load()
         stage = Stage.EXPORT
-        call("export")
+        worker.export()
         stage = Stage.QUANTIZE
-        call("quantize")
+        worker.quantize()
         stage = Stage.LOWER
-        built: Built = call("lower")
+        built = worker.lower()
         stage = Stage.RUN
         attempt.update(
             builds=(*attempt.result.builds, *(each.row(build_number, seed) for each in built.stages))
         )
         if built.digest == attempt.built.digest:
-            again = call("run", 1)
+            again: Executed | None = worker.run(1)
         else:
-            _judge_other_program(attempt, child, build_number, built)
-            again = call("run_file", attempt.build_folder(1) / "program.pte")
+            _judge_other_program(attempt, worker, build_number, built)
+            again = worker.run_file(attempt.build_folder(1) / "program.pte")
     except EtdriftError as error:
-        attempt.add([judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")])
+        failure = judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")
+        attempt.add([failure.with_details(hash_seed=seed)], CheckName.DETERMINISM)
         return
     if attempt.result.identity and attempt.result.identity.inputs_digest != loaded.identity.inputs_digest:
         message = "the factory gives other inputs each time that it is called: seed what it draws them from"
@@ -70,12 +71,9 @@ def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
         )
 
 
-def _judge_other_program(attempt: Attempt, child: Child, build_number: int, built: Built) -> None:
+def _judge_other_program(attempt: Attempt, worker: CaseService, build_number: int, built: Built) -> None:
     try:
-        moved = (
-            attempt.call("run", 1, child=child, timed_as="rebuild").output_digest
-            != attempt.executed.output_digest
-        )
+        moved = worker.run(1).output_digest != attempt.executed.output_digest
     except EtdriftError:
         moved = None
     difference = _locate_difference(

@@ -8,16 +8,17 @@ from enum import StrEnum
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
 from etdrift.errors import EtdriftError, RunnerUnavailableError, WorkerError
 from etdrift.pool.pool import Pool
+from etdrift.protocol import DOCTOR
 from etdrift.results import ToolchainFacts
 from etdrift.runners.corstone import EXECUTABLES
+from etdrift.runners.table import runner_of
 from etdrift.suite.targets import built_in_target
 from etdrift.support.scratch import scratch_folder
 from etdrift.toolchains.prepare import prepare
 from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Backend
 
-_HEALTH = "etdrift.worker.doctor"
-_MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, _HEALTH, "one_layer"))
+_MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, "etdrift.worker.doctor", "one_layer"))
 _TARGET_OF = {
     Backend.PORTABLE: "portable",
     Backend.XNNPACK: "xnnpack-int8",
@@ -58,7 +59,7 @@ def check_toolchain(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part
     with Pool() as pool:
         for backend in (backend for backend in _TARGET_OF if backend in needed or not cases):
             yield _backend(pool, facts, backend, required=bool(cases) or backend not in _OPTIONAL)
-        devices = {case.target.name: case.target for case in cases if case.target.fvp or case.target.command}
+        devices = {case.target.name: case.target for case in cases if runner_of(case.target).external}
         for target in devices.values():
             yield _device(pool, facts, target)
     if not cases:
@@ -87,14 +88,15 @@ def _hubs(spec: ToolchainSpec, facts: ToolchainFacts, cases: Sequence[Case]) -> 
 
 def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool) -> Part:
     target = built_in_target(_TARGET_OF[backend])
+    runner = runner_of(target)
     try:
-        environment = vulkan_environment(facts) if backend is Backend.VGF else {}
+        environment = vulkan_environment(facts) if runner.needs_vulkan else {}
         with (
             scratch_folder() as folder,
             pool.child(facts, backend, environment=environment) as child,
         ):
             case = Case("doctor", folder, _MODEL, target)
-            runner, found = child.call(f"{_HEALTH}:try_case", case, folder)
+            found = child.open(DOCTOR, Case.timeout).try_case(case, folder)
     except EtdriftError as error:
         detail = str(error)
         lacking = isinstance(error, WorkerError) and error.code == ModuleNotFoundError.__name__
@@ -102,16 +104,18 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool
             detail += f"; {_install(facts, 'ethos-u-vela tosa-tools')}"
         absent = not required and (lacking or isinstance(error, RunnerUnavailableError))
         return Part(backend, Health.ABSENT if absent else Health.FAIL, detail)
-    return Part(backend, Health.OK, f"built a layer for {target.name} and ran it on {runner}{_listed(found)}")
+    return Part(
+        backend, Health.OK, f"built a layer for {target.name} and ran it on {runner.name}{_listed(found)}"
+    )
 
 
 def _device(pool: Pool, facts: ToolchainFacts, target: Target) -> Part:
     try:
         with pool.child(facts) as child:
-            runner, found = child.call(f"{_HEALTH}:check_runner", target)
+            found = child.open(DOCTOR, Case.timeout).check_runner(target)
     except EtdriftError as error:
         return Part(target.name, Health.FAIL, str(error))
-    return Part(target.name, Health.OK, f"{runner} found, no program run{_listed(found)}")
+    return Part(target.name, Health.OK, f"{runner_of(target).name} found, no program run{_listed(found)}")
 
 
 def _fvps() -> Part:

@@ -8,15 +8,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etdrift.case import Case
+from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
+from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
-from etdrift.results import CaseResult, Finding, FindingKey
-from etdrift.vocabulary import Check, Kind, Stage
+from etdrift.results import CaseResult
+from etdrift.vocabulary import Check, CheckName, Stage
 
 Step = Callable[[Attempt], None]
 
@@ -36,6 +38,7 @@ class Steps:
 class Job:
     case: Case
     known: frozenset[FindingKey] = frozenset()  # failures that history already has
+    keep_taps_in: Path | None = None  # a folder for the tensors of every tap
 
 
 PLAIN_STEPS = Steps()
@@ -44,17 +47,14 @@ PLAIN_STEPS = Steps()
 def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResult:
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
     case = job.case
-    result = _attempt(case, workers, steps)
-    if doubted := {each.key for each in result.failures if _deserves_second_try(each, job)}:
-        rebuilds = any(
-            key.kind not in (Kind.MISMATCH, Kind.OUTPUT_ORDER, Kind.BUFFER_OVERFLOW) for key in doubted
-        )
-        again = _attempt(
-            case if rebuilds else replace(case, checks=case.checks - {Check.DETERMINISM}), workers, steps
-        )
+    result = _attempt(job, workers, steps)
+    if doubted := {each.key: each for each in result.failures if _deserves_second_try(each, job)}:
+        rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
+        checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
+        again = _attempt(Job(replace(case, checks=checks)), workers, steps)
         discard(again, workers)
         if not any(each.machine_fault for each in again.findings):
-            result = replace(result, flaky=frozenset(doubted - {each.key for each in again.failures}))
+            result = replace(result, flaky=frozenset(doubted.keys() - {each.key for each in again.failures}))
     if workers.remote:
         contents = {
             name: Path(path).read_bytes() for name, path in result.artifacts.items() if isinstance(path, Path)
@@ -71,25 +71,17 @@ def discard(result: CaseResult, workers: Workers) -> None:
 
 
 def _deserves_second_try(finding: Finding, job: Job) -> bool:
-    expected = any(
-        entry.kind is finding.kind
-        and entry.stage in (None, finding.stage)
-        and entry.layer in (None, finding.layer)
-        for entry in job.case.expected
-    )
-    # A budget is a figure against a limit, and figures that wander are the determinism check's.
-    return not (
-        expected or finding.machine_fault or finding.kind is Kind.OVER_BUDGET or finding.key in job.known
-    )
+    expected = any(entry.covers(finding.key) for entry in job.case.expected)
+    return finding.kind.traits.retried and not (expected or finding.machine_fault or finding.key in job.known)
 
 
-def _attempt(case: Case, workers: Workers, steps: Steps) -> CaseResult:
+def _attempt(job: Job, workers: Workers, steps: Steps) -> CaseResult:
     toolchain = None
     try:
-        toolchain = workers.toolchain(case.toolchain)
-        with suppress(WorkerLostError):  # the pool replaces a dead parent
-            return _run_steps(case, workers, steps)
-        return _run_steps(case, workers, steps)
+        toolchain = workers.toolchain(job.case.toolchain)
+        with suppress(WorkerLostError):  # the pool replaces a dead fork server
+            return _run_steps(job, workers, steps)
+        return _run_steps(job, workers, steps)
     except RunnerUnavailableError as error:
         return CaseResult(toolchain, machine_facts(), skip_reason=str(error))
     except (EtdriftError, WorkerLostError, OSError) as error:
@@ -99,9 +91,17 @@ def _attempt(case: Case, workers: Workers, steps: Steps) -> CaseResult:
         return CaseResult(toolchain, machine_facts(), findings=(finding,))
 
 
-def _run_steps(case: Case, workers: Workers, steps: Steps) -> CaseResult:
+def _run_steps(job: Job, workers: Workers, steps: Steps) -> CaseResult:
+    case = job.case
     toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-    attempt = Attempt(case, toolchain, workers.pool, environment, Path(tempfile.mkdtemp(dir=workers.scratch)))
+    attempt = Attempt(
+        case,
+        toolchain,
+        workers.pool,
+        environment,
+        Path(tempfile.mkdtemp(dir=workers.scratch)),
+        job.keep_taps_in,
+    )
     with suppress(CaseStoppedError):
         with attempt:
             steps.export(attempt)
@@ -126,5 +126,5 @@ def _artifacts(attempt: Attempt) -> dict[str, Path]:
         paths["program.pte"] = model.program or built / "program.pte"
         paths["program.ptd"] = model.program_data or built / "program.ptd"
     if any(finding.kind is Kind.MISMATCH for finding in attempt.result.findings):
-        paths["tensors.npz"] = built / "tensors.npz"
+        paths[CULPRIT_FILE] = built / CULPRIT_FILE
     return {name: path for name, path in paths.items() if path.exists()}

@@ -1,10 +1,10 @@
-"""A run of a suite: what the flow and `--direct` share."""
+"""A run of a suite: what the command, the flows and the library share."""
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -18,8 +18,10 @@ from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.pool.machine import default_jobs
+from etdrift.report.wording import counted
 from etdrift.results import CaseResult
 from etdrift.suite.loading import Suite, load_suite
+from etdrift.support.digests import digest
 from etdrift.vocabulary import Backend, Trigger
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,10 @@ class RunOptions:
     resume: bool = False
     predecessors: Mapping[str, Predecessor] = field(default_factory=dict)
     dask: str | None = None  # a scheduler's address
+    taps: Path | None = None  # a folder for the tensors of every tap
+
+    def taps_of(self, key: CaseKey) -> Path | None:
+        return self.taps and self.taps / digest(*key)
 
     def select(self) -> tuple[Suite, list[Case]]:
         suite = load_suite(self.suite)
@@ -61,20 +67,40 @@ class Executor:
     slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
 
 
-def prepare_run(options: RunOptions, workers: Workers) -> tuple[Suite, list[Case]]:
-    """Raises what is wrong with the suite, a toolchain or `against` before anything is written."""
-    suite, cases = options.select()
-    if options.against:
-        Store.open(options.against, read_only=True)
-    if not options.resume and not options.dask:
-        workers.warm_up(cases)
-    return suite, cases
+def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
+    summary = run.record(case, result)
+    discard(result, workers)
+    total = len(run.request.cases)
+    count = f"[{total - len(run.remaining)}/{total}]"
+    logger.info("%-7s %-7s %s (%.0f s)", count, summary.status, case.key, sum(result.seconds.values()))
 
 
 @contextmanager
-def open_run(options: RunOptions, workers: Workers, flow_run_id: str | None = None) -> Iterator[Run]:
-    suite, cases = prepare_run(options, workers)
-    store = Store.create(options.store)
+def thread_executor(options: RunOptions, workers: Workers) -> Iterator[Executor]:
+    with ThreadPoolExecutor(options.jobs) as threads, closed_on_error(workers):
+        yield Executor(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
+
+
+@dataclass(frozen=True)
+class Engine:
+    """What drives a run's steps. The flow gives Prefect's tasks for these."""
+
+    executor: Callable[[RunOptions, Workers], AbstractContextManager[Executor]] = thread_executor
+    record: Callable[[Run, Case, CaseResult, Workers], None] = record
+    flow_run_id: str | None = None
+
+
+DIRECT = Engine()
+
+
+def run_suite(options: RunOptions, engine: Engine = DIRECT) -> RunSummary:
+    return run_cases(*options.select(), options, engine)
+
+
+def run_cases(
+    suite: Suite, cases: Sequence[Case], options: RunOptions, engine: Engine = DIRECT
+) -> RunSummary:
+    """The one loop over a run's cases, whoever asks for it."""
     request = RunRequest(
         suite.name,
         suite.folder,
@@ -83,22 +109,38 @@ def open_run(options: RunOptions, workers: Workers, flow_run_id: str | None = No
         options.against,
         options.predecessors,
         suite.retention_days,
-        flow_run_id,
+        engine.flow_run_id,
     )
-    with resume_run(store, suite.name) if options.resume else begin_run(store, request) as run:
-        count = len(run.remaining)
-        logger.info("Run %s: %d case%s of %s", run.run_id, count, "" if count == 1 else "s", suite.name)
-        yield run
+    with local_workers() as workers:
+        prepare_run(cases, options, workers)
+        store = Store.create(options.store)
+        with (
+            engine.executor(options, workers) as executor,
+            resume_run(store, suite.name) if options.resume else begin_run(store, request) as run,
+        ):
+            logger.info("Run %s: %s of %s", run.run_id, counted(len(run.remaining), "case"), suite.name)
+            for case, result in as_finished(_plan_jobs(run, options), executor):
+                engine.record(run, case, result, workers)
+    return read_run(store, run.run_id)
 
 
-def plan_jobs(run: Run) -> list[Job]:
+def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) -> None:
+    """Raises what is wrong with a toolchain or `against` before anything is written."""
+    if options.against:
+        Store.open(options.against, read_only=True)
+    if not options.resume and not options.dask:
+        workers.warm_up(cases)
+
+
+def _plan_jobs(run: Run, options: RunOptions) -> list[Job]:
     """The longest first, so that no core idles at the end. One that never ran counts as long."""
 
     def length(case: Case) -> tuple[float, bool, bool]:
         slow_backend = case.target.backend not in (Backend.PORTABLE, Backend.XNNPACK)
         return run.last_seconds(case) or float("inf"), slow_backend, case.target.quantization is not None
 
-    return [Job(case, run.known_failures(case)) for case in sorted(run.remaining, key=length, reverse=True)]
+    cases = sorted(run.remaining, key=length, reverse=True)
+    return [Job(case, run.known_failures(case), options.taps_of(case.key)) for case in cases]
 
 
 def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
@@ -118,31 +160,6 @@ def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case,
         case = finished.get()
         fill(1)  # first, so that no core idles while this case is recorded
         yield case, started.pop(case.key).result()
-
-
-def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
-    summary = run.record(case, result)
-    discard(result, workers)
-    total = len(run.request.cases)
-    count = f"[{total - len(run.remaining)}/{total}]"
-    logger.info("%-7s %-7s %s (%.0f s)", count, summary.status, case.key, sum(result.seconds.values()))
-
-
-def summarize(options: RunOptions, run: Run) -> RunSummary:
-    return read_run(Store.open(options.store), run.run_id)
-
-
-def run_direct(options: RunOptions) -> RunSummary:
-    with (
-        local_workers() as workers,
-        open_run(options, workers) as run,
-        ThreadPoolExecutor(options.jobs) as threads,
-        closed_on_error(workers),
-    ):
-        executor = Executor(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
-        for case, result in as_finished(plan_jobs(run), executor):
-            record(run, case, result, workers)
-    return summarize(options, run)
 
 
 @contextmanager

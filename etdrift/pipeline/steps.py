@@ -1,37 +1,35 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
-from typing import Any
-
-from etdrift.compare import accuracy, bounds, budgets
-from etdrift.compare.failures import explain_error, judge_failure
-from etdrift.compare.measurements import Comparison, Loaded, Probe, TapMeasure
-from etdrift.errors import EtdriftError, MachineError
+from etdrift.compare import accuracy, bounds, budgets, coverage
+from etdrift.compare.measurements import Comparison, Probe, TapMeasure
+from etdrift.compare.outcomes import applicable_checks
 from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
-from etdrift.results import unchecked
-from etdrift.vocabulary import Backend, Check, Kind, Stage
-
-_DELEGATING = frozenset({Backend.XNNPACK, Backend.TOSA, Backend.ETHOS_U, Backend.VGF})
+from etdrift.protocol import CASE
+from etdrift.runners.table import runner_of
+from etdrift.vocabulary import Check, CheckName, Stage
 
 
 def export(attempt: Attempt) -> None:
-    try:
-        attempt.open_session(attempt.child, build_number=1)
-    except EtdriftError as error:
-        raise attempt.stopped_by(error, Stage.LOAD) from None
-    loaded: Loaded = attempt.require(Stage.LOAD, "load")
+    with attempt.required(Stage.LOAD):
+        attempt.worker = attempt.open(CASE, attempt.child, 1)
+        loaded = attempt.worker.load()
     attempt.update(identity=loaded.identity, causes=loaded.causes)
     attempt.finish(Stage.LOAD)
-    attempt.update(causes={**loaded.causes, **attempt.require(Stage.RUN, "prepare_runner")})
-    attempt.add(accuracy.judge_export(attempt.require(Stage.EXPORT, "export")))
+    with attempt.required(Stage.RUN):
+        attempt.update(causes={**loaded.causes, **attempt.worker.prepare_runner()})
+    with attempt.required(Stage.EXPORT):
+        attempt.conclude(CheckName.EXPORT, accuracy.judge_export(attempt.worker.export()))
     attempt.finish(Stage.EXPORT)
 
 
 def lower(attempt: Attempt) -> None:
     case, target = attempt.case, attempt.case.target
-    attempt.update(io=attempt.require(Stage.QUANTIZE, "quantize"))
+    with attempt.required(Stage.QUANTIZE):
+        attempt.update(io=attempt.worker.quantize())
     attempt.finish(Stage.QUANTIZE)
-    built = attempt.built = attempt.require(Stage.LOWER, "lower")
+    with attempt.required(Stage.LOWER):
+        built = attempt.built = attempt.worker.lower()
     attempt.finish(Stage.PARTITION, Stage.LOWER)
     rows = tuple(stage.row(1, attempt.hash_seed(1)) for stage in built.stages)
     attempt.update(builds=rows, operators=built.operators, npu_layers=built.npu_layers)
@@ -49,24 +47,19 @@ def lower(attempt: Attempt) -> None:
     )
     if Check.BOUNDS in case.checks:
         attempt.add(bounds.judge_plan(built))
-    attempt.add(budgets.judge_size(case.limits, built))
-    if target.backend in _DELEGATING and not built.partitions and not target.lower:
-        message = (
-            f"the partitioner delegated nothing, so this case tests CPU kernels and not {target.backend}"
-        )
-        attempt.add([unchecked("no delegate", message, Stage.PARTITION)])
+    attempt.add(budgets.judge_size(case.limits, built), CheckName.LIMITS)
+    if CheckName.DELEGATION in applicable_checks(case):
+        attempt.conclude(CheckName.DELEGATION, coverage.judge_delegation(target.backend, built))
     if case.model.program:
-        message = (
-            "a shipped program is not built here: its layers and its build's determinism are not checked"
-        )
-        attempt.add([unchecked("shipped program", message, Stage.LOWER)])
+        attempt.add([coverage.SHIPPED_PROGRAM])
 
 
 def run(attempt: Attempt) -> None:
     case = attempt.case
     repeats = case.determinism.repeats if Check.DETERMINISM in case.checks else 1
     try:
-        executed = attempt.executed = attempt.require(Stage.RUN, "run", repeats)
+        with attempt.required(Stage.RUN):
+            executed = attempt.executed = attempt.worker.run(repeats)
     except CaseStoppedError:
         attempt.add(accuracy.judge_order(None, attempt.built.misdeclared_outputs))
         raise
@@ -79,12 +72,13 @@ def run(attempt: Attempt) -> None:
         latency_ms=executed.latency_ms,
         npu_cycles=cycles,
     )
-    attempt.add(budgets.judge_cycles(case.limits, attempt.built, cycles))
+    attempt.add(budgets.judge_cycles(case.limits, attempt.built, cycles), CheckName.LIMITS)
 
 
 def match(attempt: Attempt) -> None:
     case = attempt.case
-    outputs = attempt.outputs = attempt.require(Stage.RUN, "match_outputs")
+    with attempt.required(Stage.RUN):
+        outputs = attempt.outputs = attempt.worker.match_outputs()
     attempt.update(outputs=outputs.rows)
     if metrics := outputs.metrics:
         attempt.measured(
@@ -93,39 +87,49 @@ def match(attempt: Attempt) -> None:
             metric_quantized=metrics.quantized,
             metric_runtime=metrics.runtime,
         )
-    against_tosa: Comparison | None = None
-    if case.target.fvp or case.target.command:
-        against_tosa = _optional(attempt, "match_tosa", "the TOSA was not run on the reference model")
+    against_tosa = _match_tosa(attempt)
     if Check.DETERMINISM in case.checks:
         determinism.vary_threads(attempt)
     probes = _probe_bounds(attempt)
-    # Last, since a tapped build that hangs takes the worker with it.
-    taps: tuple[TapMeasure, ...] = ()
-    if Check.LAYERS in case.checks and not case.model.program:
-        taps = _optional(attempt, "match_layers", "the layers were not matched, so the outputs decide") or ()
-    attempt.update(layers=tuple(tap.row for tap in taps))
-    attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
+    taps = _match_layers(attempt)  # last, since a tapped build that hangs takes the worker with it
+
     attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
-    attempt.add(accuracy.judge_numbers(outputs, taps, against_tosa))
-    wrong_anyway = any(each.kind in (Kind.MISMATCH, Kind.OUTPUT_ORDER) for each in attempt.result.failures)
+    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa))
+    wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
     attempt.add(bounds.judge_probes(probes, wrong_anyway))
-    attempt.add(budgets.judge_loss(case.limits, outputs, taps))
-    attempt.add(budgets.judge_metric(case.limits, attempt.result.figures))
+    applicable = applicable_checks(case)
+    if CheckName.QUANTIZATION in applicable:
+        attempt.conclude(CheckName.QUANTIZATION)
+    if CheckName.LIMITS in applicable:
+        attempt.add(budgets.judge_loss(case.limits, outputs, taps), CheckName.LIMITS)
+        attempt.conclude(CheckName.LIMITS, budgets.judge_metric(case.limits, attempt.result.figures))
     attempt.finish(Stage.RUN)
 
 
+def _match_tosa(attempt: Attempt) -> Comparison | None:
+    worst = None
+    if runner_of(attempt.case.target).external:
+        with attempt.optional(CheckName.TOSA, "the TOSA was not run on the reference model"):
+            if worst := attempt.worker.match_tosa():
+                attempt.conclude(CheckName.TOSA)
+    return worst
+
+
 def _probe_bounds(attempt: Attempt) -> tuple[Probe, ...]:
-    if Check.BOUNDS not in attempt.case.checks or not attempt.built.dynamic:
-        return ()
-    return _optional(attempt, "probe_bounds", "the bounds of the dynamic shapes were not probed") or ()
+    probes: tuple[Probe, ...] = ()
+    if Check.BOUNDS in attempt.case.checks:
+        with attempt.optional(CheckName.BOUNDS, "the bounds of the dynamic shapes were not probed"):
+            probes = attempt.worker.probe_bounds() if attempt.built.dynamic else ()
+            attempt.conclude(CheckName.BOUNDS)
+    return probes
 
 
-def _optional(attempt: Attempt, step: str, consequence: str) -> Any:
-    """A check whose own failure is no failure of the program. It is reported, and the others go on."""
-    try:
-        return attempt.call(step)
-    except MachineError as error:
-        attempt.add([judge_failure(error, Stage.RUN)])
-    except EtdriftError as error:
-        attempt.add([unchecked(step.partition("_")[2], f"{consequence}: {explain_error(error)}")])
-    return None
+def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
+    taps: tuple[TapMeasure, ...] = ()
+    if Check.LAYERS in attempt.case.checks and not attempt.case.model.program:
+        with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
+            taps = attempt.worker.match_layers(attempt.keep_taps_in)
+            attempt.conclude(CheckName.LAYERS)
+    attempt.update(layers=tuple(tap.row for tap in taps))
+    attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
+    return taps

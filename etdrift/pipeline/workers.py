@@ -1,5 +1,6 @@
 """The worker processes, toolchains and scratch space of this process."""
 
+import atexit
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,10 +9,11 @@ from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
+from etdrift.runners.table import runner_of
 from etdrift.support.scratch import scratch_folder
 from etdrift.toolchains.prepare import prepare
 from etdrift.toolchains.vulkan import vulkan_environment
-from etdrift.vocabulary import Backend, Check
+from etdrift.vocabulary import Check
 
 
 class Workers:
@@ -19,9 +21,12 @@ class Workers:
         self.remote = remote  # the flow is on another machine, and cannot read our files
         self._held = ExitStack()
         self.scratch = self._held.enter_context(scratch_folder())
-        self.pool = self._held.enter_context(Pool())
+        self.start_pool()
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
         self._lock = threading.Lock()
+
+    def start_pool(self) -> None:
+        self.pool = self._held.enter_context(Pool())
 
     def toolchain(self, spec: ToolchainSpec) -> ToolchainFacts:
         with self._lock:
@@ -30,12 +35,12 @@ class Workers:
             return self._toolchains[spec]
 
     def environment(self, case: Case) -> Mapping[str, str]:
-        needs_vulkan = case.target.backend is Backend.VGF
+        needs_vulkan = runner_of(case.target).needs_vulkan
         vulkan = vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
         return {**vulkan, "ETDRIFT_SHORTCUTS": "1" if case.shortcuts else ""}
 
     def warm_up(self, cases: Iterable[Case]) -> None:
-        """Sets up each toolchain, and has its parents start their imports."""
+        """Sets up each toolchain, and has its fork servers start their imports."""
         kinds = {
             (
                 case.toolchain,
@@ -48,13 +53,25 @@ class Workers:
         for (spec, request, _, rebuilds), case in kinds.items():
             for seed in HASH_SEEDS[: 2 if rebuilds else 1]:
                 with suppress(RunnerUnavailableError):  # its cases will be skipped
-                    self.pool.parent(self.toolchain(spec), seed, self.environment(case)).warm_up(request)
+                    self.pool.server(self.toolchain(spec), seed, self.environment(case)).warm_up(request)
 
     def close(self) -> None:
         self._held.close()
 
 
 _open: list[Workers] = []
+_opening = threading.Lock()
+
+
+def lasting_workers() -> Workers:
+    """From now on `local_workers` gives these, so that a library's next call finds them warm."""
+    with _opening:
+        if not _open:
+            _open.append(Workers())
+            atexit.register(_open[0].close)
+        elif _open[0].pool.closed:  # by an interruption
+            _open[0].start_pool()
+        return _open[0]
 
 
 @contextmanager

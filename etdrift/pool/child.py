@@ -5,11 +5,16 @@ import os
 import pickle
 import signal
 import time
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
 from etdrift.pool.log import Log
+from etdrift.protocol import Arguments, Interface, Service
+
+# A service may have its backend to import, which no limit on the user's model is meant for.
+_OPEN_SECONDS = 600
 
 
 class ForkServerDiedError(MachineError):
@@ -26,6 +31,7 @@ class Child:
         self.pid = pid
         self.log = log
         self.alive = True
+        self._lost: EtdriftError | None = None
         self._connection = connection
         self._log_pipe = log_pipe
         self._status_pipe = status_pipe
@@ -40,14 +46,31 @@ class Child:
         os.close(self._log_pipe)
         os.close(self._status_pipe)
 
-    def call(self, name: str, *arguments: Any, timeout: float = 600, keep: bool = False) -> Any:
-        """Calls `module:function` in the worker, or a method of the object that it was told to keep.
+    def open(
+        self,
+        service: Service[Arguments, Interface],
+        timeout: float,
+        *arguments: Arguments.args,
+        **_: Arguments.kwargs,
+    ) -> Interface:
+        """Starts the worker's service. `timeout` is for each of its calls."""
+        self.call(service.location, *arguments, timeout=max(timeout, _OPEN_SECONDS))
+        return service.proxy(partial(self.call, timeout=timeout))
 
-        Arguments and results are pickled, and hold no torch or NumPy objects. Whatever goes wrong
-        there, a crash and a hang included, is raised here as an `EtdriftError`.
-        """
+    def call(self, name: str, *arguments: Any, timeout: float) -> Any:
+        """Whatever goes wrong in the worker, a crash and a hang included, is raised as an `EtdriftError`."""
+        if self._lost:  # its exit status is that of our own kill, or has been read already
+            raise self._lost
         try:
-            self._connection.send((name, arguments, keep))
+            return self._call(name, arguments, timeout)
+        except EtdriftError as error:
+            if not self.alive:
+                self._lost = type(error)(f"its worker was lost in {name}: {error}")
+            raise
+
+    def _call(self, name: str, arguments: tuple[Any, ...], timeout: float) -> Any:
+        try:
+            self._connection.send((name, arguments))
             self._await_reply(timeout)
             result = pickle.loads(self._connection.recv_bytes())
         except (EOFError, OSError):

@@ -17,7 +17,7 @@ from etdrift.pool.log import Log
 
 # A first import from a cold network disk can take minutes.
 _START_SECONDS = 900
-# An idle parent exits at once. One that is still importing has no work worth waiting for.
+# An idle fork server exits at once. One that is still importing has no work worth waiting for.
 _STOP_SECONDS = 0.5
 # Cases run side by side, and one thread gives the same bits on any number of cores.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -54,7 +54,7 @@ class ForkServer:
 
     def warm_up(self, request: str) -> None:
         """Starts the imports without waiting for them."""
-        with contextlib.suppress(OSError):  # `fork` reports a dead parent
+        with contextlib.suppress(OSError):  # `fork` reports a dead fork server
             self._control.send(request.encode())
 
     def fork(self, request: str, log: Log) -> Child:

@@ -20,7 +20,7 @@ HASH_SEEDS = (1, 4, 2, 6)
 
 
 def warm_up_request(target: Target) -> str:
-    """What a parent must have ready for the target's cases."""
+    """What a fork server must have ready for the target's cases."""
     return f"{target.backend} quantized" if target.quantization else target.backend
 
 
@@ -33,7 +33,7 @@ class Pool:
 
     def __init__(self) -> None:
         self.closed = False
-        self._parents: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
+        self._servers: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -51,24 +51,24 @@ class Pool:
         log: Log | None = None,
     ) -> Child:
         """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
-        parent = partial(self.parent, toolchain, hash_seed, environment or {})
-        if (known := parent()).has_forked:
+        server = partial(self.server, toolchain, hash_seed, environment or {})
+        if (known := server()).has_forked:
             with suppress(ForkServerDiedError):  # one that is dying still counts as alive
                 return known.fork(request, log or Log())
-        return parent().fork(request, log or Log())
+        return server().fork(request, log or Log())
 
-    def parent(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> ForkServer:
+    def server(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> ForkServer:
         key = (toolchain.python, hash_seed, frozenset(environment.items()))
         with self._lock:
             if self.closed:
                 raise PoolClosedError
-            if key not in self._parents or not self._parents[key].alive:
-                self._parents[key] = ForkServer(toolchain.python, hash_seed, environment)
-            return self._parents[key]
+            if key not in self._servers or not self._servers[key].alive:
+                self._servers[key] = ForkServer(toolchain.python, hash_seed, environment)
+            return self._servers[key]
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
-            parents, self._parents = self._parents, {}
-        for parent in parents.values():
-            parent.stop()
+            servers, self._servers = self._servers, {}
+        for server in servers.values():
+            server.stop()

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB
+from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow
 from etdrift.report import wording
-from etdrift.vocabulary import Kind, Status, Triage
+from etdrift.vocabulary import Status, Triage
 
 _RUINED = (
     "quantization itself has lost most of an output; "

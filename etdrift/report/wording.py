@@ -1,7 +1,6 @@
 """The phrases and the order that every summary shares."""
 
 import math
-import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -9,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.history.analysis.changes import NOTHING, describe_cause
-from etdrift.history.analysis.drift import HISTORY_KINDS
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
-from etdrift.history.storage.store import Store
-from etdrift.vocabulary import Kind, Status, Triage
+from etdrift.history.storage.store import Store, default_store
+from etdrift.vocabulary import Status, Triage
 
 # What needs attention most comes first.
 _GROUP_TITLES = {
@@ -57,6 +55,14 @@ def failure_groups(summary: RunSummary) -> list[FailureGroup]:
         FailureGroup(*key, groups[key], further=index > 0 and keys[index - 1][0] is key[0])
         for index, key in enumerate(keys)
     ]
+
+
+def cases_by_urgency(summary: RunSummary) -> list[CaseSummary]:
+    failing = [case for group in failure_groups(summary) for case in group.cases]
+    rest = [case for case in summary.cases if not case.failures]
+    return failing + sorted(
+        rest, key=lambda case: not (case.fixes or case.notices or case.status is Status.SKIPPED)
+    )
 
 
 def by_urgency(findings: Sequence[FindingRow]) -> list[FindingRow]:
@@ -160,8 +166,7 @@ def store_flag(store: Store, *, elsewhere: bool = False) -> str:
     """Empty when a command would find the store by itself. One typed `elsewhere` has another environment."""
     if elsewhere:
         return f" --store {shlex.quote(str(store.path))}"
-    usual = Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
-    return "" if store.path == usual else f" --store {shlex.quote(str(near(store.path)))}"
+    return "" if store.path == default_store() else f" --store {shlex.quote(str(near(store.path)))}"
 
 
 def near(path: Path) -> Path:
@@ -175,10 +180,10 @@ def next_commands(case: CaseSummary) -> dict[str, str]:
     chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
     scope = shlex.join([*chosen, "--suite", case.row.suite])
     names = shlex.join([model, target])
-    if kinds - HISTORY_KINDS - {Kind.OVER_BUDGET}:
+    if any(kind.traits.scenario for kind in kinds) and not case.in_memory:
         return {"reproduce": f"etdrift repro {names} --output bug/ {scope}"}
     commands = {"over time": f"etdrift trend {names} {scope}"}
-    if kinds & HISTORY_KINDS:
+    if any(kind.traits.from_history for kind in kinds):
         only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
         commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
     return commands

@@ -1,41 +1,15 @@
 """What a reproducer has to do to show a finding, and how to tell that it did."""
 
-import ast
 import re
 import signal
 from dataclasses import dataclass
-from enum import StrEnum
 
+from etdrift.findings import PAST_THE_BOUNDS, Kind, Scenario
 from etdrift.history.storage.rows import FindingRow
 from etdrift.repro.drafts import ScriptRun
-from etdrift.results import UNFINISHED_KINDS
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import Stage
 
 FAULT_MARK = "FAULT: "
-REPRODUCIBLE = (
-    Kind.CRASH,
-    Kind.ERROR,
-    Kind.TIMEOUT,
-    Kind.OUTPUT_ORDER,
-    Kind.MISMATCH,
-    Kind.BUFFER_OVERFLOW,
-    Kind.NONDETERMINISTIC_RUN,
-    Kind.NONDETERMINISTIC_BUILD,
-)
-_PAST_BOUNDS = "past the bounds"
-_SHAPE = r"\[[0-9, ]*\]"
-
-
-class Scenario(StrEnum):
-    FINISHES = "finishes"
-    EXPORT = "export"  # the exported graph against eager
-    OUTPUTS = "outputs"
-    BOUNDS = "bounds"
-    PLAN = "plan"
-    REPEATS = "repeats"
-    THREADS = "threads"
-    PROCESSES = "processes"
-    BUILDS = "builds"
 
 
 @dataclass(frozen=True)
@@ -44,19 +18,9 @@ class Plan:
 
     @property
     def scenario(self) -> Scenario:
-        finding = self.finding
-        if finding.code in ("at the bounds", _PAST_BOUNDS):
-            return Scenario.BOUNDS
-        if finding.kind in UNFINISHED_KINDS:
-            return Scenario.FINISHES
-        if finding.kind is Kind.BUFFER_OVERFLOW:
-            return Scenario.PLAN
-        if finding.kind is Kind.NONDETERMINISTIC_BUILD:
-            return Scenario.BUILDS
-        if finding.kind is Kind.NONDETERMINISTIC_RUN:
-            by_cause = {"repeat": Scenario.REPEATS, "thread count": Scenario.THREADS}
-            return by_cause.get(finding.code or "", Scenario.PROCESSES)
-        return Scenario.EXPORT if finding.stage is Stage.EXPORT else Scenario.OUTPUTS
+        scenario = self.finding.key.scenario
+        assert scenario is not None
+        return scenario
 
     @property
     def until(self) -> Stage:
@@ -72,19 +36,17 @@ class Plan:
 
     @property
     def past_bounds(self) -> bool:
-        return self.finding.code == _PAST_BOUNDS
+        return self.finding.code == PAST_THE_BOUNDS
 
     @property
     def shapes(self) -> list[list[list[int]]]:
         """Of each call that probed the bounds. The first comes again, as a buffer must grow and shrink."""
-        listed = re.search(rf"{_SHAPE}((, | and ){_SHAPE})*", self.finding.message)
-        calls = [ast.literal_eval(f"[{call}]") for call in listed[0].split(" and ")] if listed else []
+        calls = self.finding.data.shapes or []
         return calls + calls[:1] * (len(calls) > 1)
 
     @property
     def hash_seed(self) -> int:
-        named = re.search(r"^only on build \d+, with hash seed (\d+)", self.finding.message)
-        return int(named[1]) if named else 1
+        return self.finding.data.hash_seed or 1
 
     def shown_by(self, run: ScriptRun) -> bool:
         """A script that fails in another way has not reproduced anything."""

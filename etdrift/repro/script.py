@@ -12,10 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from etdrift.case import Case, Target
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB
+from etdrift.findings import Scenario
 from etdrift.history.storage.redaction import redact
 from etdrift.repro.drafts import DATA, GRAPH_MODULE, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.imports import imports_for
-from etdrift.repro.plan import FAULT_MARK, Plan, Scenario
+from etdrift.repro.plan import FAULT_MARK, Plan
+from etdrift.runners.table import default_runner, for_program, runner_of
 from etdrift.vocabulary import Backend, Stage
 
 # A longer model would bury the rest of the script.
@@ -53,8 +55,8 @@ def title(case: Case, plan: Plan, draft: Draft) -> str:
 def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
     """Without a delegate, an Arm target's program runs on the host."""
     target, eager = case.target, draft.scope is Scope.SOURCE
-    runner = {Backend.TOSA: "tosa", Backend.ETHOS_U: "tosa", Backend.CORTEX_M: "cortex-m"}.get(target.backend)
-    runner = "host" if runner is None or (runner == "tosa" and not delegated) else runner
+    usual = for_program(default_runner(target.backend), delegated=delegated)
+    runner = runner_of(target, delegated=delegated).script or usual.script
     shipped = bool(case.model.program) and runner == "host"
     reached = list(Stage)[: list(Stage).index(plan.until) + 1]
     if target.vela and target.vela.config:

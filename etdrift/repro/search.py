@@ -3,36 +3,34 @@
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from etdrift.compare.wording import ALSO_OVER
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
+from etdrift.findings import Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.lookup import StoredCase
 from etdrift.history.storage.redaction import REDACTED
 from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.workers import local_workers
+from etdrift.protocol import REPRO, SCRIPTS, ReproService
 from etdrift.repro.bug_report import Reproduction, write_report
 from etdrift.repro.drafts import Draft, Scope, ScriptRun
-from etdrift.repro.plan import REPRODUCIBLE, Plan, Scenario, describe_ending
+from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import write_script
+from etdrift.runners.table import runner_of
 from etdrift.suite.toolchains import check_present
-from etdrift.vocabulary import Kind, Stage, Triage
+from etdrift.vocabulary import Stage, Triage
 
 logger = logging.getLogger(__name__)
 
-_SESSION = "etdrift.repro.drafting.session:ReproSession"
-_RUN_SCRIPT = "etdrift.repro.drafting.script:run_script"
 # A case's own limit may be what it failed by, and drafting must not fail by it too.
 _LEAST_SECONDS = 600
 # A script goes through every stage, and may build several times.
 _STAGES_IN_A_SCRIPT = 12
-
-_Step = tuple[Any, ...]  # a method of the session, and its arguments
 
 
 @dataclass(frozen=True)
@@ -40,13 +38,19 @@ class _Strategy:
     """A way to draft."""
 
     name: str
-    steps: Sequence[_Step]  # the last returns the drafts
+    through: Stage | None  # the last stage that the worker goes through first
+    draft: Callable[[ReproService], list[Draft]]
 
 
 def reproduce(
     stored: StoredCase, output: Path, kind: Kind | None = None, force: bool = False
 ) -> Reproduction:
     """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
+    if stored.summary.in_memory:
+        raise UserError(
+            f"{stored.case.model.name} was a module in memory, which history does not keep. Return it from "
+            "a factory in a suite's file, run that, and reproduce the failure from there"
+        )
     plan, case = Plan(_choose_failure(stored, kind)), stored.case
     _check_output(output, case.folder, force)
     if REDACTED in repr(case.model):
@@ -93,11 +97,7 @@ def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
             f"{where} has no failure to reproduce: its status is {summary.status}. "
             "Name the --toolchain or --suite in which it fails"
         )
-    usable = [
-        each
-        for each in failures
-        if each.kind in REPRODUCIBLE and not each.machine_fault and each.code != "inputs"
-    ]
+    usable = [each for each in failures if each.key.scenario and not each.machine_fault]
     if not usable:
         first = failures[0]
         raise UserError(
@@ -108,7 +108,7 @@ def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
         usable,
         key=lambda each: (
             each.triage is Triage.EXPECTED,
-            REPRODUCIBLE.index(each.kind),
+            list(Kind).index(each.kind),
             Plan(each).scenario is Scenario.PLAN,
         ),
     )
@@ -155,44 +155,52 @@ def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, Sc
 def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
     """No way takes a step that is known to fail."""
     case, finding, until = stored.case, plan.finding, plan.until
-    load, export, quantize = ("load",), ("export",), ("quantize",)
+
+    def graph(worker: ReproService, quantized: bool) -> list[Draft]:
+        return worker.draft_graph(until, plan.compares, quantized)
+
     if until in (Stage.LOAD, Stage.EXPORT):
-        yield _Strategy(
-            "the model's own code", [*[load] * (until is Stage.EXPORT), ("draft_source", until, False)]
-        )
+        through = Stage.LOAD if until is Stage.EXPORT else None
+        yield _Strategy("the model's own code", through, lambda worker: worker.draft_source(until, False))
         return
     is_layer = plan.scenario is Scenario.OUTPUTS and finding.kind is Kind.MISMATCH and finding.code is None
     if is_layer and not case.model.program:
-        run = [("prepare_runner",), export, quantize, ("lower",), ("run", 1), ("match_outputs",)]
-        yield _Strategy("the layer at fault", [load, *run, ("draft_layer", finding.layer)])
-    before = [load, export, *[quantize] * plan.compares]
+        yield _Strategy("the layer at fault", Stage.RUN, lambda worker: worker.draft_layer(finding.layer))
+    before = Stage.QUANTIZE if plan.compares else Stage.EXPORT
     # A graph that was exported once cannot show that the factory or the export is not deterministic.
     if finding.stage not in (Stage.LOAD, Stage.EXPORT):
         # The quantizer runs where it can, since a fix may be in it. It makes no quantized inputs or outputs.
         if case.target.io == "float" or until is Stage.QUANTIZE:
-            yield _Strategy("the whole graph", [*before, ("draft_graph", until, plan.compares, False)])
+            yield _Strategy("the whole graph", before, partial(graph, quantized=False))
         if (case.target.quantization or case.target.quantize) and until is not Stage.QUANTIZE:
-            frozen = ("draft_graph", until, plan.compares, True)
-            yield _Strategy("the whole graph, already quantized", [load, export, quantize, frozen])
-    yield _Strategy("the model's own code", [*before, ("draft_source", until, plan.compares)])
+            yield _Strategy(
+                "the whole graph, already quantized", Stage.QUANTIZE, partial(graph, quantized=True)
+            )
+    yield _Strategy("the model's own code", before, lambda worker: worker.draft_source(until, plan.compares))
 
 
 def _draft(attempt: Attempt, strategy: _Strategy) -> list[Draft]:
-    with attempt.start_child(build_number=1) as child:
-        attempt.open_session(child, 1, _SESSION)
-        results = {step[0]: attempt.call(*step, child=child) for step in strategy.steps}
-    if "load" in results:
-        attempt.update(identity=results["load"].identity)
-    drafts: list[Draft] = results[strategy.steps[-1][0]]
-    return drafts
+    stages = list(Stage)[: list(Stage).index(strategy.through) + 1] if strategy.through else []
+    with attempt.start_child(1) as child:
+        worker = attempt.open(REPRO, child, 1)
+        if Stage.LOAD in stages:
+            attempt.update(identity=worker.load().identity)
+        if Stage.EXPORT in stages:
+            worker.export()
+        if Stage.QUANTIZE in stages:
+            worker.quantize()
+        if Stage.RUN in stages:
+            worker.prepare_runner()
+            worker.lower()
+            worker.run(1)
+            worker.match_outputs()
+        return strategy.draft(worker)
 
 
 def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
-    with attempt.start_child(build_number=1) as child:
-        run: ScriptRun = child.call(
-            _RUN_SCRIPT, draft.folder, plan.hash_seed, timeout=_STAGES_IN_A_SCRIPT * attempt.case.timeout
-        )
-    return run
+    with attempt.start_child(1) as child:
+        scripts = child.open(SCRIPTS, _STAGES_IN_A_SCRIPT * attempt.case.timeout)
+        return scripts.run(draft.folder, plan.hash_seed)
 
 
 def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
@@ -203,14 +211,14 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
     version = result.toolchain.packages.get("executorch") if result.toolchain else None
     if row.executorch_version not in (None, version):
         yield f"The run had ExecuTorch {row.executorch_version}, and this toolchain now has {version}."
-    if target.fvp or target.command:
+    if runner_of(target).external:
         yield "The case ran on an FVP or a device, and the script runs on this machine."
     if any(each.triage is Triage.FLAKY for each in stored.summary.failures):
         yield "The failure is flaky."
 
 
 def _other_faults(plan: Plan, draft: Draft) -> Iterator[str]:
-    if draft.scope is not Scope.LAYER and ALSO_OVER in plan.finding.message:
+    if draft.scope is not Scope.LAYER and plan.finding.data.other_layers:
         yield (
             f"Other layers than {plan.finding.layer} are wrong too. The script judges the whole model's "
             "outputs, so it fails until all of them are right."

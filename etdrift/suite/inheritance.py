@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from etdrift import configs
+from etdrift.runners.table import RUNNERS
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.schema import TargetEntry
@@ -18,8 +19,9 @@ CONFIGS = Path(configs.__file__).resolve().parent
 MAX_CHAIN = 32
 
 _NOT_OPTIONS = {"name", "extends", *Settings.model_fields}
-# A target that sets one of a pair drops the other, which it may have inherited.
-RIVALS = {"fvp": "command", "command": "fvp", "quantization": "quantize"}
+# A target that sets a key drops its rivals, which it may have inherited.
+_RUNNER_KEYS = {"runner", *(each.key for each in RUNNERS if each.key)}
+RIVALS = {"quantization": {"quantize"}} | {key: _RUNNER_KEYS - {key} for key in _RUNNER_KEYS}
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,8 @@ def merged_options(entries: Sequence[TargetEntry]) -> dict[str, Any]:
     for entry in entries:
         written = {key: value for key, value in entry.written().items() if key not in _NOT_OPTIONS}
         for key in written.keys() & RIVALS:
-            options.pop(RIVALS[key], None)
+            for rival in RIVALS[key] - {written.get("runner")}:
+                options.pop(rival, None)
         for key, value in written.items():
             options[key] = options.get(key, {}) | value if isinstance(value, dict) else value
     return options

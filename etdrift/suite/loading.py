@@ -8,7 +8,7 @@ from pathlib import Path
 from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import references
-from etdrift.suite.document import Location, read_document
+from etdrift.suite.document import Document, Location, read_document
 from etdrift.suite.expected import KnownFailure, known_failure, select
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
@@ -105,11 +105,13 @@ class Suite:
 
 def load_suite(suite: str | Path) -> Suite:
     """Takes a file's path, a folder that holds suite.yaml, or a built-in suite's name."""
-    path = _find(str(suite))
-    document = read_document(path)
+    return suite_of(read_document(_find(str(suite))))
+
+
+def suite_of(document: Document) -> Suite:
     written = validate(SuiteFile, document)
     try:
-        return _resolve(written, path)
+        return _resolve(written, document.path)
     except EntryError as error:
         raise UserError(document.describe(error.location, str(error))) from None
 

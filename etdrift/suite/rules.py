@@ -3,7 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from etdrift.runners.table import RUNNERS, implied_runner, runners_of
 from etdrift.suite.schema import TargetEntry
+from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Backend
 
 _ETHOS_U = (Backend.ETHOS_U,)
@@ -15,7 +17,7 @@ _BACKENDS_OF_KEY = {
     "vela_flags": _ETHOS_U,
     "vela_config": _ETHOS_U,
     "tosa_spec": (Backend.TOSA, Backend.VGF),
-    "fvp": (Backend.ETHOS_U, Backend.CORTEX_M),
+    **{runner.key: runner.backends for runner in RUNNERS if runner.key},
     "half": (Backend.PORTABLE, Backend.XNNPACK, Backend.TOSA, Backend.VGF),
     "partitioner": (Backend.XNNPACK, *_TOSA_BASED),
     "quantization": (Backend.XNNPACK, *_TOSA_BASED, Backend.CORTEX_M),
@@ -48,11 +50,28 @@ def conflicts(target: TargetEntry) -> Iterator[Conflict]:
                 key,
                 "has no effect beside `lower`, which does the whole lowering; move it into that function",
             )
+    yield from _runner_conflicts(target)
     yield from _quantization_conflicts(target)
     if target.backend in (Backend.TOSA, Backend.VGF):
         yield from _tosa_conflicts(target)
     if target.backend is Backend.ETHOS_U:
         yield from _vela_conflicts(target)
+
+
+def _runner_conflicts(target: TargetEntry) -> Iterator[Conflict]:
+    if not target.runner:
+        return
+    offered = {each.name: each for each in runners_of(target.backend)}
+    named, implied = offered.get(target.runner), implied_runner(target)
+    if named is None:
+        yield (
+            "runner",
+            f"{target.backend} has no runner {target.runner!r}; {suggestion(target.runner, offered)}",
+        )
+    elif named.key and not getattr(target, named.key):
+        yield "runner", f"{named.name} needs the key `{named.key}`"
+    elif implied and implied is not named:
+        yield "runner", f"`{implied.key}` already chooses the runner {implied.name}; keep one of the two"
 
 
 def _quantization_conflicts(target: TargetEntry) -> Iterator[Conflict]:

@@ -7,10 +7,11 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field, model_validator
 
 from etdrift import case
+from etdrift.findings import Kind
 from etdrift.suite.fields import WORDS, Keywords, Many, Name, Positive, Section, Text, one_of
 from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
-from etdrift.vocabulary import Backend, Kind, Stage
+from etdrift.vocabulary import Backend, Stage
 
 Accelerator = Literal[
     "ethos-u55-32",
@@ -143,6 +144,8 @@ class TargetEntry(Settings):
     vela_flags: Many[Text] = Field(default=[])
     vela_config: Text | None = None
     """An .ini file in place of Vela's own."""
+    runner: Annotated[Name, AfterValidator(str.lower)] | None = None
+    """What executes the program, such as host or tosa-reference. `fvp` and `command` imply theirs."""
     fvp: FvpEntry | None = None
     command: CommandEntry | None = None
 

@@ -50,6 +50,7 @@ def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = 
         vela=_vela(entry, lineage, folder),
         fvp=_fvp(entry.fvp, folder) if entry.fvp else None,
         command=_command(entry.command, lineage, folder) if entry.command else None,
+        runner=entry.runner,
         identity=_identity(lineage, merged_options(lineage.own) | override, folder),
     )
 
@@ -113,6 +114,7 @@ def _identity(lineage: Lineage, written: dict[str, Any], folder: Path) -> str:
     def spelled(text: str) -> str:
         return "none" if text.lower() == "none" else os.path.normpath(text).removeprefix(f"{folder}/")
 
+    written.pop("runner", None)  # the program stays the same, so another runner is a cause of change
     for key in written.keys() & {"fvp", "command"}:
         written[key] = {name: value for name, value in written[key].items() if name not in _ONLY_JUDGE}
     for key in written.keys() & {"quantize", "lower", "vela_config"}:

@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etdrift.compare.measurements import Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
 from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, RunnerUnavailableError
+from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
-from etdrift.vocabulary import RunnerName
+from etdrift.runners.table import default_runner, runner_of
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.checks.bounds import BoundsProber
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
@@ -19,9 +20,8 @@ from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute
-from etdrift.worker.runners.graph import LoweredGraph
-from etdrift.worker.runners.select import runner_for
+from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute, runner_class
+from etdrift.worker.runners.graph import LOWERED_GRAPH
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3
@@ -29,7 +29,7 @@ _OTHER_THREAD_COUNT = 3
 
 class Session(Builder):
     def prepare_runner(self) -> Mapping[str, str]:
-        return runner_for(self.case.target).prepare(self.case.target)
+        return runner_class(runner_of(self.case.target)).prepare(self.case.target)
 
     def run(self, repeats: int) -> Executed:
         executed, self._results = self._execute(self._executable(), repeats)
@@ -44,7 +44,7 @@ class Session(Builder):
     def run_file(self, path: Path) -> Executed | None:
         """Another build's program, if the runner needs no more than the file."""
         executable = self._executable()
-        if executable.runner.needs_graphs:
+        if not executable.runner.runs_shipped_bytes:
             return None
         data = executable.build.data_path and path.with_suffix(".ptd")
         build = replace(executable.build, path=path, program=read_program(path), data_path=data)
@@ -75,12 +75,8 @@ class Session(Builder):
     def match_tosa(self) -> Comparison | None:
         """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
         executable = self._executable()
-        reference = runner_for(replace(self.case.target, fvp=None, command=None), self.build)
-        if (
-            reference is executable.runner
-            or reference.name is not RunnerName.TOSA_REFERENCE
-            or not self.build.graphs
-        ):
+        reference = default_runner(self.case.target.backend)
+        if not (reference.needs_delegates and self.build.delegated and self.build.graphs):
             return None
         results = self._execute(replace(executable, runner=reference))[1]
         comparisons = [
@@ -92,16 +88,18 @@ class Session(Builder):
         ]
         return min(comparisons, key=lambda each: (each.score.passed, each.score.sqnr_db), default=None)
 
-    def match_layers(self) -> tuple[TapMeasure, ...]:
-        return tuple(measure for method in self.methods for measure in self.layer_matcher(method).match())
+    def match_layers(self, keep_in: Path | None) -> tuple[TapMeasure, ...]:
+        return tuple(
+            measure for method in self.methods for measure in self.layer_matcher(method, keep_in).match()
+        )
 
-    def layer_matcher(self, method: ExportedMethod) -> LayerMatcher:
+    def layer_matcher(self, method: ExportedMethod, keep_in: Path | None = None) -> LayerMatcher:
         outputs = [
             put_back(values, self._holds.get(method.name, {})) for values in self._results[method.name]
         ]
         # A user's lowering may name each method, so it gets them all.
         others = {each.name: each.program for each in self.methods} if self.case.target.lower else {}
-        return LayerMatcher(method, outputs, others, self.case, self.backend, self._executable())
+        return LayerMatcher(method, outputs, others, self.case, self.backend, self._executable(), keep_in)
 
     def probe_bounds(self) -> tuple[Probe, ...]:
         executable = self._executable()
@@ -117,8 +115,8 @@ class Session(Builder):
         return tuple(probe for prober in probers for probe in prober.probe())
 
     def _executable(self) -> Executable:
-        runner = runner_for(self.case.target, self.build)
-        if runner.needs_graphs and not self.build.graphs:
+        runner = runner_of(self.case.target, delegated=self.build.delegated)
+        if not runner.runs_shipped_bytes and not self.build.graphs:
             raise RunnerUnavailableError(
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
                 "run it: give the target `fvp:` or `command:`"
@@ -134,7 +132,7 @@ class Session(Builder):
     def _wrong_when_lowered(self, method: ExportedMethod, matcher: OutputMatcher) -> bool:
         if not self.build.graphs:
             return False
-        sample_runner = SampleRunner(replace(self._executable(), runner=LoweredGraph), method)
+        sample_runner = SampleRunner(replace(self._executable(), runner=LOWERED_GRAPH), method)
         try:
             return isolated(lambda: matcher.match(list(sample_runner.feed(method.source.samples))).wrong)
         except EtdriftError:  # a backend's own operators may have no kernels in torch
@@ -160,3 +158,7 @@ class Session(Builder):
             quantized=metric.score(matcher.reference_outputs) if is_quantized(method.program.graph) else None,
             runtime=metric.score(runtime) if shapes[0] == shapes[1] else None,
         )
+
+
+if TYPE_CHECKING:
+    CASE.implemented_by(Session)

@@ -4,6 +4,7 @@ from typer.testing import CliRunner
 from etdrift.cli.main import app
 from etdrift.errors import UserError
 from etdrift.pool.pool import Pool
+from etdrift.protocol import DOCTOR
 from etdrift.suite.loading import load_suite
 from etdrift.toolchains.prepare import prepare
 
@@ -21,7 +22,7 @@ def test_the_starter_runs_as_it_is(tmp_path):
         ("my-project", "xnnpack-int8"),
     ]
     with Pool() as pool, pool.child(prepare(cases[1].toolchain)) as child:
-        assert child.call("etdrift.worker.doctor:try_case", cases[1], tmp_path)[0] == "host"
+        assert child.open(DOCTOR, 600).try_case(cases[1], tmp_path) == {}
 
 
 @pytest.mark.parametrize("name", ["suite.yaml", "models.py"])

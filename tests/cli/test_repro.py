@@ -7,11 +7,11 @@ import sys
 import pytest
 
 from etdrift.errors import UserError
+from etdrift.findings import Finding, Kind
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
 from etdrift.repro.search import reproduce
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, night, result
 from tests.support import CASES, etdrift, run_suite
 

@@ -76,12 +76,12 @@ def test_plain_noise_has_no_form():
 @pytest.mark.parametrize(
     ("probe", "kinds"),
     [
-        (Probe("[9]", within_bounds=False, error=ProgramError("too large", "0x10")), []),
-        (Probe("[9]", within_bounds=False), []),
-        (Probe("[9]", within_bounds=False, error=ProgramCrashError("SIGSEGV")), ["buffer_overflow"]),
-        (Probe("[9]", within_bounds=False, wrong=WRONG), ["buffer_overflow"]),
-        (Probe("[8]", within_bounds=True, error=ProgramError("cannot resize")), ["buffer_overflow"]),
-        (Probe("[8]", within_bounds=True, wrong=WRONG), ["mismatch"]),
+        (Probe([[[9]]], within_bounds=False, error=ProgramError("too large", "0x10")), []),
+        (Probe([[[9]]], within_bounds=False), []),
+        (Probe([[[9]]], within_bounds=False, error=ProgramCrashError("SIGSEGV")), ["buffer_overflow"]),
+        (Probe([[[9]]], within_bounds=False, wrong=WRONG), ["buffer_overflow"]),
+        (Probe([[[8]]], within_bounds=True, error=ProgramError("cannot resize")), ["buffer_overflow"]),
+        (Probe([[[8]]], within_bounds=True, wrong=WRONG), ["mismatch"]),
     ],
 )
 def test_past_the_bounds_only_a_clean_error_or_a_right_answer_passes(probe, kinds):

@@ -5,6 +5,7 @@ from etdrift.flows import outcome
 
 def test_a_run_s_log_gets_no_secret(monkeypatch):
     name = "prefect.flow_runs"
+    outcome.filter_logs()
     monkeypatch.setenv("BOARD_TOKEN", secret := "correct-horse-battery")
     error = ValueError(f"refused {secret}")
     record = logging.LogRecord(name, logging.ERROR, "", 0, "failed: %r", (error,), (ValueError, error, None))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
+from etdrift.findings import Finding, Kind
 from etdrift.history.queries.summary import CaseSummary, RunSummary, read_run
 from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest, begin_run
@@ -16,7 +17,6 @@ from etdrift.results import (
     BuildRow,
     CaseResult,
     Figures,
-    Finding,
     Identity,
     LayerRow,
     MachineFacts,
@@ -25,7 +25,7 @@ from etdrift.results import (
     ToolchainFacts,
 )
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend, BuildStage, Kind, LayerStatus, RunnerName, Stage, Trigger
+from etdrift.vocabulary import Backend, BuildStage, Check, CheckName, LayerStatus, Stage, Trigger
 
 LAYERS = ("stem", "blocks.0.act", "head")
 MISMATCH = Finding(
@@ -62,7 +62,7 @@ def result(
     ]
     stages = {BuildStage.EXPORT: weights, BuildStage.QUANTIZE: str(db), BuildStage.PROGRAM: str(db)}
     measured = Figures(
-        RunnerName.HOST,
+        "host",
         digest(program),
         10_000,
         digest(weights, str(db)),
@@ -79,6 +79,7 @@ def result(
         figures=replace(measured, **figures),
         findings=findings,
         stages_done=frozenset(Stage),
+        checks_done=dict.fromkeys((*Check, CheckName.EXPORT, CheckName.DELEGATION)),
         outputs=(OutputRow("forward", 0, "logits", "float32", digest(str(db)), 120.0, db, max_abs_err=0.01),),
         layers=tuple(layers),
         builds=tuple(BuildRow(n, n, stage, digest(value)) for n in (1, 2) for stage, value in stages.items()),

@@ -10,6 +10,7 @@ import pytest
 
 from etdrift.case import Expected
 from etdrift.errors import MachineError, UserError
+from etdrift.findings import Finding, Kind
 from etdrift.history.acceptance import Selection, accept
 from etdrift.history.analysis.checkout import read_checkout
 from etdrift.history.queries.lookup import changes_between, find_case
@@ -19,8 +20,7 @@ from etdrift.history.recording import Predecessor, begin_run, resume_run
 from etdrift.history.storage import batches
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.store import Store
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import Stage
 from tests.history.nights import (
     MISMATCH,
     NO_NETWORK,

@@ -67,7 +67,9 @@ def test_a_sequence_keeps_its_state_and_other_samples_do_not(ran):
 
 
 def test_quantization_loss_is_kept_apart_from_backend_error(ran):
-    for row in ran.rows("outputs", "in_place_residual", target="xnnpack-int8"):
+    rows = ran.rows("outputs", "in_place_residual", target="xnnpack-int8")
+    assert rows
+    for row in rows:
         assert row["float_sqnr_db"] < 50 < float(row["sqnr_db"])
 
 

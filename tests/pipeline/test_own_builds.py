@@ -75,7 +75,7 @@ def test_a_recipe_that_quantizes_nothing_is_an_error(ran):
 
 
 def test_quantize_none_leaves_a_model_in_float(ran):
-    assert all(float(row["float_sqnr_db"]) > 100 for row in ran.rows("outputs", "unquantized"))
+    assert min(float(row["float_sqnr_db"]) for row in ran.rows("outputs", "unquantized")) > 100
 
 
 def test_a_lowering_of_ones_own_gets_every_check(ran):

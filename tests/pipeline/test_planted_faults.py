@@ -78,7 +78,7 @@ def test_taps_split_over_several_builds_give_the_same_table(ran):
         )
         for name in ("tower", "split")
     )
-    assert whole == split
+    assert len(whole) > 5 and whole == split
 
 
 def test_a_duplicated_output_is_a_fault_of_order(ran):

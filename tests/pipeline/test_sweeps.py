@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.errors import MachineError, UserError
+from etdrift.findings import Finding, Kind
 from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage.store import Store
@@ -13,8 +14,7 @@ from etdrift.pipeline.bisection import bisect
 from etdrift.pipeline.running import RunOptions
 from etdrift.report.terminal.backfill import print_backfill
 from etdrift.report.terminal.bisect import print_bisection
-from etdrift.results import Finding
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import Stage
 from tests.history.nights import MISMATCH, query, result, unloaded
 from tests.support import model, write_suite
 

@@ -50,7 +50,7 @@ def test_the_log_has_the_traceback(ran):
 
 def test_a_flood_is_cut_in_the_middle(ran):
     log = Path(ran.case("floods")["log_path"]).read_bytes()
-    assert len(log) < 2 * KEPT_BYTES_AT_EACH_END + 100 and b"the end" in log
+    assert 2 * KEPT_BYTES_AT_EACH_END < len(log) < 2 * KEPT_BYTES_AT_EACH_END + 100 and b"the end" in log
     assert "xxxx" not in ran.stdout + ran.stderr
 
 

@@ -9,6 +9,7 @@ import typer.main
 
 from etdrift import vocabulary
 from etdrift.cli.main import app
+from etdrift.findings import Kind
 from etdrift.flows import served
 from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest
@@ -16,6 +17,7 @@ from etdrift.history.storage import schema
 from etdrift.history.storage.runs import reading
 from etdrift.report.notification import Notification
 from etdrift.report.terminal.rows import RowFormat
+from etdrift.runners.table import RUNNERS
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.json_schema import schema_text
 from etdrift.support.digests import digest
@@ -88,6 +90,8 @@ def stored():
     for table in schema.TABLES:
         yield from (f"table {table} {name} {kind.__name__}" for name, kind in schema.columns(table).items())
     yield from (f"plan {line}" for line in fields(RunRequest, ""))
+    yield from (f"word RunnerName {runner.name}" for runner in RUNNERS)
+    yield from (f"word Kind {word}" for word in Kind)
     yield from (f"word RowFormat {word}" for word in RowFormat)
     for name, words in vars(vocabulary).items():
         if inspect.isclass(words) and words.__module__ == vocabulary.__name__:

@@ -4,10 +4,11 @@ import math
 from dataclasses import dataclass, replace
 
 from etdrift.case import Expected
+from etdrift.findings import Finding, Kind
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.storage.store import Store
-from etdrift.results import Finding, LayerRow
-from etdrift.vocabulary import BuildStage, Kind, LayerStatus, Stage
+from etdrift.results import LayerRow
+from etdrift.vocabulary import BuildStage, LayerStatus, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
 
 ODD_NAME = "<img src=x onerror=alert(1)>|`@me`*[a](b)*"

@@ -9,12 +9,13 @@ import pytest
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.attempt import Attempt
-from etdrift.pipeline.running import RunOptions, run_direct
+from etdrift.pipeline.running import RunOptions, run_suite
 from etdrift.pipeline.workers import Workers, local_workers
+from etdrift.protocol import Service
 from etdrift.repro import search
 from tests.support import CASES, write_suite
 
-WARM_SCRIPT = "tests.repro.warm_scripts:run_script"
+WARM_SCRIPTS = Service("tests.repro.warm_scripts:WarmScripts")
 FAULTS = f"{CASES}/faults.py"
 
 
@@ -39,7 +40,7 @@ class Bench:
             timeout=timeout,
             expected=[{"model": "m", "kind": each, "reason": "planted"} for each in kinds],
         )
-        summary = run_direct(RunOptions(str(suite), self.folder / "store", jobs=1))
+        summary = run_suite(RunOptions(str(suite), self.folder / "store", jobs=1))
         if reason := summary.cases[0].row.skip_reason:
             pytest.skip(reason)
         return find_case(Store.open(self.folder / "store"), "m", "t")
@@ -53,14 +54,14 @@ class Bench:
             found.case, found.toolchain, self.workers.pool, found.environment, self.folder / "fixed"
         )
         with attempt:
-            return attempt.child.call(WARM_SCRIPT, found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
+            return attempt.child.open(WARM_SCRIPTS, 600).run(found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
 
 
 @contextmanager
 def warm_workers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(CASES.parents[1]))
-        patch.setattr(search, "_RUN_SCRIPT", WARM_SCRIPT)
+        patch.setattr(search, "SCRIPTS", WARM_SCRIPTS)
         with local_workers() as workers:
             yield workers
 

@@ -5,17 +5,17 @@ import shutil
 import pytest
 
 from etdrift.errors import UserError
+from etdrift.findings import Kind
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
 from etdrift.repro.drafts import Scope
 from etdrift.repro.search import reproduce
-from etdrift.vocabulary import Kind
 from tests.repro.reproducing import FAULTS, Bench, fault, warm_workers
 from tests.support import CASES
 
 TOWER = "models.py:tower"
-# These take too long for every commit, so they run with the releases.
-slow = pytest.mark.releases
+# These take too long for `make test`.
+slow = pytest.mark.journeys
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ import traceback
 from etdrift.repro.drafting.script import read_run
 
 
-def run_script(folder, hash_seed, variables=None):
+def _run(folder, hash_seed, variables=None):
     with tempfile.TemporaryFile("w+", errors="replace") as output:
         if not (pid := os.fork()):
             os._exit(_as_main(folder, output, variables or {}))
@@ -31,3 +31,7 @@ def _as_main(folder, output, variables):
     except BaseException:
         traceback.print_exc()
     return 1
+
+
+class WarmScripts:
+    run = staticmethod(_run)

@@ -16,9 +16,10 @@ from etdrift.case import (
     ToolchainSpec,
 )
 from etdrift.errors import UserError
+from etdrift.findings import Kind
 from etdrift.suite.inheritance import CONFIGS
 from etdrift.suite.loading import load_suite
-from etdrift.vocabulary import Check, Kind, Stage
+from etdrift.vocabulary import Check, Stage
 from tests.suite.samples import FULL, MINIMAL, ONE_MODEL
 
 TAGGED = """

@@ -42,6 +42,8 @@ def describe_cause(cause: str, first_stage: BuildStage | None) -> str:
 
 def what_changed(before: Record, after: Record) -> Changes:
     causes = edited_parts(before.row.parts, after.row.parts)
+    if differ(*(runners := (before.row.figures.runner, after.row.figures.runner))):
+        causes.append(_change("runner", *runners))
     # A side that has none did not get far enough to know them.
     if before.packages and after.packages:
         causes += _package_changes(before.packages, after.packages)

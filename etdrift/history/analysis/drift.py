@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from etdrift.case import DriftLimits
 from etdrift.compare.limits import OUTPUT_SQNR_DB
+from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.storage.records import Record
 from etdrift.results import IoRow, OperatorRow, OutputRow
-from etdrift.vocabulary import Kind, Stage
+from etdrift.vocabulary import Stage
 
 ACCURACY = "float_sqnr_db"
-HISTORY_KINDS = frozenset({Kind.DRIFT, Kind.DELEGATION_LOSS, Kind.COST_INCREASE})
 # Segments are padded to 128 bytes, so a program of a few kilobytes can gain this much from nothing.
 _PADDING_BYTES = 256
 _OPERATORS_SHOWN = 6

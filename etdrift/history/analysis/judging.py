@@ -5,6 +5,8 @@ from datetime import datetime
 
 from etdrift.case import Case
 from etdrift.compare.limits import OUTPUT_SQNR_DB
+from etdrift.compare.outcomes import check_rows
+from etdrift.findings import Finding, Kind
 from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
@@ -26,9 +28,9 @@ from etdrift.history.storage.rows import (
     Previous,
     SeriesParts,
 )
-from etdrift.results import CaseResult, Finding
+from etdrift.results import CaseResult
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Kind, Severity, Status
+from etdrift.vocabulary import Severity, Status
 
 _NOTABLE_DB = 3.0  # twice the noise power
 
@@ -100,6 +102,9 @@ class Judge:
             builds=result.builds,
             operators=result.operators,
             io=result.io,
+            checks=[
+                replace(each, reason=each.reason and redact(each.reason)) for each in check_rows(case, result)
+            ],
             causes=provenance.causes(case, result, self.checkout),
             packages=packages,
         )
@@ -157,7 +162,14 @@ def _finding_row(finding: Finding) -> FindingRow:
     kind, stage, layer, code = finding.key
     message = redact(finding.message)
     return FindingRow(
-        kind, finding.severity, stage, layer, code, message, machine_fault=finding.machine_fault
+        kind,
+        finding.severity,
+        stage,
+        layer,
+        code,
+        message,
+        machine_fault=finding.machine_fault,
+        details=finding.details.to_json(),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from etdrift.case import DriftLimits
+from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.history.analysis import drift
 from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import differ, what_changed
@@ -11,10 +12,8 @@ from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.analysis.provenance import SUITE_CAUSES
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.rows import DriftRow
-from etdrift.results import Finding, FindingKey, LayerRow
-from etdrift.vocabulary import Kind, Severity, Stage
-
-_NONDETERMINISTIC = (Kind.NONDETERMINISTIC_BUILD, Kind.NONDETERMINISTIC_RUN)
+from etdrift.results import LayerRow
+from etdrift.vocabulary import Severity, Stage
 
 
 @dataclass
@@ -108,7 +107,7 @@ class Comparison:
             *self.record.findings,
             *(each.finding for each in previous.tracked if not each.fixed_run_id),
         ]
-        if not any(finding.kind in _NONDETERMINISTIC for finding in findings):
+        if not any(finding.kind.traits.unsteady for finding in findings):
             return False
         return all(cause.startswith(SUITE_CAUSES) for cause in what_changed(previous, self.record).causes)
 

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from etdrift.case import Case, Expected
+from etdrift.case import Case
+from etdrift.findings import FindingKey, Kind
 from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import what_changed
-from etdrift.history.analysis.drift import HISTORY_KINDS
 from etdrift.history.analysis.regressions import Regressions
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow, TrackedRow
-from etdrift.results import UNFINISHED_KINDS, CaseResult, FindingKey
-from etdrift.vocabulary import Check, Kind, LayerStatus, Severity, Stage, Status, Triage
+from etdrift.results import CaseResult
+from etdrift.vocabulary import Check, LayerStatus, Severity, Stage, Status, Triage
 
 _CHECKS = {
     Kind.MISMATCH: Check.OUTPUTS,
@@ -49,7 +49,7 @@ class Triager:
         passing = (
             f"{each.kind}: {redact(each.reason)}"
             for each in self.case.expected
-            if not any(_expects(each, key) for key in failures)
+            if not any(each.covers(key) for key in failures)
             and self._would_show(FindingKey(each.kind, each.stage, each.layer, None))
         )
         return Triaged(triaged, [*tracked, *filter(None, absent)], tuple(passing))
@@ -75,7 +75,7 @@ class Triager:
             return finding
         if finding.severity is Severity.NOTICE:
             last = self.baselines.last
-            before = last.findings if last and finding.kind not in HISTORY_KINDS else ()
+            before = last.findings if last and not finding.kind.traits.from_history else ()
             repeated = next((each for each in before if each.key == finding.key and each.triage), None)
             return _continued(finding, repeated, Triage.KNOWN) if repeated else self._new(finding)
         if (
@@ -88,7 +88,7 @@ class Triager:
             finding = _continued(finding, earlier.finding, Triage.KNOWN)
         else:
             finding = self._new(finding)
-        if expected := next((each for each in self.case.expected if _expects(each, finding.key)), None):
+        if expected := next((each for each in self.case.expected if each.covers(finding.key)), None):
             return replace(finding, triage=Triage.EXPECTED, expected_reason=redact(expected.reason))
         return replace(finding, triage=Triage.FLAKY) if finding.key in self.result.flaky else finding
 
@@ -123,15 +123,15 @@ class Triager:
     def _would_show(self, key: FindingKey) -> bool:
         """Whether this run looked where the failure is. What was not looked at is not fixed."""
         result = self.result
-        if key.kind in HISTORY_KINDS:
+        if key.kind.traits.from_history:
             return key.code in self.regressions.measured if key.code else bool(self.regressions.measured)
         finished = result.status in (Status.PASS, Status.FAIL)
         if not (key.stage in result.stages_done if key.stage else finished):
             return False
-        if key.kind in UNFINISHED_KINDS:
+        if key.kind.traits.unfinished:
             # A stage that ended in the first build can still fail in the second.
             return not any(
-                each.kind in UNFINISHED_KINDS and each.stage == key.stage for each in result.failures
+                each.kind.traits.unfinished and each.stage == key.stage for each in result.failures
             )
         # A case whose runner is missing is still built, and built again.
         if not (finished or (result.status is Status.SKIPPED and key.kind is Kind.NONDETERMINISTIC_BUILD)):
@@ -150,14 +150,6 @@ class Triager:
         check = _CHECKS.get(key.kind)
         unchecked = {each.code for each in result.findings if each.kind is Kind.UNCHECKED}
         return check is None or (check in self.case.checks and check not in unchecked)
-
-
-def _expects(expected: Expected, key: FindingKey) -> bool:
-    return (
-        expected.kind is key.kind
-        and expected.stage in (None, key.stage)
-        and expected.layer in (None, key.layer)
-    )
 
 
 def _continued(finding: FindingRow, first: FindingRow, triage: Triage) -> FindingRow:

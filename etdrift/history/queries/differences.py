@@ -91,7 +91,7 @@ def _failures(record: Record, but_not: Record) -> list[FindingRow]:
 
 
 def _name(finding: FindingRow) -> str:
-    if finding.kind in drift.HISTORY_KINDS:  # its message is about some other run
+    if finding.kind.traits.from_history:  # its message is about some other run
         return f"{finding.kind} over its limit"
     first_line = finding.message.partition("\n")[0]
     return f"{finding.kind}: {first_line}"

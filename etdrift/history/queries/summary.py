@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.case import CaseKey
+from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases, read_rows
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
@@ -30,6 +30,7 @@ class CaseSummary:
     # None when there is none, or it has been pruned.
     log_path: Path | None
     pte_path: Path | None
+    tensors_path: Path | None = None
 
     @property
     def key(self) -> CaseKey:
@@ -42,6 +43,11 @@ class CaseSummary:
     @property
     def figures(self) -> Figures:
         return self.row.figures
+
+    @property
+    def in_memory(self) -> bool:
+        """No file holds its model, so no command can build it again."""
+        return f'"{IN_MEMORY}"' in (self.row.definition or "")
 
     @property
     def failures(self) -> tuple[FindingRow, ...]:
@@ -125,5 +131,11 @@ def summarize_case(
 ) -> CaseSummary:
     fixes = tuple(Fix(each.finding, each.fixed_by) for each in tracked if each.fixed_run_id == owner.run_id)
     return CaseSummary(
-        owner, row, tuple(findings), fixes, store.existing(row.log_file), store.existing(row.pte_file)
+        owner,
+        row,
+        tuple(findings),
+        fixes,
+        store.existing(row.log_file),
+        store.existing(row.pte_file),
+        store.existing(row.artifact_folder and f"{row.artifact_folder}/tensors.npz"),
     )

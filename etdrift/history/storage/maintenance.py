@@ -22,7 +22,7 @@ def maintain(database: Database, *, after_run: bool) -> None:
             delete(expired_artifacts(database))
         merge(database.store, stage=after_run)  # staging is the slow step, and no case should wait for it
     except (OSError, duckdb.Error, MachineError) as error:
-        _log.warning("the upkeep of %s was left for the next run: %s", database.store.path, error)
+        _log.warning("the maintenance of %s was left for the next run: %s", database.store.path, error)
         if isinstance(error, duckdb.Error):  # a merge reads columns that no query had
             with suppress(OSError):
                 quarantine_damaged(database.store, thorough=True)

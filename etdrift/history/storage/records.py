@@ -8,7 +8,7 @@ from typing import Any
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, TrackedRow
 from etdrift.history.storage.schema import CASE_TABLES, from_columns
-from etdrift.results import BuildRow, IoRow, LayerRow, OperatorRow, OutputRow
+from etdrift.results import BuildRow, CheckRow, IoRow, LayerRow, OperatorRow, OutputRow
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Record:
     builds: Sequence[BuildRow] = ()
     operators: Sequence[OperatorRow] = ()
     io: Sequence[IoRow] = ()
+    checks: Sequence[CheckRow] = ()
     causes: Mapping[str, str] = field(default_factory=dict)
     packages: Mapping[str, str] = field(default_factory=dict)
 
@@ -52,7 +53,7 @@ def read_records(database: Database, ids: Collection[int]) -> dict[int, Record]:
     cases = read_cases(database, ids)
     tables = {
         table: read_rows(database, table, cases)
-        for table in ("findings", "tracked", "outputs", "builds", "operators", "io")
+        for table in ("findings", "tracked", "outputs", "builds", "operators", "io", "checks")
     }
     causes = read_rows(database, "causes", cases)
     packages = _read_packages(database, cases.items()) if cases else {}

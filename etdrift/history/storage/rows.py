@@ -7,8 +7,10 @@ from datetime import datetime
 from enum import StrEnum
 
 from etdrift.case import CaseKey
-from etdrift.results import Figures, FindingKey
-from etdrift.vocabulary import BuildStage, Kind, Severity, Stage, Status, Triage, Trigger
+from etdrift.findings import Details, FindingKey, Kind
+from etdrift.history.storage.upgrades import recovered_details
+from etdrift.results import Figures
+from etdrift.vocabulary import BuildStage, Severity, Stage, Status, Triage, Trigger
 
 FIRST_RUN = "first run"  # the `new_series` of a case that has no past
 
@@ -139,6 +141,11 @@ class FindingRow:
     cause: str | None = None  # what had changed when it first appeared
     first_stage: BuildStage | None = None
     expected_reason: str | None = None
+    details: str | None = None  # as JSON
+
+    @property
+    def data(self) -> Details:
+        return Details.from_json(self.details) if self.details else recovered_details(self.key, self.message)
 
     @property
     def key(self) -> FindingKey:

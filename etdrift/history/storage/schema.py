@@ -25,6 +25,7 @@ CASE_TABLES: Mapping[str, type] = {
     "timings": rows.TimingRow,
     "causes": rows.CauseRow,
     "packages": rows.PackageRow,
+    "checks": results.CheckRow,
     "findings": rows.FindingRow,
     "tracked": rows.TrackedRow,
     "drift": rows.DriftRow,

@@ -13,8 +13,12 @@ from etdrift.history.storage.files import write_text
 
 FORMAT = 1
 _MARKER = "format.json"
-# Upkeep deletes files in these, so they must not be somebody else's.
+# Maintenance deletes files in these, so they must not be somebody else's.
 _FOLDERS = ("tables", "programs", "artifacts", "plans", "merges", "running", "reports")
+
+
+def default_store() -> Path:
+    return Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
 
 
 @dataclass(frozen=True)

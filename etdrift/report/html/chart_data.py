@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from etdrift.findings import Kind
 from etdrift.history.queries.case_details import Moment
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.report.printable import printable
 from etdrift.results import LayerRow
-from etdrift.vocabulary import Kind, LayerStatus, Status
+from etdrift.vocabulary import LayerStatus, Status
 
 Record = dict[str, Any]
 

@@ -7,20 +7,19 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment
 from markupsafe import Markup
 
 from etdrift import __version__
 from etdrift.history.queries.case_details import CaseDetails, read_case_details
-from etdrift.history.queries.summary import CaseSummary, RunSummary, summarize_run
+from etdrift.history.queries.summary import summarize_run
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.report import figures, matrix, remarks, wording
+from etdrift.report import figures, wording
 from etdrift.report.html import case_tables, chart_data, charts
+from etdrift.report.html.environment import environment
 from etdrift.report.html.vega import vega_script
 from etdrift.report.output import write_output
-from etdrift.report.printable import printable
-from etdrift.vocabulary import Status
 
 _TEMPLATES = Path(__file__).parent / "templates"
 
@@ -34,7 +33,7 @@ def write_report(store: Store, run_id: str | None, output: Path, *, served: bool
             .get_template("report.jinja")
             .render(
                 summary=summary,
-                case_details=read_case_details(database, summary.run, _by_urgency(summary)),
+                case_details=read_case_details(database, summary.run, wording.cases_by_urgency(summary)),
                 anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
                 store_flag=wording.store_flag(store, elsewhere=served),
             )
@@ -43,19 +42,8 @@ def write_report(store: Store, run_id: str | None, output: Path, *, served: bool
 
 
 def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("etdrift.report.html"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_as_text,
-    )
-    environment.filters["arrows"] = lambda text: text.replace(" -> ", " \N{RIGHTWARDS ARROW} ")
-    environment.globals.update(
-        wording=wording,
-        remarks=remarks,
-        matrix=matrix,
+    page = environment()
+    page.globals.update(
         case_tables=case_tables,
         figures_of=figures.figures_of,
         sqnr_text=figures.sqnr_text,
@@ -66,19 +54,7 @@ def _environment() -> Environment:
         script=Markup((_TEMPLATES / "report.js").read_text(encoding="utf-8")),
         style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
     )
-    return environment
-
-
-def _as_text(value: object) -> object:
-    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
-
-
-def _by_urgency(summary: RunSummary) -> list[CaseSummary]:
-    failing = [case for group in wording.failure_groups(summary) for case in group.cases]
-    rest = [case for case in summary.cases if not case.failures]
-    return failing + sorted(
-        rest, key=lambda case: not (case.fixes or case.notices or case.status is Status.SKIPPED)
-    )
+    return page
 
 
 def _specifications() -> dict[str, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
+from etdrift.findings import Kind
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.queries.sweeps import Backfill, BackfillStep
 from etdrift.history.storage.redaction import redact
@@ -11,7 +12,7 @@ from etdrift.history.storage.store import Store
 from etdrift.report import wording
 from etdrift.report.terminal.grid import OUTCOME_STYLES
 from etdrift.report.terminal.text import Cell, columns, print_sections, text
-from etdrift.vocabulary import Kind, Triage
+from etdrift.vocabulary import Triage
 
 
 def print_backfill(backfill: Backfill, store: Store) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from etdrift.findings import Kind
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.statements import literal, named
@@ -13,7 +14,7 @@ from etdrift.history.storage.store import Store
 from etdrift.report import remarks, wording
 from etdrift.report.terminal.grid import OUTCOME_STYLES, grid
 from etdrift.report.terminal.text import columns, print_sections, stdout_console, text
-from etdrift.vocabulary import Kind, Triage
+from etdrift.vocabulary import Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
 _EXPLAINED_CASES = 10
@@ -23,10 +24,11 @@ _INDENT = " " * 6
 
 
 def print_summary(
-    summary: RunSummary, store: Store, *, everything: bool = False, console: Console | None = None
+    summary: RunSummary, store: Store | None, *, everything: bool = False, console: Console | None = None
 ) -> None:
+    """With no `store`, the run is not kept, so the summary names no file and offers no command."""
     console = console or stdout_console()
-    writer = _Writer(summary, wording.store_flag(store), everything)
+    writer = _Writer(summary, wording.store_flag(store) if store else None, everything or not store)
     print_sections(
         [
             [_title(summary)],
@@ -41,7 +43,7 @@ def print_summary(
 
 
 class _Writer:
-    def __init__(self, summary: RunSummary, store_flag: str, everything: bool) -> None:
+    def __init__(self, summary: RunSummary, store_flag: str | None, everything: bool) -> None:
         self._summary = summary
         self._store_flag = store_flag
         self._everything = everything
@@ -90,6 +92,8 @@ class _Writer:
         ]
         if run.status is RunStatus.INTERRUPTED:
             lines.append(text("The run was interrupted; run its suite with --resume to finish it"))
+        if self._store_flag is None:
+            return lines
         if self._has_cut:
             lines.append(text(f"In full: etdrift show {run.run_id} --all{self._store_flag}"))
         if query := _next_query(self._summary):
@@ -108,8 +112,12 @@ class _Writer:
             details = [line for line in wording.details(finding) if line not in said]
             lines += [text(_INDENT + line) for line in (*message, *details) if line]
             said.add(wording.cause_line(finding))
+        if self._store_flag is None:
+            return lines
         if case.log_path:
             lines.append(text(f"{_INDENT}log: {wording.near(case.log_path)}", "dim"))
+        if case.tensors_path:
+            lines.append(text(f"{_INDENT}tensors: {wording.near(case.tensors_path)}", "dim"))
         if not all(finding.machine_fault for finding in case.failures):
             commands = wording.next_commands(case).items()
             lines += [text(f"{_INDENT}{label}: {each}{self._store_flag}", "dim") for label, each in commands]

@@ -8,27 +8,30 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from etdrift.protocol import SCRIPTS
 from etdrift.repro.drafts import SCRIPT, ScriptRun
 
 # Enough for a traceback through a pass manager, with its causes.
 _KEPT_LINES = 400
 
 
-def run_script(folder: Path, hash_seed: int) -> ScriptRun:
-    """The process is in the worker's group, so it ends with the worker."""
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
-        variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
-        ended = subprocess.run(
-            [sys.executable, folder / SCRIPT],
-            cwd=scratch,
-            env=os.environ | variables,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            check=False,
-        )
-        output.seek(0)
-        return read_run(ended.returncode, (line.decode(errors="replace") for line in output))
+class Scripts:
+    def run(self, folder: Path, hash_seed: int) -> ScriptRun:
+        """The process is in the worker's group, so it ends with the worker."""
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
+            variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
+            ended = subprocess.run(
+                [sys.executable, folder / SCRIPT],
+                cwd=scratch,
+                env=os.environ | variables,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                check=False,
+            )
+            output.seek(0)
+            return read_run(ended.returncode, (line.decode(errors="replace") for line in output))
 
 
 def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:
@@ -39,3 +42,7 @@ def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:
             kept.clear()
         kept.append(line)
     return ScriptRun(exit_code, "".join(kept), stage)
+
+
+if TYPE_CHECKING:
+    SCRIPTS.implemented_by(Scripts)

@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.export import ExportedProgram
@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Conditioning
 from etdrift.compare.measurements import TapMeasure
+from etdrift.protocol import REPRO
 from etdrift.repro.drafting.culprit import observe, plain_limit
 from etdrift.repro.drafting.cutting import cut
 from etdrift.repro.drafting.listing import Piece, whole, write_listing
@@ -229,3 +230,7 @@ def _dynamic_shapes(program: ExportedProgram) -> str | None:
 
     shapes = [axes(node) for node in user_inputs(program)]
     return f"[{', '.join(shapes)}]" if set(shapes) - {"None"} else None
+
+
+if TYPE_CHECKING:
+    REPRO.implemented_by(ReproSession)

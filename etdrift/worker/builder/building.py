@@ -9,6 +9,7 @@ from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
 from etdrift.results import IoRow
+from etdrift.runners.table import runner_of
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
 from etdrift.worker.builder import quantizing
@@ -32,7 +33,6 @@ from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.user_code import resolve
 from etdrift.worker.process.heap import scatter_heap
 from etdrift.worker.runners.base import Build
-from etdrift.worker.runners.select import runner_for
 
 
 class Builder:
@@ -107,7 +107,7 @@ class Builder:
 
     def _shipped(self, path: Path) -> Lowered:
         build = Build(path, read_program(path), self.case.model.program_data)
-        if runner_for(self.case.target, build).needs_graphs:
+        if not runner_of(self.case.target, delegated=build.delegated).runs_shipped_bytes:
             # A reference model needs what the compiler was given. If we build the same bytes, we have that.
             ours = self._lower()
             if file_digest(ours.build.path) == file_digest(path):

@@ -114,7 +114,7 @@ class BoundsProber:
         return True
 
     def _attempt(self, calls: Sequence[Shapes], within_bounds: bool) -> Probe:
-        described = " and ".join(dict.fromkeys(map(_describe, calls)))
+        described = [_listed(shapes) for shapes in dict.fromkeys(calls)]
         samples = [self._sample(shapes) for shapes in calls]
         try:
             results = isolated(partial(self._execute, samples), self._timeout)
@@ -127,7 +127,7 @@ class BoundsProber:
         except RuntimeError:  # the graph holds for its declared range only, so eager must judge
             comparisons = self._against_eager(samples, results)
         wrong = next((each for each in comparisons if not each.score.passed), None)
-        return Probe(_describe(calls[wrong.sample]) if wrong else described, within_bounds, wrong=wrong)
+        return Probe([_listed(calls[wrong.sample])] if wrong else described, within_bounds, wrong=wrong)
 
     def _against_eager(self, samples: Sequence[Sample], results: list[list[Any]]) -> tuple[Comparison, ...]:
         """Asks only that the results resemble eager's, as they may be quantized."""
@@ -175,5 +175,5 @@ def _resized(value: Any, shape: tuple[int, ...] | None) -> Any:
     return value
 
 
-def _describe(shapes: Shapes) -> str:
-    return ", ".join(str(list(shape)) for shape in shapes if shape is not None)
+def _listed(shapes: Shapes) -> list[list[int]]:
+    return [list(shape) for shape in shapes if shape is not None]

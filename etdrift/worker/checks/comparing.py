@@ -1,19 +1,18 @@
 """Compares two torch values, and says what kind of wrong one is."""
 
 import math
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from etdrift.compare.diagnosis import diagnose
+from etdrift.compare.evidence import Evidence
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Difference, difference
 from etdrift.worker.graphs import QuantParams
-from etdrift.worker.tensors import dtype_name, to_numpy
+from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 
 Scorer = Callable[[Difference], Score]
 
@@ -51,6 +50,10 @@ def sqnr_between(actual: Any, expected: Any) -> float | None:
     return error.sqnr_db() if error else None
 
 
-def keep_tensors(folder: Path, actual: Any, expected: Any) -> None:
-    """Saves the pair that a finding is about, as the case's artifact."""
-    np.savez(folder / "tensors.npz", actual=to_numpy(actual), expected=to_numpy(expected))
+def evidence_of(
+    actual: Any, expected: Any, qparams: QuantParams | None, inputs: Sequence[Any], sample: int
+) -> Evidence:
+    got, wanted = (to_numpy(cloned(real_values(each, qparams))) for each in (actual, expected))
+    return Evidence(
+        got, wanted, [to_numpy(each) for each in inputs], sample, qparams.scale if qparams else None
+    )

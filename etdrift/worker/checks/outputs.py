@@ -10,6 +10,7 @@ from typing import Any
 from torch.fx import Node
 
 from etdrift.case import Tolerances
+from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE
 from etdrift.compare.limits import (
     OUTPUT_SQNR_DB,
     Conditioning,
@@ -23,7 +24,7 @@ from etdrift.compare.metrics import Difference, top_agreement
 from etdrift.compare.order import find_misplaced, put_back
 from etdrift.results import OutputRow
 from etdrift.worker.builder.backends.base import Arithmetic
-from etdrift.worker.checks.comparing import compare, error_between, keep_tensors, real_values, sqnr_between
+from etdrift.worker.checks.comparing import compare, error_between, evidence_of, real_values, sqnr_between
 from etdrift.worker.graphs import (
     QuantParams,
     dequantize_params,
@@ -89,7 +90,12 @@ class OutputMatcher:
                 if index in placed and index not in random:
                     comparisons.append(self._compare(placed[index], sample, index, self._expected))
                     if folder and not comparisons[-1].score.passed:
-                        keep_tensors(folder, placed[index], self._expected[sample].values[index])
+                        expected, inputs = (
+                            self._expected[sample].values[index],
+                            method.inputs(self._samples[sample]),
+                        )
+                        evidence = evidence_of(placed[index], expected, self._qparams[index], inputs, sample)
+                        evidence.save(folder / CULPRIT_FILE, CULPRIT_BYTES)
                         folder = None
         failed = not all(comparison.score.passed for comparison in comparisons)
         return Outputs(

@@ -42,7 +42,7 @@ def from_result(result: Any, origin: str) -> Definition:
     elif isinstance(result, torch.nn.Module):
         result = {"module": result}
     elif isinstance(result, tuple | list) and len(result) in (2, 3):
-        result = {"module": result[0], "inputs": [_example(*result[1:], origin=origin)]}
+        result = {"module": result[0], "inputs": [example_of(*result[1:], origin=origin)]}
     if not isinstance(result, Mapping):
         raise UserError(
             f"{origin} gave {describe(result)}. Return (module, args), (module, args, kwargs), "
@@ -66,11 +66,11 @@ def _from_eager_model_base(source: Any) -> dict[str, Any]:
     # In the order of ExecuTorch's own loader, so that the weights and inputs are the ones it would draw.
     kwargs, dynamic_shapes = optional("get_example_kwarg_inputs"), optional("get_dynamic_shapes")
     module = source.get_eager_model()
-    example = _example(source.get_example_inputs(), kwargs, origin=type(source).__name__)
+    example = example_of(source.get_example_inputs(), kwargs, origin=type(source).__name__)
     return {"module": module, "inputs": [example], "dynamic_shapes": dynamic_shapes}
 
 
-def _example(args: Any, kwargs: Any = None, *, origin: str) -> Sample:
+def example_of(args: Any, kwargs: Any = None, *, origin: str) -> Sample:
     if not isinstance(kwargs, Mapping | None):
         raise UserError(f"{origin} gave {describe(kwargs)} as keyword arguments, where a dict belongs.")
     if isinstance(args, Mapping):

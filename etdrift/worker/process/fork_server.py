@@ -1,8 +1,8 @@
 """The fork server: imports once, and forks a child for each request.
 
 Its stdin is a socket. A request names the backend to warm up, and carries three file descriptors:
-the child's connection, its log, and a pipe on which the parent reports the child's pid and then its
-exit code. The parent stays single-threaded and loads no program, so that forking is safe.
+the child's connection, its log, and a pipe on which the fork server reports the child's pid and then its
+exit code. The fork server stays single-threaded and loads no program, so that forking is safe.
 """
 
 import contextlib
@@ -51,7 +51,7 @@ def main() -> None:
 
 def _warm_up(request: str) -> str | None:
     """Returns why it did not finish."""
-    # Imported here, so that a toolchain without torch fails with the reason in the parent's log.
+    # Imported here, so that a toolchain without torch fails with the reason in the fork server's log.
     from etdrift.worker.process.warmup import failures, warm_up
 
     warm_up(request)

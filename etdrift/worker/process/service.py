@@ -14,18 +14,17 @@ _COLLECT_AFTER_OBJECTS = 200_000
 
 
 def serve(connection: Connection) -> None:
-    """A name is `module:function`, or a method of the object that an earlier call was asked to keep."""
+    """The first call names a service as `module:class`, and the others its methods."""
     faulthandler.enable()
     gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     gc.enable()
-    subject: Any = None
+    service: Any = None
 
-    def call(name: str, arguments: tuple[Any, ...], keep: bool) -> Any:
-        nonlocal subject
-        result = (pkgutil.resolve_name(name) if ":" in name else getattr(subject, name))(*arguments)
-        if not keep:
-            return result
-        subject = result
+    def call(name: str, arguments: tuple[Any, ...]) -> Any:
+        nonlocal service
+        if service is not None:
+            return getattr(service, name)(*arguments)
+        service = pkgutil.resolve_name(name)(*arguments)
         return None
 
     while True:

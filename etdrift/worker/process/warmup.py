@@ -33,8 +33,12 @@ def warm_up(request: str) -> None:
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
     except Exception:
-        # The parent also serves other backends. One that cannot be imported fails again in its own cases.
+        # It also serves other backends. One that cannot be imported fails again in its own cases.
         _failures[request] = traceback.format_exc()
+
+
+def shortcuts_taken() -> int:
+    return shortcuts.taken()
 
 
 def failures() -> dict[str, str]:
@@ -62,7 +66,7 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
     """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-    importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the parent
+    importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the fork server
     tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
     builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
     with torch.random.fork_rng(devices=[]):

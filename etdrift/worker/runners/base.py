@@ -4,13 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 
 from etdrift.case import Target
 from etdrift.pte.program import Program
-from etdrift.vocabulary import RunnerName
 
 
 @dataclass(frozen=True)
@@ -24,15 +23,13 @@ class Build:
     graphs: Mapping[str, torch.export.ExportedProgram] = field(default_factory=dict)
     tosa: Mapping[bytes, bytes] = field(default_factory=dict)  # what Vela was given, by the blob it made
 
+    @property
+    def delegated(self) -> bool:
+        return any(method.delegates for method in self.program.methods.values())
+
 
 class Runner(ABC):
-    """One loaded program. Failures are raised as `ProgramError` or a subclass of it."""
-
-    name: ClassVar[RunnerName]
-    keeps_state: ClassVar[bool] = True  # buffers last from one call to the next
-    resizes_inputs: ClassVar[bool] = False  # takes other shapes than the upper bounds
-    threaded: ClassVar[bool] = False  # uses the host runtime's thread pool
-    needs_graphs: ClassVar[bool] = False  # cannot execute a program from its file alone
+    """One loaded program. Its traits are in `etdrift.runners.table`. A failure is a `ProgramError`."""
 
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         self.build = build

@@ -11,7 +11,6 @@ from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.corstone import build_options
 from etdrift.support.digests import file_digest
-from etdrift.vocabulary import RunnerName
 from etdrift.worker.runners.semihosting import files
 from etdrift.worker.runners.semihosting.failures import Setting
 from etdrift.worker.runners.semihosting.process import Ending, execute
@@ -25,8 +24,6 @@ TYPO_SIMILARITY = 0.8
 
 
 class CommandRunner(SemihostingRunner):
-    name = RunnerName.COMMAND
-
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
         first, *rest = _command(target).arguments

@@ -1,6 +1,7 @@
 """Feeds a program its samples. Call these in an isolated process: runtimes crash."""
 
 import gc
+import pkgutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 from etdrift.case import Target
 from etdrift.compare.measurements import Executed, Slot
 from etdrift.errors import ProgramError, UserError
-from etdrift.vocabulary import RunnerName
+from etdrift.runners.table import RunnerTraits
 from etdrift.worker import compat
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
@@ -20,11 +21,17 @@ from etdrift.worker.tensors import dtype_name, values_digest
 Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sample
 
 
+def runner_class(runner: RunnerTraits) -> type[Runner]:
+    """Imported on first use, since a toolchain may lack what another runner needs."""
+    found: type[Runner] = pkgutil.resolve_name(f"etdrift.worker.runners.{runner.implementation}")
+    return found
+
+
 @dataclass(frozen=True)
 class Executable:
     """A build, with the runner that executes it."""
 
-    runner: type[Runner]
+    runner: RunnerTraits
     build: Build
     target: Target
     folder: Path
@@ -33,7 +40,7 @@ class Executable:
     def load(self) -> Runner:
         if self.runner.threaded:
             compat.set_runtime_threads(self.threads)
-        return self.runner(self.build, self.target, self.folder)
+        return runner_class(self.runner)(self.build, self.target, self.folder)
 
 
 class SampleRunner:
@@ -57,7 +64,8 @@ class SampleRunner:
             started = time.perf_counter()
             outputs = self._runner.call(method.name, inputs)
             self.seconds.append(time.perf_counter() - started)
-            self.counters = self.counters or dict(self._runner.counters)
+            if self._executable.runner.has_counters:
+                self.counters = self.counters or dict(self._runner.counters)
             if len(outputs) < self._output_count:
                 raise ProgramError(
                     f"it returned {len(outputs)} outputs, and the model has {self._output_count}"
@@ -86,8 +94,7 @@ def execute(
                 for name, value in zip(method.output_names, values, strict=True):
                     digests[Slot(method.name, index, name)] = values_digest([value])
         sample_runner.unload()
-    # The time of a simulator or a reference model says nothing about the program.
-    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.name is RunnerName.HOST else None
+    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.has_latency else None
     return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
 
 

@@ -8,7 +8,6 @@ from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.corstone import Corstone, build_options
 from etdrift.support.digests import file_digest
-from etdrift.vocabulary import RunnerName
 from etdrift.worker.runners.base import Build
 from etdrift.worker.runners.semihosting import files
 from etdrift.worker.runners.semihosting.failures import Setting
@@ -23,8 +22,6 @@ HARMLESS_ON_U55 = ("Op=4: Invalid data type, ifm=5 ofm=1",)
 
 
 class FvpRunner(SemihostingRunner):
-    name = RunnerName.FVP
-
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         self._fvp = Corstone.find(target)

@@ -10,7 +10,7 @@ from torch.fx import Node
 
 from etdrift.case import Target
 from etdrift.errors import ProgramError
-from etdrift.vocabulary import RunnerName
+from etdrift.runners.table import RunnerTraits
 from etdrift.worker.graphs import tensor_of, user_inputs
 from etdrift.worker.reference.interpreter import Interpreter, Override
 from etdrift.worker.runners.base import Build, Runner
@@ -18,8 +18,6 @@ from etdrift.worker.tensors import in_dim_order
 
 
 class GraphRunner(Runner):
-    needs_graphs = True
-
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         self._methods = {
@@ -29,8 +27,8 @@ class GraphRunner(Runner):
 
     def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
         """How to run the graph's delegates. Calling one in Python would give torch's own result."""
-        if any(method.delegates for method in self.build.program.methods.values()):
-            raise ProgramError(f"the {self.name} runner cannot execute delegates", "delegate")
+        if self.build.delegated:
+            raise ProgramError("this runner cannot execute delegates", "delegate")
         return {}
 
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
@@ -41,18 +39,17 @@ class GraphRunner(Runner):
         )
 
 
-class CortexMReferenceRunner(GraphRunner):
-    name = RunnerName.CORTEX_M_REFERENCE
-
-
 class LoweredGraph(GraphRunner):
-    """The lowered graph as torch computes it, delegates included. It has no name, since it tests nothing.
+    """The lowered graph as torch computes it, delegates included. No target can name it: it tests nothing.
 
     It tells a fault of a pass, which shows here already, from a fault of a compiler or a kernel.
     """
 
     def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
         return {}
+
+
+LOWERED_GRAPH = RunnerTraits("lowered graph", "graph:LoweredGraph", (), runs_shipped_bytes=False)
 
 
 def as_declared(value: Any, node: Node) -> Any:

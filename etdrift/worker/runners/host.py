@@ -10,7 +10,6 @@ import torch
 
 from etdrift.case import Target
 from etdrift.errors import ProgramError
-from etdrift.vocabulary import RunnerName
 from etdrift.worker import compat
 from etdrift.worker.runners.base import Build, Runner
 from etdrift.worker.tensors import in_dim_order
@@ -19,10 +18,6 @@ _ERROR_CODE = re.compile(r"error:? (?:code:? )?0x:?([0-9a-f]+)", re.IGNORECASE)
 
 
 class HostRunner(Runner):
-    name = RunnerName.HOST
-    resizes_inputs = True
-    threaded = True
-
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         # From the file, not from bytes: some crashes come only that way.

@@ -12,7 +12,6 @@ from torch.fx import Node, map_arg
 
 from etdrift.compare.metrics import Array
 from etdrift.errors import ProgramError
-from etdrift.vocabulary import RunnerName
 from etdrift.worker.builder.partitions import delegate_calls
 from etdrift.worker.graphs import tensor_of, user_inputs, user_outputs
 from etdrift.worker.reference.interpreter import Override, Values
@@ -20,8 +19,6 @@ from etdrift.worker.runners.graph import GraphRunner
 
 
 class TosaReferenceRunner(GraphRunner):
-    name = RunnerName.TOSA_REFERENCE
-
     def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
         overrides: dict[Node, Override] = {}
         for node, lowered in delegate_calls(graph.graph_module):

@@ -13,8 +13,6 @@ PROBE_SECONDS = 60  # it takes under one; a driver that needs this long has hung
 
 
 class VgfRunner(HostRunner):
-    resizes_inputs = False
-
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
         from executorch.runtime import Runtime

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import pytest
 
 from etdrift.case import Case, DriftLimits, Expected
+from etdrift.findings import Finding, Kind
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.storage.store import Store
-from etdrift.results import CaseResult, Finding, IoRow
-from etdrift.vocabulary import Check, Kind, Stage
+from etdrift.results import CaseResult, IoRow
+from etdrift.vocabulary import Check, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, query, record_run, result, unloaded
 
 BROKEN = Finding(Kind.ERROR, Stage.LOAD, "the factory raised", code="ValueError")

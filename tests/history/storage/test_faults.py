@@ -126,7 +126,7 @@ def test_a_refused_write_is_one_message_and_loses_nothing(
 def test_a_refused_merge_is_left_for_the_next_run(victims: Victims, fresh: Callable[[], Store]) -> None:
     store = fresh()
     before = set(store.tables.glob("*/*"))
-    ending = victims.run("upkeep", store, file_bytes=4_000)
+    ending = victims.run("maintenance", store, file_bytes=4_000)
     assert ending.exit_code == 0 and "was left for the next run" in ending.lines[0]
     assert set(store.tables.glob("*/*")) == before and not list(store.path.glob("merges/*"))
     assert query(store, HISTORY) == OLD

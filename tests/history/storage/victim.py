@@ -78,7 +78,7 @@ def _keep_up(store: Store) -> None:
         maintain(database, after_run=True)
 
 
-_JOBS = {"record": _record, "merge": merge_fully, "upkeep": _keep_up}
+_JOBS = {"record": _record, "merge": merge_fully, "maintenance": _keep_up}
 
 
 def _changes_a_file(event: str, arguments: tuple[Any, ...]) -> bool:

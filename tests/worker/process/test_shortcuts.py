@@ -9,6 +9,7 @@ import pytest
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.pool import HASH_SEEDS
+from etdrift.protocol import Service
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
 from tests.support import CASES, model, write_suite
@@ -51,11 +52,16 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
     }
 
 
+def shortcuts_in(child):
+    """How many were taken, and the warm-ups that failed."""
+    process = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.warmup")
+    return process.shortcuts_taken(), process.failures()
+
+
 def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
     toolchain = workers.toolchain(cases[0].toolchain)
     with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
-        assert child.call("etdrift.worker.process.shortcuts:taken") == 5
-        assert child.call("etdrift.worker.process.warmup:failures") == {}
+        assert shortcuts_in(child) == (5, {})
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 
@@ -66,6 +72,6 @@ def test_a_suite_can_turn_them_off(tmp_path):
         with workers.pool.child(
             workers.toolchain(case.toolchain), environment=workers.environment(case)
         ) as child:
-            assert child.call("etdrift.worker.process.shortcuts:taken") == 0
+            assert shortcuts_in(child) == (0, {})
     finally:
         workers.close()

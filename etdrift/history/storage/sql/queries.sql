@@ -170,3 +170,9 @@ ORDER BY case_id;
 SELECT DISTINCT environment, package, version
 FROM files.packages
 WHERE case_id BETWEEN $from_id AND $to_id AND package IN $packages;
+
+-- name: view_of_run
+FROM {table} WHERE run_id = $run_id;
+
+-- name: layers_of_run
+FROM layers WHERE run_id = $run_id ORDER BY model, target, toolchain, method, position;

@@ -37,8 +37,10 @@ CREATE VIEW timings AS SELECT * EXCLUDE (case_id) FROM stored.timings;
 
 CREATE VIEW causes AS SELECT * EXCLUDE (case_id) FROM stored.causes;
 
+CREATE VIEW checks AS SELECT * EXCLUDE (case_id) FROM stored.checks;
+
 CREATE VIEW findings AS
-SELECT f.* EXCLUDE (case_id), {root} || c.log_file AS log_path
+SELECT f.* EXCLUDE (case_id, details), {root} || c.log_file AS log_path, f.details
 FROM stored.findings AS f
 LEFT JOIN stored.cases AS c USING (case_id);
 

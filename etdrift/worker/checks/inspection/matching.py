@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.errors import UserError
+from etdrift.protocol import INSPECTION
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.checks.inspection.etdump import Execution, read_etdump
@@ -174,3 +175,11 @@ def _producer(node: Node) -> Node:
     while is_quantization(node):
         node = first_input(node)
     return node
+
+
+class Inspection:
+    match = staticmethod(match_recording)
+
+
+if TYPE_CHECKING:
+    INSPECTION.implemented_by(Inspection)

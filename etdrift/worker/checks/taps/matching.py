@@ -4,11 +4,13 @@ import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
 
 from etdrift.case import Case
+from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
 from etdrift.errors import EtdriftError, MachineError
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
@@ -30,6 +32,7 @@ class LayerMatcher:
     case: Case
     backend: PortableBackend
     executable: Executable
+    keep_in: Path | None = None  # a folder for the tensors of every tap
     taps: list[Tap] = field(init=False, default_factory=list)  # those of the last match
 
     def __post_init__(self) -> None:
@@ -59,7 +62,8 @@ class LayerMatcher:
 
     def _match_all(self) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
-        for group in within_budget(self.taps, self.case.tap_budget_bytes):
+        budget = min(filter(None, (self.case.tap_budget_bytes, self.executable.runner.tap_room_bytes)))
+        for group in within_budget(self.taps, budget):
             measures += isolated(partial(self._match_group, group, first=not _any_failed(measures)))
         return measures
 
@@ -68,35 +72,42 @@ class LayerMatcher:
         build = self.build(group)
         arithmetic = self.backend.arithmetic(self.method.program)
 
-        def walk(arithmetic: Arithmetic, keep: bool) -> list[TapMeasure]:
-            folder = self.executable.folder if keep else None
+        def walk(arithmetic: Arithmetic) -> list[tuple[TapMeasure, Evidence | None]]:
+            keep_all, tolerances = self.keep_in is not None, self.case.tolerances
             walker = Walk(
-                self.method, self.taps, group, arithmetic, self.case.tolerances, self._float_program, folder
+                self.method, self.taps, group, arithmetic, tolerances, self._float_program, keep_all
             )
-            return walker.over(build.run(self.plain_outputs))
+            measures = walker.over(build.run(self.plain_outputs))
+            return [(each, walker.evidence.get(each.row.position)) for each in measures]
 
         try:
-            measures = walk(arithmetic, first)
+            walked = walk(arithmetic)
         except TapsInterfereError:
             if not build.restore_order():
                 raise
-            measures = walk(arithmetic, first)
+            walked = walk(arithmetic)
         else:
             if (
-                not all(measure.local and not measure.failed for measure in measures)
+                not all(measure.local and not measure.failed for measure, _ in walked)
                 and build.restore_order()
             ):
-                measures = walk(arithmetic, first)
-        if not _any_failed(measures):
-            return measures
-        if build.order_in_doubt:
-            raise TapsInterfereError("the backend returns them in an order that could not be worked out")
-        if arithmetic.overrides:
-            # A layer that was not delegated computes what the graph says, to the letter.
-            literal = zip(measures, walk(Arithmetic(), keep=False), strict=True)
-            measures = [
-                other if measure.failed and not other.failed else measure for measure, other in literal
-            ]
+                walked = walk(arithmetic)
+        if any(measure.failed for measure, _ in walked):
+            if build.order_in_doubt:
+                raise TapsInterfereError("the backend returns them in an order that could not be worked out")
+            if arithmetic.overrides:
+                # A layer that was not delegated computes what the graph says, to the letter.
+                literal = zip(walked, walk(Arithmetic()), strict=True)
+                walked = [
+                    other if ours[0].failed and not other[0].failed else ours for ours, other in literal
+                ]
+        for measure, evidence in walked:
+            if evidence and self.keep_in:
+                evidence.save(tap_file(self.keep_in, self.method.name, measure.row.position))
+            if evidence and measure.failed and first:
+                evidence.save(self.executable.folder / CULPRIT_FILE, CULPRIT_BYTES)
+                first = False
+        measures = [measure for measure, _ in walked]
         return self._with_lowered_graph(measures, build, group) if _any_failed(measures) else measures
 
     def _with_lowered_graph(

@@ -23,7 +23,7 @@ from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.interpreter import Interpreter, Values
 from etdrift.worker.runners.execution import Executable, SampleRunner
-from etdrift.worker.runners.graph import LoweredGraph
+from etdrift.worker.runners.graph import LOWERED_GRAPH
 from etdrift.worker.tensors import values_digest
 
 # What the runtime returned for each tap of one sample: once, or once for each real output that it is.
@@ -67,7 +67,7 @@ class TappedBuild:
             yield self._by_tap(placed, plain.keys())
 
     def run_in_torch(self) -> Iterator[Returned]:
-        for values in self._feed(replace(self._executable, runner=LoweredGraph)):
+        for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH)):
             yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 
     def restore_order(self) -> bool:

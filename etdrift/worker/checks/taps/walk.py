@@ -1,7 +1,6 @@
 """Walks the reference beside the runtime's taps, to measure each tap's errors."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,9 +8,10 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.case import Tolerances
+from etdrift.compare.evidence import Evidence
 from etdrift.compare.measurements import TapMeasure
 from etdrift.worker.builder.backends.base import Arithmetic
-from etdrift.worker.checks.comparing import keep_tensors, real_values, unlike
+from etdrift.worker.checks.comparing import evidence_of, real_values, unlike
 from etdrift.worker.checks.taps.float_layers import float_partners
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.checks.taps.statistics import TapStatistics
@@ -33,10 +33,13 @@ class Walk:
         arithmetic: Arithmetic,
         tolerances: Tolerances,
         float_program: ExportedProgram | None = None,
-        keep_in: Path | None = None,
+        keep_all: bool = False,
     ) -> None:
-        self._method, self._arithmetic, self._keep_in = method, arithmetic, keep_in
+        self._method, self._arithmetic, self._keep_all = method, arithmetic, keep_all
+        self.evidence: dict[int, Evidence] = {}  # by position: of each tap that failed, or of all
         self._taps = {tap.node: tap for tap in taps}
+        self._by_position = {tap.position: tap for tap in taps}
+        self._placeholders: dict[Node, Any] = {}
         self._statistics = {tap.node: TapStatistics(tap, method.name, tolerances) for tap in group}
         self._plain = Interpreter(method.program, arithmetic.overrides)
         self._refed = Interpreter(method.program, arithmetic.overrides)
@@ -65,18 +68,28 @@ class Walk:
 
     def _local(self, node: Node, value: Any, values: Values) -> Any:
         self._tracker.visit(node, value, values)
+        if node.op == "placeholder":
+            self._placeholders[node] = value
         if statistics := self._statistics.get(node):
-            statistics.add_local(self._returned[node], value, self._tracker[node], self._sample)
-            if self._keep_in and statistics.worst and not statistics.worst.score.passed:
-                qparams = statistics.tap.qparams
-                keep_tensors(
-                    self._keep_in, real_values(self._returned[node][0], qparams), real_values(value, qparams)
+            tap, actuals, before = statistics.tap, self._returned[node], statistics.worst
+            statistics.add_local(actuals, value, self._tracker[node], self._sample)
+            worst = statistics.worst
+            if worst and worst is not before and (self._keep_all or not worst.score.passed):
+                self.evidence[tap.position] = evidence_of(
+                    actuals[0], value, tap.qparams, self._inputs(tap), self._sample
                 )
-                self._keep_in = None
         if not self._returned.get(node) or node.op == "placeholder":
             return value
         self._tracker.forget(node)
         return refed_value(self._taps[node], self._returned[node][0], value)
+
+    def _inputs(self, tap: Tap) -> list[Any]:
+        """What the runtime gave the tap's operators, in the graph's order."""
+        given = [self._placeholders[node] for node in tap.segment if node.op == "placeholder"]
+        feeding = (self._by_position[position] for position in tap.upstream)
+        return given + [
+            real_values(value, each.qparams) for each in feeding for value in self._returned[each.node][:1]
+        ]
 
     def _accumulated(self, node: Node, value: Any, _: Values) -> Any:
         if statistics := self._statistics.get(node):

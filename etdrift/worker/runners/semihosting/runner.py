@@ -20,8 +20,6 @@ BUILT_IN_KERNELS = ("executorch_prim::", "aten::sym_")
 
 
 class SemihostingRunner(Runner):
-    keeps_state = False
-
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
         self.counters = {}
         if method not in self.build.program.methods:

@@ -1,0 +1,146 @@
+"""The public calls. Each is a thin caller of `pipeline.running`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Unpack
+
+import duckdb
+
+from etdrift.errors import EtdriftError, UserError
+from etdrift.history.storage import views
+from etdrift.history.storage.quarantine import quarantine_damaged
+from etdrift.history.storage.store import Store, default_store
+from etdrift.library.in_memory import VerifyOptions, in_memory_suite
+from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors
+from etdrift.library.result import Result, VerificationError
+from etdrift.library.running import CallFolder, run_in_folder
+from etdrift.pipeline.notifying import notified
+from etdrift.pipeline.running import RunOptions, run_suite
+from etdrift.pool.machine import default_jobs
+from etdrift.report.files import ReportFiles
+from etdrift.support.suggestions import suggestion
+from etdrift.vocabulary import FailOn
+
+__all__ = [
+    "CaseReport",
+    "CheckReport",
+    "EtdriftError",
+    "FindingReport",
+    "LayerTensors",
+    "Result",
+    "VerificationError",
+    "connect",
+    "run",
+    "verify",
+]
+
+Location = str | os.PathLike[str]
+Names = str | Iterable[str]
+TargetLike = str | Mapping[str, Any]
+
+
+def verify(
+    module: Any,
+    args: Any = None,
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    targets: TargetLike | Iterable[TargetLike] = "xnnpack-fp32",
+    name: str | None = None,
+    store: Location | None = None,
+    jobs: int | None = None,
+    tensors: bool = True,
+    fail_on: Names = ("any", "skipped"),
+    **options: Unpack[VerifyOptions],
+) -> Result:
+    """Runs every check on a module in memory, in worker processes.
+
+    `module` is a `torch.nn.Module` or an `ExportedProgram`, and `args` and `kwargs` are its example.
+    `options` are the keys of a factory, a target and the settings, as Python objects. History is written
+    only to a `store`. `tensors=False` keeps those of the first wrong layer alone.
+    """
+    rule, jobs = _fail_on(fail_on), _jobs(jobs)
+    folder = CallFolder()
+    suite, cases = in_memory_suite(module, args, kwargs, targets, name, options, folder.path)
+    return run_in_folder(suite, cases, folder, _path(store), jobs=jobs, tensors=tensors, fail_on=rule)
+
+
+def run(
+    suite: Location,
+    *,
+    models: Names = (),
+    targets: Names = (),
+    toolchains: Names = (),
+    tags: Names = (),
+    store: Location | None = None,
+    against: Location | None = None,
+    jobs: int | None = None,
+    direct: bool = True,
+    dask: str | None = None,
+    resume: bool = False,
+    fail_on: Names = "any",
+    junit: Location | None = None,
+    markdown: Location | None = None,
+    tensors: bool = False,
+) -> Result:
+    """`etdrift run` as a function, with its flags as arguments. It prints nothing.
+
+    It goes through Prefect only with `direct=False` or `dask`. `tensors=True` keeps those of every layer.
+    """
+    rule, files, folder = _fail_on(fail_on), ReportFiles(_path(junit), _path(markdown)), CallFolder()
+    files.check_writable()
+    if tensors and dask:
+        raise UserError("`tensors` stay on the machine that made them, so it cannot go with `dask`")
+    options = RunOptions(
+        os.fspath(suite),
+        _path(store) or default_store(),
+        _names(models),
+        _names(targets),
+        _names(toolchains),
+        _names(tags),
+        _jobs(jobs),
+        against=_path(against),
+        resume=resume,
+        dask=dask,
+        taps=folder.taps if tensors else None,
+    )
+    if direct and not dask:
+        summary = notified(run_suite, options)
+    else:
+        from etdrift.cli.execution import check_dask, suite_runner
+
+        check_dask(dask)
+        with suite_runner(options, direct=False) as through_prefect:
+            summary = through_prefect(options)
+    files.write(summary)
+    return Result(summary, options, rule, folder)
+
+
+def connect(store: Location | None = None) -> duckdb.DuckDBPyConnection:
+    """A connection of the caller's own, in memory, with the store's views. It blocks no run."""
+    opened = Store.open(_path(store) or default_store(), read_only=True)
+    connection = duckdb.connect()
+    connection.execute(views.definitions(opened, quarantine_damaged(opened, thorough=False)))
+    connection.execute("SET TimeZone = 'UTC'")
+    return connection
+
+
+def _path(location: Location | None) -> Path | None:
+    return None if location is None else Path(location).expanduser().absolute()
+
+
+def _names(names: Names) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _jobs(jobs: int | None) -> int:
+    if jobs is not None and jobs < 1:
+        raise UserError(f"jobs is {jobs}; give 1 or more, or leave it out")
+    return jobs or default_jobs()
+
+
+def _fail_on(names: Names) -> frozenset[FailOn]:
+    for name in _names(names):
+        if name not in list(FailOn):
+            raise UserError(f"fail_on has {name!r}; {suggestion(str(name), list(FailOn))}")
+    return frozenset(map(FailOn, _names(names)))

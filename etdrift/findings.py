@@ -1,0 +1,170 @@
+"""The kinds of finding, each with its traits, and what a finding carries. Readers ask for a trait."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, fields, replace
+from enum import StrEnum
+from typing import Any, NamedTuple, Self
+
+from etdrift.vocabulary import CheckName, Severity, Stage
+
+AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
+
+
+class Scenario(StrEnum):
+    """What a reproducer does to show a failure."""
+
+    FINISHES = "finishes"
+    EXPORT = "export"  # the exported graph against eager
+    OUTPUTS = "outputs"
+    BOUNDS = "bounds"
+    PLAN = "plan"
+    REPEATS = "repeats"
+    THREADS = "threads"
+    PROCESSES = "processes"
+    BUILDS = "builds"
+
+
+@dataclass(frozen=True)
+class KindTraits:
+    check: CheckName | None = None  # which raises it; None is a step that any check needs
+    scenario: Scenario | None = None  # None has no reproducer
+    unfinished: bool = False  # it makes the case an error
+    wrong_values: bool = False
+    unsteady: bool = False  # it shows by chance, so one quiet run says little
+    retried: bool = True  # a new one gets a second try in fresh processes
+
+    @property
+    def from_history(self) -> bool:
+        return self.check is CheckName.DRIFT
+
+
+class Kind(StrEnum):
+    """The gravest first."""
+
+    traits: KindTraits
+
+    def __new__(cls, value: str, traits: KindTraits | None = None) -> Self:
+        kind = str.__new__(cls, value)
+        kind._value_, kind.traits = value, traits or KindTraits()
+        return kind
+
+    CRASH = "crash", KindTraits(None, Scenario.FINISHES, unfinished=True)
+    ERROR = "error", KindTraits(None, Scenario.FINISHES, unfinished=True)
+    TIMEOUT = "timeout", KindTraits(None, Scenario.FINISHES, unfinished=True)
+    OUTPUT_ORDER = "output_order", KindTraits(CheckName.OUTPUTS, Scenario.OUTPUTS, wrong_values=True)
+    MISMATCH = "mismatch", KindTraits(CheckName.OUTPUTS, Scenario.OUTPUTS, wrong_values=True)
+    BUFFER_OVERFLOW = "buffer_overflow", KindTraits(CheckName.BOUNDS, Scenario.PLAN)
+    NONDETERMINISTIC_RUN = (
+        "nondeterministic_run",
+        KindTraits(CheckName.DETERMINISM, Scenario.PROCESSES, unsteady=True),
+    )
+    NONDETERMINISTIC_BUILD = (
+        "nondeterministic_build",
+        KindTraits(CheckName.DETERMINISM, Scenario.BUILDS, unsteady=True),
+    )
+    # A figure that wanders is for the determinism check to find.
+    OVER_BUDGET = "over_budget", KindTraits(CheckName.LIMITS, retried=False)
+    DRIFT = "drift", KindTraits(CheckName.DRIFT)
+    DELEGATION_LOSS = "delegation_loss", KindTraits(CheckName.DRIFT)
+    COST_INCREASE = "cost_increase", KindTraits(CheckName.DRIFT)
+    UNCHECKED = "unchecked", KindTraits()
+
+
+# These codes have another scenario than their kind's.
+_SCENARIOS = {
+    AT_THE_BOUNDS: Scenario.BOUNDS,
+    PAST_THE_BOUNDS: Scenario.BOUNDS,
+    "repeat": Scenario.REPEATS,
+    "thread count": Scenario.THREADS,
+    "inputs": None,
+}
+
+
+class FindingKey(NamedTuple):
+    """A finding's identity within its case. Its text is no part of it."""
+
+    kind: Kind
+    stage: Stage | None
+    layer: str | None
+    code: str | None
+
+    @property
+    def check(self) -> CheckName | None:
+        """Which raises it, as far as the key tells. `Details.check` knows better."""
+        if self.code in (AT_THE_BOUNDS, PAST_THE_BOUNDS):
+            return CheckName.BOUNDS
+        if self.kind is Kind.MISMATCH and self.layer is not None:
+            return CheckName.LAYERS
+        return CheckName.EXPORT if self.scenario is Scenario.EXPORT else self.kind.traits.check
+
+    @property
+    def scenario(self) -> Scenario | None:
+        if (self.kind, self.stage) == (Kind.MISMATCH, Stage.EXPORT):
+            return Scenario.EXPORT
+        usual = self.kind.traits.scenario
+        return usual and _SCENARIOS.get(self.code or "", usual)
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a finding's message says, as data. History keeps it as JSON, in `findings.details`."""
+
+    check: str | None = None  # which raised it
+    value: float | None = None
+    limit: float | None = None
+    unit: str | None = None  # of those two: dB, steps, or a figure's name
+    method: str | None = None
+    sample: int | None = None
+    mapping: list[list[int]] | None = None  # pairs of an output's position and the output that it holds
+    shapes: list[list[list[int]]] | None = None  # of each input, for each call that probed the bounds
+    hash_seed: int | None = None  # of the build that had it, when that is not the first
+    other_layers: list[str] | None = None  # that are wrong too
+    wrong_outputs: bool | None = None  # a wrong layer shows at the outputs
+    partial: bool | None = None  # the check ran, and left this out
+
+    def to_json(self) -> str | None:
+        given = {name: _finite(value) for name, value in asdict(self).items() if value is not None}
+        return json.dumps(given, separators=(",", ":")) if given else None
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        given = json.loads(text)
+        known: dict[str, Any] = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        known.update({name: float(known[name]) for name in known.keys() & {"value", "limit"}})
+        return cls(**known)
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    stage: Stage | None
+    message: str
+    layer: str | None = None
+    code: str | None = None  # an error code, a signal, an exception's type or a limit's name
+    severity: Severity = Severity.FAILURE
+    machine_fault: bool = False  # the disk, memory or network failed: not a regression
+    details: Details = Details()
+
+    @property
+    def key(self) -> FindingKey:
+        return FindingKey(self.kind, self.stage, self.layer, self.code)
+
+    @property
+    def check(self) -> str | None:
+        return self.details.check or self.key.check
+
+    def with_details(self, **details: Any) -> Self:
+        return replace(self, details=replace(self.details, **details))
+
+
+def unchecked(
+    check: CheckName, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
+) -> Finding:
+    details = Details(check, partial=partial or None)
+    return Finding(Kind.UNCHECKED, stage, message, code=code, severity=Severity.NOTICE, details=details)
+
+
+def _finite(value: Any) -> Any:
+    """JSON can hold Infinity and NaN only as strings."""
+    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

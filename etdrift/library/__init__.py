@@ -1,0 +1,1 @@
+"""What stands behind `etdrift.api` and the pytest plugin."""

@@ -1,0 +1,134 @@
+"""Carries a caller's objects to a worker: by name where it can import them, and otherwise with their code."""
+
+import io
+import pickle
+import pkgutil
+import re
+import sys
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import IO, Any
+
+import cloudpickle
+
+from etdrift.errors import UserError
+from etdrift.support.digests import digest
+
+_PLAIN = (bool, int, float, str, tuple, type(None))
+_EDGE_OPS = "executorch.exir.dialects._ops:ops"
+
+
+def pickle_to(path: Path, value: Any, name: str) -> str:
+    """Returns a digest of the code that had to go with it."""
+    with path.open("wb") as file, ExitStack() as registrations:
+        pickler = _Pickler(file, registrations)
+        try:
+            pickler.dump(value)
+        except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
+            raise UserError(
+                f"verify cannot send `{name}` to its worker process: {error}. Remove what cannot be pickled "
+                "from it, or return it from a factory in a suite's file"
+            ) from error
+    return digest(*sorted(pickler.code))
+
+
+def configuration_digest(module: Any) -> str:
+    """Of what a factory's code would say, and the weights do not: the layers, their strides and the like."""
+    if hasattr(module, "graph_signature"):
+        return digest(type(module).__name__)  # the worker digests its graph
+    parts = []
+    for path, each in module.named_modules():
+        keys = {key: value for key, value in vars(each).items() if key[0] != "_" and key != "training"}
+        parts += [path, type(each).__name__, *_plain_values(keys)]
+    return digest(*parts)
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes], registrations: ExitStack) -> None:
+        super().__init__(file)
+        self.code: set[str] = set()
+        self._registrations = registrations
+
+    def reducer_override(self, value: Any) -> Any:
+        if name := _operator_name(value):
+            return pkgutil.resolve_name, (name,)
+        if type(value).__name__ == "ExportedProgram":
+            export, saved = sys.modules["torch"].export, io.BytesIO()
+            export.save(value, saved)
+            return export.load, (io.BytesIO(saved.getvalue()),)
+        if isinstance(value, ModuleType | FunctionType | type):
+            self._by_value_if_needed(
+                value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
+            )
+        reduced = super().reducer_override(value)
+        if isinstance(value, FunctionType) and reduced is not NotImplemented:
+            self.code.add(_function_digest(value))
+        return reduced
+
+    def _by_value_if_needed(self, module: ModuleType | None) -> None:
+        file = getattr(module, "__file__", None)
+        if not module or not file or module.__name__ in cloudpickle.list_registry_pickle_by_value():
+            return
+        if sys.modules.get(module.__name__) is module and not _importable(
+            module.__name__, file, tuple(sys.path)
+        ):
+            cloudpickle.register_pickle_by_value(module)
+            self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+@cache
+def _importable(name: str, file: str, _path: tuple[str, ...]) -> bool:
+    """pytest, for one, imports files that are on no path."""
+    top = name.partition(".")[0]
+    specs = (
+        finder.find_spec(top, None) for finder in sys.meta_path if "pytest" not in type(finder).__module__
+    )
+    spec = next(filter(None, specs), None)
+    if spec is None or not (spec.has_location or spec.submodule_search_locations):
+        return spec is not None  # built in or frozen
+    roots = spec.submodule_search_locations or [spec.origin or ""]
+    return not Path(file).is_absolute() or any(
+        Path(file).resolve().is_relative_to(Path(root).resolve()) for root in roots
+    )
+
+
+def _operator_name(value: Any) -> str | None:
+    """A pass refers to operators and their namespaces, which pickle cannot find by itself."""
+    kind = type(value)
+    match kind.__module__, kind.__name__:
+        case "torch._ops", "_OpNamespace":
+            return f"torch:ops.{value.name}"
+        case "torch._ops", "OpOverload" | "OpOverloadPacket":
+            return f"torch:ops.{value}"
+        case "executorch.exir.dialects._ops", "_Ops":
+            return _EDGE_OPS
+        case "executorch.exir.dialects._ops", "_DialectNamespace":
+            return f"{_EDGE_OPS}.{value._dialect_name}"
+        case "executorch.exir.dialects._ops", "_OpNamespace":
+            return f"{_EDGE_OPS}.{value._dialect}.{value._name}"
+        case "executorch.exir.dialects.edge._ops", "EdgeOpOverload" | "EdgeOpOverloadPacket":
+            return f"{_EDGE_OPS}.edge.{value.__name__}"
+    return None
+
+
+def _function_digest(function: FunctionType) -> str:
+    """Neither its file nor its line counts, so a notebook's cell can move."""
+
+    def parts(code: CodeType) -> list[str]:
+        used = {name: function.__globals__[name] for name in code.co_names if name in function.__globals__}
+        found = [code.co_code.hex(), *code.co_names, *_plain_values(used)]
+        for constant in code.co_consts:
+            unordered = sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+            found += parts(constant) if isinstance(constant, CodeType) else [repr(unordered)]
+        return found
+
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    closed = {name: cell.cell_contents for name, cell in cells.items() if "empty" not in repr(cell)}
+    return digest(*parts(function.__code__), *_plain_values({**closed, "": function.__defaults__}))
+
+
+def _plain_values(values: dict[str, Any]) -> list[str]:
+    plain = (f"{key}={value!r}" for key, value in sorted(values.items()) if isinstance(value, _PLAIN))
+    return [re.sub(r" at 0x[0-9a-f]+", "", each) for each in plain]

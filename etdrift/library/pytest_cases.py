@@ -1,0 +1,82 @@
+"""A suite's cases as pytest's items."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from etdrift.case import Case
+from etdrift.errors import EtdriftError
+from etdrift.history.storage.store import Store
+from etdrift.library.running import CallFolder, run_in_folder
+from etdrift.report import remarks
+from etdrift.suite.loading import Suite, load_suite
+from etdrift.vocabulary import Status
+
+
+class CaseWarning(UserWarning):
+    """What a summary would say beside a pass, such as a check that did not run."""
+
+
+class SuitePlugin:
+    def __init__(self, config: pytest.Config) -> None:
+        against = config.getoption("etdrift_against")
+        try:
+            suites = {suite.path: suite for suite in map(load_suite, config.getoption("etdrift"))}
+            self._suites = [(suite, suite.cases()) for suite in suites.values()]
+            self._against = Store.open(Path(against), read_only=True).path if against else None
+        except EtdriftError as error:
+            raise pytest.UsageError(f"--etdrift: {error}") from None
+
+    @pytest.hookimpl(tryfirst=True)  # before -k and -m select
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        for suite, cases in self._suites:
+            inside = suite.path.is_relative_to(session.config.rootpath)
+            nodeid = suite.path.relative_to(session.config.rootpath).as_posix() if inside else suite.path.name
+            file = SuiteFile.from_parent(session, path=suite.path, nodeid=nodeid)
+            file.suite, file.cases, file.against = suite, cases, self._against
+            items.extend(session.genitems(file))
+
+
+class SuiteFile(pytest.File):
+    suite: Suite
+    cases: list[Case]
+    against: Path | None
+
+    def collect(self) -> Iterator["CaseItem"]:
+        for case in self.cases:
+            model, target, toolchain = case.key
+            name = f"{model}[{target}]" if toolchain == "current" else f"{model}[{target}-{toolchain}]"
+            yield CaseItem.from_parent(self, name=name, case=case, file=self)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, case: Case, file: SuiteFile, **node: Any) -> None:
+        super().__init__(**node)
+        self._case, self._file = case, file
+        self.add_marker("etdrift")
+        self.extra_keyword_matches.update(case.model.tags)
+
+    def runtest(self) -> None:
+        result = run_in_folder(self._file.suite, [self._case], CallFolder(), against=self._file.against)
+        summary = result._summary
+        (case,) = summary.cases
+        if case.failures and case.log_path:
+            self.add_report_section("call", "etdrift log", case.log_path.read_text("utf-8", "replace"))
+        if case.status is Status.SKIPPED:
+            raise pytest.skip.Exception(case.row.skip_reason or "", _use_item_location=True)
+        if not result.ok:
+            pytest.fail(str(result), pytrace=False)
+        for section in remarks.gaps(summary):
+            for remark in section.remarks:
+                self.warn(
+                    CaseWarning(": ".join(filter(None, (section.title, remark.text or section.reason))))
+                )
+        if case.failed_as_expected:
+            pytest.xfail("; ".join(dict.fromkeys(each.expected_reason or "" for each in case.failures)))
+        if case.row.expected_passing:
+            self.add_marker(pytest.mark.xfail(reason="; ".join(case.row.expected_passing)))
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, str(self._case.key)

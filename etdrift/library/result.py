@@ -1,0 +1,174 @@
+"""The result of a library call."""
+
+import io
+import json
+from collections.abc import Collection
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from etdrift.case import CaseKey
+from etdrift.compare.evidence import Evidence, tap_file
+from etdrift.errors import UserError
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.runs import reading
+from etdrift.history.storage.store import Store
+from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors, from_row
+from etdrift.pipeline.running import RunOptions
+from etdrift.report import wording
+from etdrift.report.terminal.summary import print_summary
+from etdrift.support.suggestions import suggestion
+from etdrift.vocabulary import FailOn, LayerStatus
+
+if TYPE_CHECKING:
+    import pyarrow
+
+
+class VerificationError(AssertionError):
+    """Its message is the summary that the command prints."""
+
+    result: "Result"
+
+
+class Result:
+    """One run. It is made by `verify` and `run` alone."""
+
+    def __init__(
+        self,
+        summary: RunSummary,
+        options: RunOptions,
+        fail_on: Collection[FailOn],
+        files: object,
+        lasting: bool = True,
+    ) -> None:
+        self.run_id = summary.run_id
+        self.exit_status = summary.exit_status(fail_on)
+        self._summary, self._options, self._lasting = summary, options, lasting
+        self._store = Store.open(options.store)
+        self._files = files  # they are deleted when nothing holds this
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    def __bool__(self) -> bool:
+        """So that `assert verify(...)` cannot pass by mistake."""
+        return self.ok
+
+    @cached_property
+    def cases(self) -> list[CaseReport]:
+        """In the order of the suite."""
+        with reading(self._store) as database:
+            views = {
+                view: _by_case(database.rows("view_of_run", view, run_id=self.run_id))
+                for view in ("cases", "findings", "checks")
+            }
+
+        def report(key: CaseKey) -> CaseReport:
+            (row,) = views["cases"][key]
+            findings = tuple(
+                from_row(FindingReport, each, details=json.loads(each["details"] or "{}"))
+                for each in views["findings"].get(key, ())
+            )
+            checks = tuple(from_row(CheckReport, each) for each in views["checks"].get(key, ()))
+            return from_row(CaseReport, row, findings=findings, checks=checks, row=row)
+
+        return [report(case.key) for case in self._summary.cases]
+
+    @cached_property
+    def layers(self) -> "pyarrow.Table":
+        """The run's rows of the view `layers`."""
+        with reading(self._store) as database:
+            return database.arrow("layers_of_run", run_id=self.run_id)
+
+    def raise_for_failures(self) -> None:
+        __tracebackhide__ = True  # for pytest
+        if not self.ok:
+            error = VerificationError(str(self))
+            error.result = self
+            raise error
+
+    def tensors(
+        self,
+        layer: str | None = None,
+        target: str | None = None,
+        *,
+        model: str | None = None,
+        toolchain: str | None = None,
+        method: str | None = None,
+        position: int | None = None,
+    ) -> LayerTensors:
+        """A layer's first wrong tap, or else its last. With no layer, the first wrong tap of all."""
+        chosen = {"model": model, "target": target, "toolchain": toolchain, "method": method}
+        rows = self._taps({**chosen, "layer": layer, "position": position})
+        wrong = [row for row in rows if row["status"] == LayerStatus.FAIL]
+        if not wrong and layer is None and position is None:
+            raise UserError("no layer is wrong; name one of those in `layers`")
+        for column in chosen:
+            if len(values := dict.fromkeys(row[column] for row in wrong or rows)) > 1:
+                raise UserError(f"which {column}? Give `{column}=` one of {', '.join(values)}")
+        return _load(self._file_of(wrong[0] if wrong else rows[-1]))
+
+    def _taps(self, wanted: dict[str, Any]) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = self.layers.to_pylist()
+        if not rows:
+            raise UserError("no layer was matched; each case's `checks` say why")
+        for column, value in wanted.items():
+            if value is not None:
+                names = list(dict.fromkeys(str(row[column]) for row in rows))
+                if not (rows := [row for row in rows if row[column] == value]):
+                    raise UserError(f"no tap has the {column} {value!r}; {suggestion(str(value), names)}")
+        return rows
+
+    def _file_of(self, row: dict[str, Any]) -> Path:
+        key = _key(row)
+        if row["status"] not in (LayerStatus.PASS, LayerStatus.FAIL):
+            raise UserError(f"the layer {row['layer']} was not compared: {row['reason']}")
+        if folder := self._options.taps_of(key):
+            return tap_file(folder, row["method"], row["position"])
+        case: CaseSummary = next(each for each in self._summary.cases if each.key == key)
+        own = self._taps(key._asdict())
+        if case.tensors_path and row == next(
+            (each for each in own if each["status"] == LayerStatus.FAIL), None
+        ):
+            return case.tensors_path
+        raise UserError("only the first wrong layer's tensors were kept; run again with `tensors=True`")
+
+    def __str__(self) -> str:
+        text = io.StringIO()
+        console = Console(
+            file=text, soft_wrap=True, highlight=False, force_terminal=False, force_jupyter=False
+        )
+        print_summary(self._summary, self._store if self._lasting else None, console=console)
+        return text.getvalue().rstrip()
+
+    def __repr__(self) -> str:
+        return f"<Result: {wording.tally(self._summary)}>" if self.ok else str(self)
+
+    def _repr_html_(self) -> str:
+        from etdrift.report.html.notebook import notebook_html
+
+        return notebook_html(self._summary, self._store)
+
+
+def _key(row: dict[str, Any]) -> CaseKey:
+    return CaseKey(row["model"], row["target"], row["toolchain"])
+
+
+def _by_case(rows: list[dict[str, Any]]) -> dict[CaseKey, list[dict[str, Any]]]:
+    found: dict[CaseKey, list[dict[str, Any]]] = {}
+    for row in rows:
+        found.setdefault(_key(row), []).append(row)
+    return found
+
+
+def _load(path: Path) -> LayerTensors:
+    from torch import from_numpy
+
+    saved = Evidence.load(path)
+    inputs = tuple(map(from_numpy, saved.inputs))
+    return LayerTensors(
+        from_numpy(saved.actual), from_numpy(saved.expected), inputs, saved.sample, saved.scale
+    )

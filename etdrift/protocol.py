@@ -1,0 +1,98 @@
+"""What a worker offers. The orchestrator never imports one, so both sides are typed against this.
+
+Arguments and results are pickled, and hold no torch or NumPy objects. The methods' names are stored in
+`timings.step` and `findings.code`, so they must stay.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast
+
+from etdrift.case import Case, Target
+from etdrift.compare.measurements import Built, Comparison, Executed, Loaded, Outputs, Probe, TapMeasure
+from etdrift.repro.drafts import Draft, ScriptRun
+from etdrift.results import IoRow, LayerRow
+from etdrift.vocabulary import Stage
+
+Arguments = ParamSpec("Arguments")
+Interface = TypeVar("Interface")
+
+
+class CaseService(Protocol):
+    """One build of a case. Each step works on the results of those before it."""
+
+    def load(self) -> Loaded: ...
+    def prepare_runner(self) -> Mapping[str, str]: ...
+    def export(self) -> tuple[Comparison, ...]: ...
+    def quantize(self) -> tuple[IoRow, ...]: ...
+    def lower(self) -> Built: ...
+    def run(self, repeats: int, /) -> Executed: ...
+    def run_on_more_threads(self) -> Executed | None: ...
+    def run_file(self, path: Path, /) -> Executed | None: ...
+    def match_outputs(self) -> Outputs: ...
+    def match_tosa(self) -> Comparison | None: ...
+    def probe_bounds(self) -> tuple[Probe, ...]: ...
+    def match_layers(self, keep_in: Path | None, /) -> tuple[TapMeasure, ...]: ...
+
+
+class ReproService(CaseService, Protocol):
+    def draft_layer(self, layer: str | None, /) -> list[Draft]: ...
+    def draft_graph(self, until: Stage, compares: bool, quantized: bool, /) -> list[Draft]: ...
+    def draft_source(self, until: Stage, compares: bool, /) -> list[Draft]: ...
+
+
+class ScriptService(Protocol):
+    def run(self, folder: Path, hash_seed: int, /) -> ScriptRun: ...
+
+
+class DoctorService(Protocol):
+    """Both give the runner's causes of change."""
+
+    def check_runner(self, target: Target, /) -> Mapping[str, str]: ...
+    def try_case(self, case: Case, folder: Path, /) -> Mapping[str, str]: ...
+
+
+class InspectionService(Protocol):
+    def match(
+        self,
+        etrecord: Path,
+        etdump: Path,
+        debug_buffer: Path | None,
+        inputs: Path | None,
+        method: str | None,
+        /,
+    ) -> tuple[list[LayerRow], list[str]]: ...
+
+
+@dataclass(frozen=True)
+class Service(Generic[Arguments, Interface]):
+    """A class in a worker, with the arguments that it is made from."""
+
+    location: str  # module:class
+
+    def implemented_by(self, factory: Callable[Arguments, Interface]) -> None:
+        """For mypy, which holds the class to the interface."""
+
+    def proxy(self, call: Callable[..., Any]) -> Interface:
+        """`call` takes a method's name, and then its arguments."""
+        return cast(Interface, _Proxy(call))
+
+
+class _Proxy:
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return partial(self._call, name)
+
+
+# The case, the build's folder, and its number.
+CASE: Service[[Case, Path, int], CaseService] = Service("etdrift.worker.session:Session")
+REPRO: Service[[Case, Path, int], ReproService] = Service("etdrift.repro.drafting.session:ReproSession")
+SCRIPTS: Service[[], ScriptService] = Service("etdrift.repro.drafting.script:Scripts")
+DOCTOR: Service[[], DoctorService] = Service("etdrift.worker.doctor:Doctor")
+INSPECTION: Service[[], InspectionService] = Service("etdrift.worker.checks.inspection.matching:Inspection")

@@ -1,0 +1,114 @@
+"""Every runner, with its traits. Other code asks for a trait, and never for a name."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from etdrift.vocabulary import Backend
+
+
+@dataclass(frozen=True)
+class RunnerTraits:
+    name: str  # for `runner:` and `cases.runner`
+    implementation: str  # module:class, in etdrift.worker.runners
+    backends: tuple[Backend, ...]
+    key: str | None = None  # the target's key that configures it, and so implies it
+    runs_shipped_bytes: bool = True  # it executes the .pte, where others walk the lowered graph
+    needs_delegates: bool = False  # with none, it would only compare torch with torch
+    resizes_inputs: bool = False  # takes other shapes than the upper bounds
+    keeps_state: bool = True  # buffers last from one call to the next
+    several_methods: bool = True
+    threaded: bool = False  # uses the host runtime's thread pool
+    has_counters: bool = False
+    has_latency: bool = False  # the time of a simulator or a reference model says nothing
+    tap_room_bytes: int | None = None  # for the taps of one build
+    external: bool = False  # a device or simulator of the user's, which only its target can reach
+    needs_vulkan: bool = False
+    script: str | None = None  # how a reproducer runs the program; None leaves it to the backend's default
+
+
+# A backend's default is the first row that takes it and needs no key.
+RUNNERS = (
+    RunnerTraits(
+        "tosa-reference",
+        "tosa_reference:TosaReferenceRunner",
+        (Backend.TOSA, Backend.ETHOS_U),
+        runs_shipped_bytes=False,
+        needs_delegates=True,
+        script="tosa",
+    ),
+    RunnerTraits(
+        "cortex-m-reference",
+        "graph:GraphRunner",
+        (Backend.CORTEX_M,),
+        runs_shipped_bytes=False,
+        script="cortex-m",
+    ),
+    HOST := RunnerTraits(
+        "host",
+        "host:HostRunner",
+        (Backend.PORTABLE, Backend.XNNPACK),
+        resizes_inputs=True,
+        threaded=True,
+        has_latency=True,
+        script="host",
+    ),
+    RunnerTraits(
+        "host",
+        "vgf:VgfRunner",
+        (Backend.VGF,),
+        threaded=True,
+        has_latency=True,
+        needs_vulkan=True,
+        script="host",
+    ),
+    RunnerTraits(
+        "fvp",
+        "fvp:FvpRunner",
+        (Backend.ETHOS_U, Backend.CORTEX_M),
+        key="fvp",
+        keeps_state=False,
+        several_methods=False,
+        has_counters=True,
+        external=True,
+    ),
+    RunnerTraits(
+        "command",
+        "command:CommandRunner",
+        tuple(Backend),
+        key="command",
+        keeps_state=False,
+        has_counters=True,
+        external=True,
+    ),
+)
+
+
+class _Target(Protocol):
+    """As it is written in a suite, or resolved."""
+
+    @property
+    def backend(self) -> Backend | None: ...
+    @property
+    def runner(self) -> str | None: ...
+
+
+def runners_of(backend: Backend | None) -> list[RunnerTraits]:
+    return [each for each in RUNNERS if backend in each.backends]
+
+
+def default_runner(backend: Backend | None) -> RunnerTraits:
+    return next(each for each in runners_of(backend) if each.key is None)
+
+
+def implied_runner(target: _Target) -> RunnerTraits | None:
+    return next((each for each in runners_of(target.backend) if each.key and getattr(target, each.key)), None)
+
+
+def runner_of(target: _Target, *, delegated: bool = True) -> RunnerTraits:
+    named = (each for each in runners_of(target.backend) if each.name == target.runner)
+    runner = implied_runner(target) or next(named, None) or default_runner(target.backend)
+    return for_program(runner, delegated=delegated)
+
+
+def for_program(runner: RunnerTraits, *, delegated: bool) -> RunnerTraits:
+    return HOST if runner.needs_delegates and not delegated else runner

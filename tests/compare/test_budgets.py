@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import pytest
+
+from etdrift.case import Limits
+from etdrift.compare import budgets
+from etdrift.results import Figures
+from tests.compare.measured import BUILT, outputs, taps
+
+VELA = replace(BUILT, sram_bytes=500, npu_cycles_estimated=100)
+SCORED = Figures(metric_name="top1", metric_eager=0.91, metric_runtime=0.90)
+
+
+def judged(limits, built=VELA, cycles=None, measured=None, figures=SCORED):
+    limits = Limits(**limits)
+    return [
+        *budgets.judge_size(limits, built),
+        *budgets.judge_cycles(limits, built, cycles),
+        *budgets.judge_loss(limits, measured or outputs(), taps(50, 49, 30)),
+        *budgets.judge_metric(limits, figures),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "met", "missed", "value"),
+    [
+        ("pte_bytes", 1000, 999, 1000),
+        ("cpu_ops", 2, 1, 2),
+        ("sram_bytes", 500, 499, 500),
+        ("npu_cycles", 100, 99, 100),
+        ("float_sqnr_db", 30, 30.1, 30),
+        ("metric", 0.9, 0.901, 0.9),
+        ("metric_drop", 0.01, 0.009, 0.01),
+    ],
+)
+def test_a_limit_is_met_exactly_at_its_value(name, met, missed, value):
+    assert judged({name: met}) == []
+    (finding,) = judged({name: missed})
+    assert (finding.kind, finding.code, finding.details.limit) == ("over_budget", name, missed)
+    assert finding.details.value == pytest.approx(value)
+
+
+@pytest.mark.parametrize("name", ["sram_bytes", "npu_cycles", "float_sqnr_db", "metric", "metric_drop"])
+def test_a_limit_that_cannot_be_measured_is_an_error(name):
+    (finding,) = judged({name: 1}, BUILT, measured=outputs(float_db=None), figures=Figures())
+    assert (finding.kind, finding.code) == ("error", name)
+
+
+def test_counted_cycles_win_over_the_estimate():
+    assert judged({"npu_cycles": 50}, cycles=50) == []
+    assert "on the NPU's counter" in judged({"npu_cycles": 100}, cycles=101)[0].message
+
+
+def test_a_metric_of_nan_is_over_both_limits():
+    figures = replace(SCORED, metric_runtime=float("nan"))
+    assert len(judged({"metric": 0.5, "metric_drop": 0.5}, figures=figures)) == 2
+
+
+def test_the_layer_that_adds_the_most_noise_comes_first():
+    assert "the most: c (down to 30.0 dB), a " in judged({"float_sqnr_db": 40})[0].message

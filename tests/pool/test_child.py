@@ -1,0 +1,67 @@
+"""What each way for a worker to end is called. A pipe and a sleeping process stand in for it."""
+
+import os
+import signal
+import subprocess
+from multiprocessing.connection import Pipe
+from types import SimpleNamespace
+
+import pytest
+
+from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
+from etdrift.pool.child import Child, ForkServerDiedError
+from etdrift.pool.log import Log
+
+
+@pytest.fixture
+def worker():
+    (ours, theirs), (log_read, log), (status_read, status) = Pipe(), os.pipe(), os.pipe()
+    with (
+        subprocess.Popen(["sleep", "600"], start_new_session=True) as process,
+        open(log, "wb", buffering=0) as log,
+        open(status, "wb", buffering=0) as status,
+        Child(process.pid, ours, log_read, status_read, Log()) as child,
+    ):
+        yield SimpleNamespace(child=child, connection=theirs, log=log, status=status, process=process)
+        process.kill()
+
+
+def test_a_reply_comes_back_with_what_was_printed(worker):
+    worker.log.write(b"a warning")
+    worker.connection.send(7)
+    assert worker.child.call("run", 2, timeout=60) == 7
+    assert worker.connection.recv() == ("run", (2,)) and b"a warning" in worker.child.log.content()
+
+
+def test_an_error_is_raised_with_its_code(worker):
+    worker.connection.send(WorkerError("no such operator", "KeyError"))
+    with pytest.raises(WorkerError) as raised:
+        worker.child.call("lower", timeout=60)
+    assert raised.value.code == "KeyError"
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "error", "code"),
+    [
+        (-signal.SIGSEGV, ProgramCrashError, "SIGSEGV"),
+        (0, ProgramCrashError, "exit 0"),
+        (-signal.SIGKILL, MachineError, None),
+        (None, ForkServerDiedError, None),
+    ],
+)
+def test_a_death(worker, exit_code, error, code):
+    if exit_code is not None:
+        worker.status.write(exit_code.to_bytes(4, "little", signed=True))
+    worker.status.close()
+    with pytest.raises(error) as raised:
+        worker.child.call("run", timeout=60)
+    assert (type(raised.value), getattr(raised.value, "code", None)) == (error, code)
+
+
+def test_a_worker_that_hangs_is_killed_and_later_calls_blame_the_same_timeout(worker):
+    with pytest.raises(ProgramTimeoutError):
+        worker.child.call("probe_bounds", timeout=0.01)
+    assert worker.process.wait() == -signal.SIGKILL
+    worker.status.write((-signal.SIGKILL).to_bytes(4, "little", signed=True))
+    with pytest.raises(ProgramTimeoutError, match="its worker was lost in probe_bounds"):
+        worker.child.call("match_layers", timeout=60)
