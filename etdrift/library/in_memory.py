@@ -86,12 +86,18 @@ def in_memory_suite(
 
     held = _Held(folder)
     factory = _replayable(given(_FactoryKeys.__annotations__))
+    positional = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
     if resolve_shapes := getattr(factory.get("dynamic_shapes"), "dynamic_shapes", None):
         # A ShapesCollection knows tensors by their addresses, which no other process shares.
-        positional = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
         factory["dynamic_shapes"] = resolve_shapes(module, positional, kwargs)
+    name = name or as_name(type(module).__name__)
+    torch = sys.modules["torch"]
+    if isinstance(module, torch.fx.GraphModule) and (positional or kwargs):
+        # As `convert_pt2e` returns it. Pickling would trace it again, and lose its layers' names.
+        shapes = factory.get("dynamic_shapes")
+        module = torch.export.export(module, positional, kwargs, dynamic_shapes=shapes, strict=False)
     source = held.add("model", (args, kwargs, {"module": module, **factory}), configuration_digest(module))
-    model = {"name": name or as_name(type(module).__name__), "source": source}
+    model = {"name": name, "source": source}
     if options.get("metric"):
         model["metric"] = held.add(getattr(options["metric"], "__name__", "metric"), options["metric"])
     listed = [targets] if isinstance(targets, str | Mapping) else list(targets)

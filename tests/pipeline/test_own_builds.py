@@ -90,7 +90,8 @@ def test_a_lowering_of_ones_own_gets_every_check(ran):
 def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
     ran.assert_healthy(name)
     assert ran.case(name)["layers_matched"] >= layers and ran.case(name)["delegated_ops"] > 0
-    assert all(0 < row["float_sqnr_db"] < 50 for row in ran.rows("outputs", name))
+    losses = [row["float_sqnr_db"] for row in ran.rows("outputs", name)]
+    assert 0 < min(losses) <= max(losses) < 50
 
 
 def test_int8_inputs_and_outputs_are_recorded_and_leave_nothing_on_the_cpu(ran):

@@ -18,8 +18,8 @@ def worker():
     (ours, theirs), (log_read, log), (status_read, status) = Pipe(), os.pipe(), os.pipe()
     with (
         subprocess.Popen(["sleep", "600"], start_new_session=True) as process,
-        open(log, "wb", buffering=0) as log,
-        open(status, "wb", buffering=0) as status,
+        os.fdopen(log, "wb", buffering=0) as log,
+        os.fdopen(status, "wb", buffering=0) as status,
         Child(process.pid, ours, log_read, status_read, Log()) as child,
     ):
         yield SimpleNamespace(child=child, connection=theirs, log=log, status=status, process=process)

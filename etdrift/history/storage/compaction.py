@@ -72,7 +72,7 @@ def _stage(store: Store, level: int, sources: Sequence[str]) -> None:
         with duckdb.connect(
             config={"memory_limit": _MEMORY, "threads": 1, "temp_directory": str(spill)}
         ) as connection:
-            connection.execute("SET enable_progress_bar = false")  # it would be drawn on the run's stdout
+            connection.execute("PRAGMA disable_progress_bar")  # it would be drawn on the run's stdout
             for table in schema.TABLES:
                 files = [path for source in sources if (path := store.table_file(table, source)).exists()]
                 if table == schema.COMMITS:

@@ -105,7 +105,7 @@ class Database:
         # A pattern is checked as it is written, and then each file that it matches.
         allowed = f"{literal(self.store.path)}, {literal(glob.escape(str(self.store.path)))}"
         connection.execute(
-            "SET TimeZone = 'UTC'; SET enable_progress_bar = false;"
+            "SET TimeZone = 'UTC'; PRAGMA disable_progress_bar;"  # as a SET, it needs ipywidgets in Jupyter
             f"SET allowed_directories = [{allowed}];"
             "SET enable_external_access = false; SET lock_configuration = true;"
         )
