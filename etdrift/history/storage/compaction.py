@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 from etdrift.history.storage import schema
 from etdrift.history.storage.files import locked, write_text, written_aside
 from etdrift.history.storage.runs import unsettled_runs
-from etdrift.history.storage.statements import literal, named
+from etdrift.history.storage.statements import hide_progress, literal, named
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.views import EMPTY_BATCH, file_list
 
@@ -72,7 +72,7 @@ def _stage(store: Store, level: int, sources: Sequence[str]) -> None:
         with duckdb.connect(
             config={"memory_limit": _MEMORY, "threads": 1, "temp_directory": str(spill)}
         ) as connection:
-            connection.execute("PRAGMA disable_progress_bar")  # it would be drawn on the run's stdout
+            hide_progress(connection)
             for table in schema.TABLES:
                 files = [path for source in sources if (path := store.table_file(table, source)).exists()]
                 if table == schema.COMMITS:

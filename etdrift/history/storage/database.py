@@ -10,7 +10,7 @@ import duckdb
 from etdrift.errors import MachineError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
-from etdrift.history.storage.statements import bind, literal, named
+from etdrift.history.storage.statements import bind, hide_progress, literal, named
 from etdrift.history.storage.store import Store
 from etdrift.support.scratch import scratch_folder
 
@@ -102,11 +102,11 @@ class Database:
         )
         if left_out or not (self._attach(connection) or (self._rebuild() and self._attach(connection))):
             connection.execute(views.definitions(self.store, left_out))
+        hide_progress(connection)
         # A pattern is checked as it is written, and then each file that it matches.
         allowed = f"{literal(self.store.path)}, {literal(glob.escape(str(self.store.path)))}"
         connection.execute(
-            "SET TimeZone = 'UTC'; PRAGMA disable_progress_bar;"  # as a SET, it needs ipywidgets in Jupyter
-            f"SET allowed_directories = [{allowed}];"
+            f"SET TimeZone = 'UTC'; SET allowed_directories = [{allowed}];"
             "SET enable_external_access = false; SET lock_configuration = true;"
         )
         return connection

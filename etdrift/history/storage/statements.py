@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+
+import duckdb
 
 _FOLDER = Path(__file__).parent / "sql"
 
@@ -40,3 +43,9 @@ def literal(value: object) -> str:
         case list() | tuple() | set() | frozenset():
             return f"({', '.join(map(literal, value)) or 'NULL'})"
     raise TypeError(f"no SQL literal for {type(value).__name__}")
+
+
+def hide_progress(connection: duckdb.DuckDBPyConnection) -> None:
+    """The bar would be drawn on the run's stdout. In Jupyter with no ipywidgets it is off, and locked."""
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
