@@ -25,6 +25,7 @@ models:
   - {source: "zoo:conv2d_batch_norm_relu", tags: [convolution]}
   - {source: "zoo:conv2d_transposed", tags: [convolution, non_default]}
   - {source: "zoo:conv2d_transposed_grouped", tags: [convolution, non_default]}
+  - {source: "zoo:conv2d_transposed_grouped_batch_norm", tags: [convolution, non_default]}
   - {source: "zoo:conv2d_fp16", tags: [convolution, half], targets: &float [portable, xnnpack-fp32]}
   - {source: "zoo:conv2d_dynamic", tags: [convolution, dynamic]}
   - {source: "zoo:conv3d_plain", tags: [convolution]}
@@ -91,6 +92,7 @@ models:
   - {source: "zoo:softmax_channels_last", tags: [activation, channels_last]}
   - {source: "zoo:softmax_size1", tags: [activation, size1]}
   - {source: "zoo:log_softmax_plain", tags: [activation]}
+  - {source: "zoo:log_of_nan", tags: [activation], targets: *float}
   - {source: "zoo:rsqrt_plain", tags: [activation]}
 
   - {source: "zoo:mean_spatial", tags: [reduction]}
@@ -148,6 +150,7 @@ models:
   - {source: "zoo:repeat_rank_raising", tags: [shape, rank_raising]}
   - {source: "zoo:cat_three", tags: [shape]}
   - {source: "zoo:cat_same_twice", tags: [shape]}
+  - {source: "zoo:cat_relu6_signed", tags: [shape]}
   - {source: "zoo:cat_channels_last", tags: [shape, channels_last]}
   - {source: "zoo:stack_last", tags: [shape]}
   - {source: "zoo:split_uneven", tags: [shape, non_default, outputs]}
@@ -157,6 +160,7 @@ models:
   - {source: "zoo:pixel_shuffle_plain", tags: [shape]}
   - {source: "zoo:upsample_nearest_fraction", tags: [shape, non_default]}
   - {source: "zoo:upsample_bilinear_plain", tags: [shape]}
+  - {source: "zoo:upsample_bilinear_fraction", tags: [shape, non_default]}
   - {source: "zoo:upsample_bilinear_corners", tags: [shape, non_default]}
 
   - {source: "zoo:sdpa_plain", tags: [attention]}
@@ -175,6 +179,7 @@ models:
   - {source: "zoo:lstm_bidirectional_size1", tags: [recurrent, size1, non_default, outputs]}
   - {source: "zoo:lstm_cell_dynamic", tags: [recurrent, dynamic, outputs]}
 
+  - {source: "zoo:cond_linear", tags: [topology]}
   - {source: "zoo:outputs_reordered", tags: [topology, outputs]}
   - {source: "zoo:outputs_intermediate", tags: [topology, outputs]}
   - {source: "zoo:outputs_repeated", tags: [topology, outputs]}

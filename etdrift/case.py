@@ -190,7 +190,11 @@ class Expected:
     layer: str | None = None
 
     def covers(self, key: FindingKey) -> bool:
-        return self.kind is key.kind and self.stage in (None, key.stage) and self.layer in (None, key.layer)
+        return (
+            self.kind is key.kind
+            and self.stage in (None, key.stage, key.identity.stage)
+            and self.layer in (None, key.layer)
+        )
 
 
 class CaseKey(NamedTuple):

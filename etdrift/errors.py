@@ -2,6 +2,8 @@
 
 import signal
 
+RAISED_IN = " (raised in "  # ends the text of an exception, and begins its place
+
 
 class EtdriftError(Exception):
     """Its text names the cause and the fix."""
@@ -46,6 +48,14 @@ class WorkerError(EtdriftError):
         super().__init__(message)
         self.code = code
         self.in_partitioner = in_partitioner
+
+
+class TapsInterfereError(EtdriftError):
+    """The tapped build is not the program under test, so its layers say nothing about it."""
+
+
+class OutputsChangedError(TapsInterfereError):
+    """Two builds of one graph give other outputs."""
 
 
 def death_error(exit_code: int) -> EtdriftError:

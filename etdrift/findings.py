@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
+IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
+FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
 
 
 class Scenario(StrEnum):
@@ -78,6 +80,8 @@ _SCENARIOS = {
     "repeat": Scenario.REPEATS,
     "thread count": Scenario.THREADS,
     "inputs": None,
+    "calls": None,
+    "written input": None,
 }
 
 
@@ -88,6 +92,15 @@ class FindingKey(NamedTuple):
     stage: Stage | None
     layer: str | None
     code: str | None
+
+    @property
+    def identity(self) -> "FindingKey":
+        """Without what may differ between two sightings of one failure."""
+        if self.kind is Kind.CRASH:  # a corrupt heap ends in one signal or another
+            return self._replace(code=None)
+        if (self.kind, self.code) == (Kind.MISMATCH, IN_THE_TOSA):  # 0.1 put these at `run`
+            return self._replace(stage=Stage.RUN, code=None)
+        return self
 
     @property
     def check(self) -> CheckName | None:
@@ -122,6 +135,11 @@ class Details:
     other_layers: list[str] | None = None  # that are wrong too
     wrong_outputs: bool | None = None  # a wrong layer shows at the outputs
     partial: bool | None = None  # the check ran, and left this out
+    new_in: str | None = None  # the release whose check first finds such a thing
+    repeated: bool | None = None  # false when a second try did not have it
+    told: float | None = None  # the value when it was last a new failure
+    seen: int | None = None  # for one that comes and goes: in how many runs it showed
+    looked: int | None = None  # of how many that looked for it
 
     def to_json(self) -> str | None:
         given = {name: _finite(value) for name, value in asdict(self).items() if value is not None}
@@ -131,7 +149,7 @@ class Details:
     def from_json(cls, text: str) -> Self:
         given = json.loads(text)
         known: dict[str, Any] = {each.name: given[each.name] for each in fields(cls) if each.name in given}
-        known.update({name: float(known[name]) for name in known.keys() & {"value", "limit"}})
+        known.update({name: float(known[name]) for name in known.keys() & {"value", "limit", "told"}})
         return cls(**known)
 
 

@@ -11,7 +11,16 @@ from pathlib import Path
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from etdrift.case import Case, Target
-from etdrift.compare.measurements import Built, Comparison, Executed, Loaded, Outputs, Probe, TapMeasure
+from etdrift.compare.measurements import (
+    Built,
+    Calls,
+    Comparison,
+    Executed,
+    Loaded,
+    Outputs,
+    Probe,
+    TapMeasure,
+)
 from etdrift.repro.drafts import Draft, ScriptRun
 from etdrift.results import IoRow, LayerRow
 from etdrift.vocabulary import Stage
@@ -32,6 +41,8 @@ class CaseService(Protocol):
     def run_on_more_threads(self) -> Executed | None: ...
     def run_file(self, path: Path, /) -> Executed | None: ...
     def match_outputs(self) -> Outputs: ...
+    def match_calls(self) -> Calls: ...
+
     def match_tosa(self) -> Comparison | None: ...
     def probe_bounds(self) -> tuple[Probe, ...]: ...
     def match_layers(self, keep_in: Path | None, /) -> tuple[TapMeasure, ...]: ...

@@ -55,6 +55,8 @@ class LayerRow:
     limit_db: float | None = None
     limit_steps: float | None = None
     reason: str | None = None
+    differing_share: float | None = None  # quantized taps only, over all samples
+    bias_steps: float | None = None
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class CheckName(StrEnum):
     DELEGATION = "delegation"
     OUTPUTS = "outputs"
     LAYERS = "layers"
+    CALLS = "calls"
     TOSA = "tosa"
     BOUNDS = "bounds"
     DETERMINISM = "determinism"
@@ -101,3 +102,4 @@ class FailOn(StrEnum):
     ANY = "any"
     NEW = "new"
     SKIPPED = "skipped"
+    UNCHECKED = "unchecked"

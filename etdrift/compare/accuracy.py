@@ -3,12 +3,19 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from etdrift.compare import wording
 from etdrift.compare.limits import Score
-from etdrift.compare.measurements import Comparison, Misplaced, Outputs, TapMeasure
-from etdrift.findings import Details, Finding, Kind, unchecked
+from etdrift.compare.measurements import Calls, Comparison, Misplaced, Outputs, TapMeasure
+from etdrift.findings import FINER_CHECKS, IN_THE_TOSA, Details, Finding, Kind, unchecked
 from etdrift.vocabulary import CheckName, Stage
+
+# Nobody should tolerate an error of a tenth of the signal.
+_TOLERABLE_DB = 20.0
+_OTHER_LAYERS_KEPT = 20
+_CALLS_SHOWN = 5
+_HIDDEN = "as with a fault of fusion or of buffer reuse; rounding cannot explain it"
 
 
 def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -34,16 +41,14 @@ def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator
 
 
 def judge_numbers(
-    outputs: Outputs, taps: Sequence[TapMeasure] | None, against_tosa: Comparison | None = None
+    outputs: Outputs,
+    taps: Sequence[TapMeasure] | None,
+    against_tosa: Comparison | None = None,
+    on_specification: bool = False,
 ) -> Iterator[Finding]:
     """With faithful taps, local error alone gates. Without them the outputs decide."""
-    if outputs.random:
-        yield unchecked(
-            CheckName.OUTPUTS,
-            "random",
-            f"random numbers decide {wording.outputs(outputs.random)}: no reference",
-            partial=bool(outputs.comparisons),
-        )
+    taps = taps or ()
+    yield from _judge_gaps(outputs, taps)
     if outputs.frozen_buffers:
         # The runtime matches such a reference, so this would otherwise pass as quantization loss.
         message = (
@@ -53,43 +58,30 @@ def judge_numbers(
         yield Finding(
             Kind.MISMATCH, Stage.QUANTIZE, message, code="state", details=Details(CheckName.QUANTIZATION)
         )
-    culprit = next((tap for tap in taps or () if tap.failed), None)
-    blind = [tap.row.layer for tap in taps or () if tap.local is None]
-    if blind and not outputs.random and not outputs.misplaced:
-        yield unchecked(
-            CheckName.LAYERS,
-            "uncompared",
-            f"layers that could not be compared: {wording.listing(blind)}",
-            partial=True,
-        )
+
+    culprits = list({tap.row.layer: tap for tap in reversed(taps) if tap.failed}.values())
+    culprits.sort(key=taps.index)
+    blind = any(tap.local is None for tap in taps)
     wrong = _first_wrong(outputs.comparisons) if not taps or blind else None
-    blame = _blame_for_npu(against_tosa)
-    if outputs.lost_buffers and (culprit or wrong):
+    blame = partial(_blame, outputs, against_tosa, on_specification)
+    if outputs.lost_buffers and (culprits or wrong):
         yield Finding(Kind.MISMATCH, Stage.LOWER, _describe_lost_buffers(outputs), code="initial value")
-    elif culprit and taps:
-        stage = Stage.LOWER if culprit.wrong_when_lowered else Stage.RUN
-        message = _describe_culprit(culprit, taps) + _origin(stage, outputs) + blame
-        assert culprit.local is not None
-        others = list(dict.fromkeys(tap.row.layer for tap in taps if tap.failed))[1:]
-        details = replace(
-            culprit.local.details,
-            check=CheckName.LAYERS,
-            other_layers=others or None,
-            wrong_outputs=outputs.wrong,
-        )
-        yield Finding(Kind.MISMATCH, stage, message, layer=culprit.row.layer, details=details)
+    elif culprits:
+        for culprit in culprits:
+            yield blame(_wrong_layer(culprit, culprits, taps, outputs), culprit.wrong_when_lowered)
     elif wrong:
-        stage = Stage.LOWER if outputs.wrong_when_lowered else Stage.RUN
         message = wording.describe_output(wrong) + _would_pass(wrong.score, "output")
-        yield Finding(Kind.MISMATCH, stage, message + _origin(stage, outputs) + blame, details=wrong.details)
-    elif against_tosa and not against_tosa.score.passed:
-        yield Finding(
-            Kind.MISMATCH,
-            Stage.RUN,
-            blame.removeprefix(". "),
-            code="npu",
-            details=replace(against_tosa.details, check=CheckName.TOSA),
+        yield blame(
+            Finding(Kind.MISMATCH, Stage.RUN, message, details=wrong.details), outputs.wrong_when_lowered
         )
+    elif written := _first_wrong(outputs.written):
+        message = f"what it writes to the input {written.name}, sample {written.sample}: "
+        message = wording.with_form(message + wording.against_limit(written.score), written)
+        details = replace(written.details, new_in=FINER_CHECKS)
+        yield Finding(Kind.MISMATCH, Stage.RUN, message, code="written input", details=details)
+    elif against_tosa and not against_tosa.score.passed:
+        details = replace(against_tosa.details, check=CheckName.TOSA)
+        yield Finding(Kind.MISMATCH, Stage.RUN, _blame_npu(against_tosa), code="npu", details=details)
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
         yield unchecked(
             CheckName.OUTPUTS,
@@ -97,6 +89,39 @@ def judge_numbers(
             f"quantization leaves so little of {wording.outputs(noisy)} that a backend error could hide "
             "in it: only the `layers` check can judge this case",
         )
+
+
+def judge_calls(calls: Calls) -> Iterator[Finding]:
+    if wrong := next((each for each in calls.comparisons if not each.score.passed), None):
+        earlier = ", ".join(calls.methods[: wrong.sample][-_CALLS_SHOWN:])
+        message = f"call {wrong.sample} of `calls`" + (f", after {earlier}" if earlier else "")
+        message += f": {wording.output_label(wrong.name, wrong.method)}: {wording.against_limit(wrong.score)}"
+        if calls.unshared:
+            message += (
+                f". {wrong.method} does not see what another method wrote to "
+                f"{wording.listing(calls.unshared)}: each has a copy of its own. "
+                "Lower with `MemoryPlanningPass(share_mutable_buffers=True)`"
+            )
+        else:
+            message = wording.with_form(message, wrong)
+        details = replace(wrong.details, check=CheckName.CALLS, new_in=FINER_CHECKS)
+        yield Finding(
+            Kind.MISMATCH,
+            Stage.LOWER if calls.unshared else Stage.RUN,
+            message,
+            code="calls",
+            details=details,
+        )
+
+
+def _judge_gaps(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
+    if outputs.random:
+        message = f"random numbers decide {wording.outputs(outputs.random)}: no reference"
+        yield unchecked(CheckName.OUTPUTS, "random", message, partial=bool(outputs.comparisons))
+    blind = [tap.row.layer for tap in taps if tap.local is None]
+    if blind and not outputs.random and not outputs.misplaced:
+        message = f"layers that could not be compared: {wording.listing(blind)}"
+        yield unchecked(CheckName.LAYERS, "uncompared", message, partial=len(blind) < len(taps))
 
 
 def _first_wrong(comparisons: Sequence[Comparison]) -> Comparison | None:
@@ -125,18 +150,40 @@ def _describe_lost_buffers(outputs: Outputs) -> str:
     )
 
 
-def _describe_culprit(culprit: TapMeasure, taps: Sequence[TapMeasure]) -> str:
-    row, local = culprit.row, culprit.local
+def _wrong_layer(
+    culprit: TapMeasure, culprits: Sequence[TapMeasure], taps: Sequence[TapMeasure], outputs: Outputs
+) -> Finding:
+    """Local errors are independent, so each wrong layer is a finding of its own."""
+    row, local, is_first = culprit.row, culprit.local, culprit is culprits[0]
     assert local is not None
-    fused = f", computed together with {wording.listing(culprit.fused)}" if culprit.fused else ""
     method = "" if row.method == "forward" else f" of {row.method}"
-    text = f"layer {row.layer} ({row.op}{fused}){method}: {wording.against_limit(local.score, 'local ')}"
-    text = wording.with_form(text, local) + _describe_healthy(taps[: taps.index(culprit)])
-    if others := list(
-        dict.fromkeys(tap.row.layer for tap in taps if tap.failed and tap.row.layer != row.layer)
-    ):
-        text += f"; also over the limit: {wording.listing(others)}"
-    return text + _would_pass(local.score, "local")
+    figures = wording.with_form(wording.against_limit(local.score, "local "), local)
+    layer: str | None = row.layer
+    if not culprit.hidden:
+        fused = f", computed together with {wording.listing(culprit.fused)}" if culprit.fused else ""
+        stored = f", written to {culprit.written}" if culprit.written else ""
+        text = f"layer {row.layer} ({row.op}{fused}{stored}){method}: {figures}"
+        text += _describe_healthy(taps[: taps.index(culprit)]) if is_first else ""
+    elif culprit.upstream:
+        stretch = list(dict.fromkeys((*culprit.fused, row.layer)))
+        text = (
+            f"the fault lies in layer{'s' if stretch[1:] else ''} {wording.listing(stretch)}{method}: "
+            f"{figures}. A tap on {wording.listing(culprit.hidden)} hides it, {_HIDDEN}"
+        )
+    else:
+        layer = row.layer if any(tap.upstream for tap in taps) else None
+        text = f"from the inputs to layer {row.layer}{method}: {figures}. Every tap there hides it, {_HIDDEN}"
+    newly_seen = not is_first or culprit.hidden or culprit.written or row.dtype == "int16"
+    details = replace(
+        local.details,
+        check=CheckName.LAYERS,
+        other_layers=[each.row.layer for each in culprits if each is not culprit][:_OTHER_LAYERS_KEPT]
+        or None,
+        wrong_outputs=outputs.wrong,
+        new_in=FINER_CHECKS if newly_seen else local.details.new_in,
+    )
+    hint = "" if culprit.hidden else _would_pass(local.score, "local")
+    return Finding(Kind.MISMATCH, Stage.RUN, text + hint, layer, details=details)
 
 
 def _describe_healthy(taps: Sequence[TapMeasure]) -> str:
@@ -152,6 +199,12 @@ def _describe_healthy(taps: Sequence[TapMeasure]) -> str:
 
 
 def _would_pass(score: Score, comparison: str) -> str:
+    if not score.sqnr_db >= _TOLERABLE_DB or (
+        score.flaw and score.flaw.unit == "dB" and score.flaw.value < _TOLERABLE_DB
+    ):
+        return ""
+    if score.flaw:
+        return f"; `{score.flaw.tolerance}` would have passed it"
     if score.limit_db is None and score.steps is not None and math.isfinite(score.steps):
         return f"; `local_steps: {math.ceil(score.steps)}` would have passed it"
     if math.isfinite(score.sqnr_db) and score.limit_db != math.inf:
@@ -159,23 +212,40 @@ def _would_pass(score: Score, comparison: str) -> str:
     return ""
 
 
-def _origin(stage: Stage, outputs: Outputs) -> str:
-    if stage is Stage.LOWER:
-        return ". The lowered graph is wrong in torch already: look at the passes"
+def _blame(
+    outputs: Outputs,
+    against_tosa: Comparison | None,
+    on_specification: bool,
+    finding: Finding,
+    wrong_when_lowered: bool,
+) -> Finding:
+    """Gives a mismatch its stage, and says whose fault it is."""
+
+    def because(reason: str, stage: Stage = Stage.RUN, code: str | None = None) -> Finding:
+        return replace(finding, stage=stage, code=code, message=f"{finding.message}. {reason}")
+
+    if wrong_when_lowered:
+        return because("The lowered graph is wrong in torch already: look at the passes", Stage.LOWER)
+    if on_specification or (against_tosa and against_tosa.score.passed):
+        reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"
+        return because(reason, Stage.LOWER, IN_THE_TOSA)
+    if against_tosa:
+        return because(_blame_npu(against_tosa))
+    if outputs.relaid_inputs:
+        return because(
+            f"A sample of `{wording.listing(outputs.relaid_inputs)}` has another dim order than the method "
+            "declares, and the runtime takes it without a word: give every sample the example's layout"
+        ).with_details(new_in=FINER_CHECKS)
     if outputs.strided_inputs:
-        return (
-            f". The example for `{wording.listing(outputs.strided_inputs)}` is not contiguous, and some "
+        return because(
+            f"The example for `{wording.listing(outputs.strided_inputs)}` is not contiguous, and some "
             "kernels and delegates read it as if it were: try `.contiguous()` on it"
         )
-    return ""
+    return finding
 
 
-def _blame_for_npu(against_tosa: Comparison | None) -> str:
-    if against_tosa is None:
-        return ""
-    if against_tosa.score.passed:
-        return ". The TOSA reference model computes the same, so the fault is in the TOSA that Vela was given"
+def _blame_npu(against_tosa: Comparison) -> str:
     return (
-        f". The device differs from the TOSA reference model ({wording.describe_output(against_tosa)}), "
+        f"The device differs from the TOSA reference model ({wording.describe_output(against_tosa)}), "
         "so the fault is Vela's, the driver's or the NPU's"
     )

@@ -1,10 +1,13 @@
 """Verdicts on whether a check had anything to look at."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from etdrift.compare.measurements import Built
-from etdrift.findings import Finding, unchecked
-from etdrift.vocabulary import Backend, CheckName, Stage
+from etdrift.case import Determinism
+from etdrift.compare import wording
+from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure
+from etdrift.findings import FINER_CHECKS, Finding, unchecked
+from etdrift.vocabulary import Backend, CheckName, Severity, Stage
 
 SHIPPED_PROGRAM = unchecked(
     CheckName.LAYERS,
@@ -18,3 +21,61 @@ def judge_delegation(backend: Backend, built: Built) -> Iterator[Finding]:
     if not built.partitions:
         message = f"the partitioner delegated nothing, so this case tests CPU kernels and not {backend}"
         yield unchecked(CheckName.DELEGATION, "no delegate", message, Stage.PARTITION)
+
+
+def judge_quantization(built: Built) -> Iterator[Finding]:
+    if not built.quantized:
+        message = "the quantizer quantized nothing, so this case ran in float"
+        yield _blank(CheckName.QUANTIZATION, "nothing quantized", message, Stage.QUANTIZE)
+
+
+def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
+    compared = len({(each.method, each.name) for each in outputs.comparisons})
+    if outputs.not_finite:
+        message = f"the reference has no finite value in {wording.outputs(outputs.not_finite)}"
+        if len(outputs.not_finite) < compared:
+            yield _blank(CheckName.OUTPUTS, "not finite", message, partial=True)
+        else:
+            message += ", so there is nothing to compare: look for NaN or infinity in the weights and inputs"
+            yield replace(_blank(CheckName.OUTPUTS, "not finite", message), severity=Severity.FAILURE)
+    if outputs.constant:
+        message = (
+            f"the reference is constant in {wording.outputs(outputs.constant)}: give inputs that move it"
+        )
+        some_vary = len(outputs.constant) + len(outputs.not_finite) < compared
+        yield _blank(CheckName.OUTPUTS, "constant", message, partial=some_vary)
+    elif outputs.zero_inputs:
+        message = "every input is all zeros, so nothing that multiplies one was checked: give real inputs"
+        yield _blank(CheckName.OUTPUTS, "zero inputs", message, partial=True)
+    if taps and all(tap.blank for tap in taps):
+        message = "every layer's reference is constant, or has no finite value: give real inputs"
+        yield _blank(CheckName.LAYERS, "blank layers", message)
+
+
+def judge_sharing(outputs: Outputs) -> Iterator[Finding]:
+    """For a model with no `calls`."""
+    if outputs.shared_buffers:
+        message = (
+            f"its methods share the buffer {wording.listing(outputs.shared_buffers)}, and each ran alone, "
+            "so the sharing was not checked: give `calls`, a list of (method, inputs)"
+        )
+        yield _blank(CheckName.CALLS, "shared state", message)
+
+
+def judge_probing(probes: Sequence[Probe]) -> Iterator[Finding]:
+    """For a model with dynamic shapes."""
+    if not any(probe.within_bounds for probe in probes):
+        message = "no input at the bounds of the dynamic shapes could be made that the model itself takes"
+        yield _blank(CheckName.BOUNDS, "no probe", message)
+
+
+def judge_repetition(settings: Determinism, threaded: bool) -> Iterator[Finding]:
+    if settings.builds == settings.repeats == 1 and not threaded:
+        message = "with `builds: 1` and `repeats: 1`, nothing was done twice"
+        yield _blank(CheckName.DETERMINISM, "once", message)
+
+
+def _blank(
+    check: CheckName, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
+) -> Finding:
+    return unchecked(check, code, message, stage, partial=partial).with_details(new_in=FINER_CHECKS)

@@ -4,13 +4,15 @@ import itertools
 
 import numpy as np
 
-from etdrift.compare.metrics import Array, decibels, difference, ordinary, rms
+from etdrift.compare.metrics import Array, decibels, ordinary, rms, unmatched
+from etdrift.compare.slices import other_axes, slice_name, sliced_axes
 
 # An explanation counts when it removes this much of the error: nine tenths of its amplitude.
 _EXPLAINED_DB = 20.0
 # Fewer values fit a line, a clamp or a permutation by chance.
 _FEWEST_ELEMENTS = 4
 _HIGHEST_PERMUTED_RANK = 5
+_MOST_SLICES = 4
 
 
 def diagnose(actual: Array, expected: Array) -> str | None:
@@ -24,23 +26,30 @@ def diagnose(actual: Array, expected: Array) -> str | None:
     noise = rms(got - wanted)
     if noise == 0 or got.size < _FEWEST_ELEMENTS:
         return None
-    for form in (_constant, _permuted, _saturated, _linear, _sparse):
+    for form in (_constant, _permuted, _unclamped, _saturated, _linear, _few_slices, _sparse):
         if description := form(got, wanted, noise):
             return description
     return None
 
 
 def _explains(got: Array, model: Array, noise: float) -> bool:
-    return decibels(noise, rms(got - model)) >= _EXPLAINED_DB
+    """What is left must be small beside the values too, or any small garbage would fit a clamp at zero."""
+    return decibels(min(noise, rms(got)), rms(got - model)) >= _EXPLAINED_DB
 
 
 def _special_values(actual: Array, expected: Array) -> str | None:
-    if not difference(actual, expected).unmatched:
+    wrong = unmatched(actual, expected)
+    if not (count := int(np.count_nonzero(wrong))):
         return None
+    place = np.unravel_index(wrong.argmax(), wrong.shape)
+    first = (
+        f"the first, at {list(map(int, place))}, is {actual[place]:.6g} and should be {expected[place]:.6g}"
+    )
     for name, test in (("NaN", np.isnan), ("infinite", np.isinf)):
-        if count := np.count_nonzero(test(actual) & ~test(expected)):
-            return f"{count} of {actual.size} values are {name} where the reference's are not"
-    return "it differs where the reference holds NaN, infinity or a mask value"
+        if test(actual[place]) and not test(expected[place]):
+            count = int(np.count_nonzero(test(actual) & ~test(expected)))
+            return f"{count} of {actual.size} values are {name} where the reference's are not: {first}"
+    return f"{count} of {actual.size} values differ where the reference has NaN, infinity or a mask: {first}"
 
 
 def _constant(got: Array, wanted: Array, noise: float) -> str | None:
@@ -66,9 +75,20 @@ def _permuted(got: Array, wanted: Array, noise: float) -> str | None:
     return None
 
 
+def _unclamped(got: Array, wanted: Array, noise: float) -> str | None:
+    low, high = wanted.min(), wanted.max()
+    at_a_bound = (wanted == low) & (got < low) | (wanted == high) & (got > high)
+    if np.count_nonzero(at_a_bound) < 2 or decibels(noise, rms(got.clip(low, high) - wanted)) < _EXPLAINED_DB:
+        return None
+    return (
+        f"a clamp was lost: it spans [{got.min():.4g}, {got.max():.4g}], and is right once it is held to the "
+        f"reference's [{low:.4g}, {high:.4g}]"
+    )
+
+
 def _saturated(got: Array, wanted: Array, noise: float) -> str | None:
     low, high = got.min(), got.max()
-    if not _explains(got, wanted.clip(low, high), noise):
+    if not _explains(got, wanted.clip(low, high), min(noise, float(got.std()))):
         return None
     return (
         f"it saturates at [{low:.4g}, {high:.4g}] where the reference spans "
@@ -90,6 +110,28 @@ def _linear(got: Array, wanted: Array, noise: float) -> str | None:
     if _explains(got, wanted * scale + offset, noise):
         return f"it is scaled by {scale:.6g} and offset by {offset:.4g}"
     return None
+
+
+def _few_slices(got: Array, wanted: Array, noise: float) -> str | None:
+    """As a tail loop, a border or a tile's seam leaves it."""
+    power = np.square((got - wanted) / noise)
+    found = []
+    for axis in sliced_axes(power):
+        sums = power.sum(other_axes(power, axis))
+        off = np.flatnonzero(sums > sums.max() / 100)
+        filled = (
+            4 * np.count_nonzero(power.take(off, axis) > power.max() / 1e4) * sums.size > off.size * got.size
+        )
+        if (
+            off.size <= _MOST_SLICES
+            and 2 * off.size <= sums.size
+            and filled
+            and sums[off].sum() > 0.99 * sums.sum()
+        ):
+            found.append((off.size / sums.size, slice_name(got.shape, axis, "|".join(map(str, off)))))
+    return (
+        f"only {min(found)[1]} is off" if found and np.count_nonzero(power > power.max() / 1e4) > 1 else None
+    )
 
 
 def _sparse(got: Array, wanted: Array, noise: float) -> str | None:

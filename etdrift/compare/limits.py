@@ -14,14 +14,15 @@ LOCAL_SQNR_DB = {"float64": 90.0, "float32": 90.0, "float16": 50.0, "bfloat16": 
 OUTPUT_SQNR_DB = {"float64": 80.0, "float32": 80.0, "float16": 35.0, "bfloat16": 17.0}
 # Two right implementations may round a tie in opposite ways.
 LOCAL_STEPS = 1.0
-# 16-bit activations go through tables of 513 interpolated entries, whose error grows with the curve: a
-# healthy reciprocal gave 7 steps. This is a quarter of an 8-bit step.
+# The most that a 16-bit layer gets: a quarter of an 8-bit step. `compare.rounding` narrows it by operator.
 LOCAL_STEPS_INT16 = 64.0
 # Without taps, the backend and the reference are two draws of the same quantization noise, which
 # differ by 3 dB more than either does from eager. The other 3 dB are for chance.
 QUANTIZATION_MARGIN_DB = 6.0
 # Under this, agreement with the reference shows nothing: an output of zeros has 0 dB.
 MEANINGFUL_SQNR_DB = 6.0
+# Under this, a tenth of an output's power is noise, and a summary says so beside the pass.
+USABLE_SQNR_DB = 10.0
 # Rounding error grows with the number of terms that a kernel adds up one after another.
 SHORT_REDUCTION = 2048
 # Below the smallest normal number, kernels may flush to zero.
@@ -37,6 +38,19 @@ class Conditioning:
     magnitude: float = 0.0  # RMS of the terms that were added up; above the result's when they cancel
     reduction: int = 1  # terms in the longest sum
     slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
+    layers: int = 1  # more where taps had to be left out
+    steps: float | None = None  # for a quantized result, in place of its dtype's limit
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """An error that fits the limit of its whole tensor, and is no rounding."""
+
+    text: str
+    value: float
+    limit: float
+    unit: str  # dB, share or steps
+    tolerance: str  # the setting that would have passed it
 
 
 @dataclass(frozen=True)
@@ -47,6 +61,7 @@ class Score:
     limit_db: float | None = None
     steps: float | None = None
     limit_steps: float | None = None
+    flaw: Flaw | None = None
 
     @property
     def margin(self) -> float:
@@ -66,7 +81,7 @@ class Score:
 
     @property
     def passed(self) -> bool:
-        return self.margin >= 0
+        return self.margin >= 0 and not self.flaw
 
 
 def for_layer(tolerances: Tolerances, layer: str) -> Tolerances:
@@ -86,7 +101,8 @@ def score_local(
     """Judges what one layer added. `step` is the scale of a quantized tensor, compared dequantized."""
     if step is None:
         return score_float(error, dtype, conditioning, tolerances.local_sqnr_db, LOCAL_SQNR_DB)
-    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=_step_limit(dtype, tolerances))
+    limit = _step_limit(dtype, tolerances, conditioning.steps)
+    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=limit)
 
 
 def score_quantized_output(
@@ -109,7 +125,8 @@ def score_float(
         return Score(error.sqnr_db(), limit_db=math.inf)
     signal = max(error.signal, conditioning.magnitude)
     if limit is None:
-        limit = defaults[dtype] - 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
+        limit = max(defaults[dtype] - 10 * math.log10(conditioning.layers), OUTPUT_SQNR_DB[dtype])
+        limit -= 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
         slack = max(2 * conditioning.slack, _flush_noise(dtype))
         limit = min(limit, decibels(max(signal, _SMALLEST_NORMAL[dtype]), slack))
     return Score(error.sqnr_db(max(signal, _SMALLEST_NORMAL[dtype])), limit_db=limit)
@@ -121,9 +138,11 @@ def steps(error: Difference, step: float) -> float:
     return float(round(count)) if whole else count
 
 
-def _step_limit(dtype: str, tolerances: Tolerances) -> float:
+def _step_limit(dtype: str, tolerances: Tolerances, own: float | None = None) -> float:
     if tolerances.local_steps is not None:
         return tolerances.local_steps
+    if own is not None:
+        return own
     return LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from etdrift.compare.limits import Score
 from etdrift.errors import EtdriftError
-from etdrift.findings import Details
+from etdrift.findings import FINER_CHECKS, Details
 from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage
@@ -31,6 +31,10 @@ class Comparison:
     @property
     def details(self) -> Details:
         score = self.score
+        if flaw := score.flaw:
+            return Details(
+                None, flaw.value, flaw.limit, flaw.unit, self.method, self.sample, new_in=FINER_CHECKS
+            )
         in_steps = score.limit_db is None and score.steps is not None
         value, limit = (score.steps, score.limit_steps) if in_steps else (score.sqnr_db, score.limit_db)
         return Details(None, value, limit, "steps" if in_steps else "dB", self.method, self.sample)
@@ -74,6 +78,7 @@ class Built:
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
     dynamic: bool = False  # some input has a dynamic shape
+    quantized: bool = True  # the graph that was lowered quantizes something
 
     @property
     def digest(self) -> str:
@@ -126,10 +131,19 @@ class Outputs:
     strided_inputs: tuple[str, ...] = ()  # exported with a dim order that is not the contiguous one
     metrics: Metrics | None = None
     wrong_when_lowered: bool = False  # the lowered graph is wrong in torch already
+    relaid_inputs: tuple[str, ...] = ()  # some sample has another dim order than the method declares
+    written: tuple[Comparison, ...] = ()  # of the inputs that the model writes to
+    not_finite: tuple[str, ...] = ()  # outputs whose reference has no finite value
+    constant: tuple[str, ...] = ()  # outputs whose reference is one number throughout
+    zero_inputs: bool = False  # every input of every sample is all zeros
+    shared_buffers: tuple[str, ...] = ()  # one method writes to these, and another uses them
+    has_calls: bool = False
 
     @property
     def wrong(self) -> bool:
-        return bool(self.misplaced) or not all(comparison.score.passed for comparison in self.comparisons)
+        return bool(self.misplaced) or not all(
+            comparison.score.passed for comparison in (*self.comparisons, *self.written)
+        )
 
 
 @dataclass(frozen=True)
@@ -139,6 +153,9 @@ class TapMeasure:
     fused: tuple[str, ...] = ()  # layers that the runtime computes together with this one
     upstream: tuple[int, ...] = ()  # positions of the taps that feed it
     wrong_when_lowered: bool = False
+    hidden: tuple[str, ...] = ()  # layers inside it that have no tap, since one changes the outputs
+    written: str | None = None  # the buffer or input that it goes into
+    blank: bool = False  # its reference is constant, or has no finite value
 
     @property
     def failed(self) -> bool:
@@ -153,3 +170,14 @@ class Probe:
     within_bounds: bool
     error: EtdriftError | None = None
     wrong: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Calls:
+    """A factory's `calls`, on one loaded program. A comparison's sample is its call's position."""
+
+    methods: tuple[str, ...]
+    comparisons: tuple[Comparison, ...]
+    unshared: tuple[
+        str, ...
+    ] = ()  # the runtime matches a reference in which each method has its own of these

@@ -58,14 +58,20 @@ def difference(actual: Array, expected: Array) -> Difference:
         return _integer_difference(actual.ravel(), expected.ravel())
     scored = (ordinary(expected) & np.isfinite(actual)).ravel()
     got, wanted = actual.ravel().astype(np.float64), expected.ravel().astype(np.float64)
-    unmatched = 0
+    count = 0
     if not scored.all():
-        equal = np.isclose(got[~scored], wanted[~scored], rtol=_MASK_RELATIVE_ERROR, atol=0, equal_nan=True)
-        unmatched = int(np.count_nonzero(~equal))
+        count = int(np.count_nonzero(unmatched(actual, expected)))
         got, wanted = got[scored], wanted[scored]
     error = np.abs(got - wanted)
-    largest = math.inf if unmatched else float(error.max(initial=0))
-    return Difference(_rms(wanted), _rms(error), largest, unmatched)
+    largest = math.inf if count else float(error.max(initial=0))
+    return Difference(_rms(wanted), _rms(error), largest, count)
+
+
+def unmatched(actual: Array, expected: Array) -> NDArray[np.bool_]:
+    """Where only one side is a NaN, an infinity or a mask value."""
+    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
+    equal = np.isclose(got, wanted, rtol=_MASK_RELATIVE_ERROR, atol=0, equal_nan=True)
+    return np.asarray(~(ordinary(expected) & np.isfinite(actual)) & ~equal)
 
 
 def top_agreement(actual: Array, expected: Array, count: int) -> float:
@@ -88,3 +94,32 @@ def _integer_difference(actual: Array, expected: Array) -> Difference:
 def _rms(values: NDArray[np.float64]) -> float:
     peak = float(np.abs(values).max(initial=0))
     return peak * math.sqrt(float(np.mean(np.square(values / peak)))) if peak else 0.0
+
+
+@dataclass
+class Span:
+    """Whether a reference, over its samples, gave a check anything to look at."""
+
+    values: int = 0
+    finite: int = 0
+    lowest: float = math.inf
+    highest: float = -math.inf
+
+    def add(self, values: Array) -> None:
+        self.values += values.size
+        if self.lowest < self.highest:
+            return
+        finite = values[np.isfinite(values)]
+        self.finite += finite.size
+        if finite.size:
+            self.lowest = min(self.lowest, float(finite.min()))
+            self.highest = max(self.highest, float(finite.max()))
+
+    @property
+    def nothing_finite(self) -> bool:
+        return bool(self.values) and not self.finite
+
+    @property
+    def constant(self) -> bool:
+        """Zeros that were never written would match it, or any one number."""
+        return self.lowest == self.highest and (self.values > 1 or not self.lowest)

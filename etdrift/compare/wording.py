@@ -12,6 +12,8 @@ _LISTED = 5
 def against_limit(score: Score, prefix: str = "") -> str:
     if score.limit_db == math.inf:
         return "not equal to the reference"
+    if score.flaw:
+        return score.flaw.text
     parts = []
     if score.steps is not None:
         parts.append(f"{prefix}error {steps(score.steps)}, limit {score.limit_steps:g}")

@@ -27,6 +27,7 @@ class _FactoryKeys(TypedDict, total=False):
     calibration: Iterable[Any]
     dynamic_shapes: Any
     methods: Sequence[str] | Mapping[str, Any]
+    calls: Sequence[tuple[str, Any]]
     sequence: bool
     reference: Any
     labels: Any

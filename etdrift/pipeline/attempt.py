@@ -17,9 +17,10 @@ from etdrift.findings import Finding, unchecked
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
-from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
+from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CaseService, Interface, Service
 from etdrift.results import CaseResult, ToolchainFacts
+from etdrift.runners.table import RunnerTraits, runner_of
 from etdrift.vocabulary import CheckName, Stage
 
 logger = logging.getLogger(__name__)
@@ -64,20 +65,26 @@ class Attempt:
     def __exit__(self, *_: object) -> None:
         self._children.close()
 
+    @property
+    def runner(self) -> RunnerTraits:
+        """Once the case is built."""
+        return runner_of(self.case.target, delegated=bool(self.built.partitions))
+
     def hash_seed(self, build_number: int) -> int:
-        """Later builds rotate through the seeds other than the first's."""
-        return (
-            HASH_SEEDS[0] if build_number == 1 else HASH_SEEDS[1:][(build_number - 2) % (len(HASH_SEEDS) - 1)]
-        )
+        return hash_seed(build_number)
 
     def build_folder(self, build_number: int) -> Path:
         return self.folder / f"build-{build_number}"
 
-    def start_child(self, build_number: int) -> Child:
+    @contextmanager
+    def start_child(self, build_number: int) -> Iterator[Child]:
         self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
         request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
-        with _fork_server_watched():
-            return self._pool.child(self._toolchain, request, seed, self._environment, self.log)
+        with ExitStack() as stack:
+            pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.annex())
+            with _fork_server_watched():
+                child = pool.child(self._toolchain, request, seed, self._environment, self.log)
+            yield stack.enter_context(child)
 
     def open(
         self,

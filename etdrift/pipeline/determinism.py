@@ -1,10 +1,11 @@
 """The steps that build and run a case again."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from etdrift.compare import determinism
+from etdrift.compare import coverage, determinism
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed
 from etdrift.errors import EtdriftError
@@ -33,7 +34,11 @@ def rebuild(attempt: Attempt) -> None:
     for build_number in range(2, builds + 1):
         with attempt.start_child(build_number) as child:
             _rebuild(attempt, child, build_number)
-    attempt.conclude(CheckName.DETERMINISM)
+    settings = replace(attempt.case.determinism, builds=builds)
+    left_out = "with `builds: 1`, it was not built again" if builds == 1 else None
+    attempt.conclude(
+        CheckName.DETERMINISM, coverage.judge_repetition(settings, attempt.runner.threaded), left_out
+    )
 
 
 def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:

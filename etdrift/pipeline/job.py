@@ -37,7 +37,7 @@ class Steps:
 @dataclass(frozen=True)
 class Job:
     case: Case
-    known: frozenset[FindingKey] = frozenset()  # failures that history already has
+    known: frozenset[FindingKey] = frozenset()  # the identities of the failures that history already has
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
 
 
@@ -48,13 +48,15 @@ def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResul
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
     case = job.case
     result = _attempt(job, workers, steps)
-    if doubted := {each.key: each for each in result.failures if _deserves_second_try(each, job)}:
+    if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
         checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
         again = _attempt(Job(replace(case, checks=checks)), workers, steps)
         discard(again, workers)
         if not any(each.machine_fault for each in again.findings):
-            result = replace(result, flaky=frozenset(doubted.keys() - {each.key for each in again.failures}))
+            result = replace(
+                result, flaky=frozenset(doubted.keys() - {each.key.identity for each in again.failures})
+            )
     if workers.remote:
         contents = {
             name: Path(path).read_bytes() for name, path in result.artifacts.items() if isinstance(path, Path)
@@ -72,7 +74,9 @@ def discard(result: CaseResult, workers: Workers) -> None:
 
 def _deserves_second_try(finding: Finding, job: Job) -> bool:
     expected = any(entry.covers(finding.key) for entry in job.case.expected)
-    return finding.kind.traits.retried and not (expected or finding.machine_fault or finding.key in job.known)
+    return finding.kind.traits.retried and not (
+        expected or finding.machine_fault or finding.key.identity in job.known
+    )
 
 
 def _attempt(job: Job, workers: Workers, steps: Steps) -> CaseResult:

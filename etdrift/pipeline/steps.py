@@ -1,8 +1,10 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
-from etdrift.compare import accuracy, bounds, budgets, coverage
-from etdrift.compare.measurements import Comparison, Probe, TapMeasure
+from etdrift.compare import accuracy, bounds, budgets, coverage, wording
+from etdrift.compare.failures import judge_failure
+from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
 from etdrift.compare.outcomes import applicable_checks
+from etdrift.errors import ProgramError
 from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
@@ -91,15 +93,18 @@ def match(attempt: Attempt) -> None:
     if Check.DETERMINISM in case.checks:
         determinism.vary_threads(attempt)
     probes = _probe_bounds(attempt)
+    _match_calls(attempt, outputs)
     taps = _match_layers(attempt)  # last, since a tapped build that hangs takes the worker with it
 
     attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
-    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa))
+    on_specification = attempt.runner.is_specification
+    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, on_specification))
+    attempt.add(coverage.judge_references(outputs, taps))
     wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
     attempt.add(bounds.judge_probes(probes, wrong_anyway))
     applicable = applicable_checks(case)
     if CheckName.QUANTIZATION in applicable:
-        attempt.conclude(CheckName.QUANTIZATION)
+        attempt.conclude(CheckName.QUANTIZATION, coverage.judge_quantization(attempt.built))
     if CheckName.LIMITS in applicable:
         attempt.add(budgets.judge_loss(case.limits, outputs, taps), CheckName.LIMITS)
         attempt.conclude(CheckName.LIMITS, budgets.judge_metric(case.limits, attempt.result.figures))
@@ -115,12 +120,25 @@ def _match_tosa(attempt: Attempt) -> Comparison | None:
     return worst
 
 
+def _match_calls(attempt: Attempt, outputs: Outputs) -> None:
+    if not outputs.has_calls:
+        attempt.add(coverage.judge_sharing(outputs))
+        return
+    with attempt.optional(CheckName.CALLS, "the `calls` were not run"):
+        try:
+            attempt.conclude(CheckName.CALLS, accuracy.judge_calls(attempt.worker.match_calls()))
+        except ProgramError as error:
+            attempt.conclude(CheckName.CALLS, [judge_failure(error, Stage.RUN, "in the `calls`, ")])
+
+
 def _probe_bounds(attempt: Attempt) -> tuple[Probe, ...]:
     probes: tuple[Probe, ...] = ()
     if Check.BOUNDS in attempt.case.checks:
         with attempt.optional(CheckName.BOUNDS, "the bounds of the dynamic shapes were not probed"):
             probes = attempt.worker.probe_bounds() if attempt.built.dynamic else ()
-            attempt.conclude(CheckName.BOUNDS)
+            attempt.conclude(
+                CheckName.BOUNDS, coverage.judge_probing(probes) if attempt.built.dynamic else ()
+            )
     return probes
 
 
@@ -129,7 +147,11 @@ def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
     if Check.LAYERS in attempt.case.checks and not attempt.case.model.program:
         with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
             taps = attempt.worker.match_layers(attempt.keep_taps_in)
-            attempt.conclude(CheckName.LAYERS)
+            hidden = [layer for tap in taps for layer in tap.hidden]
+            left_out = (
+                f"judged with their neighbours, as a tap changes the outputs: {wording.listing(hidden)}"
+            )
+            attempt.conclude(CheckName.LAYERS, left_out=left_out if hidden else None)
     attempt.update(layers=tuple(tap.row for tap in taps))
     attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
     return taps

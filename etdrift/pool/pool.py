@@ -1,8 +1,8 @@
 """The fork servers of one process."""
 
 import threading
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -17,6 +17,12 @@ from etdrift.vocabulary import Backend
 # The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
 # partition tags the other way round from 1 and 2.
 HASH_SEEDS = (1, 4, 2, 6)
+
+
+def hash_seed(build_number: int) -> int:
+    """Each build has one of its own."""
+    later = build_number - len(HASH_SEEDS)
+    return max(HASH_SEEDS) + later if later > 0 else HASH_SEEDS[build_number - 1]
 
 
 def warm_up_request(target: Target) -> str:
@@ -34,6 +40,7 @@ class Pool:
     def __init__(self) -> None:
         self.closed = False
         self._servers: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
+        self._annexes: set[Pool] = set()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -66,9 +73,25 @@ class Pool:
                 self._servers[key] = ForkServer(toolchain.python, hash_seed, environment)
             return self._servers[key]
 
+    @contextmanager
+    def annex(self) -> Iterator["Pool"]:
+        """A pool for one use, since each fork server that is kept takes memory. It ends with this one."""
+        with Pool() as annex:
+            with self._lock:
+                annex.closed = self.closed
+                self._annexes.add(annex)
+            try:
+                yield annex
+            finally:
+                with self._lock:
+                    self._annexes.discard(annex)
+
     def close(self) -> None:
         with self._lock:
             self.closed = True
             servers, self._servers = self._servers, {}
+            annexes = list(self._annexes)
+        for annex in annexes:
+            annex.close()
         for server in servers.values():
             server.stop()

@@ -4,6 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
+from etdrift.errors import RAISED_IN
 from etdrift.findings import PAST_THE_BOUNDS, Kind, Scenario
 from etdrift.history.storage.rows import FindingRow
 from etdrift.repro.drafts import ScriptRun
@@ -67,7 +68,9 @@ class Plan:
         if re.fullmatch(r"0x[0-9a-f]+", code):
             return bool(re.search(rf"0x:?0*{int(code, 16):x}\b", run.output, re.IGNORECASE))
         # The names of nodes may differ, so most of the message's first words will do.
-        words = re.findall(r"[A-Za-z]{4,}", finding.message.partition(code)[2] if code else "")[:10]
+        words = re.findall(
+            r"[A-Za-z]{4,}", finding.message.partition(RAISED_IN)[0].partition(code)[2] if code else ""
+        )[:10]
         same_words = 2 * sum(word in run.output for word in words) >= len(words)
         return run.exit_code > 0 and (code or "Traceback") in run.output and same_words
 

@@ -14,6 +14,7 @@ class RunnerTraits:
     key: str | None = None  # the target's key that configures it, and so implies it
     runs_shipped_bytes: bool = True  # it executes the .pte, where others walk the lowered graph
     needs_delegates: bool = False  # with none, it would only compare torch with torch
+    is_specification: bool = False  # what it gets wrong was wrong in the program
     resizes_inputs: bool = False  # takes other shapes than the upper bounds
     keeps_state: bool = True  # buffers last from one call to the next
     several_methods: bool = True
@@ -34,6 +35,7 @@ RUNNERS = (
         (Backend.TOSA, Backend.ETHOS_U),
         runs_shipped_bytes=False,
         needs_delegates=True,
+        is_specification=True,
         script="tosa",
     ),
     RunnerTraits(

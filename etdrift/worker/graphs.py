@@ -12,7 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from etdrift.support.digests import digest
-from etdrift.worker.tensors import values_digest
+from etdrift.worker.tensors import in_dim_order, values_digest
 
 _QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")
 _OVERLOAD = re.compile(r"\.\w+?(?=_\d+$)")  # a graph that was traced again names its calls `bmm.default_1`
@@ -36,6 +36,11 @@ class QuantParams:
     def quantize(self, values: torch.Tensor) -> torch.Tensor:
         steps = torch.round(values.float() * (1.0 / self.scale)) + self.zero_point
         return steps.clamp(self.lowest, self.highest).to(self.dtype)
+
+    def held(self, values: torch.Tensor) -> torch.Tensor:
+        """Real values, clamped as quantizing them would and not rounded."""
+        lowest, highest = ((each - self.zero_point) * self.scale for each in (self.lowest, self.highest))
+        return values.float().clamp(lowest, highest)
 
     def dequantize(self, values: torch.Tensor) -> torch.Tensor:
         return (values.float() - self.zero_point) * self.scale
@@ -79,6 +84,11 @@ def dequantize_params(node: Node) -> QuantParams | None:
     return _qparams(node, "quantized_decomposed::dequantize_per_tensor")
 
 
+def result_qparams(node: Any) -> QuantParams | None:
+    """Of one of a graph's results, whether it leaves as integers or dequantized."""
+    return dequantize_params(node) or quantize_params(node) if isinstance(node, Node) else None
+
+
 def _qparams(node: Node, op: str) -> QuantParams | None:
     if qualified_op(node) != op or isinstance(node.args[1], Node):
         return None
@@ -104,6 +114,13 @@ def is_contiguous(node: Node) -> bool:
     sizes = tensor.shape
     order = [axis for axis in tensor.dim_order() if isinstance(sizes[axis], torch.SymInt) or sizes[axis] != 1]
     return order == sorted(order)
+
+
+def as_declared(value: Any, node: Node) -> Any:
+    declared = tensor_of(node)
+    if declared is None or not isinstance(value, torch.Tensor):
+        return value
+    return in_dim_order(value, declared.dim_order())
 
 
 def module_path(node: Node) -> str:

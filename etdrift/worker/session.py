@@ -6,13 +6,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from etdrift.compare.measurements import Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
+import torch
+
+from etdrift.compare.measurements import Calls, Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
 from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, RunnerUnavailableError
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
 from etdrift.runners.table import default_runner, runner_of
 from etdrift.worker.builder.building import Builder
+from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
 from etdrift.worker.checks.taps.matching import LayerMatcher
@@ -20,8 +23,10 @@ from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
+from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute, runner_class
 from etdrift.worker.runners.graph import LOWERED_GRAPH
+from etdrift.worker.tensors import is_relaid
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3
@@ -65,12 +70,27 @@ class Session(Builder):
             lost_buffers=tuple(name for part in parts for name in part.lost_buffers),
             frozen_buffers=tuple(name for part in parts for name in part.frozen_buffers),
             strided_inputs=self._strided_inputs(),
+            relaid_inputs=self._relaid_inputs(),
+            written=tuple(each for method in self.methods for each in self._written_inputs(method)),
+            not_finite=tuple(name for part in parts for name in part.not_finite),
+            constant=tuple(name for part in parts for name in part.constant),
+            zero_inputs=self._zero_inputs(),
+            shared_buffers=state.shared_buffers(self.methods),
+            has_calls=bool(self.model.calls),
             metrics=self._metrics(matchers[0]),
             wrong_when_lowered=any(
                 part.wrong and self._wrong_when_lowered(method, matcher)
                 for method, matcher, part in zip(self.methods, matchers, parts, strict=True)
             ),
         )
+
+    def match_calls(self) -> Calls:
+        executable, methods = self._executable(), {method.name: method for method in self.methods}
+        if not executable.runner.keeps_state:
+            raise RunnerUnavailableError(f"the {executable.runner.name} runner starts afresh for each call")
+        calls = [(methods[name], sample) for name, sample in self.model.calls]
+        results = isolated(partial(state.execute_calls, calls, executable))
+        return state.match_calls(calls, results, self.backend, self.case.tolerances)
 
     def match_tosa(self) -> Comparison | None:
         """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
@@ -137,6 +157,29 @@ class Session(Builder):
             return isolated(lambda: matcher.match(list(sample_runner.feed(method.source.samples))).wrong)
         except EtdriftError:  # a backend's own operators may have no kernels in torch
             return False
+
+    def _written_inputs(self, method: ExportedMethod) -> list[Comparison]:
+        if not method.written_inputs:
+            return []
+        arguments = method, self._executable(), self.backend, self.case.tolerances
+        return isolated(partial(state.match_written_inputs, *arguments))
+
+    def _zero_inputs(self) -> bool:
+        samples = (sample for method in self.methods for sample in method.source.samples)
+        tensors = [
+            each for sample in samples for each in flat_inputs(sample) if isinstance(each, torch.Tensor)
+        ]
+        return bool(tensors) and not any(each.any() for each in tensors)
+
+    def _relaid_inputs(self) -> tuple[str, ...]:
+        found: dict[str, None] = {}
+        for method in self.methods:
+            declared = user_inputs(method.exported), self.build.program.methods[method.name].inputs
+            for sample in method.source.samples:
+                for value, node, spec in zip(method.inputs(sample), *declared, strict=True):
+                    if spec and value.dim() == len(spec.dim_order) and is_relaid(value, spec.dim_order):
+                        found[node.name] = None
+        return tuple(found)
 
     def _strided_inputs(self) -> tuple[str, ...]:
         if self.backend.channels_last_inputs:  # the user did not choose their layout

@@ -36,6 +36,12 @@ def in_dim_order(tensor: torch.Tensor, dim_order: Sequence[int]) -> torch.Tensor
     return torch.empty_permuted(tensor.shape, list(dim_order), dtype=tensor.dtype).copy_(tensor.detach())
 
 
+def is_relaid(tensor: torch.Tensor, dim_order: Sequence[int]) -> bool:
+    """Whether it is contiguous or channels_last, and lies otherwise in memory than that order says."""
+    dense = tensor.is_contiguous() or tensor.is_contiguous(memory_format=torch.channels_last)
+    return dense and not tensor.permute(list(dim_order)).is_contiguous()
+
+
 def values_digest(values: Iterable[Any]) -> str:
     """Of dtypes, shapes and bits, whatever the layout in memory."""
     return digest(*(_value_digest(value) for value in values))

@@ -25,13 +25,12 @@ from etdrift.vocabulary import Stage
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.checks.taps.matching import LayerMatcher
-from etdrift.worker.graphs import is_quantized, tensor_of, user_inputs, user_outputs
+from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs, user_outputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
 from etdrift.worker.reference.interpreter import Interpreter
-from etdrift.worker.runners.graph import as_declared
 from etdrift.worker.session import Session
 
 

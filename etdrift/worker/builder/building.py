@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from etdrift.case import Case
@@ -83,9 +84,10 @@ class Builder:
         lowered = self._shipped(shipped) if shipped else self._lower()
         self.build = lowered.build
         weights = [] if shipped else self._weight_shares()
-        return measure_build(
+        built = measure_build(
             lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
         )
+        return replace(built, quantized=any(is_quantized(method.program.graph) for method in self.methods))
 
     def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         target = self.case.target

@@ -86,4 +86,5 @@ def export_source(
             )
             comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
-    return ExportedMethod(source, exported, exported, names, frozenset(interpreter.mutated)), comparisons
+    state, written = frozenset(interpreter.mutated), frozenset(interpreter.written_inputs)
+    return ExportedMethod(source, exported, exported, names, state, written), comparisons

@@ -14,9 +14,8 @@ from etdrift.worker.tensors import values_digest
 
 def identify(model: Model) -> Identity:
     weights = [value for _, value in (*model.module.named_parameters(), *model.module.named_buffers())]
-    inputs = _samples_digest(
-        sample for method in model.methods for sample in method.int8_samples or method.samples
-    )
+    samples = [sample for method in model.methods for sample in method.int8_samples or method.samples]
+    inputs = _samples_digest([*samples, *(sample for _, sample in model.calls)])
     calibration = _samples_digest(sample for method in model.methods for sample in method.calibration)
     return Identity(values_digest(weights), inputs, calibration, model.code_digest)
 

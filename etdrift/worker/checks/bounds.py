@@ -21,6 +21,7 @@ from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs, with_inputs
 from etdrift.worker.runners.execution import Executable, SampleRunner
+from etdrift.worker.tensors import in_dim_order
 
 Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor
 
@@ -62,13 +63,40 @@ class BoundsProber:
     def _find_dimensions(self) -> dict[Any, _Dimension]:
         planned = self._executable.build.program.methods[self._method.name].inputs
         dimensions: dict[Any, _Dimension] = {}
+        derived: dict[Any, _Dimension] = {}
         for shape, spec in zip(self._declared, planned, strict=True):
             for axis, size in enumerate(shape or ()):
-                if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and spec:
+                if not (isinstance(size, torch.SymInt) and spec):
+                    continue
+                if not size.node.expr.is_Symbol:
+                    derived |= self._root_of(size.node.expr, spec.sizes[axis])
+                else:
                     low, high = size_range(size, self._method.exported)
                     # With no bound of its own, a size is bounded by what the program planned for.
                     dimensions[size.node.expr] = _Dimension(max(low, 1), high or spec.sizes[axis])
-        return dimensions
+        return derived | dimensions
+
+    def _root_of(self, size: Any, planned: int) -> dict[Any, _Dimension]:
+        """The `Dim` that a size such as `2 * Dim` or `Dim + 1` is derived from."""
+        if len(size.free_symbols) != 1:
+            return {}
+        (symbol,) = size.free_symbols
+        offset = size.subs(symbol, 0)
+        factor = size.subs(symbol, 1) - offset
+        if not (factor > 0 and size == factor * symbol + offset):
+            return {}
+        ranges = self._method.exported.range_constraints
+        if symbol in ranges:
+            low, high = ranges[symbol].lower, ranges[symbol].upper
+        elif size in ranges:
+            low, high = ((bound - offset) / factor for bound in (ranges[size].lower, ranges[size].upper))
+        else:
+            return {}
+        return {
+            symbol: _Dimension(
+                max(int(low), 1), int(high if high.is_Integer else (planned - offset) // factor)
+            )
+        }
 
     def _highs(self) -> dict[Any, int]:
         return {symbol: each.high for symbol, each in self._dimensions.items()}
@@ -169,10 +197,11 @@ def _half_into(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
     )
 
 
-def _resized(value: Any, shape: tuple[int, ...] | None) -> Any:
+def _resized(example: Any, shape: tuple[int, ...] | None) -> Any:
+    value = example
     for axis, size in enumerate(shape or ()):
         value = value.index_select(axis, torch.arange(size) % value.shape[axis])
-    return value
+    return in_dim_order(value, example.dim_order()) if shape else value
 
 
 def _listed(shapes: Shapes) -> list[list[int]]:

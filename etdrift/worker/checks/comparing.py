@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.evidence import Evidence
-from etdrift.compare.limits import Score
+from etdrift.compare.limits import Flaw, Score
 from etdrift.compare.measurements import Comparison
-from etdrift.compare.metrics import Difference, difference
+from etdrift.compare.metrics import Array, Difference, difference
 from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 
 Scorer = Callable[[Difference], Score]
 
+# Looks closer at a tensor that is within its limit.
+Finer = Callable[[Array, Array, Difference, Score], Flaw | None]
 UNLIKE = Score(-math.inf, limit_db=math.inf)
 
 
@@ -31,11 +34,16 @@ def real_values(value: Any, qparams: QuantParams | None) -> Any:
     return qparams.dequantize(value) if qparams and quantized else value
 
 
-def compare(name: str, actual: Any, expected: Any, scorer: Scorer, explain: bool = True) -> Comparison:
+def compare(
+    name: str, actual: Any, expected: Any, scorer: Scorer, explain: bool = True, finer: Finer | None = None
+) -> Comparison:
     if reason := unlike(actual, expected):
         return Comparison(name, UNLIKE, reason)
     got, wanted = to_numpy(actual), to_numpy(expected)
-    score = scorer(difference(got, wanted))
+    error = difference(got, wanted)
+    score = scorer(error)
+    if finer and score.passed and (flaw := finer(got, wanted, error, score)):
+        return Comparison(name, replace(score, flaw=flaw))
     return Comparison(name, score, diagnose(got, wanted) if explain and not score.passed else None)
 
 

@@ -1,7 +1,7 @@
 """Matches a method's outputs against the reference and against eager."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,29 +12,25 @@ from torch.fx import Node
 from etdrift.case import Tolerances
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE
 from etdrift.compare.limits import (
-    OUTPUT_SQNR_DB,
     Conditioning,
     Score,
-    score_float,
     score_local,
-    score_quantized_output,
 )
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs
-from etdrift.compare.metrics import Difference, top_agreement
+from etdrift.compare.metrics import Span, top_agreement
 from etdrift.compare.order import find_misplaced, put_back
 from etdrift.results import OutputRow
 from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import compare, error_between, evidence_of, real_values, sqnr_between
+from etdrift.worker.checks.reference import Reference
 from etdrift.worker.graphs import (
-    QuantParams,
-    dequantize_params,
     downstream_of,
     first_input,
     is_quantization,
     is_quantized,
     op_name,
-    quantize_params,
     random_outputs,
+    result_qparams,
     user_inputs,
     user_outputs,
 )
@@ -65,7 +61,7 @@ class OutputMatcher:
         self._method, self._samples = method, samples
         self._arithmetic, self._tolerances = arithmetic, tolerances
         self._nodes = user_outputs(method.program)
-        self._qparams = [_qparams(node) for node in self._nodes]
+        self._qparams = [result_qparams(node) for node in self._nodes]
         self._interpreter = Interpreter(method.program, arithmetic.overrides)
         self._expected = self._run(self._interpreter)
         self.float_outputs = method.source.float_outputs(samples)
@@ -97,6 +93,7 @@ class OutputMatcher:
                         evidence = evidence_of(placed[index], expected, self._qparams[index], inputs, sample)
                         evidence.save(folder / CULPRIT_FILE, CULPRIT_BYTES)
                         folder = None
+        spans = self._spans(random)
         failed = not all(comparison.score.passed for comparison in comparisons)
         return Outputs(
             tuple(rows),
@@ -105,6 +102,8 @@ class OutputMatcher:
             tuple(method.output_names[index] for index in sorted(random)),
             self._lost_buffers(results) if failed and method.stateful else (),
             self._frozen_buffers(),
+            not_finite=tuple(name for name, span in spans.items() if span.nothing_finite),
+            constant=tuple(name for name, span in spans.items() if span.constant),
         )
 
     def _run(self, interpreter: Interpreter) -> list[_Expected]:
@@ -131,27 +130,25 @@ class OutputMatcher:
             min(math.inf if loss is None else loss for loss in output) for output in zip(*losses, strict=True)
         ]
 
-    def _score(self, error: Difference, index: int, expected: _Expected) -> Score:
-        qparams = self._qparams[index]
-        loss = self._quantization_db[index] if self._quantization_db else math.inf
-        if qparams or loss < OUTPUT_SQNR_DB["float32"]:
-            dtype = qparams.dtype_name if qparams else ""
-            return score_quantized_output(
-                error, dtype, qparams.scale if qparams else None, loss, self._tolerances
-            )
-        dtype, limit = dtype_name(expected.values[index]), self._tolerances.output_sqnr_db
-        return score_float(error, dtype, expected.conditioning[index], limit, OUTPUT_SQNR_DB)
-
     def _compare(
         self, value: Any, sample: int, index: int, references: Sequence[_Expected], explain: bool = True
     ) -> Comparison:
         expected = references[sample]
-        scorer = partial(self._score, index=index, expected=expected)
-        actual = real_values(value, self._qparams[index])
-        comparison = compare(
-            self._method.output_names[index], actual, expected.values[index], scorer, explain
+        loss = self._quantization_db[index] if self._quantization_db else math.inf
+        reference = Reference(
+            expected.values[index], self._qparams[index], loss, expected.conditioning[index]
         )
+        comparison = reference.judge(self._method.output_names[index], value, self._tolerances, explain)
         return comparison.at(self._method.name, sample)
+
+    def _spans(self, random: Collection[int]) -> dict[str, Span]:
+        spans = {}
+        for index, name in enumerate(self._method.output_names):
+            if index not in random and isinstance(self._nodes[index], Node):
+                spans[name] = Span()
+                for expected in self._expected:
+                    spans[name].add(to_numpy(expected.values[index]))
+        return spans
 
     def _misplaced(self, results: Sequence[Sequence[Any]]) -> dict[int, int]:
         def fit(held: int, wanted: int) -> Score:
@@ -208,10 +205,6 @@ class OutputMatcher:
         )
 
 
-def _qparams(node: Any) -> QuantParams | None:
-    return dequantize_params(node) or quantize_params(node) if isinstance(node, Node) else None
-
-
 def _without_activation_rounding(method: ExportedMethod, sample: Sample) -> list[Any]:
     """Stands for the float model of one that came quantized, to show how much noise its rounding adds."""
     program = method.exported
@@ -236,7 +229,7 @@ def compare_runs(
     tolerances: Tolerances,
 ) -> Iterator[Comparison]:
     """Two runners of one program, held to the limits of a single layer."""
-    per_output = [_qparams(node) for node in user_outputs(method.program)]
+    per_output = [result_qparams(node) for node in user_outputs(method.program)]
     for sample, pairs in enumerate(map(zip, results, others)):
         for name, qparams, (got, wanted) in zip(method.output_names, per_output, pairs, strict=True):
             dtype = qparams.dtype_name if qparams else dtype_name(wanted)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from etdrift.worker.graphs import QuantParams
+from etdrift.worker.graphs import QuantParams, as_declared, is_contiguous, user_inputs
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.reference.eager import as_forward, flat_inputs, run_eager, with_inputs
 
@@ -50,6 +50,7 @@ class ExportedMethod:
     program: ExportedProgram  # what is lowered, and the reference for its results
     output_names: tuple[str, ...]
     state: frozenset[str]  # the buffers that the exported graph writes to
+    written_inputs: frozenset[int] = frozenset()  # by position
     input_qparams: Mapping[int, QuantParams] = field(
         default_factory=dict
     )  # inputs that the program takes quantized
@@ -63,11 +64,22 @@ class ExportedMethod:
         return bool(self.state)
 
     def inputs(self, sample: Sample) -> list[Any]:
-        values = flat_inputs(self.source.fitted(sample))
+        given, example = (flat_inputs(self.source.fitted(each)) for each in (sample, self.source.samples[0]))
+        # Data files have no layout, so where even the first sample is contiguous, the graph's counts.
+        values = [
+            as_declared(value, node)
+            if _has_no_layout(first) and _has_no_layout(value) and not is_contiguous(node)
+            else value
+            for value, first, node in zip(given, example, user_inputs(self.exported), strict=True)
+        ]
         return [
             self.input_qparams[index].quantize(value) if index in self.input_qparams else value
             for index, value in enumerate(values)
         ]
+
+
+def _has_no_layout(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_contiguous()
 
 
 def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:

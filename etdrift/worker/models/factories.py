@@ -12,10 +12,10 @@ from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.models.programs import from_program
-from etdrift.worker.models.samples import as_samples, describe
+from etdrift.worker.models.samples import as_sample, as_samples, describe
 
 _METHOD_KEYS = ("inputs", "calibration", "dynamic_shapes")
-_KEYS = ("module", *_METHOD_KEYS, "methods", "sequence", "reference", "labels", "scores_output")
+_KEYS = ("module", *_METHOD_KEYS, "methods", "calls", "sequence", "reference", "labels", "scores_output")
 
 
 def call_factory(factory: Any, options: Mapping[str, Any], origin: str) -> Any:
@@ -88,14 +88,31 @@ def _from_dict(result: Mapping[str, Any], origin: str) -> Definition:
         result = {"inputs": list(own.samples), "dynamic_shapes": own.dynamic_shapes, **result}
     else:
         model = Model(_in_eval_mode(module, "module", origin), ())
+    calls = _calls(model.module, result.get("calls"), origin)
+    if calls and result.get("methods") is None and result.get("inputs") is None:
+        called = {name: [sample for each, sample in calls if each == name] for name, _ in calls}
+        result = {**result, "methods": list(called), "inputs": called}
     model = replace(
         model,
+        calls=calls,
         methods=_methods(model.module, result, origin),
         sequence=bool(result.get("sequence")),
         reference=None if reference is None else _in_eval_mode(reference, "reference", origin),
         scores_output=result.get("scores_output"),
     )
     return Definition(model, labels=result.get("labels"))
+
+
+def _calls(module: torch.nn.Module, calls: Any, origin: str) -> tuple[tuple[str, Sample], ...]:
+    found = []
+    for call in calls if isinstance(calls, list | tuple) else [] if calls is None else [calls]:
+        if not (isinstance(call, list | tuple) and len(call) == 2 and isinstance(call[0], str)):
+            raise UserError(
+                f"{origin} gave {describe(call)} in `calls`, which is a list of pairs of a method's name "
+                'and its inputs, such as [("prefill", (tokens,)), ("decode", (token,))].'
+            )
+        found.append((call[0], as_sample(call[1], _function(module, call[0], origin))))
+    return tuple(found)
 
 
 def _check_keys(given: Mapping[str, Any], known: tuple[str, ...], origin: str) -> None:
@@ -142,11 +159,16 @@ def _methods(module: torch.nn.Module, result: Mapping[str, Any], origin: str) ->
     )
 
 
-def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Method:
+def _function(module: torch.nn.Module, name: Any, origin: str) -> Any:
     function = getattr(module, name, None) if isinstance(name, str) else None
     if not callable(function):
         own = [key for key, value in vars(type(module)).items() if callable(value) and key[0] != "_"]
         raise UserError(f"{origin}: the module has no method `{name}`.{suggestion_sentence(str(name), own)}")
+    return function
+
+
+def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Method:
+    function = _function(module, name, origin)
     if isinstance(entry, Mapping) and "inputs" in entry:
         _check_keys(entry, _METHOD_KEYS, f"{origin}, for the method `{name}`,")
     else:

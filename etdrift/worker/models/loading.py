@@ -38,7 +38,21 @@ def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model
     methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
     metric = _metric(spec, definition, len(first.samples), folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
-    return replace(model, methods=methods, metric=metric, scores_output=scores_output)
+    model = replace(model, methods=methods, metric=metric, scores_output=scores_output)
+    return replace(
+        model, calls=tuple(_checked_call(model, index, spec.name) for index in range(len(model.calls)))
+    )
+
+
+def _checked_call(model: Model, index: int, model_name: str) -> tuple[str, Sample]:
+    (name, sample), origin = model.calls[index], f"Call {index} of {model_name}"
+    method = next((each for each in model.methods if each.name == name), None)
+    if method is None:
+        raise UserError(f"{origin} is of `{name}`, which is not exported. Add it to `methods`.")
+    interface = Interface(getattr(model.module, name), method.samples[0], method.dynamic_shapes)
+    sample = interface.checked(sample, origin)
+    interface.check_bounds(sample, origin)
+    return name, sample
 
 
 def _seed() -> None:

@@ -39,6 +39,7 @@ class Model:
     module: torch.nn.Module
     methods: tuple[Method, ...]
     sequence: bool = False  # the samples are successive calls that share state
+    calls: tuple[tuple[str, Sample], ...] = ()  # methods in the order that one loaded program gets them
     reference: torch.nn.Module | None = None  # the float model of one that is already quantized
     exported: torch.export.ExportedProgram | None = None  # a .pt2 file's, used as it is
     metric: Metric | None = None

@@ -7,16 +7,26 @@ import pickle
 import re
 import signal
 import sys
+import sysconfig
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Pipe
+from pathlib import Path
 from typing import TypeVar
 
-from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, WorkerError, death_error
+from etdrift.errors import (
+    RAISED_IN,
+    EtdriftError,
+    MachineError,
+    ProgramTimeoutError,
+    WorkerError,
+    death_error,
+)
 
 T = TypeVar("T")
 
 _PR_SET_PDEATHSIG = 1
+_NOT_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[2]}/")
 _MACHINE_ERRNOS = {errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EMFILE, errno.ENFILE}
 # Export errors run to pages. The log has them whole.
 _MESSAGE_CHARACTERS = 600
@@ -85,8 +95,28 @@ def _portable(error: BaseException) -> EtdriftError:
     message = _summary(root) if root is error else f"{_summary(root)} (in: {_summary(error, 160)})"
     if _is_machine_fault(root):
         return MachineError(f"{message}. Free some disk space or memory, or lower --jobs")
+    message += _place(traceback.extract_tb(error.__traceback__), traceback.extract_tb(root.__traceback__))
     frames = traceback.extract_tb(error.__traceback__)
     return WorkerError(message, type(root).__name__, any(frame.name == "partition" for frame in frames))
+
+
+def _place(outer: Sequence[traceback.FrameSummary], inner: Sequence[traceback.FrameSummary]) -> str:
+    """The innermost function, and the user's own last line on the way there."""
+    frames = [frame for frame in (*outer, *inner) if not frame.filename.startswith("<")]
+    if not frames:
+        return ""
+
+    def describe(frame: traceback.FrameSummary) -> str:
+        _, installed, inside = frame.filename.rpartition("-packages/")
+        return f"{frame.name}, {inside if installed else Path(frame.filename).name}:{frame.lineno}"
+
+    own = [
+        each
+        for each in frames
+        if "-packages/" not in each.filename and not each.filename.startswith(_NOT_USERS)
+    ]
+    caller = f"; from {describe(own[-1])}" if own and own[-1] is not frames[-1] else ""
+    return f"{RAISED_IN}{describe(frames[-1])}{caller})"
 
 
 def _is_machine_fault(error: BaseException) -> bool:

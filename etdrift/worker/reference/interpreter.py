@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Node
 
 from etdrift.worker import compat
-from etdrift.worker.graphs import placeholders
+from etdrift.worker.graphs import placeholders, user_inputs
 from etdrift.worker.tensors import cloned
 
 Values = Mapping[Node, Any]
@@ -25,13 +25,16 @@ class Interpreter:
         program: ExportedProgram,
         overrides: Mapping[Node, Override] | None = None,
         zeroed: Collection[str] = (),
+        state: dict[str, Any] | None = None,
     ) -> None:
+        """Interpreters that are given one `state` share their buffers."""
+        self.written_inputs: dict[int, Any] = {}  # as the last run left them, by position
         self.program = program
         self.mutated: set[str] = set(program.graph_signature.buffers_to_mutate.values())
         self._overrides = overrides or {}
         self._stored = {**program.state_dict, **program.constants}
         self._stored.update({name: torch.zeros_like(self._stored[name]) for name in zeroed})
-        self._state: dict[str, Any] = {}
+        self._state = {} if state is None else state
 
     def reset(self) -> None:
         self._state = {}
@@ -46,14 +49,26 @@ class Interpreter:
             for node, spec in zip(placeholders(self.program), signature.input_specs, strict=True)
         }
         writes = {name: compat.write_count(buffer) for name, buffer in self._state.items()}
+        inputs_by_node = {node: arguments[node] for node in user_inputs(self.program)}
+        counts = {node: _writes(value) for node, value in inputs_by_node.items()}
         results = _Walk(self.program.graph_module, arguments, self._overrides, visit).run()
         self.mutated.update(name for name in writes if compat.write_count(self._state[name]) != writes[name])
+        written = {
+            node.name: value for node, value in inputs_by_node.items() if _writes(value) != counts[node]
+        }
         outputs = []
         for spec, result in zip(signature.output_specs, results, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
                 outputs.append(cloned(result))
             elif spec.kind is OutputKind.BUFFER_MUTATION and spec.target:
                 self._state[spec.target] = result.clone()
+            elif spec.kind is OutputKind.USER_INPUT_MUTATION and spec.target:
+                written[spec.target] = result
+        self.written_inputs = {
+            position: written[node.name]
+            for position, node in enumerate(inputs_by_node)
+            if node.name in written
+        }
         return outputs
 
     def _stored_value(self, spec: torch.export.graph_signature.InputSpec) -> Any:
@@ -63,6 +78,10 @@ class Interpreter:
         if name not in self._state:
             self._state[name] = cloned(self._stored[name])
         return self._state[name]
+
+
+def _writes(value: Any) -> int:
+    return compat.write_count(value) if isinstance(value, torch.Tensor) else 0
 
 
 class _Walk(torch.fx.Interpreter):

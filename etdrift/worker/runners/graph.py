@@ -4,17 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.runners.table import RunnerTraits
-from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.graphs import as_declared, user_inputs
 from etdrift.worker.reference.interpreter import Interpreter, Override
 from etdrift.worker.runners.base import Build, Runner
-from etdrift.worker.tensors import in_dim_order
 
 
 class GraphRunner(Runner):
@@ -34,9 +32,10 @@ class GraphRunner(Runner):
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
         interpreter = self._methods[method]
         declared = user_inputs(interpreter.program)
-        return interpreter.run(
+        outputs = interpreter.run(
             [as_declared(value, node) for value, node in zip(inputs, declared, strict=True)]
         )
+        return [*interpreter.written_inputs.values(), *outputs]
 
 
 class LoweredGraph(GraphRunner):
@@ -50,13 +49,6 @@ class LoweredGraph(GraphRunner):
 
 
 LOWERED_GRAPH = RunnerTraits("lowered graph", "graph:LoweredGraph", (), runs_shipped_bytes=False)
-
-
-def as_declared(value: Any, node: Node) -> Any:
-    declared = tensor_of(node)
-    if declared is None or not isinstance(value, torch.Tensor):
-        return value
-    return in_dim_order(value, declared.dim_order())
 
 
 def _uninitialized_buffers(graph: ExportedProgram, target: Target) -> list[str]:

@@ -12,7 +12,7 @@ from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.worker import compat
 from etdrift.worker.runners.base import Build, Runner
-from etdrift.worker.tensors import in_dim_order
+from etdrift.worker.tensors import in_dim_order, is_relaid
 
 _ERROR_CODE = re.compile(r"error:? (?:code:? )?0x:?([0-9a-f]+)", re.IGNORECASE)
 
@@ -25,14 +25,18 @@ class HostRunner(Runner):
             self._program = compat.load_program(build.path, build.data_path)
 
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
-        # The runtime reads memory in the order that the method declares, whatever the strides say.
         arguments = [
-            in_dim_order(value, spec.dim_order) if spec and value.dim() == len(spec.dim_order) else value
+            _as_given(value, spec.dim_order) if spec and value.dim() == len(spec.dim_order) else value
             for value, spec in zip(inputs, self.build.program.methods[method].inputs, strict=True)
         ]
         with _runtime_errors():
             outputs = self._program.load_method(method).execute(arguments)
         return [value.clone() if isinstance(value, torch.Tensor) else value for value in outputs]
+
+
+def _as_given(value: torch.Tensor, declared: Sequence[int]) -> torch.Tensor:
+    """A copy in the sample's own layout, as an application would pass it, if the bindings take that."""
+    return value.clone() if is_relaid(value, declared) else in_dim_order(value, declared)
 
 
 @contextlib.contextmanager

@@ -43,6 +43,7 @@ def activation() -> dict[str, Row]:
         "softmax_channels_last": row(nn.Softmax(-1), channels_last(*IMAGE)),
         "softmax_size1": row(nn.Softmax(-1), (6, 4, 1)),
         "log_softmax_plain": row(nn.LogSoftmax(-1), values),
+        "log_of_nan": row(lambda x: x.sqrt().log(), MATRIX),
         "rsqrt_plain": row(torch.rsqrt, positive(*MATRIX)),
     }
 

@@ -61,7 +61,11 @@ def topology() -> dict[str, Row]:
     def branches(block: Any, x: Tensor) -> tuple[Any, Any]:
         return block.right(x).fmod(50.0).relu(), block.left(x).fmod(50.0).tanh()
 
+    def choose(block: Any, x: Tensor) -> Any:
+        return torch.cond(x.sum() > 0, lambda rows: block.fc(rows), lambda rows: rows * 2, (x,))
+
     return {
+        "cond_linear": row(Block(choose, fc=nn.Linear(20, 20)), MATRIX),
         "outputs_reordered": row(lambda x, y: (x * y, x - y, x + y)[::-1], MATRIX, MATRIX),
         "outputs_intermediate": row(early, MATRIX, MATRIX),
         "outputs_repeated": row(lambda x, y: (x + y,) * 2, MATRIX, MATRIX),

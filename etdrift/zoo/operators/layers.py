@@ -42,6 +42,9 @@ def convolution() -> dict[str, Row]:
         "conv2d_batch_norm_relu": row(nn.Sequential(nn.Conv2d(4, 6, 3), nn.BatchNorm2d(6), nn.ReLU()), IMAGE),
         "conv2d_transposed": row(nn.ConvTranspose2d(4, 3, 3, stride=2, padding=1, output_padding=1), IMAGE),
         "conv2d_transposed_grouped": row(nn.ConvTranspose2d(4, 4, 2, stride=2, groups=2), (1, 4, 5, 3)),
+        "conv2d_transposed_grouped_batch_norm": row(
+            nn.Sequential(nn.ConvTranspose2d(4, 6, 2, stride=2, groups=2), nn.BatchNorm2d(6)), (1, 4, 5, 3)
+        ),
         "conv2d_fp16": row(nn.Conv2d(4, 6, 3), IMAGE).half(),
         "conv2d_dynamic": row(nn.Conv2d(4, 6, 3), (1, 4, SIDE, 7)),
         "conv3d_plain": row(nn.Conv3d(2, 3, 2), (1, 2, 4, 5, 6)),

@@ -10,6 +10,7 @@ from etdrift.zoo.operators.table import (
     LENGTH,
     MATRIX,
     TOKENS,
+    Block,
     Row,
     channels_last,
     indices,
@@ -47,6 +48,14 @@ def shape() -> dict[str, Row]:
         "repeat_rank_raising": row(lambda x: x.repeat(2, 1, 3), (4, 5)),
         "cat_three": row(lambda x, y, z: torch.cat([x, 4 * y, z], -1), (4, 3), (4, 9), (4, 1)),
         "cat_same_twice": row(lambda x: torch.cat([x, x], 1), TOKENS),
+        "cat_relu6_signed": row(
+            Block(
+                lambda block, x: torch.cat([x, block.clamp(block.conv(x))], 3),
+                conv=nn.Conv2d(4, 4, 1),
+                clamp=nn.ReLU6(),
+            ),
+            IMAGE,
+        ),
         "cat_channels_last": row(
             lambda x, y: torch.cat([x, y], 1), channels_last(1, 3, 6, 5), channels_last(1, 2, 6, 5)
         ),
@@ -58,6 +67,7 @@ def shape() -> dict[str, Row]:
         "pixel_shuffle_plain": row(nn.PixelShuffle(2), IMAGE),
         "upsample_nearest_fraction": row(nn.Upsample(scale_factor=1.5), (1, 3, 4, 6)),
         "upsample_bilinear_plain": row(nn.Upsample(scale_factor=2, mode="bilinear"), (1, 3, 4, 5)),
+        "upsample_bilinear_fraction": row(nn.Upsample(scale_factor=1.7, mode="bilinear"), (1, 2, 5, 5)),
         "upsample_bilinear_corners": row(
             nn.Upsample((7, 9), mode="bilinear", align_corners=True), (1, 3, 4, 5)
         ),

@@ -8,9 +8,11 @@ from executorch.backends.arm.quantizer.arm_quantizer import get_symmetric_a16w8_
 from executorch.backends.arm.tosa.compile_spec import TosaCompileSpec
 from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
+from torch.export import ExportedProgram
 
 from etdrift.case import Quantization
-from etdrift.worker.builder.backends.base import PortableBackend
+from etdrift.worker.builder.backends.arm_arithmetic import arm_arithmetic
+from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 
 
 class TosaBackend(PortableBackend):
@@ -36,6 +38,9 @@ class TosaBackend(PortableBackend):
 
     def partitioners(self) -> list[Any]:
         return [self.partitioner_class(self.compile_spec(), **self.target.partitioner)]
+
+    def arithmetic(self, program: ExportedProgram) -> Arithmetic:
+        return arm_arithmetic(program.graph)
 
 
 class EthosUBackend(TosaBackend):

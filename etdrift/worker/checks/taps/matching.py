@@ -1,27 +1,37 @@
 """Matches every tap of a method, in as few extra builds as the budget allows."""
 
+import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from etdrift.case import Case
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
-from etdrift.errors import EtdriftError, MachineError
+from etdrift.errors import EtdriftError, MachineError, OutputsChangedError, TapsInterfereError
+from etdrift.results import LayerRow
+from etdrift.vocabulary import LayerStatus
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 from etdrift.worker.builder.exporting import functional
 from etdrift.worker.checks.taps.float_layers import float_program
+from etdrift.worker.checks.taps.search import harmless_subset
 from etdrift.worker.checks.taps.selection import Tap, select_taps, within_budget
-from etdrift.worker.checks.taps.tapped_build import TappedBuild, TapsInterfereError
+from etdrift.worker.checks.taps.tapped_build import TappedBuild
 from etdrift.worker.checks.taps.walk import Walk
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.runners.execution import Executable
+
+Selection = Callable[..., list[Tap]]
+# Of the stage's time. The rest is for matching the taps that were found.
+_SEARCH_SHARE = 0.5
 
 
 @dataclass
@@ -41,18 +51,87 @@ class LayerMatcher:
         self.method = replace(self.method, program=functional(self.method.program))
 
     def match(self) -> list[TapMeasure]:
-        """Tries every tap, and fewer where a backend cannot return them all."""
-        program, prefix = self.method.program, self.method.source.wrapper_prefix
-        self.taps = select_taps(program, prefix)
-        try:
-            return self._match_all()
-        except EtdriftError as error:
-            sparse = select_taps(program, prefix, sparse=True)
-            if isinstance(error, MachineError) or len(sparse) == len(self.taps):
+        """Tries every tap, and fewer where a backend cannot return them all or they change the outputs."""
+        started = time.monotonic()
+        choices = self._choices()
+        changing: Selection | None = None
+        for number, select in enumerate(choices, 1):
+            self.taps = select()
+            try:
+                measures = self._match_all()
+            except EtdriftError as error:
+                changing = changing or (select if isinstance(error, OutputsChangedError) else None)
+                if isinstance(error, MachineError) or (number == len(choices) and not changing):
+                    raise
+                print(f"With {len(self.taps)} taps: {error}")
+                continue
+            if not (changing and _any_failed(measures)):
+                return measures + self._untapped_writes(choices[0]())
+            break
+        assert changing is not None
+        seconds = _SEARCH_SHARE * self.case.timeout - (time.monotonic() - started)
+        return self._match_around(changing, seconds) + self._untapped_writes(choices[0]())
+
+    def _choices(self) -> list[Selection]:
+        """Each that differs from those before it, the fullest first."""
+        distinct: dict[tuple[Node, ...], Selection] = {}
+        for with_writes, sparse in product((True, False), (False, True)):
+            select = partial(
+                select_taps, self.method.program, self.method.source.wrapper_prefix, sparse, with_writes
+            )
+            distinct.setdefault(tuple(tap.node for tap in select()), select)
+        return list(distinct.values())
+
+    def _match_around(self, select: Selection, seconds: float) -> list[TapMeasure]:
+        """Two builds of one graph disagree. Each stretch whose taps cause that is judged as one layer."""
+        candidates = [tap.node for tap in select() if not tap.outputs]
+
+        def keep(nodes: Collection[Node]) -> None:
+            self.taps = select(hidden=set(candidates) - set(nodes))
+
+        def is_harmless(nodes: list[Node]) -> bool:
+            keep(nodes)
+            try:
+                return all(isolated(partial(self._is_faithful, group)) for group in self._groups())
+            except MachineError:
                 raise
-            print(f"Trying {len(sparse)} taps in place of {len(self.taps)}: {error}")
-            self.taps = sparse
-            return self._match_all()
+            except EtdriftError:
+                return False
+
+        if not is_harmless([]):
+            raise TapsInterfereError("the outputs change from one execution to the next")
+        keep(kept := harmless_subset(candidates, is_harmless, seconds))
+        measures = self._match_all()
+        if not kept and not _any_failed(measures):
+            raise TapsInterfereError("every tap changes the outputs, by no more than rounding can explain")
+        return measures
+
+    def _is_faithful(self, group: Sequence[Tap]) -> bool:
+        return self.build(group).is_faithful(self.plain_outputs)
+
+    def _untapped_writes(self, every: Sequence[Tap]) -> list[TapMeasure]:
+        tapped = {tap.node for tap in self.taps}
+        missed = (tap for tap in every if tap.write and tap.node not in tapped)
+        reason = "the backend cannot return what it writes"
+        return [
+            TapMeasure(
+                LayerRow(
+                    at,
+                    tap.layer,
+                    tap.op,
+                    LayerStatus.UNCOMPARED,
+                    self.method.name,
+                    tap.occurrence,
+                    reason=reason,
+                ),
+                None,
+            )
+            for at, tap in enumerate(missed, len(self.taps))
+        ]
+
+    def _groups(self) -> Iterator[list[Tap]]:
+        budget = min(filter(None, (self.case.tap_budget_bytes, self.executable.runner.tap_room_bytes)))
+        return within_budget(self.taps, budget)
 
     def build(self, group: Sequence[Tap]) -> TappedBuild:
         """It returns the group, the taps that feed it, and the real outputs."""
@@ -62,8 +141,7 @@ class LayerMatcher:
 
     def _match_all(self) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
-        budget = min(filter(None, (self.case.tap_budget_bytes, self.executable.runner.tap_room_bytes)))
-        for group in within_budget(self.taps, budget):
+        for group in self._groups():
             measures += isolated(partial(self._match_group, group, first=not _any_failed(measures)))
         return measures
 

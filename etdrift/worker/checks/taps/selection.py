@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -37,6 +37,11 @@ _CLAMPS = frozenset({"relu", "relu6", "hardtanh", "clamp"})
 _ABSORB_CLAMPS = ("conv", "linear", "addmm", "batch_norm", "add", "sub", "mul", "max_pool", "avg_pool")
 
 
+class Write(NamedTuple):
+    target: str  # a buffer or an input
+    node: Node  # as the graph returns it, which for a quantized value is dequantized
+
+
 @dataclass(frozen=True)
 class Tap:
     node: Node
@@ -50,6 +55,19 @@ class Tap:
     segment: tuple[Node, ...]  # the nodes between it and the taps that feed it, itself included
     upstream: tuple[int, ...]
     fused: tuple[str, ...]
+    write: Write | None = None
+    hidden: tuple[
+        tuple[Node, str], ...
+    ] = ()  # nodes of the segment, with their layers, whose taps were left out
+
+    @property
+    def returned(self) -> Node:
+        """What a tapped build adds to its outputs."""
+        return self.write.node if self.write else self.node
+
+    @property
+    def operators(self) -> set[str]:
+        return set(map(op_name, _computing(self.segment)))
 
     @property
     def random(self) -> bool:
@@ -61,7 +79,13 @@ class Tap:
         return 0 if tensor is None else math.prod(map(_example_size, tensor.shape)) * tensor.element_size()
 
 
-def select_taps(program: ExportedProgram, wrapper_prefix: str, sparse: bool = False) -> list[Tap]:
+def select_taps(
+    program: ExportedProgram,
+    wrapper_prefix: str,
+    sparse: bool = False,
+    with_writes: bool = True,
+    hidden: Collection[Node] = (),
+) -> list[Tap]:
     """`program` is functional. A `sparse` choice leaves out moves, and float tensors inside a module."""
     graph, signature = program.graph, program.graph_signature
     mutated = [
@@ -77,26 +101,33 @@ def select_taps(program: ExportedProgram, wrapper_prefix: str, sparse: bool = Fa
     for index, node in enumerate(user_outputs(program)):
         if isinstance(node, Node):
             carried.setdefault(_origin(node), []).append(index)
-    returned = {_origin(node) for node in all_outputs(program) if isinstance(node, Node)}
-    chosen = [
-        node
-        for node in graph.nodes
-        if node in carried
-        or (node in varying and node not in returned and _tappable(node) and not (sparse and _minor(node)))
-    ]
-    positions = {node: position for position, node in enumerate(chosen)}
+    writes = {
+        _origin(node): Write(spec.target, node)
+        for node, spec in zip(all_outputs(program), signature.output_specs, strict=True)
+        if spec.target and isinstance(node, Node)
+    }
+
+    def wanted(node: Node) -> bool:
+        if node in writes:
+            return with_writes and node.op == "call_function"
+        return node in varying and _tappable(node) and not (sparse and _minor(node))
+
+    chosen = [node for node in graph.nodes if node in carried or wanted(node)]
+    positions = {
+        node: position for position, node in enumerate(each for each in chosen if each not in hidden)
+    }
     seen: Counter[tuple[str, str]] = Counter()
     taps = []
     for node in chosen:
-        segment, upstream = _segment(node, positions, varying)
         producer = _producer(node)
         layer, op = layer_name(producer, wrapper_prefix), op_name(producer)
         if producer is not node and (producer.op == "placeholder" or is_quantization(producer)):
             op = "quantize"
-        computing = (each for each in segment if each.op == "call_function" and not is_quantization(each))
-        fused = dict.fromkeys(
-            layer_name(each, wrapper_prefix) for each in computing if op_name(each) not in _MOVES
-        )
+        seen[layer, op] += 1
+        if node in hidden:
+            continue
+        segment, upstream = _segment(node, positions, varying)
+        fused = dict.fromkeys(layer_name(each, wrapper_prefix) for each in _computing(segment))
         taps.append(
             Tap(
                 node=node,
@@ -104,16 +135,24 @@ def select_taps(program: ExportedProgram, wrapper_prefix: str, sparse: bool = Fa
                 position=positions[node],
                 layer=layer,
                 op=op,
-                occurrence=seen[layer, op],
+                occurrence=seen[layer, op] - 1,
                 qparams=quantize_params(node),
                 outputs=tuple(carried.get(node, ())),
                 segment=segment,
                 upstream=upstream,
                 fused=tuple(name for name in fused if name != layer),
+                write=writes.get(node),
+                hidden=tuple(
+                    (each, layer_name(_producer(each), wrapper_prefix)) for each in segment if each in hidden
+                ),
             )
         )
-        seen[layer, op] += 1
     return taps
+
+
+def _computing(segment: Sequence[Node]) -> list[Node]:
+    calls = (each for each in segment if each.op == "call_function" and not is_quantization(each))
+    return [each for each in calls if op_name(each) not in _MOVES]
 
 
 def within_budget(taps: Sequence[Tap], budget_bytes: int) -> Iterator[list[Tap]]:

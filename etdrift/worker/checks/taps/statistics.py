@@ -1,19 +1,34 @@
 """Reduces one tap's tensors to figures, sample by sample."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from etdrift.case import Tolerances
-from etdrift.compare.limits import Conditioning, for_layer, score_local
+from etdrift.compare import rounding
+from etdrift.compare.limits import Conditioning, Flaw, for_layer, score_local
 from etdrift.compare.measurements import Comparison, TapMeasure
+from etdrift.compare.metrics import Array, Span, difference
+from etdrift.compare.slices import worst_part
 from etdrift.results import LayerRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.checks.comparing import compare, real_values, sqnr_between, unlike
+from etdrift.worker.checks.comparing import Finer, compare, real_values, sqnr_between, unlike
 from etdrift.worker.checks.taps.selection import Tap
-from etdrift.worker.tensors import dtype_name, values_digest
+from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """What the reference makes of the runtime's own inputs to a layer."""
+
+    value: Any
+    conditioning: Conditioning
+    unrounded: Any = None  # what a quantized value was before it was quantized
+    draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done by lot
 
 
 class TapStatistics:
@@ -26,35 +41,70 @@ class TapStatistics:
         self._accumulated: list[float] = []
         self._against_float: list[float] = []
         self._digests: list[str] = []
+        self._tally, self._span = rounding.RoundingTally(), Span()
         self._dtype: str | None = None
         self._shape: str | None = None
 
-    def add_local(
-        self, actuals: Sequence[Any], expected: Any, conditioning: Conditioning, sample: int
-    ) -> None:
-        qparams = self.tap.qparams
+    def add_local(self, actuals: Sequence[Any], expectation: Expectation, sample: int) -> None:
+        tap, expected = self.tap, expectation.value
         self._dtype = dtype = dtype_name(expected)
         self._shape = self._shape or str(list(getattr(expected, "shape", ())))
         if not actuals:
             self._reason = "a duplicate of another output took its place"
-        elif not self.tap.outputs and (reason := unlike(actuals[0], expected)):
+        elif not (tap.outputs or tap.write) and (reason := unlike(actuals[0], expected)):
             self._reason = reason
         if self._reason:
             return
         self._digests.append(values_digest(actuals[:1]))
+        wanted = real_values(expected, tap.qparams)
+        self._span.add(to_numpy(wanted))
+        rules = self._quantized_rules if tap.qparams else self._float_rules
+        conditioning, finer = rules(expectation)
+        step = tap.qparams.scale if tap.qparams else None
         scorer = partial(
-            score_local,
-            dtype=dtype,
-            step=qparams.scale if qparams else None,
-            conditioning=conditioning,
-            tolerances=self._tolerances,
+            score_local, dtype=dtype, step=step, conditioning=conditioning, tolerances=self._tolerances
         )
-        for actual in actuals:
-            comparison = compare(
-                self.tap.layer, real_values(actual, qparams), real_values(expected, qparams), scorer
-            )
+        for index, actual in enumerate(actuals):
+            got = real_values(actual, tap.qparams)
+            if tap.qparams and not index and not unlike(got, wanted):
+                self._tally.add(self._in_steps(got), self._in_steps(wanted))
+            # One value may be several outputs, and counts once.
+            comparison = compare(tap.layer, got, wanted, scorer, finer=None if index and step else finer)
             if self.worst is None or _severity(comparison) > _severity(self.worst):
                 self.worst = comparison.at(self._method, sample)
+
+    def _float_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
+        wanted = to_numpy(expectation.value)
+        moved = (difference(to_numpy(draw), wanted).noise for draw in expectation.draws)
+        slack = max(expectation.conditioning.slack, max(moved, default=0))
+        conditioning = replace(expectation.conditioning, slack=slack, layers=1 + len(self.tap.hidden))
+        return conditioning, partial(worst_part, slack=slack, setting="local_sqnr_db")
+
+    def _quantized_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
+        qparams, operators = self.tap.qparams, self.tap.operators
+        assert qparams is not None
+        limit = rounding.step_limit(
+            qparams.dtype_name, operators, expectation.conditioning.slack / qparams.scale
+        )
+        width = rounding.tie_width(qparams.dtype_name, operators)
+        draws = [self._in_steps(qparams.dequantize(draw)) for draw in expectation.draws]
+        if draws:
+            limit += rounding.stretch_steps(self._in_steps(qparams.dequantize(expectation.value)), draws)
+
+        def finer(got: Array, wanted: Array, *_: object) -> Flaw | None:
+            if self._tolerances.local_steps is not None or width is None:
+                return None
+            if draws:
+                return rounding.stretch_bias(self._in_steps(got), self._in_steps(wanted), draws)
+            return self._tally.judge(
+                self._in_steps(got), self._in_steps(qparams.held(expectation.unrounded)), width
+            )
+
+        return Conditioning(steps=limit), finer
+
+    def _in_steps(self, real: Any) -> Array:
+        assert self.tap.qparams is not None
+        return np.asarray((real if isinstance(real, np.ndarray) else to_numpy(real)) / self.tap.qparams.scale)
 
     def add_accumulated(self, actuals: Sequence[Any], expected: Any) -> None:
         self._add(self._accumulated, actuals, real_values(expected, self.tap.qparams))
@@ -87,9 +137,19 @@ class TapStatistics:
                 local_steps=local.score.steps,
                 limit_db=local.score.limit_db,
                 limit_steps=local.score.limit_steps,
-                reason=local.form,
+                reason=local.score.flaw.text if local.score.flaw else local.form,
+                differing_share=self._tally.differing_share,
+                bias_steps=self._tally.bias_steps,
             )
-        return TapMeasure(row, local, tap.fused, tap.upstream)
+        return TapMeasure(
+            row,
+            local,
+            tap.fused,
+            tap.upstream,
+            hidden=tuple(dict.fromkeys(layer for _, layer in tap.hidden)),
+            written=tap.write.target if tap.write else None,
+            blank=self._span.constant or self._span.nothing_finite,
+        )
 
     def _add(self, figures: list[float], actuals: Sequence[Any], expected: Any) -> None:
         if (
@@ -99,5 +159,5 @@ class TapStatistics:
             figures.append(sqnr)
 
 
-def _severity(comparison: Comparison) -> tuple[float, float]:
-    return -comparison.score.margin, -comparison.score.sqnr_db
+def _severity(comparison: Comparison) -> tuple[bool, float, float]:
+    return not comparison.score.passed, -comparison.score.margin, -comparison.score.sqnr_db

@@ -1,5 +1,6 @@
 """A build that also returns some taps, and gives back each tensor under its identity."""
 
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,12 +13,12 @@ from etdrift.case import Case
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
-from etdrift.errors import EtdriftError
+from etdrift.errors import OutputsChangedError
 from etdrift.worker import compat
 from etdrift.worker.builder.backends.base import PortableBackend
 from etdrift.worker.builder.build_facts import misdeclared_outputs
 from etdrift.worker.builder.lowering import lower
-from etdrift.worker.checks.comparing import compare
+from etdrift.worker.checks.comparing import compare, real_values
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
@@ -28,10 +29,6 @@ from etdrift.worker.tensors import values_digest
 
 # What the runtime returned for each tap of one sample: once, or once for each real output that it is.
 Returned = Mapping[Node, Sequence[Any]]
-
-
-class TapsInterfereError(EtdriftError):
-    """The tapped build is not the program under test, so its layers say nothing about it."""
 
 
 class TappedBuild:
@@ -63,8 +60,16 @@ class TappedBuild:
             for index, value in plain.items():
                 if index not in random and values_digest([placed[index]]) != values_digest([value]):
                     name = self._method.output_names[index]
-                    raise TapsInterfereError(f"tapping them changed {output_label(name, self._method.name)}")
+                    raise OutputsChangedError(f"tapping them changed {output_label(name, self._method.name)}")
             yield self._by_tap(placed, plain.keys())
+
+    def is_faithful(self, plain_outputs: Sequence[Mapping[int, Any]]) -> bool:
+        """Whether it gives the plain build's outputs."""
+        try:
+            deque(self.run(plain_outputs), maxlen=0)
+        except OutputsChangedError:
+            return not self._holds and self.restore_order() and self.is_faithful(plain_outputs)
+        return True
 
     def run_in_torch(self) -> Iterator[Returned]:
         for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH)):
@@ -85,12 +90,13 @@ class TappedBuild:
             *kept.values(),
         ]
         per_output = [None] * len(method.output_names) + [tap.qparams for tap in self._added]
+        dequantized = {at for at, tap in enumerate(self._added, len(method.output_names)) if tap.write}
         actual = next(self._feed(self._executable))
 
         def fit(held: int, wanted: int) -> Score:
             got, reference, qparams = actual[held], expected[wanted], per_output[wanted]
-            if qparams and getattr(got, "dtype", None) == qparams.dtype:
-                got, reference = qparams.dequantize(got), qparams.dequantize(reference)
+            if qparams and (getattr(got, "dtype", None) == qparams.dtype or wanted in dequantized):
+                got, reference = real_values(got, qparams), qparams.dequantize(reference)
             # No error has a limit here: a place counts as right only when nothing fits it much better.
             limit = float("inf") if held == wanted else MEANINGFUL_SQNR_DB
             return compare(
@@ -120,10 +126,10 @@ def _returning(program: ExportedProgram, taps: Sequence[Tap]) -> ExportedProgram
     tapped = compat.copy_program(program)
     nodes = {node.name: node for node in tapped.graph.nodes}
     output = tapped.graph.output_node()
-    output.args = ((*all_outputs(tapped), *(nodes[tap.node.name] for tap in taps)),)
+    output.args = ((*all_outputs(tapped), *(nodes[tap.returned.name] for tap in taps)),)
     output.meta.pop("val", None)
     tapped.graph_signature.output_specs += [
-        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(tap.node.name), None) for tap in taps
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(tap.returned.name), None) for tap in taps
     ]
     compat.declare_flat_outputs(tapped)
     return tapped

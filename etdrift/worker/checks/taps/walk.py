@@ -14,12 +14,15 @@ from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import evidence_of, real_values, unlike
 from etdrift.worker.checks.taps.float_layers import float_partners
 from etdrift.worker.checks.taps.selection import Tap
-from etdrift.worker.checks.taps.statistics import TapStatistics
+from etdrift.worker.checks.taps.statistics import Expectation, TapStatistics
 from etdrift.worker.checks.taps.tapped_build import Returned
+from etdrift.worker.graphs import first_input, quantize_params
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.reference.interpreter import Interpreter, Values
+
+_DRAWS = 4
 
 
 class Walk:
@@ -44,6 +47,14 @@ class Walk:
         self._plain = Interpreter(method.program, arithmetic.overrides)
         self._refed = Interpreter(method.program, arithmetic.overrides)
         self._float = Interpreter(float_program) if float_program else None
+        self._fusable = {
+            node: qparams for tap in group for node, _ in tap.hidden if (qparams := quantize_params(node))
+        }
+        self._drawing = [
+            Interpreter(method.program, arithmetic.overrides) for _ in range(_DRAWS if self._fusable else 0)
+        ]
+        self._draws: dict[Node, list[Any]] = {}
+        self._lots = torch.Generator().manual_seed(0)
         self._partners = (
             float_partners(group, method.program.graph, float_program.graph) if float_program else {}
         )
@@ -52,10 +63,12 @@ class Walk:
         source = self._method.source
         for self._sample, (sample, self._returned) in enumerate(zip(source.samples, runtime, strict=True)):
             if not source.sequence:
-                for interpreter in filter(None, (self._plain, self._refed, self._float)):
+                for interpreter in filter(None, (self._plain, self._refed, self._float, *self._drawing)):
                     interpreter.reset()
             self._tracker = ConditioningTracker(self._arithmetic.slack)
             inputs = self._method.inputs(sample)
+            for interpreter in self._drawing:
+                interpreter.run(inputs, self._draw)
             self._refed.run(inputs, self._local)
             self._plain.run(inputs, self._accumulated)
             if self._float:
@@ -72,16 +85,35 @@ class Walk:
             self._placeholders[node] = value
         if statistics := self._statistics.get(node):
             tap, actuals, before = statistics.tap, self._returned[node], statistics.worst
-            statistics.add_local(actuals, value, self._tracker[node], self._sample)
+            source = first_input(node) if tap.qparams else node
+            unrounded = values[source] if tap.qparams else None
+            draws = self._draws.pop(node, [])
+            statistics.add_local(
+                actuals, Expectation(value, self._tracker[source], unrounded, draws), self._sample
+            )
             worst = statistics.worst
             if worst and worst is not before and (self._keep_all or not worst.score.passed):
                 self.evidence[tap.position] = evidence_of(
                     actuals[0], value, tap.qparams, self._inputs(tap), self._sample
                 )
+        if self._returned.get(node):
+            self._tracker.forget(node)
+        return self._fed_back(node, value)
+
+    def _fed_back(self, node: Node, value: Any) -> Any:
         if not self._returned.get(node) or node.op == "placeholder":
             return value
-        self._tracker.forget(node)
         return refed_value(self._taps[node], self._returned[node][0], value)
+
+    def _draw(self, node: Node, value: Any, values: Values) -> Any:
+        """Rounds up or down by lot where a tap was left out, to see how far such rounding can carry."""
+        if qparams := self._fusable.get(node):
+            source = values[first_input(node)]
+            lots = torch.rand(source.shape, generator=self._lots) - 0.5
+            return torch.empty_like(value).copy_(qparams.quantize(source + lots * qparams.scale))
+        if node in self._statistics and any(each in self._fusable for each, _ in self._taps[node].hidden):
+            self._draws.setdefault(node, []).append(value)
+        return self._fed_back(node, value)
 
     def _inputs(self, tap: Tap) -> list[Any]:
         """What the runtime gave the tap's operators, in the graph's order."""
