@@ -45,7 +45,8 @@ def run(
         list[FailOn] | None,
         typer.Option(
             metavar="WHAT",
-            help="Exit 1 on `any` failure (the default), on `new` ones, or on `skipped` cases too.",
+            help="Exit 1 on `any` failure (the default), on `new` ones, or also on `skipped` cases "
+            "or `unchecked` ones, where a check did not run.",
         ),
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,

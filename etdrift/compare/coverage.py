@@ -32,7 +32,7 @@ def judge_quantization(built: Built) -> Iterator[Finding]:
 def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
     compared = len({(each.method, each.name) for each in outputs.comparisons})
     if outputs.not_finite:
-        message = f"the reference has no finite value in {wording.outputs(outputs.not_finite)}"
+        message = f"the reference has no finite value in {wording.listing(outputs.not_finite)}"
         if len(outputs.not_finite) < compared:
             yield _blank(CheckName.OUTPUTS, "not finite", message, partial=True)
         else:
@@ -40,7 +40,7 @@ def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[F
             yield replace(_blank(CheckName.OUTPUTS, "not finite", message), severity=Severity.FAILURE)
     if outputs.constant:
         message = (
-            f"the reference is constant in {wording.outputs(outputs.constant)}: give inputs that move it"
+            f"the reference is constant in {wording.listing(outputs.constant)}: give inputs that move it"
         )
         some_vary = len(outputs.constant) + len(outputs.not_finite) < compared
         yield _blank(CheckName.OUTPUTS, "constant", message, partial=some_vary)

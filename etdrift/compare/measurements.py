@@ -133,8 +133,8 @@ class Outputs:
     wrong_when_lowered: bool = False  # the lowered graph is wrong in torch already
     relaid_inputs: tuple[str, ...] = ()  # some sample has another dim order than the method declares
     written: tuple[Comparison, ...] = ()  # of the inputs that the model writes to
-    not_finite: tuple[str, ...] = ()  # outputs whose reference has no finite value
-    constant: tuple[str, ...] = ()  # outputs whose reference is one number throughout
+    not_finite: tuple[str, ...] = ()  # labels of the outputs whose reference has no finite value
+    constant: tuple[str, ...] = ()  # and of those whose reference is one number throughout
     zero_inputs: bool = False  # every input of every sample is all zeros
     shared_buffers: tuple[str, ...] = ()  # one method writes to these, and another uses them
     has_calls: bool = False

@@ -18,7 +18,7 @@ from etdrift.compare.slices import other_axes, slice_name, sliced_axes
 _ARITHMETIC = frozenset(
     {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "convolution"}
     | {"linear", "addmm", "mm", "bmm", "matmul", "add", "sub", "rsub", "mul", "neg", "abs", "sum"}
-    | {"relu", "relu6", "hardtanh", "clamp", "maximum", "minimum", "amax", "amin", "max_pool1d", "max_pool2d"}
+    | {"relu", "relu6", "hardtanh", "clamp", "amax", "amin", "max_pool1d", "max_pool2d"}
     | {"avg_pool2d", "pad", "constant_pad_nd", "where", "flip"}
 )
 # Arm looks these up: in 8 bits exactly, and in 16 between 513 entries.
@@ -26,15 +26,16 @@ TABLES = frozenset(
     {"sigmoid", "tanh", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "pow", "erf", "gelu", "elu"}
     | {"silu", "hardsigmoid", "hardswish", "sin", "cos", "sinh", "cosh", "asin", "acos", "atan"}
 )
+# Arm rounds both operands to the finer of their scales, and then the result.
+_ROUNDED_TWICE = frozenset({"maximum", "minimum"})
 # How near a tie a result may go either way, in steps.
 _TIE_WIDTH = 1 / 16
 _APPROXIMATE_TIE_WIDTH = 1 / 4
 # Fewer values, or a smaller share of the tensor or of a slice, are no pattern.
 _FEWEST_VALUES = 3
 _TENSOR_SHARE, _SLICE_SHARE = 0.01, 0.2
-# In 16 bits a scale has 15 bits too, which moves the largest values by one more step.
-_INT16_ARITHMETIC_STEPS = 2.0
-_INT16_TABLE_STEPS = 4.0
+# In 16 bits a scale has only 15, and a bias is rescaled apart from its sum. Healthy layers gave 1 step.
+_INT16_STEPS = 4.0
 # Where rounding inside a stretch moves values by whole steps, only their mean can show a smaller fault.
 _STRETCH_BIAS_STEPS = 0.35
 _FEWEST_FOR_A_MEAN = 32
@@ -44,16 +45,16 @@ def step_limit(dtype: str, ops: Collection[str], table_error: float) -> float:
     """`ops` are those that compute, and `table_error` is what interpolation costs here, in steps."""
     if dtype in ("int8", "uint8"):
         return LOCAL_STEPS
-    if _ARITHMETIC.issuperset(ops):
-        return _INT16_ARITHMETIC_STEPS
+    if (_ARITHMETIC | _ROUNDED_TWICE).issuperset(ops):
+        return _INT16_STEPS
     if TABLES.issuperset(ops):
-        return min(LOCAL_STEPS_INT16, _INT16_TABLE_STEPS + math.ceil(min(table_error, LOCAL_STEPS_INT16)))
+        return min(LOCAL_STEPS_INT16, _INT16_STEPS + math.ceil(min(table_error, LOCAL_STEPS_INT16)))
     return LOCAL_STEPS_INT16
 
 
 def tie_width(dtype: str, ops: Collection[str]) -> float | None:
     """None where a right kernel need not give the nearest integer."""
-    if dtype not in ("int8", "uint8"):
+    if dtype not in ("int8", "uint8") or not _ROUNDED_TWICE.isdisjoint(ops):
         return None
     return _TIE_WIDTH if (_ARITHMETIC | TABLES).issuperset(ops) else _APPROXIMATE_TIE_WIDTH
 

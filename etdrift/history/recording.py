@@ -66,7 +66,9 @@ class Run:
 
     def known_failures(self, case: Case) -> frozenset[FindingKey]:
         last = self._judge.finder.last(case.key)
-        return frozenset(each.finding.key for each in (last.tracked if last else ()) if not each.fixed_run_id)
+        return frozenset(
+            each.finding.key.identity for each in (last.tracked if last else ()) if not each.fixed_run_id
+        )
 
     def last_seconds(self, case: Case) -> float | None:
         last = self._judge.finder.last(case.key)
@@ -105,7 +107,7 @@ class Run:
         self._writer.add_case(owner, tables)
         self._done.add(case.key)
         self._environments.add(environment)
-        return summarize_case(self._store, owner, row, record.findings, record.tracked)
+        return summarize_case(self._store, owner, row, record.findings, record.tracked, record.checks)
 
     def _mark(self, status: RunStatus) -> None:
         now = datetime.now(UTC)

@@ -64,7 +64,7 @@ class CaseItem(pytest.Item):
         (case,) = summary.cases
         if case.failures and case.log_path:
             self.add_report_section("call", "etdrift log", case.log_path.read_text("utf-8", "replace"))
-        if case.status is Status.SKIPPED:
+        if case.status is Status.SKIPPED and not case.regressions:
             raise pytest.skip.Exception(case.row.skip_reason or "", _use_item_location=True)
         if not result.ok:
             pytest.fail(str(result), pytrace=False)

@@ -8,6 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.findings import Kind
+from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.lookup import changes_between
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.sweeps import Bisection, BisectionStep, Verdict
@@ -120,7 +121,10 @@ def _symptom(good: CaseSummary, bad: CaseSummary) -> _Symptom:
             f"{_describe(bad.failures[0])}\nname a toolchain in which it works"
         )
     # A wrong result matters more than the drift and the cost that come with it.
-    symptom = _Symptom([each for each in new if not each.kind.traits.from_history] or new, good.failures)
+    symptom = _Symptom(
+        [each for each in new if not (each.kind.traits.from_history or is_lost(each.kind, each.code))] or new,
+        good.failures,
+    )
     if (start := symptom.judge(good)).verdict is not Verdict.GOOD:
         raise UserError(
             f"{good_name} was given as --good, but there {case} {start.note}\n"
@@ -144,8 +148,8 @@ def _why_untested(case: CaseSummary) -> str | None:
 def _same(one: FindingRow, other: FindingRow) -> bool:
     """A release whose layers cannot be matched still has the same mismatch."""
     layers_agree = one.layer == other.layer or None in (one.layer, other.layer)
-    codes_agree = one.code == other.code or one.kind is Kind.MISMATCH
-    return (one.kind, one.stage) == (other.kind, other.stage) and layers_agree and codes_agree
+    codes_agree = one.code == other.code or one.kind in (Kind.MISMATCH, Kind.CRASH)
+    return one.key.identity[:2] == other.key.identity[:2] and layers_agree and codes_agree
 
 
 def _may_hide(other: FindingRow, sought: FindingRow) -> bool:
@@ -156,7 +160,7 @@ def _may_hide(other: FindingRow, sought: FindingRow) -> bool:
         )
         # The other checks come after the run, whatever stage they blame.
         return not (stopped_later and (sought.kind.traits.unfinished or sought.kind is Kind.MISMATCH))
-    return other.key[:2] == sought.key[:2] == (Kind.MISMATCH, Stage.RUN)  # only the first culprit is named
+    return False
 
 
 def _describe(finding: FindingRow) -> str:

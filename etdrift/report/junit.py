@@ -45,6 +45,12 @@ def _test(case: CaseSummary) -> TestCase:
     elif case.status is Status.SKIPPED:
         test.result = [Skipped(printable(case.row.skip_reason or ""))]
     notes = [_explanation(notice) for notice in case.notices]
+    notes += (
+        [f"far from eager: {case.row.float_sqnr_db:z.1f} dB, though the backend is right"]
+        if case.far_from_eager
+        else []
+    )
+    notes += [f"still open: {wording.headline(each.finding)}" for each in case.unseen]
     notes += [f"fixed: {fix.finding.kind}: {fix.finding.message}" for fix in case.fixes]
     notes += [f"expected to fail, but did not: {each}" for each in case.row.expected_passing]
     if notes:

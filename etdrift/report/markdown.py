@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report import remarks, wording
 from etdrift.report.figures import figures_of
-from etdrift.report.matrix import LEGEND, matrices
+from etdrift.report.matrix import legend, matrices
 from etdrift.report.printable import printable
 from etdrift.vocabulary import Triage
 
@@ -21,6 +21,7 @@ _MESSAGE_LINES = 18
 # A fence does not wrap, and this is what fits the page of an artifact in Prefect.
 _WIDTH = 64
 _EXPLAINED_CASES = 10
+_FINDINGS_OF_A_CASE = 3
 _LISTED = 25
 _MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "skipped": "⏭️", "expected": "☑️"}
 _EXIT_MARKS = {0: "✅", 1: "❌", 3: "⚠️"}
@@ -52,7 +53,7 @@ def matrix_markdown(summary: RunSummary) -> str:
         )
         for matrix in matrices(summary)
     ]
-    return "\n\n".join([*tables, f"{LEGEND}."] if tables else ["No case was recorded."]) + "\n"
+    return "\n\n".join([*tables, f"{legend(summary)}."] if tables else ["No case was recorded."]) + "\n"
 
 
 def _head(summary: RunSummary) -> str:
@@ -92,7 +93,7 @@ def _blocks(summary: RunSummary, store_flag: str) -> Iterator[str]:
 
 
 def _explanation(case: CaseSummary, said_cause: str | None, store_flag: str) -> Iterator[str]:
-    for finding in wording.by_urgency(case.failures):
+    for finding in wording.by_urgency(case.failures)[:_FINDINGS_OF_A_CASE]:
         stage = [f"the build first differs at {finding.first_stage}"] if finding.first_stage else []
         details = (
             stage if finding.cause == said_cause and not finding.expected_reason else wording.details(finding)
@@ -101,6 +102,8 @@ def _explanation(case: CaseSummary, said_cause: str | None, store_flag: str) -> 
         lines = [*lines[:_MESSAGE_LINES], "..."] if len(lines) > _MESSAGE_LINES + 1 else lines
         lines += [line for each in details for line in _wrapped(each)[:_MESSAGE_LINES]]
         yield f"**{_code(str(case.key))}**: {wording.headline(finding)}\n\n{_fence(lines)}"
+    if len(case.failures) > _FINDINGS_OF_A_CASE:
+        yield f"And {len(case.failures) - _FINDINGS_OF_A_CASE:,} more in this case."
     if case.regressions:
         for label, command in wording.next_commands(case).items():
             yield f"{label.capitalize()}: {_code(command + store_flag)}"
@@ -153,7 +156,8 @@ def _cell(case: CaseSummary) -> str:
     outcome = wording.outcome(case)
     if any(each.triage is Triage.NEW for each in case.failures):
         return f"{_MARKS[outcome]} **new {outcome}** {wording.accuracy(case)}".rstrip()
-    return f"{_MARKS[outcome]} {outcome} {wording.accuracy(case)}".rstrip()
+    mark = _EXIT_MARKS[3] if wording.caveat(case) else _MARKS[outcome]
+    return f"{mark} {outcome} {wording.accuracy(case)}".rstrip()
 
 
 def _folded(title: str, body: str) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from etdrift.history.queries.summary import CaseSummary, RunSummary
-
-LEGEND = "dB: the worst output's SQNR against eager PyTorch"
+from etdrift.report.wording import CAVEATS, caveat
 
 
 @dataclass(frozen=True)
@@ -14,6 +13,12 @@ class Matrix:
     corner: str  # the heading over the models
     targets: Sequence[str]
     rows: Mapping[str, Mapping[str, CaseSummary]]  # by model, then by target
+
+
+def legend(summary: RunSummary) -> str:
+    marks = {mark for case in summary.cases for mark in caveat(case)}
+    explained = [f"{mark}: passed, but {words}" for mark, words in CAVEATS.items() if mark in marks]
+    return "; ".join(["dB: the worst output's SQNR against eager PyTorch", *explained])
 
 
 def matrices(summary: RunSummary) -> list[Matrix]:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, RunSummary
@@ -13,7 +12,7 @@ from etdrift.report import wording
 from etdrift.vocabulary import Status, Triage
 
 _RUINED = (
-    "quantization itself has lost most of an output; "
+    "the backend is right, and quantization itself has lost most of an output; "
     "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
 )
 
@@ -45,7 +44,7 @@ def news(summary: RunSummary) -> list[Section]:
         *_by_cause("Fixed", _fixes(cases), good=True),
         Section("Expected to fail, but did not: take these out of `expected`", passing),
         *_by_cause("Changes within their limits", _changes(cases)),
-        Section("New series, not compared with earlier runs", edited),
+        Section("New series", edited),
     )
 
 
@@ -63,12 +62,15 @@ def gaps(summary: RunSummary) -> list[Section]:
         for case in cases
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
-    ruined = [
-        Remark(case, f"{sqnr:z.1f} dB")
+    ruined = [Remark(case, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
+    still_open = [
+        Remark(
+            case,
+            wording.headline(each.finding) + (f", layer {each.finding.layer}" if each.finding.layer else ""),
+        )
         for case in cases
-        if (sqnr := case.row.float_sqnr_db) is not None
-        and sqnr < MEANINGFUL_SQNR_DB
-        and case.status is Status.PASS
+        for each in case.unseen
+        if each.finding.triage is not Triage.EXPECTED
     ]
     skipped: dict[str | None, list[Remark]] = {}
     for case in cases:
@@ -76,6 +78,7 @@ def gaps(summary: RunSummary) -> list[Section]:
             skipped.setdefault(case.row.skip_reason, []).append(Remark(case))
     return _filled(
         Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
+        Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
         Section("Passed, but far from eager", ruined, reason=_RUINED),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),

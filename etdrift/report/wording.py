@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.history.analysis.changes import NOTHING, describe_cause
+from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.store import Store, default_store
@@ -22,6 +23,8 @@ _GROUP_TITLES = {
     Triage.EXPECTED: "Expected failures",
 }
 _TRIAGE_ORDER = tuple(_GROUP_TITLES)
+FAR_MARK, UNCHECKED_MARK = "!", "?"
+CAVEATS = {FAR_MARK: "far from eager", UNCHECKED_MARK: "not fully checked"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,17 @@ def outcome(case: CaseSummary) -> str:
     return "expected" if case.failed_as_expected else case.status.value
 
 
+def caveat(case: CaseSummary) -> str:
+    """What keeps a pass from being a plain one."""
+    marks = {FAR_MARK: case.far_from_eager, UNCHECKED_MARK: case.status is Status.PASS and case.unchecked}
+    return "".join(mark for mark, applies in marks.items() if applies)
+
+
+def caveats(summary: RunSummary) -> str:
+    marks = Counter(mark for case in summary.cases for mark in caveat(case))
+    return ", ".join(f"{marks[mark]:,} {words}" for mark, words in CAVEATS.items() if marks[mark])
+
+
 def tally(summary: RunSummary) -> str:
     """Such as "10 passed, 2 failed (1 new), 1 skipped"."""
     counts = Counter(map(outcome, summary.cases))
@@ -84,6 +98,7 @@ def tally(summary: RunSummary) -> str:
         "expected": "failed as expected",
         Status.SKIPPED: "skipped",
     }
+    words[Status.PASS] += f" ({said})" if (said := caveats(summary)) else ""
     parts = [f"{counts[name]} {word}" for name, word in words.items() if counts[name]]
     if (missing := summary.run.planned_cases - len(summary.cases)) > 0:
         parts.append(f"{missing} {'lost' if summary.run.status is RunStatus.FINISHED else 'not run'}")
@@ -100,13 +115,17 @@ def headline(finding: FindingRow) -> str:
         return f"{what}, a fault of the machine"
     if finding.triage in (Triage.NEW, Triage.EXPECTED) or finding.since is None:
         return f"{what}, {finding.triage}"
-    return f"{what}, {finding.triage} since {finding.since:%Y-%m-%d}"
+    data = finding.data
+    frequency = f", in {data.seen} of {counted(data.looked, 'run')}" if data.looked else ""
+    return f"{what}, {finding.triage} since {finding.since:%Y-%m-%d}{frequency}"
 
 
 def cause_line(finding: FindingRow) -> str | None:
     if finding.cause is None:
         return None
     label = "changed" if finding.triage is Triage.NEW else "changed when it began"
+    if finding.kind.traits.unsteady:
+        return f"it can show by chance, so it may be older than this. {label.capitalize()}: {finding.cause}"
     return f"{label}: {describe_cause(explained(finding.cause), finding.first_stage)}"
 
 
@@ -116,6 +135,10 @@ def explained(cause: str) -> str:
 
 def verdict(summary: RunSummary) -> str:
     """The few words that a report opens with."""
+    return "; ".join(filter(None, (_gravest(summary), caveats(summary))))
+
+
+def _gravest(summary: RunSummary) -> str:
     triages = Counter(each.triage for case in summary.cases for each in case.failures)
     if summary.run.status is not RunStatus.FINISHED:
         return "still running" if summary.run.status is RunStatus.RUNNING else "interrupted"
@@ -159,7 +182,9 @@ def accuracy(case: CaseSummary) -> str:
     sqnr = case.row.float_sqnr_db
     if sqnr is None or case.failed_as_expected:
         return ""
-    return "exact" if sqnr == math.inf else f"{sqnr:z.0f} dB"
+    return ("exact" if sqnr == math.inf else f"{sqnr:z.0f} dB") + (
+        f" {marks}" if (marks := caveat(case)) else ""
+    )
 
 
 def store_flag(store: Store, *, elsewhere: bool = False) -> str:
@@ -180,10 +205,11 @@ def next_commands(case: CaseSummary) -> dict[str, str]:
     chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
     scope = shlex.join([*chosen, "--suite", case.row.suite])
     names = shlex.join([model, target])
-    if any(kind.traits.scenario for kind in kinds) and not case.in_memory:
+    if any(each.key.scenario for each in case.failures if not each.machine_fault) and not case.in_memory:
         return {"reproduce": f"etdrift repro {names} --output bug/ {scope}"}
     commands = {"over time": f"etdrift trend {names} {scope}"}
-    if any(kind.traits.from_history for kind in kinds):
+    lost = case.figures.runner and any(is_lost(each.kind, each.code) for each in case.failures)
+    if lost or any(kind.traits.from_history for kind in kinds):
         only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
         commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
     return commands

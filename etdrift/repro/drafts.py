@@ -32,6 +32,9 @@ class Limits:
     sqnr_db: tuple[float, ...]  # for each output
     steps: float | None = None  # for those that are quantized
     scale: float | None = None  # a step, where the script's own quantizer leaves the output in float
+    # For a fault that is within those, an output must also keep to one of these.
+    differing_share: float | None = None
+    largest_error: float | None = None
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ def wide():
 def _on_xnnpack(program, layer=None, added=0.0):
     if layer is not None:
         program, name = copy.deepcopy(program), f"{layer}.bias"
-        program.state_dict[name] = nn.Parameter(program.state_dict[name] + added, requires_grad=False)
+        program.state_dict[name] = nn.Parameter(
+            program.state_dict[name].detach().clone().add_(added), requires_grad=False
+        )
     return to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()]).to_executorch()
 
 
@@ -157,7 +159,10 @@ def derived_batch(factor=2, offset=0):
 
 def mixed_layouts():
     first, second = torch.randn(2, 1, 3, 4, 5)
-    return {"module": nn.Conv2d(3, 2, 1), "inputs": [first, second.to(memory_format=torch.channels_last)]}
+    return {
+        "module": nn.Sequential(nn.Linear(5, 5)),
+        "inputs": [first, second.to(memory_format=torch.channels_last)],
+    }
 
 
 def raises_in_forward():

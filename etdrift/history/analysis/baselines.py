@@ -1,12 +1,13 @@
 """Finds the earlier records that a run's cases are judged against."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etdrift.case import CaseKey
 from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import Record, read_records
+from etdrift.history.storage.rows import RunStatus
 
 # Nearly every case ran within this time, so older files are searched only for those that did not.
 _RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
@@ -28,6 +29,8 @@ class Baselines:
     baseline: Record | None = None
     accepted: bool = False  # the baseline has been moved since `anchor`
     fallen_behind: Sequence[Record] = ()  # what the failures that are still open were measured against
+    border: Record | None = None  # when the series is new: the latest that executed in the one before
+    unfinished_runs: Collection[str] = ()  # they told nobody of what they found
 
 
 class BaselineFinder:
@@ -50,6 +53,9 @@ class BaselineFinder:
         self._accepted = {
             (row["series"], row["toolchain"]): row["case_id"] for row in database.rows("accepted")
         }
+        # What another store's run left untold is no news of the change that a gate tests.
+        runs = [] if gate else database.rows("runs", run_id=None, suite=suite)
+        self._unfinished_runs = {row["run_id"] for row in runs if row["status"] != RunStatus.FINISHED}
         own = self._latest(suite, keys, now_id)
         # These have a past of their own, which a backfill must not take the place of.
         self.displaced = {key for key in own if key.toolchain in predecessors}
@@ -66,12 +72,19 @@ class BaselineFinder:
         last = anchor = self.last(key)
         if last and series != last.row.series and not self._gate:
             anchor = self._earlier_series(key, series)
+        if (source := anchor or last) is None:
+            return Baselines()
+        self._load(self._references(source))
+        previous, baseline, *fallen_behind = map(self._record, self._references(source))
+        shared = Baselines(
+            last,
+            accepted=baseline is not None and baseline.owner.case_id != source.row.lineage.baseline_id,
+            fallen_behind=[each for each in fallen_behind if each],
+            unfinished_runs=self._unfinished_runs,
+        )
         if anchor is None:
-            return Baselines(last)
-        self._load(self._references(anchor))
-        previous, baseline, *fallen_behind = map(self._record, self._references(anchor))
-        accepted = baseline is not None and baseline.owner.case_id != anchor.row.lineage.baseline_id
-        return Baselines(last, anchor, previous, baseline, accepted, [each for each in fallen_behind if each])
+            return replace(shared, border=previous)
+        return replace(shared, anchor=anchor, previous=previous, baseline=baseline)
 
     def _references(self, anchor: Record) -> list[int | None]:
         lineage = anchor.row.lineage

@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from etdrift.history.analysis.provenance import SOURCE_FILE
 from etdrift.history.storage.records import Record
-from etdrift.history.storage.rows import SeriesParts
+from etdrift.history.storage.rows import FindingRow, SeriesParts
 from etdrift.results import BuildRow
-from etdrift.vocabulary import BuildStage
+from etdrift.vocabulary import BuildStage, Stage
 
 NOTHING = "nothing"
 # The packages that compute, which are named first and always.
 MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
 # An upgrade moves dozens of others. The `packages` view has them all.
 _OTHER_PACKAGES_SHOWN = 3
+_USERS_CODE = ("pass ", "quantize ", "lower ")
 _PART_NAMES = {
     "weights_digest": "weights",
     "inputs_digest": "inputs",
@@ -27,6 +29,11 @@ _PART_NAMES = {
 class Changes:
     causes: tuple[str, ...]  # such as "executorch 1.5.1 -> 1.6.0"
     first_stage: BuildStage | None  # the first whose digest differs
+
+    @property
+    def by_the_user(self) -> bool:
+        """The model, the target or their code was edited."""
+        return any(each in _PART_NAMES.values() or each.startswith(_USERS_CODE) for each in self.causes)
 
     @property
     def cause(self) -> str:
@@ -52,12 +59,36 @@ def what_changed(before: Record, after: Record) -> Changes:
         names = (
             before.causes.keys() | after.causes.keys() if both_ran else before.causes.keys() & after.causes
         )
+        # A file changes with every model in it, so it counts only where the model's own digests are missing.
+        unloaded = any(_did_not_load(each) for each in (before, after))
         causes += [
             _change(name, before.causes.get(name), after.causes.get(name))
             for name in sorted(names)
             if before.causes.get(name) != after.causes.get(name)
+            and (unloaded or not name.startswith(SOURCE_FILE))
         ]
     return Changes(tuple(causes), first_differing_stage(before.builds, after.builds))
+
+
+def new_check(finding: FindingRow, before: Record, after: Record) -> str | None:
+    """The cause of a finding that the earlier run's etdrift could not have had."""
+    old, now = (each.causes.get("etdrift") for each in (before, after))
+    if old is None or now is None or _release(old) >= _release(now) or finding.kind.traits.unsteady:
+        return None
+    if (new_in := finding.data.new_in) and _release(old) < _release(new_in):
+        return f"the check is new in etdrift {new_in}, and the fault may be older"
+    same_program = before.row.figures.pte_digest == after.row.figures.pte_digest
+    if same_program and finding.kind.traits.check and len(what_changed(before, after).causes) == 1:
+        return f"the check is new since etdrift {old}, and the program is the same"
+    return None
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def _did_not_load(record: Record) -> bool:
+    return any(each.stage is Stage.LOAD and each.kind.traits.unfinished for each in record.findings)
 
 
 def differ(before: str | None, after: str | None) -> bool:

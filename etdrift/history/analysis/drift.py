@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from etdrift.case import DriftLimits
 from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.findings import Kind
-from etdrift.history.analysis.changes import delta_db
+from etdrift.history.analysis.changes import delta_db, edited_parts
 from etdrift.history.storage.records import Record
 from etdrift.results import IoRow, OperatorRow, OutputRow
 from etdrift.vocabulary import Stage
@@ -29,6 +29,8 @@ class Measure:
     changed: bool
     worse: bool  # and worth a notice
     over_limit: bool
+    value: float
+    limit: float | None  # None when it is switched off
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,12 @@ class _Accuracy:
 
 def measure(before: Record, after: Record, limits: DriftLimits) -> list[Measure]:
     """Has an entry for each figure that both records measured."""
+    edited = edited_parts(before.row.parts, after.row.parts)
+    # Other samples are harder or easier by themselves.
+    only_samples = "inputs" in edited and set(edited) <= {"inputs", "calibration data"}
+    accuracy = [*_accuracy(before, after, limits.sqnr_db), *_metric(before, after, limits.metric)]
     return [
-        *_accuracy(before, after, limits.sqnr_db),
-        *_metric(before, after, limits.metric),
+        *([] if only_samples else accuracy),
         *_delegation(before, after, limits.cpu_ops),
         *_costs(before, after, limits),
     ]
@@ -108,7 +113,7 @@ def _accuracy(before: Record, after: Record, limit: float | None) -> Iterator[Me
     whose = "" if fallen.output == "output" else f" of output {fallen.output}"
     text = f"accuracy{whose} against eager {fallen.before:.1f} -> {fallen.after:.1f} dB"
     text += f", a fall of more than {limit:g} dB" if over else ""
-    yield Measure(Kind.DRIFT, Stage.RUN, ACCURACY, text, changed=False, worse=False, over_limit=over)
+    yield Measure(Kind.DRIFT, Stage.RUN, ACCURACY, text, False, False, over, fallen.after, limit)
 
 
 def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Measure]:
@@ -120,7 +125,17 @@ def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Meas
     over = limit is not None and (fall > limit or lost)
     text = f"{new.metric_name} {old.metric_runtime:.4g} -> {new.metric_runtime:.4g}"
     text += f", a fall of more than {limit:g}" if over else ""
-    yield Measure(Kind.DRIFT, Stage.RUN, "metric", text, abs(fall) > 0 or lost, fall > 0 or lost, over)
+    yield Measure(
+        Kind.DRIFT,
+        Stage.RUN,
+        "metric",
+        text,
+        abs(fall) > 0 or lost,
+        fall > 0 or lost,
+        over,
+        new.metric_runtime,
+        limit,
+    )
 
 
 def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Measure]:
@@ -134,7 +149,9 @@ def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Me
     text = f"operators on the CPU {old.cpu_ops} -> {new.cpu_ops}"
     if fallen := _fallen_back(before.operators, after.operators):
         text += f": {fallen}"
-    yield Measure(Kind.DELEGATION_LOSS, Stage.PARTITION, "cpu_ops", text, gained != 0, worse, over)
+    yield Measure(
+        Kind.DELEGATION_LOSS, Stage.PARTITION, "cpu_ops", text, gained != 0, worse, over, new.cpu_ops, limit
+    )
 
 
 def _fallen_back(before: Sequence[OperatorRow], after: Sequence[OperatorRow]) -> str:
@@ -164,5 +181,13 @@ def _costs(before: Record, after: Record, limits: DriftLimits) -> Iterator[Measu
         text = f"{code} {old:{style}} -> {new:{style}}" + (f" ({(new - old) / old:+.1%})" if old else "")
         text += f", limit {limit:g}%" if over else ""
         yield Measure(
-            Kind.COST_INCREASE, stage, code, text, repeats and new != old, repeats and new > old, over
+            Kind.COST_INCREASE,
+            stage,
+            code,
+            text,
+            repeats and new != old,
+            repeats and new > old,
+            over,
+            new,
+            limit,
         )

@@ -13,7 +13,7 @@ from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.analysis.drift import worst
 from etdrift.history.analysis.layer_digests import layer_identity
-from etdrift.history.analysis.regressions import Comparison
+from etdrift.history.analysis.regressions import Comparison, Regressions
 from etdrift.history.analysis.triage import Triager
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.records import Record
@@ -28,9 +28,9 @@ from etdrift.history.storage.rows import (
     Previous,
     SeriesParts,
 )
-from etdrift.results import CaseResult
+from etdrift.results import CaseResult, CheckRow
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Severity, Status
+from etdrift.vocabulary import CheckName, Outcome, Severity, Status
 
 _NOTABLE_DB = 3.0  # twice the noise power
 
@@ -52,7 +52,15 @@ class Judge:
         baselines = self.finder.of(case.key, record.row.series)
         comparison = Comparison(record, result.layers, baselines, case.drift, self.finder.layers)
         regressions = comparison.regressions()
-        findings = [*record.findings, *map(_finding_row, regressions.findings)]
+        # A check that was lost has a failure, which takes the place of its notice.
+        lost = {each.details.check for each in regressions.findings if each.kind is Kind.UNCHECKED} - {None}
+        findings = [
+            each
+            for each in record.findings
+            if each.fails or each.kind is not Kind.UNCHECKED or each.data.check not in lost
+        ]
+        findings += map(_finding_row, regressions.findings)
+        record = replace(record, checks=[*record.checks, *_drift_check(regressions)])
         triaged = Triager(case, result, record, baselines, regressions).triage(findings)
         regressed = any(finding.severity is Severity.FAILURE for finding in regressions.findings)
         row = replace(
@@ -110,6 +118,18 @@ class Judge:
         )
 
 
+def _drift_check(regressions: Regressions) -> list[CheckRow]:
+    """A case with nothing to be compared with has no such check."""
+    failed = any(
+        each.severity is Severity.FAILURE and each.kind.traits.from_history for each in regressions.findings
+    )
+    return (
+        [CheckRow(CheckName.DRIFT, Outcome.FAILED if failed else Outcome.PASSED)]
+        if regressions.measured
+        else []
+    )
+
+
 def _linked(record: Record, baselines: Baselines) -> CaseRow:
     row, run_id = record.row, record.owner.run_id
     conclusive = row.status is Status.PASS or any(
@@ -152,7 +172,6 @@ def _why_new(row: CaseRow, baselines: Baselines) -> str | None:
     if last is None or not (edited := edited_parts(last.parts, row.parts)):
         return FIRST_RUN
     text, before, now = f"changed {', '.join(edited)}", last.float_sqnr_db, row.float_sqnr_db
-    # No regression, yet a calibration that ruins the model should not go unsaid.
     if before is not None and now is not None and now < min(before - _NOTABLE_DB, OUTPUT_SQNR_DB["float32"]):
         text += f"; accuracy against eager {before:.1f} -> {now:.1f} dB"
     return text

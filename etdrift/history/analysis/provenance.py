@@ -1,6 +1,8 @@
 """What a case ran under: the parts of its series, and everything else that could explain a change."""
 
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from etdrift import __version__
 from etdrift.case import Case
@@ -9,10 +11,11 @@ from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import SeriesParts
 from etdrift.results import CaseResult
-from etdrift.support.digests import digest
+from etdrift.support.digests import digest, file_digest
 
 # These move with every commit to the user's repository, whatever it touches.
 SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
+SOURCE_FILE = "the file "
 _SERIES_LENGTH = 16
 
 
@@ -50,4 +53,8 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     }
     # "none" is a value, so that a checkout that becomes dirty counts as a change even if the case errs.
     own = {name: value if isinstance(value, str) else "none" for name, value in found.items()}
+    source = Path(case.model.source.location)
+    if source.is_absolute() and source.suffix == ".py":
+        with suppress(OSError):
+            own[SOURCE_FILE + source.name] = file_digest(source)
     return own | {redact(name): redact(value) for name, value in result.causes.items()}

@@ -4,23 +4,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from etdrift.case import DriftLimits
-from etdrift.findings import Finding, FindingKey, Kind
+from etdrift.findings import Details, Finding, FindingKey, Kind
 from etdrift.history.analysis import drift
 from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import differ, what_changed
 from etdrift.history.analysis.layer_digests import LayerDigests
+from etdrift.history.analysis.lost_checks import lost_checks
 from etdrift.history.analysis.provenance import SUITE_CAUSES
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.rows import DriftRow
 from etdrift.results import LayerRow
-from etdrift.vocabulary import Severity, Stage
+from etdrift.vocabulary import CheckName, Severity, Stage
 
 
 @dataclass
 class Regressions:
     findings: list[Finding] = field(default_factory=list)
     references: dict[FindingKey, Record] = field(default_factory=dict)  # what each finding is relative to
-    measured: set[str] = field(default_factory=set)  # the codes of the figures that could be compared
+    measured: set[str] = field(default_factory=set)  # the codes of the figures that were held to a limit
+    fallen_again: set[str] = field(default_factory=set)  # those over it against the previous run
     drift: DriftRow | None = None
 
 
@@ -33,7 +35,11 @@ class Comparison:
     earlier_layers: LayerDigests
 
     def regressions(self) -> Regressions:
-        found = Regressions()
+        found, baselines = Regressions(), self.baselines
+        for reference in filter(None, [*baselines.fallen_behind, baselines.previous, baselines.border]):
+            for lost in lost_checks(reference, self.record):
+                if lost.key not in found.references:
+                    _add(found, reference, lost)
         if self.record.row.figures.runner is None:
             return found
         self._add_failures(found)
@@ -51,16 +57,25 @@ class Comparison:
         """An open failure stays measured against what it fell behind, or the next night would clear it."""
         baselines = self.baselines
         failed = set()
-        for reference in filter(None, [*baselines.fallen_behind, baselines.previous, baselines.baseline]):
+        references = [*baselines.fallen_behind, baselines.previous, baselines.border, baselines.baseline]
+        for reference in filter(None, references):
             for each in drift.measure(reference, self.record, self.limits):
-                found.measured.add(each.code)
+                if each.limit is not None:
+                    found.measured.add(each.code)
+                if each.over_limit and reference is baselines.previous:
+                    found.fallen_again.add(each.code)
                 if each.over_limit and each.code not in failed:
                     failed.add(each.code)
                     layer = self._blamed_layer(reference) if each.code == drift.ACCURACY else None
                     name = "the baseline, run" if reference is baselines.baseline else "run"
                     message = f"{each.text} (against {name} {reference.owner.run_id})"
                     message += f"; the first layer that changed is {layer}" if layer else ""
-                    _add(found, reference, Finding(each.kind, each.stage, message, layer, each.code))
+                    details = Details(CheckName.DRIFT, each.value, each.limit, each.code)
+                    _add(
+                        found,
+                        reference,
+                        Finding(each.kind, each.stage, message, layer, each.code, details=details),
+                    )
 
     def _add_changes(self, found: Regressions, previous: Record) -> None:
         failed = {finding.code for finding in found.findings}
@@ -113,10 +128,12 @@ class Comparison:
 
     def _blamed_layer(self, reference: Record) -> str | None:
         """The layer is part of the failure's identity, so it stays while that is open."""
-        anchor = self.baselines.anchor
+        anchor = self.baselines.anchor or self.baselines.last
         for each in anchor.tracked if anchor and not self.baselines.accepted else ():
             if each.reference_id and each.finding.code == drift.ACCURACY and not each.fixed_run_id:
                 return each.finding.layer
+        if reference.row.series != self.record.row.series:
+            return None  # every layer of an edited model has changed
         layer = self._first_changed_layer(reference)
         return layer.layer if layer else None
 

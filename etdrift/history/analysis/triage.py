@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 from etdrift.case import Case
-from etdrift.findings import FindingKey, Kind
+from etdrift.findings import Details, FindingKey, Kind
 from etdrift.history.analysis.baselines import Baselines
-from etdrift.history.analysis.changes import what_changed
+from etdrift.history.analysis.changes import NOTHING, Changes, new_check, what_changed
+from etdrift.history.analysis.looking import Sight
 from etdrift.history.analysis.regressions import Regressions
+from etdrift.history.analysis.worsening import has_worsened, told_value
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow, TrackedRow
 from etdrift.results import CaseResult
-from etdrift.vocabulary import Check, LayerStatus, Severity, Stage, Status, Triage
+from etdrift.vocabulary import CheckName, Severity, Stage, Triage
 
-_CHECKS = {
-    Kind.MISMATCH: Check.OUTPUTS,
-    Kind.OUTPUT_ORDER: Check.OUTPUTS,
-    Kind.NONDETERMINISTIC_BUILD: Check.DETERMINISM,
-    Kind.NONDETERMINISTIC_RUN: Check.DETERMINISM,
-    Kind.BUFFER_OVERFLOW: Check.BOUNDS,
-}
+# One that shows by chance is fixed once so many quiet runs would be this unlikely.
+_CHANCE_OF_SILENCE = 0.05
+# Seen in every one of this many runs, it does not show by chance.
+_STEADY_RUNS = 3
+# And for this many runs after its fix, its return is no news.
+_REMEMBERED_RUNS = 30
 
 
 @dataclass(frozen=True)
@@ -39,38 +42,51 @@ class Triager:
     regressions: Regressions
 
     def triage(self, findings: Sequence[FindingRow]) -> Triaged:
-        earlier = self._earlier()
-        triaged = [self._label(finding, earlier.get(finding.key)) for finding in findings]
-        failures = {each.key: each for each in triaged if each.severity is Severity.FAILURE and each.triage}
-        references = {key: record.owner.case_id for key, record in self.regressions.references.items()}
-        run_id = self.record.owner.run_id
-        tracked = [TrackedRow(finding, run_id, references.get(key)) for key, finding in failures.items()]
-        absent = (self._follow(entry) for key, entry in earlier.items() if key not in failures)
+        triaged = [self._label(finding) for finding in findings]
+        failures = {each.key.identity: each for each in triaged if each.fails and each.triage}
+        tracked = [self._track(each) for each in failures.values() if not self._stands_for_layers(each)]
+        # Wrong outputs that now have a layer are the same failure, under its better name.
+        named = any(_is_wrong_layer(key) for key in failures)
+        absent = (
+            self._follow(entry)
+            for key, entry in self._earlier.items()
+            if key not in failures and not (named and _is_wrong_output(key))
+        )
+        hidden = {each.kind for each in failures.values() if _is_wrong_output(each.key.identity)}
         passing = (
             f"{each.kind}: {redact(each.reason)}"
             for each in self.case.expected
-            if not any(each.covers(key) for key in failures)
-            and self._would_show(FindingKey(each.kind, each.stage, each.layer, None))
+            if not any(each.covers(failure.key) for failure in failures.values())
+            and each.kind not in hidden
+            and self._sight.would_show(FindingKey(each.kind, each.stage, each.layer, None), Details())
         )
         return Triaged(triaged, [*tracked, *filter(None, absent)], tuple(passing))
 
+    @cached_property
     def _earlier(self) -> dict[FindingKey, TrackedRow]:
-        """Drift and cost belong to a series. Other failures belong to the case, and outlast an edit."""
-        last, anchor = self.baselines.last, self.baselines.anchor
+        """What is measured against a run belongs to a series. Other failures belong to the case."""
+        last = self.baselines.last
+        anchor = self.baselines.anchor or last
         entries = [each for each in (last.tracked if last else ()) if each.reference_id is None]
         entries += [each for each in (anchor.tracked if anchor else ()) if each.reference_id is not None]
-        return {entry.finding.key: entry for entry in entries}
+        return {entry.finding.key.identity: entry for entry in entries if not self._settled(entry)}
+
+    @cached_property
+    def _sight(self) -> Sight:
+        return Sight(self.case, self.result, self.record.checks, self.regressions.measured)
+
+    @cached_property
+    def _changes(self) -> Changes | None:
+        return what_changed(self.baselines.last, self.record) if self.baselines.last else None
 
     @property
     def _nothing_changed(self) -> bool:
         last = self.baselines.last
-        return (
-            last is not None
-            and last.row.series == self.record.row.series
-            and not what_changed(last, self.record).causes
+        return bool(
+            last and last.row.series == self.record.row.series and self._changes and not self._changes.causes
         )
 
-    def _label(self, finding: FindingRow, earlier: TrackedRow | None) -> FindingRow:
+    def _label(self, finding: FindingRow) -> FindingRow:
         if finding.machine_fault:
             return finding
         if finding.severity is Severity.NOTICE:
@@ -78,78 +94,142 @@ class Triager:
             before = last.findings if last and not finding.kind.traits.from_history else ()
             repeated = next((each for each in before if each.key == finding.key and each.triage), None)
             return _continued(finding, repeated, Triage.KNOWN) if repeated else self._new(finding)
-        if (
-            earlier
-            and self._nothing_changed
-            and (earlier.fixed_run_id or earlier.finding.triage is Triage.FLAKY)
-        ):
-            finding = _continued(finding, earlier.finding, Triage.FLAKY)
-        elif earlier and not earlier.fixed_run_id and not self._settled(earlier):
-            finding = _continued(finding, earlier.finding, Triage.KNOWN)
-        else:
-            finding = self._new(finding)
+        earlier = self._earlier.get(finding.key.identity) or self._under_another_name(finding)
+        finding = self._again(finding, earlier) if earlier else self._new(finding)
+        if finding.key.identity in self.result.flaky:
+            finding = _with_details(finding, repeated=False)
+            finding = replace(finding, message=f"{finding.message}. A second try did not repeat it")
         if expected := next((each for each in self.case.expected if each.covers(finding.key)), None):
             return replace(finding, triage=Triage.EXPECTED, expected_reason=redact(expected.reason))
-        return replace(finding, triage=Triage.FLAKY) if finding.key in self.result.flaky else finding
+        if earlier and earlier.finding.expected_reason and self._stands_for_layers(finding):
+            return replace(finding, triage=Triage.EXPECTED, expected_reason=earlier.finding.expected_reason)
+        return finding
 
-    def _new(self, finding: FindingRow) -> FindingRow:
+    def _again(self, finding: FindingRow, earlier: TrackedRow) -> FindingRow:
+        before, by_chance = earlier.finding, finding.kind.traits.unsteady
+        if earlier.fixed_run_id and not (by_chance or self._nothing_changed):
+            return self._new(finding)
+        if not earlier.fixed_run_id and self._untold(earlier):
+            return _continued(finding, before, Triage.NEW)
+        unsteady = before.triage is Triage.FLAKY or before.data.repeated is False
+        if (
+            earlier.fixed_run_id
+            or (by_chance and earlier.seen_runs < earlier.checked_runs)
+            or (unsteady and (by_chance or self._nothing_changed))
+        ):
+            finding = _with_details(finding, seen=earlier.seen_runs + 1, looked=earlier.checked_runs + 1)
+            # What changed on the night that it first happened to show is no cause of it.
+            return replace(_continued(finding, before, Triage.FLAKY), cause=None, first_stage=None)
+        if before.key.identity != finding.key.identity:
+            return _continued(finding, before, Triage.KNOWN)
+        told = told_value(before.data)
+        fell_again = finding.kind.traits.from_history and finding.code in self.regressions.fallen_again
+        if has_worsened(before.data, finding.data, self.case.drift) or (told is None and fell_again):
+            was = (
+                ""
+                if told is None
+                else f", when it was {told:,.6g}{' dB' if before.data.unit == 'dB' else ''}"
+            )
+            message = f"{finding.message}. It has got worse since it was reported{was}"
+            return self._new(replace(finding, message=message), self.baselines.last)
+        return _continued(_with_details(finding, told=told), before, Triage.KNOWN)
+
+    def _under_another_name(self, finding: FindingRow) -> TrackedRow | None:
+        """One fault is a wrong layer while layers are matched, and wrong outputs while they are not."""
+        key, last = finding.key.identity, self.baselines.last
+        still_open = {each: entry for each, entry in self._earlier.items() if not entry.fixed_run_id}
+        layers = [entry for each, entry in still_open.items() if _is_wrong_layer(each)]
+        if _is_wrong_output(key) and not self._sight.ran(CheckName.LAYERS):
+            return min(layers, key=lambda entry: entry.finding.triage is Triage.EXPECTED, default=None)
+        if not _is_wrong_layer(key):
+            return None
+        # 0.1 had one finding for all of a case's wrong layers.
+        older = (
+            each
+            for each in layers
+            if not each.finding.details and key.layer in (each.finding.data.other_layers or ())
+        )
+        unplaced = (entry for each, entry in still_open.items() if _is_wrong_output(each))
+        blind = last is not None and last.row.figures.layers_matched <= 1
+        return next(older, None) or (next(unplaced, None) if blind else None)
+
+    def _stands_for_layers(self, finding: FindingRow) -> bool:
+        key = finding.key.identity
+        return _is_wrong_output(key) and key not in self._earlier and bool(self._under_another_name(finding))
+
+    def _new(self, finding: FindingRow, reference: Record | None = None) -> FindingRow:
         record = self.record
         finding = replace(
             finding, triage=Triage.NEW, since=record.row.started_at, since_run_id=record.owner.run_id
         )
-        reference = self.regressions.references.get(finding.key, self.baselines.last)
+        reference = reference or self.regressions.references.get(finding.key, self.baselines.last)
         if reference is None:
             return finding
         changes = what_changed(reference, record)
-        return replace(finding, cause=changes.cause, first_stage=changes.first_stage)
+        cause = new_check(finding, reference, record) or changes.cause
+        if cause == NOTHING and self.result.identity is None:
+            cause = "something that the model needs in order to load"
+        return replace(finding, cause=cause, first_stage=changes.first_stage)
+
+    def _track(self, finding: FindingRow) -> TrackedRow:
+        reference = self.regressions.references.get(finding.key)
+        entry = TrackedRow(finding, self.record.owner.run_id, reference.owner.case_id if reference else None)
+        earlier = self._earlier.get(finding.key.identity)
+        if earlier is None or finding.since_run_id != earlier.finding.since_run_id:
+            return entry
+        return replace(entry, seen_runs=earlier.seen_runs + 1, checked_runs=earlier.checked_runs + 1)
 
     def _settled(self, entry: TrackedRow) -> bool:
         return entry.reference_id is not None and self.baselines.accepted
 
+    def _untold(self, entry: TrackedRow) -> bool:
+        return entry.finding.triage is Triage.NEW and entry.seen_run_id in self.baselines.unfinished_runs
+
     def _follow(self, entry: TrackedRow) -> TrackedRow | None:
         """What becomes of an earlier failure that this run does not have."""
-        if self._settled(entry):
-            return None
+        finding = entry.finding
+        looked = self._sight.would_show(finding.key, finding.data)
+        if looked:
+            entry = replace(entry, checked_runs=entry.checked_runs + 1, quiet_runs=entry.quiet_runs + 1)
         if entry.fixed_run_id:
             # It is remembered for as long as its return would mean that it is flaky.
-            return entry if self._nothing_changed else None
-        if self.baselines.last and self._would_show(entry.finding.key):
-            cause = what_changed(self.baselines.last, self.record).cause
-            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=cause)
-        if entry.finding.triage is Triage.NEW:
-            return replace(entry, finding=replace(entry.finding, triage=Triage.KNOWN))
-        return entry
+            by_chance = finding.kind.traits.unsteady and entry.quiet_runs < _REMEMBERED_RUNS
+            return entry if by_chance or self._nothing_changed else None
+        if looked and self._changes and self._is_gone(entry, self._changes):
+            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=self._changes.cause)
+        if self._untold(entry):
+            return entry
+        if looked and finding.triage is not Triage.EXPECTED:
+            counted = _with_details(finding, seen=entry.seen_runs, looked=entry.checked_runs)
+            return replace(entry, finding=replace(counted, triage=Triage.FLAKY, cause=None, first_stage=None))
+        return (
+            replace(entry, finding=replace(finding, triage=Triage.KNOWN))
+            if finding.triage is Triage.NEW
+            else entry
+        )
 
-    def _would_show(self, key: FindingKey) -> bool:
-        """Whether this run looked where the failure is. What was not looked at is not fixed."""
-        result = self.result
-        if key.kind.traits.from_history:
-            return key.code in self.regressions.measured if key.code else bool(self.regressions.measured)
-        finished = result.status in (Status.PASS, Status.FAIL)
-        if not (key.stage in result.stages_done if key.stage else finished):
-            return False
-        if key.kind.traits.unfinished:
-            # A stage that ended in the first build can still fail in the second.
-            return not any(
-                each.kind.traits.unfinished and each.stage == key.stage for each in result.failures
-            )
-        # A case whose runner is missing is still built, and built again.
-        if not (finished or (result.status is Status.SKIPPED and key.kind is Kind.NONDETERMINISTIC_BUILD)):
-            return False
-        if key.kind is Kind.MISMATCH and key.layer is not None:
-            layers = [each for each in result.layers if each.layer == key.layer]
-            return result.figures.layers_matched > 0 and all(
-                each.status is LayerStatus.PASS for each in layers
-            )
-        if key.kind is Kind.MISMATCH and any(each.key[:2] == key[:2] for each in result.failures):
-            return False  # the outputs are still wrong, and now a layer is named
-        if key.kind is Kind.MISMATCH and key.stage is Stage.EXPORT:
+    def _is_gone(self, entry: TrackedRow, changes: Changes) -> bool:
+        """One quiet run says little of a failure that shows by chance, unless something explains it."""
+        if not entry.finding.kind.traits.unsteady:
             return True
-        if key.kind is Kind.NONDETERMINISTIC_BUILD and not any(build.attempt > 1 for build in result.builds):
-            return False
-        check = _CHECKS.get(key.kind)
-        unchecked = {each.code for each in result.findings if each.kind is Kind.UNCHECKED}
-        return check is None or (check in self.case.checks and check not in unchecked)
+        never_missed = entry.seen_runs == entry.checked_runs - 1
+        if never_missed and (changes.by_the_user or (changes.causes and entry.seen_runs >= _STEADY_RUNS)):
+            return True
+        frequency = entry.seen_runs / (entry.checked_runs - entry.quiet_runs + 1)
+        return (1 - frequency) ** entry.quiet_runs < _CHANCE_OF_SILENCE
+
+
+def _is_wrong_layer(identity: FindingKey) -> bool:
+    return identity.kind is Kind.MISMATCH and identity.layer is not None
+
+
+def _is_wrong_output(identity: FindingKey) -> bool:
+    plain = (identity.kind, identity.layer, identity.code) == (Kind.MISMATCH, None, None)
+    return plain and identity.stage in (Stage.LOWER, Stage.RUN)
+
+
+def _with_details(finding: FindingRow, **details: Any) -> FindingRow:
+    return replace(finding, details=replace(finding.data, **details).to_json())
 
 
 def _continued(finding: FindingRow, first: FindingRow, triage: Triage) -> FindingRow:

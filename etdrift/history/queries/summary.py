@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
+from etdrift.compare.limits import USABLE_SQNR_DB
+from etdrift.findings import Kind
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases, read_rows
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.results import Figures
+from etdrift.results import CheckRow, Figures
 from etdrift.vocabulary import FailOn, Severity, Status, Triage
 
 
@@ -31,6 +33,8 @@ class CaseSummary:
     log_path: Path | None
     pte_path: Path | None
     tensors_path: Path | None = None
+    checks: tuple[CheckRow, ...] = ()
+    unseen: tuple[TrackedRow, ...] = ()  # failures that are still open, and that this run did not have
 
     @property
     def key(self) -> CaseKey:
@@ -68,6 +72,18 @@ class CaseSummary:
         return bool(self.failures) and all(each.triage is Triage.EXPECTED for each in self.failures)
 
     @property
+    def unchecked(self) -> bool:
+        """A check that was asked for did not run, or left something out."""
+        notice = any(each.kind is Kind.UNCHECKED for each in self.findings)
+        return notice or any(each.requested and not each.ran for each in self.checks)
+
+    @property
+    def far_from_eager(self) -> bool:
+        """The backend is right, and the model is of no use."""
+        sqnr = self.row.float_sqnr_db
+        return self.status is Status.PASS and sqnr is not None and sqnr < USABLE_SQNR_DB
+
+    @property
     def lost_its_failures(self) -> bool:
         """To a damaged file."""
         return self.status in (Status.FAIL, Status.ERROR) and not self.failures
@@ -93,14 +109,17 @@ class RunSummary:
         return len(self.cases) >= self.run.planned_cases and not lost
 
     def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
-        """SKIPPED adds to the other two, and alone it adds to ANY."""
-        skipped = self.counts[Status.SKIPPED]
-        if self.run.status is not RunStatus.FINISHED or skipped == len(self.cases):
+        """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
+        if self.run.status is not RunStatus.FINISHED:
             return 3
+        skipped = self.counts[Status.SKIPPED]
         regressions = [finding for case in self.cases for finding in case.regressions]
         if FailOn.NEW in fail_on and FailOn.ANY not in fail_on:
             regressions = [finding for finding in regressions if finding.triage is Triage.NEW]
-        if regressions or (skipped and FailOn.SKIPPED in fail_on):
+        if skipped == len(self.cases) and not regressions:
+            return 3
+        unchecked = FailOn.UNCHECKED in fail_on and any(case.unchecked for case in self.cases)
+        if regressions or unchecked or (skipped and FailOn.SKIPPED in fail_on):
             return 1
         machine_failed = any(each.machine_fault for case in self.cases for each in case.failures)
         return 3 if machine_failed or not self.is_whole else 0
@@ -119,15 +138,20 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:
     cases = read_cases(database, ids)
-    findings, tracked = (read_rows(database, table, cases) for table in ("findings", "tracked"))
+    tables = [read_rows(database, table, cases) for table in ("findings", "tracked", "checks")]
     return [
-        summarize_case(database.store, owner, row, findings[owner.case_id], tracked[owner.case_id])
+        summarize_case(database.store, owner, row, *(rows[owner.case_id] for rows in tables))
         for owner, row in cases.items()
     ]
 
 
 def summarize_case(
-    store: Store, owner: Owner, row: CaseRow, findings: Sequence[FindingRow], tracked: Sequence[TrackedRow]
+    store: Store,
+    owner: Owner,
+    row: CaseRow,
+    findings: Sequence[FindingRow],
+    tracked: Sequence[TrackedRow],
+    checks: Sequence[CheckRow],
 ) -> CaseSummary:
     fixes = tuple(Fix(each.finding, each.fixed_by) for each in tracked if each.fixed_run_id == owner.run_id)
     return CaseSummary(
@@ -138,4 +162,6 @@ def summarize_case(
         store.existing(row.log_file),
         store.existing(row.pte_file),
         store.existing(row.artifact_folder and f"{row.artifact_folder}/tensors.npz"),
+        tuple(checks),
+        tuple(each for each in tracked if not each.fixed_run_id and each.seen_run_id != owner.run_id),
     )

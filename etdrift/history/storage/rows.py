@@ -144,6 +144,10 @@ class FindingRow:
     details: str | None = None  # as JSON
 
     @property
+    def fails(self) -> bool:
+        return self.severity is Severity.FAILURE
+
+    @property
     def data(self) -> Details:
         return Details.from_json(self.details) if self.details else recovered_details(self.key, self.message)
 
@@ -161,6 +165,9 @@ class TrackedRow:
     reference_id: int | None = None  # for drift and cost: the case that it fell behind
     fixed_run_id: str | None = None
     fixed_by: str | None = None
+    seen_runs: int = 1
+    checked_runs: int = 1  # those that looked for it, since its first
+    quiet_runs: int = 0  # of those, the ones since it last showed
 
 
 @dataclass(frozen=True)

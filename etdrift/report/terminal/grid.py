@@ -7,7 +7,7 @@ from rich.text import Text
 
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report import wording
-from etdrift.report.matrix import LEGEND, matrices
+from etdrift.report.matrix import legend, matrices
 from etdrift.report.terminal.text import GAP, columns, text
 from etdrift.vocabulary import Triage
 
@@ -40,7 +40,7 @@ def grid(summary: RunSummary, width: int | None, everything: bool) -> list[list[
             note = f"{wording.counted(len(models) - len(shown), 'model')} on {matrix.toolchain} not shown"
             sections.append([text(f"{note}; `etdrift show --all` has every row", "dim")])
     if sections and any(case.row.float_sqnr_db is not None for case in summary.cases):
-        sections[-1].append(text(LEGEND, "dim"))
+        sections[-1].append(text(legend(summary), "dim"))
     return sections
 
 
@@ -52,7 +52,9 @@ def _worth_a_look(cases: Sequence[CaseSummary]) -> list[str]:
 
 def _cell(case: CaseSummary) -> Text:
     outcome, sqnr = wording.outcome(case), case.row.float_sqnr_db
-    label = text(outcome.upper() if outcome in ("fail", "error") else outcome, OUTCOME_STYLES[outcome])
+    caveat = wording.caveat(case)
+    style = "yellow" if caveat else OUTCOME_STYLES[outcome]
+    label = text((outcome.upper() if outcome in ("fail", "error") else outcome) + caveat, style)
     if sqnr is None or outcome == "expected":
         return label
     return Text.assemble(label, " exact" if sqnr == math.inf else f" {sqnr:z3.0f} dB")

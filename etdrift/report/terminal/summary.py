@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
+from etdrift.compare.wording import listing
 from etdrift.findings import Kind
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
@@ -18,6 +19,7 @@ from etdrift.vocabulary import Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
 _EXPLAINED_CASES = 10
+_FINDINGS_OF_A_CASE = 3
 _LISTED = 12
 _MESSAGE_LINES = 8
 _INDENT = " " * 6
@@ -103,7 +105,9 @@ class _Writer:
     def _explanation(self, case: CaseSummary) -> list[Text]:
         lines = []
         said: set[str | None] = set()
-        for finding in wording.by_urgency(case.failures):
+        failures = wording.by_urgency(case.failures)
+        shown = failures if self._everything else failures[:_FINDINGS_OF_A_CASE]
+        for finding in shown:
             lines.append(_head(case, finding))
             message = finding.message.splitlines()
             if len(message) > _MESSAGE_LINES and not self._everything:
@@ -112,6 +116,13 @@ class _Writer:
             details = [line for line in wording.details(finding) if line not in said]
             lines += [text(_INDENT + line) for line in (*message, *details) if line]
             said.add(wording.cause_line(finding))
+        if rest := failures[len(shown) :]:
+            self._has_cut = True
+            lines.append(
+                text(
+                    f"{_INDENT}and {len(rest):,} more: {listing([each.layer or each.kind for each in rest])}"
+                )
+            )
         if self._store_flag is None:
             return lines
         if case.log_path:
@@ -138,7 +149,7 @@ def _title(summary: RunSummary) -> Text:
 
 
 def _head(case: CaseSummary, finding: FindingRow) -> Text:
-    label = text(f"{case.status.upper():<{len(_INDENT)}}", OUTCOME_STYLES[wording.outcome(case)])
+    label = text(f"{case.status.upper() + ' ':<{len(_INDENT)}}", OUTCOME_STYLES[wording.outcome(case)])
     return Text.assemble(label, text(str(case.key), "bold"), text(f"   {wording.headline(finding)}"))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch.fx import Node
@@ -50,6 +50,15 @@ def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
     else:
         limits = Limits((plain_limit(score, expected, conditioning),))
         departs = bool(arithmetic.overrides) and not literal.equal(expected)
+    if score.flaw:
+        # Halfway between what the fault does and what a right kernel does.
+        error = (real_values(runtime[-1][tap.node][0], tap.qparams) - expected).abs().nan_to_num(0, 0, 0)
+        if tap.qparams:
+            limits = replace(
+                limits, differing_share=float((error > tap.qparams.scale / 2).float().mean()) / 2
+            )
+        else:
+            limits = replace(limits, largest_error=float(error.max()) / 2)
     return Culprit(tap, values, expected, limits, departs)
 
 

@@ -19,6 +19,7 @@ from etdrift.compare.limits import (
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs
 from etdrift.compare.metrics import Span, top_agreement
 from etdrift.compare.order import find_misplaced, put_back
+from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
 from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import compare, error_between, evidence_of, real_values, sqnr_between
@@ -145,9 +146,9 @@ class OutputMatcher:
         spans = {}
         for index, name in enumerate(self._method.output_names):
             if index not in random and isinstance(self._nodes[index], Node):
-                spans[name] = Span()
+                span = spans[output_label(name, self._method.name)] = Span()
                 for expected in self._expected:
-                    spans[name].add(to_numpy(expected.values[index]))
+                    span.add(to_numpy(expected.values[index]))
         return spans
 
     def _misplaced(self, results: Sequence[Sequence[Any]]) -> dict[int, int]:

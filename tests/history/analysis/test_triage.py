@@ -1,24 +1,47 @@
 """Each story is a model's nights. They share their runs, since a run costs far more than a case."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
 
-from etdrift.case import Case, DriftLimits, Expected
-from etdrift.findings import Finding, Kind
+from etdrift.case import Case, DriftLimits, Expected, Limits
+from etdrift.findings import Finding, Kind, unchecked
+from etdrift.history.analysis import provenance
 from etdrift.history.queries.summary import CaseSummary
+from etdrift.history.recording import begin_run
 from etdrift.history.storage.store import Store
+from etdrift.report.wording import headline, tally, verdict
 from etdrift.results import CaseResult, IoRow
-from etdrift.vocabulary import Check, Stage
-from tests.history.nights import MISMATCH, NO_NETWORK, case, query, record_run, result, unloaded
+from etdrift.vocabulary import Check, CheckName, FailOn, Stage
+from tests.history.nights import (
+    MISMATCH,
+    NO_NETWORK,
+    case,
+    night,
+    query,
+    record_run,
+    request,
+    result,
+    unloaded,
+)
 
 BROKEN = Finding(Kind.ERROR, Stage.LOAD, "the factory raised", code="ValueError")
 UNSTEADY = Finding(Kind.NONDETERMINISTIC_RUN, Stage.RUN, "two runs differ")
 EXPECTING = case(expected=(Expected(Kind.MISMATCH, "an old kernel"),))
 NO_LAYERS = replace(result(layers_matched=0), layers=())
-SKIPPED = replace(result(runner=None), skip_reason="no FVP", stages_done=frozenset(Stage) - {Stage.RUN})
+SKIPPED = replace(
+    result(runner=None), skip_reason="no FVP", stages_done=frozenset(Stage) - {Stage.RUN}, checks_done={}
+)
+UNTAPPED = unchecked(CheckName.LAYERS, "layers", "the tapped build crashed")
+WRONG_OUTPUTS = Finding(Kind.MISMATCH, Stage.RUN, "the output is wrong")
+OTHER_BYTES = Finding(Kind.NONDETERMINISTIC_BUILD, Stage.PARTITION, "two builds differ")
+OVERFLOW = Finding(Kind.BUFFER_OVERFLOW, Stage.LOWER, "the plan is unsound", code="overlap")
+TOO_LARGE = Finding(Kind.OVER_BUDGET, Stage.LOWER, "too large", code="pte_bytes")
+OUTPUTS_ONLY = case(checks=frozenset({Check.OUTPUTS}))
+BUDGET = case(limits=Limits(pte_bytes=1, cpu_ops=9))
 
 
 class Night(NamedTuple):
@@ -29,6 +52,23 @@ class Night(NamedTuple):
 
 def quantized(scale: float, weights: str = "a") -> CaseResult:
     return replace(result(weights=weights), io=(IoRow("forward", "input", "x", "int8", scale, 0),))
+
+
+def untapped(*findings: Finding) -> CaseResult:
+    return replace(NO_LAYERS, findings=findings)
+
+
+def limited(*findings: Finding) -> CaseResult:
+    measured = result(*findings)
+    return replace(measured, checks_done={**measured.checks_done, CheckName.LIMITS: None})
+
+
+def wrong_by(decibels: float) -> CaseResult:
+    return result(MISMATCH.with_details(value=decibels, unit="dB"))
+
+
+def with_pass(measured: CaseResult, digest: str) -> CaseResult:
+    return replace(measured, causes={"pass passes.py:fold": digest})
 
 
 def shifted() -> CaseResult:
@@ -55,14 +95,108 @@ STORIES: Mapping[str, Sequence[Night]] = {
         Night(result(MISMATCH), "fail, flaky mismatch"),
     ],
     "second try passed": [
-        Night(replace(result(MISMATCH), flaky=frozenset({MISMATCH.key})), "fail, flaky mismatch")
+        Night(replace(result(MISMATCH), flaky=frozenset({MISMATCH.key})), "fail, new mismatch"),
+        Night(result(MISMATCH), "fail, flaky mismatch"),
+    ],
+    "a check is lost": [
+        PASS,
+        Night(untapped(UNTAPPED), "fail, new unchecked"),
+        Night(untapped(UNTAPPED), "fail, known unchecked"),
+        Night(result(), "pass, fixed unchecked"),
+    ],
+    "a check that never ran": [Night(untapped(UNTAPPED), "pass, notice unchecked")] * 2,
+    "a check is switched off": [PASS, Night(NO_LAYERS, "pass", OUTPUTS_ONLY), PASS],
+    "newly skipped": [
+        PASS,
+        Night(SKIPPED, "skipped, new unchecked"),
+        Night(SKIPPED, "skipped, known unchecked"),
+        Night(result(), "pass, fixed unchecked"),
+    ],
+    "always skipped": [Night(SKIPPED, "skipped")] * 2,
+    "a limit is removed": [
+        Night(limited(TOO_LARGE), "fail, new over_budget", BUDGET),
+        Night(limited(), "pass, open over_budget", case(limits=Limits(cpu_ops=9))),
+        Night(limited(), "pass, fixed over_budget", BUDGET),
+    ],
+    "checks are switched off": [
+        Night(result(OVERFLOW, OTHER_BYTES), "fail, new buffer_overflow, new nondeterministic_build"),
+        Night(result(), "pass, open buffer_overflow, open nondeterministic_build", OUTPUTS_ONLY),
+    ],
+    "drift is switched off": [
+        PASS,
+        Night(result(db=30), "fail, new drift"),
+        Night(result(db=30), "pass, open drift", case(drift=DriftLimits(sqnr_db=None))),
+    ],
+    "a wrong layer loses its name": [
+        FAILS,
+        Night(untapped(WRONG_OUTPUTS), "fail, known mismatch, open mismatch", OUTPUTS_ONLY),
+        Night(result(), "pass, fixed mismatch"),
+    ],
+    "wrong outputs get a layer": [
+        Night(untapped(WRONG_OUTPUTS), "fail, new mismatch", OUTPUTS_ONLY),
+        Night(result(MISMATCH), "fail, known mismatch"),
+    ],
+    "the tosa was wrong all along": [
+        FAILS,
+        Night(result(replace(MISMATCH, stage=Stage.LOWER, code="tosa")), "fail, known mismatch"),
+    ],
+    "known drift gets worse": [
+        PASS,
+        Night(result(db=36), "fail, new drift"),
+        Night(result(db=34), "fail, known drift"),
+        Night(result(db=32), "fail, new drift"),
+        Night(result(db=32), "fail, known drift"),
+    ],
+    "a known cost gets worse": [
+        PASS,
+        Night(result(pte_bytes=10_600), "fail, new cost_increase"),
+        Night(result(pte_bytes=40_000), "fail, new cost_increase"),
+    ],
+    "a wrong layer gets worse": [
+        Night(wrong_by(74), "fail, new mismatch"),
+        Night(wrong_by(73), "fail, known mismatch"),
+        Night(wrong_by(5), "fail, new mismatch"),
+    ],
+    "a build differs by chance": [
+        Night(result(OTHER_BYTES), "fail, new nondeterministic_build"),
+        Night(result(release="1.7.0"), "pass, open nondeterministic_build"),
+        Night(result(OTHER_BYTES, release="1.8.0"), "fail, flaky nondeterministic_build"),
+        Night(result(release="1.8.0"), "pass, open nondeterministic_build"),
+        Night(result(OTHER_BYTES, release="1.9.0"), "fail, flaky nondeterministic_build"),
+    ],
+    "an edit makes builds agree": [
+        Night(with_pass(result(OTHER_BYTES), "a"), "fail, new nondeterministic_build"),
+        Night(with_pass(result(), "b"), "pass, fixed nondeterministic_build"),
+    ],
+    "builds agree for long": [
+        Night(result(OTHER_BYTES), "fail, new nondeterministic_build"),
+        *[Night(result(), "pass, open nondeterministic_build")] * 4,
+        Night(result(), "pass, fixed nondeterministic_build"),
+    ],
+    "retrained": [
+        Night(result(metric_name="top1", metric_runtime=1.0), "pass"),
+        *(
+            Night(
+                result(weights="b", metric_name="top1", metric_runtime=0.725),
+                says,
+                case(drift=DriftLimits(metric=0.02)),
+            )
+            for says in ("fail, new drift, changed weights", "fail, known drift")
+        ),
+    ],
+    "other samples": [
+        PASS,
+        Night(
+            replace(result(db=30), identity=replace(result().identity, inputs_digest="others")),
+            "pass, changed inputs; accuracy against eager 40.0 -> 30.0 dB",
+        ),
     ],
     "not fixed by not looking": [
         FAILS,
-        Night(unloaded(BROKEN), "error, new error"),
-        Night(NO_LAYERS, "pass, fixed error", case(checks=frozenset({Check.OUTPUTS}))),
-        Night(SKIPPED, "skipped"),
-        Night(result(MISMATCH), "fail, known mismatch"),
+        Night(unloaded(BROKEN), "error, new error, open mismatch"),
+        Night(NO_LAYERS, "pass, fixed error, open mismatch", OUTPUTS_ONLY),
+        Night(SKIPPED, "skipped, new unchecked, open mismatch"),
+        Night(result(MISMATCH), "fail, known mismatch, fixed unchecked"),
     ],
     "machine fault": [PASS, *[Night(unloaded(NO_NETWORK), "error, machine error")] * 2, PASS],
     "expected": [
@@ -98,7 +232,7 @@ STORIES: Mapping[str, Sequence[Night]] = {
         PASS,
         Night(
             result(db=20, weights="b", cpu_ops=3),
-            "pass, changed weights; accuracy against eager 40.0 -> 20.0 dB",
+            "fail, new drift, new delegation_loss, changed weights; accuracy against eager 40.0 -> 20.0 dB",
         ),
         Night(result(db=30), "fail, new drift"),
     ],
@@ -147,6 +281,7 @@ def said(summary: CaseSummary) -> str:
     words += [f"{each.triage or 'machine'} {each.kind}" for each in summary.failures]
     words += [f"notice {each.kind}" for each in summary.notices]
     words += [f"fixed {each.finding.kind}" for each in summary.fixes]
+    words += [f"open {each.finding.kind}" for each in summary.unseen]
     words += ["expected passes" for _ in summary.row.expected_passing]
     return ", ".join(words + [each for each in [summary.row.new_series] if each and each != "first run"])
 
@@ -190,6 +325,44 @@ def test_a_known_failure_keeps_its_first_night(told: Told) -> None:
     assert nights[-1].failures[0].since_run_id == nights[0].owner.run_id
 
 
+def test_a_failure_that_shows_by_chance_has_its_frequency_and_blames_no_upgrade(told: Told) -> None:
+    first, *_, last = told.nights["a build differs by chance"]
+    (failure,) = last.failures
+    assert (failure.since_run_id, failure.cause) == (first.owner.run_id, None)
+    assert headline(failure).endswith("in 3 of 5 runs")
+
+
+def test_retraining_is_the_cause_of_what_it_lost(told: Told) -> None:
+    assert told.nights["retrained"][1].failures[0].cause.startswith("weights")
+
+
+def test_a_model_that_stops_loading_is_not_called_nondeterministic(told: Told) -> None:
+    assert "to load" in told.nights["drift across a broken night"][1].failures[0].cause
+
+
+def test_a_failure_is_new_until_a_finished_run_has_told_of_it(store: Store) -> None:
+    with begin_run(store, request(store, [case(), case("never run")])) as run:
+        run.record(case(), result(MISMATCH))
+    nights = [night(store, result(MISMATCH)) for _ in range(2)]
+    assert [said(each) for each in nights] == ["fail, new mismatch", "fail, known mismatch"]
+    assert nights[1].failures[0].since_run_id == run.run_id
+
+
+def test_what_a_new_check_finds_says_so(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
+    with monkeypatch.context() as patch:
+        patch.setattr(provenance, "__version__", "0.1.0")
+        night(store, result())
+    (failure,) = night(store, result(MISMATCH.with_details(new_in="0.2.0"), release="1.7.0")).failures
+    assert failure.cause.startswith("the check is new in etdrift 0.2.0")
+
+
+def test_every_summary_says_what_keeps_a_pass_from_being_plain(store: Store) -> None:
+    summary = record_run(store, [(case("lossy"), result(db=8)), (case("blind"), untapped(UNTAPPED))])
+    caveats = "1 far from eager, 1 not fully checked"
+    assert (tally(summary), verdict(summary)) == (f"2 passed ({caveats})", f"no failure; {caveats}")
+    assert [summary.exit_status({each}) for each in (FailOn.ANY, FailOn.UNCHECKED)] == [0, 1]
+
+
 def test_messages_name_what_moved(told: Told) -> None:
     assert "aten.gelu (+2)" in told.nights["falls back"][1].failures[0].message
     assert "input x: scale 0.5 -> 0.25" in told.nights["scales"][1].notices[0].message
@@ -198,7 +371,9 @@ def test_messages_name_what_moved(told: Told) -> None:
 
 def test_views_agree_with_the_stories(told: Told) -> None:
     still_open = {model for (model,) in query(told.store, "SELECT model FROM open_failures")}
-    assert still_open == {name for name, story in STORIES.items() if not story[-1].says.startswith("pass")}
+    assert still_open == {
+        name for name, story in STORIES.items() if re.search("fail|error|open", story[-1].says)
+    }
     steadiness = "SELECT runs, distinct_outputs, flaky_rate FROM determinism WHERE model = 'comes and goes'"
     assert query(told.store, steadiness) == [(4, 1, 0.25)]
     assert query(told.store, "FROM drift WHERE model IN ('healthy', 'never repeats', 'slower')") == []

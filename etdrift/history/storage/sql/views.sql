@@ -58,7 +58,9 @@ SELECT
     count(DISTINCT pte_digest) AS distinct_programs,
     count(DISTINCT output_digest) AS distinct_outputs,
     count(DISTINCT series) AS distinct_series,
-    avg((case_id IN (SELECT case_id FROM stored.findings WHERE triage = 'flaky'))::INTEGER) AS flaky_rate
+    avg((case_id IN (
+        SELECT case_id FROM stored.findings WHERE triage = 'flaky' OR contains(details, '"repeated":false')
+    ))::INTEGER) AS flaky_rate
 FROM stored.cases
 GROUP BY ALL;
 
@@ -89,7 +91,7 @@ CREATE VIEW latest AS FROM cases SEMI JOIN stored.latest USING (case_id);
 CREATE VIEW open_failures AS
 SELECT
     t.run_id, t.model, t.target, t.toolchain, c.suite, t.kind, t.stage, t.layer, t.code, t.triage, t.message,
-    t.since, t.since_run_id, t.seen_run_id, t.cause, t.expected_reason
+    t.since, t.since_run_id, t.seen_run_id, t.cause, t.expected_reason, t.seen_runs, t.checked_runs
 FROM stored.tracked AS t
 JOIN stored.cases AS c USING (case_id)
 SEMI JOIN stored.latest USING (case_id)
