@@ -38,6 +38,7 @@ bench: install
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/history.py
+	$(BIN)/python benchmarks/detection.py
 
 # Pins what is installed. CUDA's libraries are left to torch, so that its CPU build fits the same file.
 constraints:

@@ -114,24 +114,20 @@ def _linear(got: Array, wanted: Array, noise: float) -> str | None:
 
 def _few_slices(got: Array, wanted: Array, noise: float) -> str | None:
     """As a tail loop, a border or a tile's seam leaves it."""
-    power = np.square((got - wanted) / noise)
-    found = []
-    for axis in sliced_axes(power):
-        sums = power.sum(other_axes(power, axis))
-        off = np.flatnonzero(sums > sums.max() / 100)
-        filled = (
-            4 * np.count_nonzero(power.take(off, axis) > power.max() / 1e4) * sums.size > off.size * got.size
-        )
-        if (
-            off.size <= _MOST_SLICES
-            and 2 * off.size <= sums.size
-            and filled
-            and sums[off].sum() > 0.99 * sums.sum()
-        ):
-            found.append((off.size / sums.size, slice_name(got.shape, axis, "|".join(map(str, off)))))
-    return (
-        f"only {min(found)[1]} is off" if found and np.count_nonzero(power > power.max() / 1e4) > 1 else None
-    )
+    error = np.abs(got - wanted)
+    off = error > error.max() / 100
+    count, found = np.count_nonzero(off), []
+    for axis in sliced_axes(off):
+        size, indices = off.shape[axis], np.flatnonzero(off.any(other_axes(off, axis)))
+        well_filled = count > max(indices.size, indices.size * off.size / size / 4)
+        if well_filled and indices.size <= min(_MOST_SLICES, size / 2):
+            found.append((indices.size / size, axis, indices.tolist()))
+    if not found:
+        return None
+    _, axis, listed = min(found)
+    if len(listed) == 1:
+        return f"only {slice_name(got.shape, axis, listed[0])} is off"
+    return f"only the indices {listed} of axis {axis} are off"
 
 
 def _sparse(got: Array, wanted: Array, noise: float) -> str | None:

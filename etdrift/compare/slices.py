@@ -21,7 +21,7 @@ class _Part(NamedTuple):
     where: str
 
 
-def slice_name(shape: tuple[int, ...], axis: int, index: int | str) -> str:
+def slice_name(shape: tuple[int, ...], axis: int, index: int) -> str:
     """Such as "channel 7, [:, 7, :, :]". Axis 1 holds the channels of an image or a volume."""
     subscript = f"[{', '.join(str(index) if each == axis else ':' for each in range(len(shape)))}]"
     return f"channel {index}, {subscript}," if axis == 1 and len(shape) > 3 else f"the slice {subscript}"
@@ -48,17 +48,12 @@ def worst_part(
         return None
     scored = ordinary(expected)
     wanted, got = (np.where(scored, each, 0).astype(np.float64) / signal for each in (expected, actual))
-    parts = _parts(np.square(got - wanted), np.square(wanted), limit, (2 * slack / signal) ** 2)
-    over = [part for part in parts if part.excess_db > 0]
-    if not over:
+    worst = max(_parts(np.square(got - wanted), np.square(wanted), limit, (2 * slack / signal) ** 2))
+    if worst.excess_db <= 0:
         return None
-    worst = max(over)
-    # A wrong channel has a worst value too, and the channel says more.
-    named = max(over[:-1], default=worst) if over[-1].where.startswith("the value") else worst
-    allowed = named.sqnr_db + named.excess_db
-    text = f"{named.where} has SQNR {named.sqnr_db:.1f} dB, limit {allowed:.1f}"
-    tolerance = f"{setting}: {math.floor(limit - worst.excess_db)}"
-    return Flaw(text, named.sqnr_db, allowed, "dB", tolerance)
+    allowed = worst.sqnr_db + worst.excess_db
+    text = f"{worst.where} has SQNR {worst.sqnr_db:.1f} dB, limit {allowed:.1f}"
+    return Flaw(text, worst.sqnr_db, allowed, "dB", f"{setting}: {math.floor(limit - worst.excess_db)}")
 
 
 def _parts(noise: Array, power: Array, limit: float, slack: float) -> Iterator[_Part]:

@@ -213,7 +213,7 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
         yield f"The run had ExecuTorch {row.executorch_version}, and this toolchain now has {version}."
     if runner_of(target).external:
         yield "The case ran on an FVP or a device, and the script runs on this machine."
-    if any(each.triage is Triage.FLAKY for each in stored.summary.failures):
+    if any(each.triage is Triage.FLAKY or each.data.repeated is False for each in stored.summary.failures):
         yield "The failure is flaky."
 
 

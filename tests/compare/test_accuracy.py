@@ -21,6 +21,9 @@ def keys(findings):
         (outputs(20), taps(120, 120), None, []),  # error that only adds up is no fault
         (outputs(), taps(120, 74), None, ["mismatch run b"]),
         (outputs(20), taps(120, 74, wrong_when_lowered=True), None, ["mismatch lower b"]),
+        (outputs(), taps(74, 120, -7), None, ["mismatch run a", "mismatch run c"]),
+        (outputs(), taps(74), RIGHT, ["mismatch lower a tosa"]),
+        (outputs(written=(WRONG,)), taps(120), None, ["mismatch run written input"]),
         (outputs(20), [], None, ["mismatch run"]),
         (outputs(20, wrong_when_lowered=True), [], None, ["mismatch lower"]),
         (outputs(), taps(120, None), None, ["unchecked run uncompared"]),
@@ -35,6 +38,11 @@ def keys(findings):
 )
 def test_numbers(measured, layers, against_tosa, found):
     assert keys(judge_numbers(measured, layers, against_tosa)) == found
+
+
+def test_nobody_is_offered_a_tolerance_for_noise():
+    (finding,) = judge_numbers(outputs(), taps(-19))
+    assert "would have passed" not in finding.message
 
 
 def test_a_culprit_carries_its_figures():

@@ -11,6 +11,7 @@ import pytest
 from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
+from etdrift.pool.pool import hash_seed
 
 
 @pytest.fixture
@@ -65,3 +66,8 @@ def test_a_worker_that_hangs_is_killed_and_later_calls_blame_the_same_timeout(wo
     worker.status.write((-signal.SIGKILL).to_bytes(4, "little", signed=True))
     with pytest.raises(ProgramTimeoutError, match="its worker was lost in probe_bounds"):
         worker.child.call("match_layers", timeout=60)
+
+
+def test_no_two_builds_share_a_hash_seed():
+    seeds = [hash_seed(number) for number in range(1, 51)]
+    assert seeds[0] == 1 and len(set(seeds)) == len(seeds)
