@@ -39,6 +39,7 @@ bench: install
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/detection.py
+	$(BIN)/python benchmarks/mutations.py
 
 # Pins what is installed. CUDA's libraries are left to torch, so that its CPU build fits the same file.
 constraints:

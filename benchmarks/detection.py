@@ -114,9 +114,8 @@ def report(outcomes: Sequence[Outcome], left_out: Counter[str]) -> None:
     for each in outcomes:
         if not each.placed:
             verdict, fault = "misplaced" if each.caught else "missed", each.fault
-            print(
-                f"{verdict}: {fault.kind} {fault.size:g} at {each.layers[0]} of {each.model} on {fault.target}"
-            )
+            place = f"{each.layers[0]} of {each.model} on {fault.target}"
+            print(f"{verdict}: {fault.kind} {fault.size:g} at {place}")
     for reason, count in left_out.items():
         print(f"left out, {count}: {reason}")
 

@@ -50,6 +50,21 @@ class WorkerError(EtdriftError):
         self.in_partitioner = in_partitioner
 
 
+class StreamError(ProgramError):
+    """A command stream does something wrong that an NPU would carry out without a word."""
+
+    def __init__(
+        self, message: str, code: str | None = None, bad_access: bool = False, layer: str | None = None
+    ) -> None:
+        super().__init__(message, code)
+        self.bad_access = bad_access
+        self.layer = layer
+
+
+class NotSimulatedError(EtdriftError):
+    """Its text is what the simulation lacks, or could only guess. The program may be right."""
+
+
 class TapsInterfereError(EtdriftError):
     """The tapped build is not the program under test, so its layers say nothing about it."""
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
+VELA = "vela"
 IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
 
@@ -136,6 +137,7 @@ class Details:
     wrong_outputs: bool | None = None  # a wrong layer shows at the outputs
     partial: bool | None = None  # the check ran, and left this out
     new_in: str | None = None  # the release whose check first finds such a thing
+    fault_of: str | None = None  # vela, when the TOSA that it was given is right
     repeated: bool | None = None  # false when a second try did not have it
     told: float | None = None  # the value when it was last a new failure
     seen: int | None = None  # for one that comes and goes: in how many runs it showed

@@ -30,6 +30,7 @@ class CheckName(StrEnum):
     OUTPUTS = "outputs"
     LAYERS = "layers"
     CALLS = "calls"
+    SIMULATION = "simulation"
     TOSA = "tosa"
     BOUNDS = "bounds"
     DETERMINISM = "determinism"

@@ -20,7 +20,7 @@ def test_the_keyword_spotter_meets_its_budget_with_int8_inputs_and_outputs(examp
     folder, results = example
     assert [done.returncode for done in results] == [0, 0, 0], results
     (case,) = sql(folder / ".etdrift", "FROM cases")
-    assert (case["status"], case["runner"], case["cpu_ops"]) == ("pass", "tosa-reference", 0)
+    assert (case["status"], case["runner"], case["cpu_ops"]) == ("pass", "ethos-u-sim", 0)
     assert 0 < case["sram_bytes"] <= 8192 and case["layers_matched"] >= 3
     assert "input" in results[-1].stdout and "output" in results[-1].stdout
 

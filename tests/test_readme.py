@@ -34,7 +34,7 @@ def test_the_smoke_suite_passes_through_prefect_with_its_layers_matched(followed
     query = "FROM cases c JOIN runs r USING (run_id) WHERE r.suite = 'smoke' AND flow_run_id IS NOT NULL"
     cases = sql(folder / ".etdrift", query)
     assert len(cases) == 12 and all(case["layers_matched"] >= 3 for case in cases)
-    assert {case["runner"] for case in cases if "ethos" in case["target"]} == {"tosa-reference"}
+    assert {case["runner"] for case in cases if "ethos" in case["target"]} == {"ethos-u-sim"}
     assert sql(folder / ".etdrift", "FROM findings") == []
     assert "[12/12]" in results["make run"].stderr and "etdrift sql" in results["make run"].stdout
 

@@ -8,7 +8,8 @@ from functools import partial
 from etdrift.compare import wording
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Calls, Comparison, Misplaced, Outputs, TapMeasure
-from etdrift.findings import FINER_CHECKS, IN_THE_TOSA, Details, Finding, Kind, unchecked
+from etdrift.findings import FINER_CHECKS, IN_THE_TOSA, VELA, Details, Finding, Kind, unchecked
+from etdrift.runners.table import HOST, RunnerTraits
 from etdrift.vocabulary import CheckName, Stage
 
 # Nobody should tolerate an error of a tenth of the signal.
@@ -44,7 +45,7 @@ def judge_numbers(
     outputs: Outputs,
     taps: Sequence[TapMeasure] | None,
     against_tosa: Comparison | None = None,
-    on_specification: bool = False,
+    runner: RunnerTraits = HOST,
 ) -> Iterator[Finding]:
     """With faithful taps, local error alone gates. Without them the outputs decide."""
     taps = taps or ()
@@ -63,7 +64,7 @@ def judge_numbers(
     culprits.sort(key=taps.index)
     blind = any(tap.local is None for tap in taps)
     wrong = _first_wrong(outputs.comparisons) if not taps or blind else None
-    blame = partial(_blame, outputs, against_tosa, on_specification)
+    blame = partial(_blame, outputs, against_tosa, runner)
     if outputs.lost_buffers and (culprits or wrong):
         yield Finding(Kind.MISMATCH, Stage.LOWER, _describe_lost_buffers(outputs), code="initial value")
     elif culprits:
@@ -81,7 +82,8 @@ def judge_numbers(
         yield Finding(Kind.MISMATCH, Stage.RUN, message, code="written input", details=details)
     elif against_tosa and not against_tosa.score.passed:
         details = replace(against_tosa.details, check=CheckName.TOSA)
-        yield Finding(Kind.MISMATCH, Stage.RUN, _blame_npu(against_tosa), code="npu", details=details)
+        message = _blame_npu(against_tosa, runner)
+        yield _of_the_npu(Finding(Kind.MISMATCH, Stage.RUN, message, code="npu", details=details), runner)
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
         yield unchecked(
             CheckName.OUTPUTS,
@@ -215,7 +217,7 @@ def _would_pass(score: Score, comparison: str) -> str:
 def _blame(
     outputs: Outputs,
     against_tosa: Comparison | None,
-    on_specification: bool,
+    runner: RunnerTraits,
     finding: Finding,
     wrong_when_lowered: bool,
 ) -> Finding:
@@ -226,11 +228,11 @@ def _blame(
 
     if wrong_when_lowered:
         return because("The lowered graph is wrong in torch already: look at the passes", Stage.LOWER)
-    if on_specification or (against_tosa and against_tosa.score.passed):
+    if runner.is_specification or (against_tosa and against_tosa.score.passed):
         reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"
         return because(reason, Stage.LOWER, IN_THE_TOSA)
     if against_tosa:
-        return because(_blame_npu(against_tosa))
+        return _of_the_npu(because(_blame_npu(against_tosa, runner)), runner)
     if outputs.relaid_inputs:
         return because(
             f"A sample of `{wording.listing(outputs.relaid_inputs)}` has another dim order than the method "
@@ -244,7 +246,18 @@ def _blame(
     return finding
 
 
-def _blame_npu(against_tosa: Comparison) -> str:
+def _of_the_npu(finding: Finding, runner: RunnerTraits) -> Finding:
+    if not runner.simulates:
+        return finding
+    return replace(finding, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
+
+
+def _blame_npu(against_tosa: Comparison, runner: RunnerTraits) -> str:
+    if runner.simulates:
+        return (
+            f"In simulation, {against_tosa.name} is not what the TOSA reference model makes of the same "
+            f"integers (sample {against_tosa.sample}: {against_tosa.form}), so the fault is Vela's"
+        )
     return (
         f"The device differs from the TOSA reference model ({wording.describe_output(against_tosa)}), "
         "so the fault is Vela's, the driver's or the NPU's"

@@ -79,3 +79,11 @@ def _blank(
     check: CheckName, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
 ) -> Finding:
     return unchecked(check, code, message, stage, partial=partial).with_details(new_in=FINER_CHECKS)
+
+
+def judge_simulation(lacking: str | None, ran_tosa: bool = True) -> Iterator[Finding]:
+    if lacking:
+        message = f"the command stream was not executed, since the simulation lacks {lacking}"
+        yield _blank(
+            CheckName.SIMULATION, "not simulated", message + ("; its TOSA ran instead" if ran_tosa else "")
+        )

@@ -1,8 +1,17 @@
 """Turns a step that did not finish into a finding."""
 
-from etdrift.errors import EtdriftError, MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
-from etdrift.findings import Finding, Kind
-from etdrift.vocabulary import Stage
+from collections.abc import Iterator, Sequence
+
+from etdrift.errors import (
+    EtdriftError,
+    MachineError,
+    ProgramCrashError,
+    ProgramTimeoutError,
+    StreamError,
+    WorkerError,
+)
+from etdrift.findings import FINER_CHECKS, VELA, Details, Finding, Kind
+from etdrift.vocabulary import CheckName, Stage
 
 # ExecuTorch's runtime/core/error.h, each with what it usually comes from.
 _ERROR_CODES = {
@@ -23,6 +32,7 @@ _ERROR_CODES = {
     "0x31": "DelegateMemoryAllocationFailed",
     "0x32": "DelegateInvalidHandle",
 }
+_ERRORS_SHOWN = 3
 
 
 def explain_error(error: EtdriftError) -> str:
@@ -33,6 +43,10 @@ def explain_error(error: EtdriftError) -> str:
 def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Finding:
     if isinstance(error, WorkerError) and error.in_partitioner and stage is Stage.LOWER:
         stage = Stage.PARTITION
+    if isinstance(error, StreamError):
+        details = Details(CheckName.SIMULATION, fault_of=VELA, new_in=FINER_CHECKS)
+        kind = Kind.BUFFER_OVERFLOW if error.bad_access else Kind.ERROR
+        return Finding(kind, Stage.LOWER, context + str(error), error.layer, error.code, details=details)
     kind = Kind.ERROR
     if isinstance(error, ProgramCrashError):
         kind = Kind.CRASH
@@ -45,3 +59,11 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
         code=getattr(error, "code", None),
         machine_fault=isinstance(error, MachineError),
     )
+
+
+def judge_compiler(errors: Sequence[str]) -> Iterator[Finding]:
+    if errors:
+        message = f"Vela printed an error, and the export went on: {'; '.join(errors[:_ERRORS_SHOWN])}"
+        yield Finding(
+            Kind.ERROR, Stage.LOWER, message, code=VELA, details=Details(fault_of=VELA, new_in=FINER_CHECKS)
+        )

@@ -78,6 +78,7 @@ class Built:
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
     dynamic: bool = False  # some input has a dynamic shape
+    compiler_errors: tuple[str, ...] = ()  # printed by a compiler that ended well
     quantized: bool = True  # the graph that was lowered quantizes something
 
     @property
@@ -99,6 +100,7 @@ class Executed:
     passes: tuple[Mapping[Slot, str], ...]  # digests, for each time through the samples
     latency_ms: float | None = None
     counters: Mapping[str, int] = field(default_factory=dict)
+    not_simulated: str | None = None  # why the TOSA ran in the simulator's place
 
     @property
     def output_digest(self) -> str:
@@ -155,6 +157,7 @@ class TapMeasure:
     wrong_when_lowered: bool = False
     hidden: tuple[str, ...] = ()  # layers inside it that have no tap, since one changes the outputs
     written: str | None = None  # the buffer or input that it goes into
+    from_tosa: bool = False  # its tapped build ran on the reference model, in the simulator's place
     blank: bool = False  # its reference is constant, or has no finite value
 
     @property

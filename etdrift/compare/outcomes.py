@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from etdrift.case import Case, Limits
 from etdrift.findings import Finding, Kind
 from etdrift.results import CaseResult, CheckRow
+from etdrift.runners.table import runner_of
 from etdrift.vocabulary import Backend, Check, CheckName, Outcome, Severity
 
 SWITCHED_OFF = "switched off in the suite"
@@ -12,20 +13,25 @@ _SWITCHES: frozenset[str] = frozenset(Check)
 _DELEGATING = frozenset({Backend.XNNPACK, Backend.TOSA, Backend.ETHOS_U, Backend.VGF})
 
 
-def applicable_checks(case: Case) -> list[CheckName]:
+def applicable_checks(case: Case, delegated: bool = False) -> list[CheckName]:
     """Those that can be told from the suite. Others have a row only once they are known to apply."""
     target = case.target
     applies = {
         CheckName.EXPORT: True,
         CheckName.QUANTIZATION: bool(target.quantization or target.quantize),
         CheckName.DELEGATION: target.backend in _DELEGATING and not target.lower,
+        CheckName.SIMULATION: runner_of(target).simulates and bool(delegated),
         CheckName.LIMITS: case.limits != Limits(),
     }
     return [name for name in CheckName if applies.get(name, name in _SWITCHES)]
 
 
 def check_rows(case: Case, result: CaseResult) -> Iterator[CheckRow]:
-    names = {*applicable_checks(case), *result.checks_done, *(each.check for each in result.findings)}
+    names = {
+        *applicable_checks(case, bool(result.figures.partitions)),
+        *result.checks_done,
+        *(each.check for each in result.findings),
+    }
     for name in (name for name in CheckName if name in names):
         if name in _SWITCHES.difference(case.checks):
             yield CheckRow(name, Outcome.NOT_RUN, SWITCHED_OFF, requested=False)
@@ -34,7 +40,11 @@ def check_rows(case: Case, result: CaseResult) -> Iterator[CheckRow]:
 
 
 def _concerns(finding: Finding, name: CheckName) -> bool:
-    return finding.check == name or (name is CheckName.OUTPUTS and bool(finding.details.wrong_outputs))
+    also = {
+        CheckName.OUTPUTS: finding.details.wrong_outputs,
+        CheckName.TOSA: finding.kind is Kind.MISMATCH and finding.details.fault_of,
+    }
+    return finding.check == name or bool(also.get(name))
 
 
 def _row(name: CheckName, findings: Sequence[Finding], result: CaseResult) -> CheckRow:

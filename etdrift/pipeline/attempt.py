@@ -20,7 +20,7 @@ from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CaseService, Interface, Service
 from etdrift.results import CaseResult, ToolchainFacts
-from etdrift.runners.table import RunnerTraits, runner_of
+from etdrift.runners.table import TOSA_REFERENCE, RunnerTraits, runner_of
 from etdrift.vocabulary import CheckName, Stage
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,9 @@ class Attempt:
 
     @property
     def runner(self) -> RunnerTraits:
-        """Once the case is built."""
+        """Once the case has run."""
+        if self.executed.not_simulated:
+            return TOSA_REFERENCE
         return runner_of(self.case.target, delegated=bool(self.built.partitions))
 
     def hash_seed(self, build_number: int) -> int:

@@ -1,15 +1,16 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
 from etdrift.compare import accuracy, bounds, budgets, coverage, wording
-from etdrift.compare.failures import judge_failure
+from etdrift.compare.failures import judge_compiler, judge_failure
 from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
 from etdrift.compare.outcomes import applicable_checks
-from etdrift.errors import ProgramError
+from etdrift.errors import NotSimulatedError, ProgramError, StreamError
 from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
-from etdrift.runners.table import runner_of
 from etdrift.vocabulary import Check, CheckName, Stage
+
+_FROM_TOSA = "matched on the TOSA reference model, which the program's own simulation equals"
 
 
 def export(attempt: Attempt) -> None:
@@ -47,6 +48,7 @@ def lower(attempt: Attempt) -> None:
         npu_cycles_estimated=built.npu_cycles_estimated,
         memory_mode=target.vela.memory_mode if target.vela else None,
     )
+    attempt.add(judge_compiler(built.compiler_errors))
     if Check.BOUNDS in case.checks:
         attempt.add(bounds.judge_plan(built))
     attempt.add(budgets.judge_size(case.limits, built), CheckName.LIMITS)
@@ -65,6 +67,8 @@ def run(attempt: Attempt) -> None:
     except CaseStoppedError:
         attempt.add(accuracy.judge_order(None, attempt.built.misdeclared_outputs))
         raise
+    if attempt.runner.simulates or executed.not_simulated:
+        attempt.conclude(CheckName.SIMULATION, coverage.judge_simulation(executed.not_simulated))
     counters = dict(executed.counters)
     cycles = counters.pop("npu_cycles", None)
     attempt.update(counters=counters)
@@ -90,6 +94,7 @@ def match(attempt: Attempt) -> None:
             metric_runtime=metrics.runtime,
         )
     against_tosa = _match_tosa(attempt)
+    _match_simulation(attempt)
     if Check.DETERMINISM in case.checks:
         determinism.vary_threads(attempt)
     probes = _probe_bounds(attempt)
@@ -97,8 +102,7 @@ def match(attempt: Attempt) -> None:
     taps = _match_layers(attempt)  # last, since a tapped build that hangs takes the worker with it
 
     attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
-    on_specification = attempt.runner.is_specification
-    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, on_specification))
+    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, attempt.runner))
     attempt.add(coverage.judge_references(outputs, taps))
     wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
     attempt.add(bounds.judge_probes(probes, wrong_anyway))
@@ -113,11 +117,29 @@ def match(attempt: Attempt) -> None:
 
 def _match_tosa(attempt: Attempt) -> Comparison | None:
     worst = None
-    if runner_of(attempt.case.target).external:
+    if attempt.runner.external or attempt.runner.simulates:
         with attempt.optional(CheckName.TOSA, "the TOSA was not run on the reference model"):
             if worst := attempt.worker.match_tosa():
                 attempt.conclude(CheckName.TOSA)
     return worst
+
+
+def _match_simulation(attempt: Attempt) -> None:
+    """Beside an FVP or a board, which has the last word on numbers."""
+    if not (attempt.runner.external and attempt.case.target.vela and attempt.built.partitions):
+        return
+    with attempt.optional(CheckName.SIMULATION, "the simulation could not be compared with the device"):
+        try:
+            agrees = attempt.worker.match_simulation()
+        except NotSimulatedError as error:
+            attempt.conclude(CheckName.SIMULATION, coverage.judge_simulation(str(error), ran_tosa=False))
+        except StreamError as error:
+            attempt.conclude(CheckName.SIMULATION, [judge_failure(error, Stage.LOWER)])
+        else:
+            attempt.update(counters={**attempt.result.counters, "agrees_with_simulation": int(agrees)})
+            attempt.conclude(
+                CheckName.SIMULATION, left_out=None if agrees else "the device gives other outputs"
+            )
 
 
 def _match_calls(attempt: Attempt, outputs: Outputs) -> None:
@@ -151,7 +173,8 @@ def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
             left_out = (
                 f"judged with their neighbours, as a tap changes the outputs: {wording.listing(hidden)}"
             )
-            attempt.conclude(CheckName.LAYERS, left_out=left_out if hidden else None)
+            notes = [left_out] * bool(hidden) + [_FROM_TOSA] * any(tap.from_tosa for tap in taps)
+            attempt.conclude(CheckName.LAYERS, left_out="; ".join(notes) or None)
     attempt.update(layers=tuple(tap.row for tap in taps))
     attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
     return taps

@@ -67,7 +67,7 @@ class Table:
         return default if position is None else self.buffer.number(code, position)
 
     def child(self, field: int) -> "Table | None":
-        position = self._target(field)
+        position = self.target(field)
         return None if position is None else self.buffer.table(position)
 
     def numbers(self, field: int, code: str) -> tuple[int, ...]:
@@ -100,12 +100,13 @@ class Table:
         step = self.buffer.number("H", self.vtable + 4 + 2 * field) if field < self.fields else 0
         return self.position + step if step else None
 
-    def _target(self, field: int) -> int | None:
+    def target(self, field: int) -> int | None:
+        """Where the table, vector or text of a field begins."""
         position = self._field(field)
         return None if position is None else position + self.buffer.number("I", position)
 
     def _vector(self, field: int, item_bytes: int) -> tuple[int, int]:
-        position = self._target(field)
+        position = self.target(field)
         return (0, 0) if position is None else self._span(position, item_bytes)
 
     def _span(self, position: int, item_bytes: int) -> tuple[int, int]:

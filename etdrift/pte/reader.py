@@ -12,7 +12,7 @@ from etdrift.pte.lifetimes import planned_tensors
 from etdrift.pte.program import Delegate, KernelCall, Method, Program, TensorSpec
 from etdrift.pte.storage import Storage, pick
 
-__all__ = ["DTYPES", "CorruptProgramError", "parse_program", "read_program"]
+__all__ = ["DTYPES", "CorruptProgramError", "parse_program", "read_listing", "read_program"]
 
 # Names and sizes, by ScalarType.
 DTYPES = {
@@ -63,6 +63,11 @@ def parse_program(data: bytes | memoryview) -> Program:
     return Program(methods, storage.constant_bytes, storage.named_data_bytes)
 
 
+def read_listing(storage: Storage, plan: Table) -> tuple[Method, Listing]:
+    reader = _MethodReader(storage, plan)
+    return reader.read(), reader.listing
+
+
 class _MethodReader:
     def __init__(self, storage: Storage, plan: Table) -> None:
         self._storage = storage
@@ -71,13 +76,13 @@ class _MethodReader:
         self._operators = [".".join(filter(None, (op.text(0), op.text(1)))) for op in plan.children(6)]
         self._delegates = [self._delegate(index, table) for index, table in enumerate(plan.children(7))]
         self._called: list[Delegate] = []
-        self._listing = Listing(
+        self.listing = Listing(
             inputs=self._indices(plan.numbers(3, "i"), "an input"),
             outputs=self._indices(plan.numbers(4, "i"), "an output"),
         )
 
     def read(self) -> Method:
-        listing = self._listing
+        listing = self.listing
         for index, value in enumerate(self._values):
             self._read_value(index, value)
         chains = self._plan.children(5)
@@ -118,12 +123,12 @@ class _MethodReader:
             raise CorruptProgramError(f"{user} is of the unknown kind {kind}")
         body = _present(value.child(1), user)
         if kind == _TENSOR:
-            self._listing.tensors[index] = self._tensor(body, user)
+            self.listing.tensors[index] = self._tensor(body, user)
         elif kind == _INT_LIST:
             self._indices(body.numbers(0, "q"), user)
         elif kind in (_TENSOR_LIST, _OPTIONAL_TENSOR_LIST):
             members = tuple(item for item in body.numbers(0, "i") if kind == _TENSOR_LIST or item != -1)
-            self._listing.lists[index] = self._indices(members, user)
+            self.listing.lists[index] = self._indices(members, user)
 
     def _tensor(self, table: Table, user: str) -> Tensor:
         spec = _spec(table, user)
@@ -139,7 +144,7 @@ class _MethodReader:
         return Tensor(spec, place, stored=bool(data) or external, name=extra.text(1) if extra else "")
 
     def _instruction(self, table: Table, chain_start: int, chain_length: int) -> Instruction:
-        user = f"instruction {len(self._listing.instructions)}"
+        user = f"instruction {len(self.listing.instructions)}"
         kind, body = table.number(0, "B"), _present(table.child(1), user)
         first = body.number(0, "i")
         if kind == _KERNEL:
@@ -164,7 +169,7 @@ class _MethodReader:
 
     def _arguments(self, call: Table, user: str) -> tuple[int, ...]:
         args = self._indices(call.numbers(1, "i"), user)
-        call.buffer.spend(sum(len(self._listing.lists.get(arg, ())) for arg in args))
+        call.buffer.spend(sum(len(self.listing.lists.get(arg, ())) for arg in args))
         return args
 
 

@@ -27,6 +27,7 @@ class Storage:
         _check_identifier(data)
         tables_end, segments_start = _read_header(data)
         self.root = Flatbuffer(data[:tables_end]).root()
+        self.segment_data = data[segments_start:] if segments_start else memoryview(b"")
         self._segments = [
             _segment(data, segments_start, index, table) for index, table in enumerate(self.root.children(4))
         ]

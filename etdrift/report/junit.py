@@ -50,6 +50,7 @@ def _test(case: CaseSummary) -> TestCase:
         if case.far_from_eager
         else []
     )
+    notes += filter(None, [case.stand_in])
     notes += [f"still open: {wording.headline(each.finding)}" for each in case.unseen]
     notes += [f"fixed: {fix.finding.kind}: {fix.finding.message}" for fix in case.fixes]
     notes += [f"expected to fail, but did not: {each}" for each in case.row.expected_passing]

@@ -73,7 +73,10 @@ def gaps(summary: RunSummary) -> list[Section]:
         if each.finding.triage is not Triage.EXPECTED
     ]
     skipped: dict[str | None, list[Remark]] = {}
+    stood_in: dict[str, list[Remark]] = {}
     for case in cases:
+        if case.stand_in:
+            stood_in.setdefault(case.stand_in, []).append(Remark(case))
         if case.status is Status.SKIPPED:
             skipped.setdefault(case.row.skip_reason, []).append(Remark(case))
     return _filled(
@@ -81,6 +84,7 @@ def gaps(summary: RunSummary) -> list[Section]:
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
         Section("Passed, but far from eager", ruined, reason=_RUINED),
+        *(Section("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
 

@@ -12,6 +12,7 @@ from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.store import Store, default_store
+from etdrift.runners.table import SIMULATOR
 from etdrift.vocabulary import Status, Triage
 
 # What needs attention most comes first.
@@ -23,8 +24,8 @@ _GROUP_TITLES = {
     Triage.EXPECTED: "Expected failures",
 }
 _TRIAGE_ORDER = tuple(_GROUP_TITLES)
-FAR_MARK, UNCHECKED_MARK = "!", "?"
-CAVEATS = {FAR_MARK: "far from eager", UNCHECKED_MARK: "not fully checked"}
+FAR_MARK, UNCHECKED_MARK, STAND_IN_MARK = "!", "?", "~"
+CAVEATS = {FAR_MARK: "far from eager", UNCHECKED_MARK: "not fully checked", STAND_IN_MARK: "on a stand-in"}
 
 
 @dataclass(frozen=True)
@@ -79,8 +80,8 @@ def outcome(case: CaseSummary) -> str:
 
 def caveat(case: CaseSummary) -> str:
     """What keeps a pass from being a plain one."""
-    marks = {FAR_MARK: case.far_from_eager, UNCHECKED_MARK: case.status is Status.PASS and case.unchecked}
-    return "".join(mark for mark, applies in marks.items() if applies)
+    marks = {FAR_MARK: case.far_from_eager, UNCHECKED_MARK: case.unchecked, STAND_IN_MARK: case.stand_in}
+    return "".join(mark for mark, applies in marks.items() if applies and case.status is Status.PASS)
 
 
 def caveats(summary: RunSummary) -> str:
@@ -162,6 +163,8 @@ def run_facts(summary: RunSummary) -> list[str]:
     facts = [f"{run.started_at:%Y-%m-%d %H:%M} UTC"]
     if versions:
         facts.append(f"ExecuTorch {', '.join(versions)}")
+    if any(case.figures.runner == SIMULATOR.name for case in summary.cases):
+        facts.append("Ethos-U in simulation")
     if run.git_commit:
         facts.append(
             f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}"

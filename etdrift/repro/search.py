@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from etdrift.case import Case
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
-from etdrift.findings import Kind, Scenario
+from etdrift.findings import VELA, Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.lookup import StoredCase
 from etdrift.history.storage.redaction import REDACTED
@@ -21,6 +22,7 @@ from etdrift.repro.bug_report import Reproduction, write_report
 from etdrift.repro.drafts import Draft, Scope, ScriptRun
 from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import write_script
+from etdrift.repro.vela_report import VelaReport, write_vela_report
 from etdrift.runners.table import runner_of
 from etdrift.suite.toolchains import check_present
 from etdrift.vocabulary import Stage, Triage
@@ -44,7 +46,7 @@ class _Strategy:
 
 def reproduce(
     stored: StoredCase, output: Path, kind: Kind | None = None, force: bool = False
-) -> Reproduction:
+) -> Reproduction | VelaReport:
     """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
     if stored.summary.in_memory:
         raise UserError(
@@ -65,23 +67,32 @@ def reproduce(
         patient = replace(case, timeout=max(case.timeout, _LEAST_SECONDS))
         attempt = Attempt(patient, toolchain, workers.pool, environment, folder)
         try:
+            if plan.finding.data.fault_of == VELA and not case.model.program:
+                (drafted := folder / VELA).mkdir()
+                report = VelaReport(case, output, write_vela_report(attempt, drafted))
+                _copy(drafted, output, case, force)
+                return report
             draft, run = _search(attempt, stored, plan)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
         notes = (*_differences(stored, attempt), *_other_faults(plan, draft))
         found = Reproduction(case, plan, draft, run, toolchain, attempt.result.machine, environment, notes)
         write_report(found)
-        _check_output(output, case.folder, force)
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-            for path in draft.folder.iterdir():
-                if path.is_dir():
-                    shutil.copytree(path, output / path.name, dirs_exist_ok=True)
-                else:
-                    shutil.copyfile(path, output / path.name)
-        except OSError as error:
-            raise MachineError(f"cannot write into {output}: {error.strerror or error}") from None
+        _copy(draft.folder, output, case, force)
     return replace(found, draft=replace(draft, folder=output))
+
+
+def _copy(folder: Path, output: Path, case: Case, force: bool) -> None:
+    _check_output(output, case.folder, force)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        for path in folder.iterdir():
+            if path.is_dir():
+                shutil.copytree(path, output / path.name, dirs_exist_ok=True)
+            else:
+                shutil.copyfile(path, output / path.name)
+    except OSError as error:
+        raise MachineError(f"cannot write into {output}: {error.strerror or error}") from None
 
 
 def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
@@ -163,7 +174,11 @@ def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
         through = Stage.LOAD if until is Stage.EXPORT else None
         yield _Strategy("the model's own code", through, lambda worker: worker.draft_source(until, False))
         return
-    is_layer = plan.scenario is Scenario.OUTPUTS and finding.kind is Kind.MISMATCH and finding.code is None
+    is_layer = (
+        plan.scenario is Scenario.OUTPUTS
+        and finding.kind is Kind.MISMATCH
+        and finding.key.identity.code is None
+    )
     if is_layer and not case.model.program:
         yield _Strategy("the layer at fault", Stage.RUN, lambda worker: worker.draft_layer(finding.layer))
     before = Stage.QUANTIZE if plan.compares else Stage.EXPORT
@@ -211,6 +226,8 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
     version = result.toolchain.packages.get("executorch") if result.toolchain else None
     if row.executorch_version not in (None, version):
         yield f"The run had ExecuTorch {row.executorch_version}, and this toolchain now has {version}."
+    if runner_of(target).simulates and row.figures.partitions:
+        yield "The case ran in simulation, and the script runs its TOSA on the reference model."
     if runner_of(target).external:
         yield "The case ran on an FVP or a device, and the script runs on this machine."
     if any(each.triage is Triage.FLAKY or each.data.repeated is False for each in stored.summary.failures):

@@ -15,6 +15,8 @@ class RunnerTraits:
     runs_shipped_bytes: bool = True  # it executes the .pte, where others walk the lowered graph
     needs_delegates: bool = False  # with none, it would only compare torch with torch
     is_specification: bool = False  # what it gets wrong was wrong in the program
+    simulates: bool = False  # what it lacks runs on the specification, which it is also held to
+    stands_in_for: str | None = None  # what a pass on it has not run
     resizes_inputs: bool = False  # takes other shapes than the upper bounds
     keeps_state: bool = True  # buffers last from one call to the next
     several_methods: bool = True
@@ -29,7 +31,15 @@ class RunnerTraits:
 
 # A backend's default is the first row that takes it and needs no key.
 RUNNERS = (
-    RunnerTraits(
+    SIMULATOR := RunnerTraits(
+        "ethos-u-sim",
+        "simulator:SimulatorRunner",
+        (Backend.ETHOS_U,),
+        needs_delegates=True,
+        simulates=True,
+        script="tosa",
+    ),
+    TOSA_REFERENCE := RunnerTraits(
         "tosa-reference",
         "tosa_reference:TosaReferenceRunner",
         (Backend.TOSA, Backend.ETHOS_U),
@@ -43,6 +53,7 @@ RUNNERS = (
         "graph:GraphRunner",
         (Backend.CORTEX_M,),
         runs_shipped_bytes=False,
+        stands_in_for="CMSIS-NN's kernels did not run: the backend's Python versions stood in for them",
         script="cortex-m",
     ),
     HOST := RunnerTraits(
@@ -70,6 +81,7 @@ RUNNERS = (
         key="fvp",
         keeps_state=False,
         several_methods=False,
+        tap_room_bytes=2**20,  # half of the scratch pool of Corstone-300's runner
         has_counters=True,
         external=True,
     ),

@@ -145,7 +145,7 @@ class TargetEntry(Settings):
     vela_config: Text | None = None
     """An .ini file in place of Vela's own."""
     runner: Annotated[Name, AfterValidator(str.lower)] | None = None
-    """What executes the program, such as host or tosa-reference. `fvp` and `command` imply theirs."""
+    """What executes the program, such as host or ethos-u-sim. `fvp` and `command` imply theirs."""
     fvp: FvpEntry | None = None
     command: CommandEntry | None = None
 

@@ -83,6 +83,12 @@ def load_program(path: Path, data_path: Path | None) -> Any:
     return Runtime.get().load_program(path, **({"data_path": data_path} if data_path else {}))
 
 
+def runtime_kernels() -> set[str]:
+    from executorch.runtime import Runtime
+
+    return set(Runtime.get().operator_registry.operator_names)
+
+
 def set_runtime_threads(count: int) -> None:
     from executorch.extension.pybindings import portable_lib
 

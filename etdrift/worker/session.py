@@ -1,5 +1,6 @@
 """A case inside its worker: the steps that the pipeline calls, each returning measurements."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Calls, Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
 from etdrift.compare.order import put_back
-from etdrift.errors import EtdriftError, RunnerUnavailableError
+from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableError
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
-from etdrift.runners.table import default_runner, runner_of
+from etdrift.runners.table import SIMULATOR, TOSA_REFERENCE, runner_of
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
@@ -26,19 +28,29 @@ from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute, runner_class
 from etdrift.worker.runners.graph import LOWERED_GRAPH
-from etdrift.worker.tensors import is_relaid
+from etdrift.worker.tensors import is_relaid, values_digest
+
+if TYPE_CHECKING:
+    from etdrift.worker.checks.partitions import Disagreement
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3
 
 
 class Session(Builder):
+    _not_simulated: str | None = None
+    _equals_its_tosa = False
+
     def prepare_runner(self) -> Mapping[str, str]:
         return runner_class(runner_of(self.case.target)).prepare(self.case.target)
 
     def run(self, repeats: int) -> Executed:
-        executed, self._results = self._execute(self._executable(), repeats)
-        return executed
+        try:
+            executed, self._results = self._execute(self._executable(), repeats)
+        except NotSimulatedError as error:
+            self._not_simulated = str(error)
+            executed, self._results = self._execute(self._executable(), repeats)
+        return replace(executed, not_simulated=self._not_simulated)
 
     def run_on_more_threads(self) -> Executed | None:
         executable = self._executable()
@@ -95,10 +107,17 @@ class Session(Builder):
     def match_tosa(self) -> Comparison | None:
         """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
         executable = self._executable()
-        reference = default_runner(self.case.target.backend)
-        if not (reference.needs_delegates and self.build.delegated and self.build.graphs):
+        if not (self.case.target.backend in TOSA_REFERENCE.backends and self.build.delegated):
             return None
-        results = self._execute(replace(executable, runner=reference))[1]
+        if not self.build.graphs:
+            raise RunnerUnavailableError(
+                "the shipped program is not what the target builds, so its TOSA is unknown"
+            )
+        if executable.runner.simulates:
+            found = self.disagreement()
+            self._equals_its_tosa = found is None
+            return found.comparison if found else Comparison("every partition", Score(math.inf, math.inf))
+        results = self._execute(replace(executable, runner=TOSA_REFERENCE))[1]
         comparisons = [
             comparison
             for method in self.methods
@@ -108,18 +127,51 @@ class Session(Builder):
         ]
         return min(comparisons, key=lambda each: (each.score.passed, each.score.sqnr_db), default=None)
 
-    def match_layers(self, keep_in: Path | None) -> tuple[TapMeasure, ...]:
-        return tuple(
-            measure for method in self.methods for measure in self.layer_matcher(method, keep_in).match()
+    def disagreement(self) -> "Disagreement | None":
+        from etdrift.worker.checks.partitions import first_disagreement  # it needs Arm's packages
+
+        return isolated(partial(first_disagreement, self._executable(), self.methods))
+
+    def match_simulation(self) -> bool:
+        """Whether the simulator gives the device's outputs."""
+        simulated = self._execute(replace(self._executable(), runner=SIMULATOR))[1]
+        return all(
+            values_digest(ours) == values_digest(theirs)
+            for method in self.methods
+            for ours, theirs in zip(simulated[method.name], self._results[method.name], strict=True)
         )
 
-    def layer_matcher(self, method: ExportedMethod, keep_in: Path | None = None) -> LayerMatcher:
+    def match_layers(self, keep_in: Path | None) -> tuple[TapMeasure, ...]:
+        return tuple(measure for method in self.methods for measure in self._match_layers(method, keep_in))
+
+    def _match_layers(self, method: ExportedMethod, keep_in: Path | None) -> list[TapMeasure]:
+        """A tapped build has another schedule, and a fault of Vela's in that alone is not one that ships."""
+        matcher = self.layer_matcher(method, keep_in)
+        if not self._equals_its_tosa:
+            return matcher.match()
+        if measures := matcher.match_if_healthy():
+            return measures
+        on_tosa = replace(self._executable(), runner=TOSA_REFERENCE)
+        outputs = self._execute(on_tosa)[1][method.name]
+        matcher = self.layer_matcher(method, keep_in, on_tosa, outputs)
+        return [replace(measure, from_tosa=True) for measure in matcher.match()]
+
+    def layer_matcher(
+        self,
+        method: ExportedMethod,
+        keep_in: Path | None = None,
+        executable: Executable | None = None,
+        results: Sequence[Sequence[Any]] | None = None,
+    ) -> LayerMatcher:
         outputs = [
-            put_back(values, self._holds.get(method.name, {})) for values in self._results[method.name]
+            put_back(values, self._holds.get(method.name, {}))
+            for values in results or self._results[method.name]
         ]
         # A user's lowering may name each method, so it gets them all.
         others = {each.name: each.program for each in self.methods} if self.case.target.lower else {}
-        return LayerMatcher(method, outputs, others, self.case, self.backend, self._executable(), keep_in)
+        return LayerMatcher(
+            method, outputs, others, self.case, self.backend, executable or self._executable(), keep_in
+        )
 
     def probe_bounds(self) -> tuple[Probe, ...]:
         executable = self._executable()
@@ -136,6 +188,13 @@ class Session(Builder):
 
     def _executable(self) -> Executable:
         runner = runner_of(self.case.target, delegated=self.build.delegated)
+        if self._not_simulated:
+            if not self.build.graphs:
+                raise RunnerUnavailableError(
+                    f"the simulation lacks {self._not_simulated}, and the shipped program's TOSA is unknown: "
+                    "give the target `fvp:` or `command:`"
+                )
+            runner = TOSA_REFERENCE
         if not runner.runs_shipped_bytes and not self.build.graphs:
             raise RunnerUnavailableError(
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "

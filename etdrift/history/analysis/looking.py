@@ -26,6 +26,8 @@ class Sight:
             return key.code in self.measured if key.code else bool(self.measured)
         if key.kind is Kind.UNCHECKED:
             return self.ran(check) if check and key.code != SKIPPED else self._finished
+        if check == CheckName.SIMULATION:
+            return self.ran(check)
         if not (key.stage in result.stages_done if key.stage else self._finished):
             return False
         if key.kind.traits.unfinished:

@@ -14,6 +14,7 @@ from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, Run
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
 from etdrift.results import CheckRow, Figures
+from etdrift.runners.table import RUNNERS
 from etdrift.vocabulary import FailOn, Severity, Status, Triage
 
 
@@ -76,6 +77,14 @@ class CaseSummary:
         """A check that was asked for did not run, or left something out."""
         notice = any(each.kind is Kind.UNCHECKED for each in self.findings)
         return notice or any(each.requested and not each.ran for each in self.checks)
+
+    @property
+    def stand_in(self) -> str | None:
+        """What its runner stood in for, and so did not run."""
+        runner = next((each for each in RUNNERS if each.name == self.figures.runner), None)
+        if runner and runner.is_specification and self.figures.flash_bytes is not None:
+            return "Vela's command stream did not run: the TOSA reference model stood in for it"
+        return runner.stands_in_for if runner else None
 
     @property
     def far_from_eager(self) -> bool:

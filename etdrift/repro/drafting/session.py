@@ -15,6 +15,7 @@ from torch.fx import Node
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Conditioning
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
+from etdrift.repro.drafting import vela
 from etdrift.repro.drafting.culprit import observe, plain_limit
 from etdrift.repro.drafting.cutting import cut
 from etdrift.repro.drafting.listing import Piece, whole, write_listing
@@ -47,6 +48,23 @@ class ReproSession(Session):
                 measure = next((each for each in failed if each.row.layer == layer), failed[0])
                 drafts += isolated(partial(self._layer_drafts, matcher, measure))
         return sorted(drafts, key=lambda draft: draft.layer != layer)
+
+    def draft_for_vela(self, folder: Path) -> str | None:
+        """After `lower`. Says what is wrong, if anything still is."""
+        if faulty := vela.faulty_stream(self.build):
+            vela.save(folder, faulty[0])
+            return faulty[1]
+        if found := self.disagreement():
+            run = found.run
+            vela.save(
+                folder,
+                self.build.vela[run.blob],
+                input=run.inputs,
+                reference=found.expected,
+                simulated=run.outputs,
+            )
+            return f"{found.comparison.name} is not the TOSA reference model's: {found.comparison.form}"
+        return None
 
     def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
         """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""

@@ -52,6 +52,7 @@ def measure_build(
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
+        compiler_errors=tuple(error for compilation in compilations for error in compilation.errors),
         byte_shares=_largest(weights),
         sram_shares=_largest(sram_shares),
         dynamic=any(spec and spec.dynamic for method in methods for spec in method.inputs),

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -109,11 +110,13 @@ class Builder:
 
     def _shipped(self, path: Path) -> Lowered:
         build = Build(path, read_program(path), self.case.model.program_data)
-        if not runner_of(self.case.target, delegated=build.delegated).runs_shipped_bytes:
+        runner = runner_of(self.case.target, delegated=build.delegated)
+        if not runner.runs_shipped_bytes or runner.simulates:
             # A reference model needs what the compiler was given. If we build the same bytes, we have that.
-            ours = self._lower()
-            if file_digest(ours.build.path) == file_digest(path):
-                return ours
+            with suppress(*[Exception] * runner.runs_shipped_bytes):
+                ours = self._lower()
+                if file_digest(ours.build.path) == file_digest(path):
+                    return ours
         return Lowered(build)
 
     def _note_stage(self, stage: BuildStage) -> None:

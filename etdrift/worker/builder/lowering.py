@@ -54,8 +54,8 @@ def lower(
         )
     with path.open("wb") as file:
         result.write_to_file(file)
-    tosa = {compilation.blob: compilation.tosa for compilation in compilations}
-    build = Build(path, read_program(path), _save_data(result, path), graphs, tosa)
+    vela = {compilation.blob: compilation for compilation in compilations}
+    build = Build(path, read_program(path), _save_data(result, path), graphs, vela)
     return Lowered(build, tuple(compilations))
 
 

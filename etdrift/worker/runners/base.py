@@ -10,6 +10,7 @@ import torch
 
 from etdrift.case import Target
 from etdrift.pte.program import Program
+from etdrift.worker.builder.backends.vela import VelaCompilation
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,12 @@ class Build:
     data_path: Path | None = None
     # The lowered graph of each method. A shipped program has none.
     graphs: Mapping[str, torch.export.ExportedProgram] = field(default_factory=dict)
-    tosa: Mapping[bytes, bytes] = field(default_factory=dict)  # what Vela was given, by the blob it made
+    vela: Mapping[bytes, VelaCompilation] = field(default_factory=dict)  # by the blob that each made
+
+    @property
+    def tosa(self) -> Mapping[bytes, bytes]:
+        """What Vela was given, by the blob that it made."""
+        return {blob: compilation.tosa for blob, compilation in self.vela.items()}
 
     @property
     def delegated(self) -> bool:

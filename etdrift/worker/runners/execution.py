@@ -53,19 +53,19 @@ class SampleRunner:
         self.counters: dict[str, int] = {}
         self._executable, self._method = executable, method
         self._output_count = output_count or len(method.output_names)
-        self._runner: Runner | None = None
+        self.runner: Runner | None = None
 
     def feed(self, samples: Sequence[Sample]) -> Iterator[list[Any]]:
         method = self._method
         for index, sample in enumerate(samples):
-            if self._runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
-                self._runner = self._executable.load()
+            if self.runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
+                self.runner = self._executable.load()
             inputs = method.inputs(sample)
             started = time.perf_counter()
-            outputs = self._runner.call(method.name, inputs)
+            outputs = self.runner.call(method.name, inputs)
             self.seconds.append(time.perf_counter() - started)
             if self._executable.runner.has_counters:
-                self.counters = self.counters or dict(self._runner.counters)
+                self.counters = self.counters or dict(self.runner.counters)
             if len(outputs) < self._output_count:
                 raise ProgramError(
                     f"it returned {len(outputs)} outputs, and the model has {self._output_count}"
@@ -74,7 +74,7 @@ class SampleRunner:
 
     def unload(self) -> None:
         """A heap that a kernel corrupted often shows only now."""
-        self._runner = None
+        self.runner = None
         gc.collect()
 
 

@@ -21,7 +21,7 @@ class HostRunner(Runner):
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         # From the file, not from bytes: some crashes come only that way.
-        with _runtime_errors():
+        with runtime_errors():
             self._program = compat.load_program(build.path, build.data_path)
 
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
@@ -29,7 +29,7 @@ class HostRunner(Runner):
             _as_given(value, spec.dim_order) if spec and value.dim() == len(spec.dim_order) else value
             for value, spec in zip(inputs, self.build.program.methods[method].inputs, strict=True)
         ]
-        with _runtime_errors():
+        with runtime_errors():
             outputs = self._program.load_method(method).execute(arguments)
         return [value.clone() if isinstance(value, torch.Tensor) else value for value in outputs]
 
@@ -40,7 +40,7 @@ def _as_given(value: torch.Tensor, declared: Sequence[int]) -> torch.Tensor:
 
 
 @contextlib.contextmanager
-def _runtime_errors() -> Iterator[None]:
+def runtime_errors() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, IndexError, ValueError) as error:

@@ -1,6 +1,6 @@
 """Runs each partition's TOSA on Arm's reference model, and the operators between them in torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -34,23 +34,27 @@ class TosaReferenceRunner(GraphRunner):
         return overrides
 
 
-def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: Values) -> list[torch.Tensor]:
-    arguments: Any = map_arg(call.args[1:], values.__getitem__)
-    inputs = [_to_memory(value, node) for value, node in zip(arguments, user_inputs(partition), strict=True)]
+def run_tosa(tosa: bytes, inputs: Sequence[Array], dynamic: bool = False) -> list[Array]:
     try:
         # Any other spelling of the verbosity aborts the process.
         arrays, status = tosa_reference_model.run(
-            tosa, inputs, verbosity="NONE", initialize_variable_tensor_from_numpy=True
+            tosa, list(inputs), verbosity="NONE", initialize_variable_tensor_from_numpy=True
         )
     except ValueError as error:
-        shapes = (_declared(node).shape for node in user_inputs(partition))
-        dynamic = any(isinstance(size, torch.SymInt) for shape in shapes for size in shape)
         reason = "the partition has dynamic shapes, which it cannot run" if dynamic else "the log says why"
         raise ProgramError(
             f"the TOSA reference model refused the graph ({error}): {reason}", "invalid"
         ) from None
     if status != tosa_reference_model.GraphStatus.TOSA_VALID:
         raise ProgramError(f"the TOSA reference model refused the graph: {status.name}", status.name)
+    return list(arrays)
+
+
+def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: Values) -> list[torch.Tensor]:
+    arguments: Any = map_arg(call.args[1:], values.__getitem__)
+    inputs = [_to_memory(value, node) for value, node in zip(arguments, user_inputs(partition), strict=True)]
+    shapes = (_declared(node).shape for node in user_inputs(partition))
+    arrays = run_tosa(tosa, inputs, any(isinstance(size, torch.SymInt) for shape in shapes for size in shape))
     # By position, as a device's runtime does, so that a blob's wrong order shows here too.
     declared = user_outputs(partition)
     if len(arrays) != len(declared):

@@ -7,7 +7,6 @@ from typing import Any
 from etdrift.pte.reader import parse_program
 from etdrift.worker.runners.base import Build
 from tests.worker import arm_programs
-from tests.worker.runners.stand_in import bench
 
 
 def saved(folder: Path, pte: bytes) -> Build:
@@ -16,10 +15,7 @@ def saved(folder: Path, pte: bytes) -> Build:
 
 
 def ethos_u(folder: Path, *options: str) -> Build:
-    program = arm_programs.ethos_u(*options)
-    for compilation in program.compilations:
-        bench.keep_tosa(folder, compilation.blob, compilation.tosa)
-    return saved(folder, program.pte)
+    return saved(folder, arm_programs.ethos_u(*options).pte)
 
 
 def mixed(folder: Path) -> Build:

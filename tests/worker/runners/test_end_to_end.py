@@ -27,7 +27,6 @@ ETHOS_U = [
 
 
 def run(folder: Path, targets: object, status: int) -> Ran:
-    # It writes TOSA beside itself, where the stand-ins look for it.
     shutil.copy(Path(bench.__file__).with_name("model.py"), folder)
     ran = run_suite(folder, models=[CONV], checks=["outputs", "layers"], targets=targets)
     assert ran.returncode == status, ran.stdout + ran.stderr
@@ -72,6 +71,11 @@ def test_numbers_that_only_the_fvp_gets_wrong_are_blamed_on_vela_the_driver_or_t
 
     assert (case["status"], case["runner"], finding["kind"]) == ("fail", "fvp", "mismatch")
     assert "Vela's, the driver's or the NPU's" in finding["message"]
+
+
+def test_the_device_is_compared_with_the_simulation(ethos_u: Ran) -> None:
+    rows = ethos_u.rows("counters", "conv", name="agrees_with_simulation")
+    assert {row["target"]: row["value"] for row in rows} == {"fvp": 1, "faulty-npu": 0, "board": 1}
 
 
 def test_a_missing_elf_is_an_error_and_nothing_runs_in_its_place(ethos_u: Ran) -> None:

@@ -4,10 +4,13 @@ ExecuTorch's own switches for this go into the compile spec, and so into the .pt
 wrapped for the duration instead.
 """
 
+import ctypes
 import importlib.util
 import io
+import os
 import re
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
@@ -36,7 +39,10 @@ class VelaCompilation:
     flash_bytes: int  # encoded weights and the command stream
     scratch_bytes: int  # wherever the memory mode puts it
     sram_bytes: int  # the scratch area, or only its cache when the area itself lies in DRAM
+    cache_bytes: int | None  # the room that a Dedicated_Sram mode gives that cache
     layers: tuple[NpuLayerRow, ...]
+    flags: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()  # that Vela printed, though it ended well
 
 
 @contextmanager
@@ -85,11 +91,15 @@ class _Watcher:
         vela_main, given = vela.main, len(flags)
         read: list[tuple[Costs, tuple[NpuLayerRow, ...]]] = []
 
+        errors: list[str] = []
+
         def main(_split_on_spaces: Sequence[str]) -> None:
             # ExecuTorch has by now appended its temporary paths to `flags`, where they are still whole.
             appended = flags[given:]
             per_layer = ["--verbose-performance"] if self.reports else []
-            _run_vela(vela_main, [*_words(flags[:given]), *appended, *per_layer])
+            with _printed() as lines:
+                _run_vela(vela_main, [*_words(flags[:given]), *appended, *per_layer])
+            errors.extend(line.strip() for line in lines if line.startswith("Error"))
             folder = Path(appended[0].removeprefix("--output-dir="))
             read.append((read_costs(folder), read_layers(folder, nodes) if per_layer else ()))
 
@@ -97,7 +107,16 @@ class _Watcher:
             result = original(tosa, flags, *args, **kwargs)
         [(costs, layers)] = read
         blob = getattr(result, "processed_bytes", result)  # plain bytes before 1.5
-        self.compilations.append(VelaCompilation(bytes(tosa), bytes(blob), *costs, layers))
+        self.compilations.append(
+            VelaCompilation(
+                bytes(tosa),
+                bytes(blob),
+                *costs,
+                layers,
+                tuple(_words(flags[:given])),
+                tuple(dict.fromkeys(errors)),
+            )
+        )
         return result
 
 
@@ -122,6 +141,26 @@ def _words(flags: Sequence[str]) -> list[str]:
         else:
             words.append(word)
     return words
+
+
+@contextmanager
+def _printed() -> Iterator[list[str]]:
+    """Gives the lines of stdout once it ends, and passes them on. Vela's C++ writes to the descriptor."""
+    lines: list[str] = []
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 1)
+        try:
+            yield lines
+        finally:
+            sys.stdout.flush()
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(saved, 1)
+            os.close(saved)
+            file.seek(0)
+            lines += file.read().decode(errors="replace").splitlines()
+            print(*lines, sep="\n")
 
 
 def _run_vela(main: Callable[[list[str]], int], arguments: list[str]) -> None:

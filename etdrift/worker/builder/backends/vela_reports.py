@@ -20,6 +20,7 @@ class Costs(NamedTuple):
     flash_bytes: int
     scratch_bytes: int
     sram_bytes: int
+    cache_bytes: int | None
 
 
 def read_costs(folder: Path) -> Costs:
@@ -28,7 +29,12 @@ def read_costs(folder: Path) -> Costs:
         flash = raw["weight_data"].nbytes + raw["cmd_data"].nbytes
         scratch, cache = int(raw["scratch_shape"][0]), int(raw["scratch_fast_shape"][0])
     in_sram = summary["feature_map_storage_area"] == "SRAM"
-    return Costs(round(float(summary["cycles_total"])), flash, scratch, scratch if in_sram else cache)
+    room = (
+        round(1024 * float(summary["arena_cache_size"]))
+        if cache and summary.get("arena_cache_size")
+        else None
+    )
+    return Costs(round(float(summary["cycles_total"])), flash, scratch, scratch if in_sram else cache, room)
 
 
 def read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,7 +16,7 @@ from torch.fx import Node
 from etdrift.case import Case
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
-from etdrift.errors import EtdriftError, MachineError, OutputsChangedError, TapsInterfereError
+from etdrift.errors import EtdriftError, MachineError, OutputsChangedError, ProgramError, TapsInterfereError
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
@@ -32,6 +33,7 @@ from etdrift.worker.runners.execution import Executable
 Selection = Callable[..., list[Tap]]
 # Of the stage's time. The rest is for matching the taps that were found.
 _SEARCH_SHARE = 0.5
+_NO_ROOM = "pool_exhausted"
 
 
 @dataclass
@@ -71,6 +73,18 @@ class LayerMatcher:
         assert changing is not None
         seconds = _SEARCH_SHARE * self.case.timeout - (time.monotonic() - started)
         return self._match_around(changing, seconds) + self._untapped_writes(choices[0]())
+
+    def match_if_healthy(self) -> list[TapMeasure] | None:
+        """With every tap, and None at the first sign of trouble."""
+        self.taps = self._choices()[0]()
+        try:
+            measures = self._match_all(blame=False)
+        except MachineError:
+            raise
+        except EtdriftError as error:
+            print(f"With {len(self.taps)} taps: {error}")
+            return None
+        return None if _any_failed(measures) else measures
 
     def _choices(self) -> list[Selection]:
         """Each that differs from those before it, the fullest first."""
@@ -113,21 +127,11 @@ class LayerMatcher:
         tapped = {tap.node for tap in self.taps}
         missed = (tap for tap in every if tap.write and tap.node not in tapped)
         reason = "the backend cannot return what it writes"
-        return [
-            TapMeasure(
-                LayerRow(
-                    at,
-                    tap.layer,
-                    tap.op,
-                    LayerStatus.UNCOMPARED,
-                    self.method.name,
-                    tap.occurrence,
-                    reason=reason,
-                ),
-                None,
-            )
-            for at, tap in enumerate(missed, len(self.taps))
-        ]
+        return [self._uncompared(tap, at, reason) for at, tap in enumerate(missed, len(self.taps))]
+
+    def _uncompared(self, tap: Tap, position: int, reason: str) -> TapMeasure:
+        row = LayerRow(position, tap.layer, tap.op, LayerStatus.UNCOMPARED, self.method.name, tap.occurrence)
+        return TapMeasure(replace(row, reason=reason), None)
 
     def _groups(self) -> Iterator[list[Tap]]:
         budget = min(filter(None, (self.case.tap_budget_bytes, self.executable.runner.tap_room_bytes)))
@@ -139,13 +143,25 @@ class LayerMatcher:
         taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
         return TappedBuild(self.method, taps, self.other_methods, self.case, self.backend, self.executable)
 
-    def _match_all(self) -> list[TapMeasure]:
+    def _match_all(self, blame: bool = True) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
-        for group in self._groups():
-            measures += isolated(partial(self._match_group, group, first=not _any_failed(measures)))
+        pending = deque(self._groups())
+        while pending:
+            group = pending.popleft()
+            try:
+                measures += isolated(partial(self._match_group, group, not _any_failed(measures), blame))
+            except ProgramError as error:
+                if error.code != _NO_ROOM or all(tap.outputs for tap in group):
+                    raise
+                if len(group) == 1:
+                    measures.append(
+                        self._uncompared(group[0], group[0].position, "the runner has no room for it")
+                    )
+                else:
+                    pending.extendleft((group[len(group) // 2 :], group[: len(group) // 2]))
         return measures
 
-    def _match_group(self, group: Sequence[Tap], first: bool) -> list[TapMeasure]:
+    def _match_group(self, group: Sequence[Tap], first: bool, blame: bool) -> list[TapMeasure]:
         """`first` says that no earlier group has a culprit, whose tensors are the ones to keep."""
         build = self.build(group)
         arithmetic = self.backend.arithmetic(self.method.program)
@@ -186,7 +202,9 @@ class LayerMatcher:
                 evidence.save(self.executable.folder / CULPRIT_FILE, CULPRIT_BYTES)
                 first = False
         measures = [measure for measure, _ in walked]
-        return self._with_lowered_graph(measures, build, group) if _any_failed(measures) else measures
+        return (
+            self._with_lowered_graph(measures, build, group) if blame and _any_failed(measures) else measures
+        )
 
     def _with_lowered_graph(
         self, measures: list[TapMeasure], build: TappedBuild, group: Sequence[Tap]

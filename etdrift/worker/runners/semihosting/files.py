@@ -8,6 +8,7 @@ import torch
 
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method, TensorSpec
+from etdrift.worker.runners.raw import from_bytes, input_to_bytes
 
 PROGRAM_FILE = "program.pte"
 DATA_FILE = "program.ptd"
@@ -34,7 +35,7 @@ def write_inputs(folder: Path, method: Method, inputs: Sequence[Any]) -> None:
             f"{method.name} takes {len(method.inputs)} inputs, and was given {len(inputs)}", "wrong_input"
         )
     for index, (name, spec, value) in enumerate(zip(input_names(method), method.inputs, inputs, strict=True)):
-        (folder / name).write_bytes(UNREAD_INPUT if spec is None else _encode(value, spec, index))
+        (folder / name).write_bytes(UNREAD_INPUT if spec is None else input_to_bytes(value, spec, index))
 
 
 def read_outputs(folder: Path, method: Method, subject: str) -> list[torch.Tensor | None]:
@@ -43,19 +44,6 @@ def read_outputs(folder: Path, method: Method, subject: str) -> list[torch.Tenso
         None if spec is None else _decode(folder / f"{OUTPUT_BASE}-{index}.bin", spec, subject)
         for index, spec in enumerate(method.outputs)
     ]
-
-
-def _encode(value: Any, spec: TensorSpec, index: int) -> bytes:
-    # The runner checks only the size, so it would take an int32 for a float32 without a word.
-    wanted, given = f"{spec.dtype}{list(spec.sizes)}", type(value).__name__
-    if isinstance(value, torch.Tensor):
-        given = f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    if given != wanted:
-        raise ProgramError(f"input {index} is {given}, and the program takes {wanted}", "wrong_input")
-    flat = torch.empty(value.numel(), dtype=value.dtype).copy_(
-        value.detach().permute(spec.dim_order).flatten()
-    )
-    return flat.view(torch.uint8).numpy().tobytes()
 
 
 def _decode(path: Path, spec: TensorSpec, subject: str) -> torch.Tensor:
@@ -70,9 +58,4 @@ def _decode(path: Path, spec: TensorSpec, subject: str) -> torch.Tensor:
             f"{spec.nbytes}; the file was cut short, or the output's shape depends on the data",
             "wrong_output_size",
         )
-    dtype = getattr(torch, spec.dtype)
-    if spec.nbytes == 0:
-        return torch.empty(spec.sizes, dtype=dtype)
-    stored = torch.frombuffer(bytearray(path.read_bytes()), dtype=dtype)
-    logical_order = [spec.dim_order.index(dim) for dim in range(len(spec.sizes))]
-    return stored.reshape([spec.sizes[dim] for dim in spec.dim_order]).permute(logical_order)
+    return from_bytes(path.read_bytes(), spec)

@@ -16,7 +16,7 @@ from etdrift.worker.runners.semihosting.failures import Setting, find_failure
 from etdrift.worker.runners.semihosting.process import Ending
 
 # Part of every runtime, so they need no place in a list of kernels.
-BUILT_IN_KERNELS = ("executorch_prim::", "aten::sym_")
+BUILT_IN_KERNELS = ("executorch_prim::", "aten::sym_", "aten::_local_scalar_dense")
 
 
 class SemihostingRunner(Runner):

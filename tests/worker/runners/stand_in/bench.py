@@ -1,6 +1,5 @@
 """Puts the stand-ins where a user would have the real things."""
 
-import hashlib
 import json
 import shlex
 import sys
@@ -25,11 +24,5 @@ def install(folder: Path) -> Path:
 
 
 def write_elf(path: Path, **built: Any) -> Path:
-    """It looks for TOSA in the folder `tosa` beside it."""
-    path.write_text(json.dumps({"tosa": str(path.parent / "tosa"), **built}))
+    path.write_text(json.dumps(built))
     return path
-
-
-def keep_tosa(folder: Path, blob: bytes, tosa: bytes) -> None:
-    (folder / "tosa").mkdir(exist_ok=True)
-    (folder / "tosa" / hashlib.sha256(blob).hexdigest()).write_bytes(tosa)

@@ -84,7 +84,7 @@ def _infer(elf: dict[str, Any], options: list[tuple[str, str]], folder: Path, ma
             say(*faults.FATAL["npu_job"])
             return 0
 
-    method.execute(Path(elf["tosa"]), npu_error=9 if fault == "wrong_numbers" else 0)
+    method.execute(npu_error=9 if fault == "wrong_numbers" else 0)
     say(
         line("I", f"NPU delegations: {len(method.blobs)} ({len(method.blobs)}.00 per inference)"),
         line("I", "ethos-u : cycle_cnt : 99 cycles (99.00 per inference)"),

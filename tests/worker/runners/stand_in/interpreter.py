@@ -1,17 +1,12 @@
-"""Executes small .pte programs with NumPy and the TOSA reference model, so that a run imports no torch.
+"""Executes small .pte programs with NumPy and the Ethos-U simulator, so that a run imports no torch."""
 
-Nothing but an NPU can execute Vela's command stream. The TOSA that it was compiled from takes its
-place, found in a folder under the digest of the blob.
-"""
-
-import hashlib
 import struct
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from etdrift.ethos_u import Simulator
 from etdrift.pte.flatbuffer import Table
 from etdrift.pte.storage import Storage
 
@@ -58,7 +53,7 @@ class FirstMethod:
         self.blobs = [bytes(storage.blob(_child(table), "a delegate")) for table in plan.children(7)]
         self._instructions = plan.children(5)[0].children(2)
 
-    def execute(self, tosa_folder: Path, npu_error: int = 0) -> None:
+    def execute(self, npu_error: int = 0) -> None:
         for instruction in self._instructions:
             call = _child(instruction)
             arguments = [self.values[index] for index in call.numbers(1, "i")]
@@ -66,7 +61,7 @@ class FirstMethod:
                 plain = [value.logical if isinstance(value, Tensor) else value for value in arguments]
                 plain[-1][...] = KERNELS[self.kernels[call.number(0, "i")]](*plain)
             else:
-                _run_npu(self.blobs[call.number(0, "i")], arguments, tosa_folder, npu_error)
+                _run_npu(self.blobs[call.number(0, "i")], arguments, npu_error)
 
 
 def compiled_macs_log2(blob: bytes) -> int:
@@ -74,19 +69,14 @@ def compiled_macs_log2(blob: bytes) -> int:
     return int(struct.unpack_from("<I", _block(blob, b"cmd_data"), 8)[0] & 0xF)
 
 
-def _run_npu(blob: bytes, tensors: list[Tensor], tosa_folder: Path, error: int) -> None:
-    import tosa_reference_model
-
-    (count,) = struct.unpack_from("<i", _block(blob, b"inputs"))
-    # The TOSA has every output, but an NPU writes only those that Vela kept.
-    (kept,) = struct.unpack_from("<i", _block(blob, b"outputs"))
+def _run_npu(blob: bytes, tensors: list[Tensor], error: int) -> None:
+    simulator = Simulator(blob)
+    count, kept = len(simulator.inputs), len(simulator.outputs)
     if count + kept != len(tensors):
         raise SystemExit(f"E: the command stream has {kept} outputs, and the delegate {len(tensors) - count}")
-    tosa = (tosa_folder / hashlib.sha256(blob).hexdigest()).read_bytes()
-    results, status = tosa_reference_model.run(tosa, [t.memory for t in tensors[:count]], verbosity="NONE")
-    assert status == tosa_reference_model.GraphStatus.TOSA_VALID
+    results = simulator.run([each.memory.tobytes() for each in tensors[:count]])
     for tensor, result in zip(tensors[count:], results, strict=True):
-        tensor.load((result + error if error else result).tobytes())
+        tensor.load((result + error).tobytes())
 
 
 def _block(blob: bytes, wanted: bytes) -> bytes:

@@ -1,0 +1,113 @@
+"""The blob of ExecuTorch's Ethos-U delegate: named blocks, one of which is the driver's payload."""
+
+import math
+import struct
+from dataclasses import dataclass
+
+from etdrift.ethos_u.accelerators import Accelerator, from_config
+from etdrift.ethos_u.errors import DamagedStream, Region, Unsupported
+
+_BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, bytes, whether the data lies outside the blob
+_BLOCK_ALIGNMENT = 16
+_TENSOR = struct.Struct("<6i3i")  # shape, then bytes per element, offset and region
+_REQUIRED = ("cmd_data", "weight_data", "scratch_size", "inputs", "outputs")
+_CONFIG_TAG, _COMMANDS_TAG, _NOP_TAG = 1, 2, 5
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output. The blob does not record whether it is signed."""
+
+    shape: tuple[int, ...]  # in memory order, filled up to six dimensions with ones
+    item_bytes: int
+    offset: int  # in the scratch region
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+
+@dataclass(frozen=True)
+class Blob:
+    accelerator: Accelerator
+    commands: bytes
+    constants: bytes
+    scratch_bytes: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+
+def read_blob(data: bytes) -> Blob:
+    blocks = _blocks(data)
+    if missing := [name for name in _REQUIRED if name not in blocks]:
+        raise DamagedStream(f"the blob has no {missing[0]} block")
+    if "persistent_size" in blocks:
+        raise Unsupported("state that the delegate keeps in a persistent region")
+    if len(blocks["scratch_size"]) != 4:
+        raise DamagedStream("the scratch_size block is not one word")
+    accelerator, commands = _driver_payload(blocks["cmd_data"])
+    return Blob(
+        accelerator,
+        commands,
+        blocks["weight_data"],
+        int.from_bytes(blocks["scratch_size"], "little"),
+        _tensors("inputs", blocks["inputs"]),
+        _tensors("outputs", blocks["outputs"]),
+    )
+
+
+def _blocks(data: bytes) -> dict[str, bytes]:
+    if not data.startswith(b"vela_bin_stream"):
+        raise DamagedStream("this is no Ethos-U blob: it does not begin with vela_bin_stream")
+    blocks: dict[str, bytes] = {}
+    position = 0
+    while position + _BLOCK_HEADER.size <= len(data):
+        padded_name, size, external = _BLOCK_HEADER.unpack_from(data, position)
+        name = padded_name.rstrip(b"\0").decode("ascii", "replace")
+        if name == "vela_end_stream":
+            return blocks
+        if external:
+            raise Unsupported(f"a {name} block that is stored outside the blob")
+        position += _BLOCK_HEADER.size
+        blocks[name] = data[position : position + size]
+        position += size + -size % _BLOCK_ALIGNMENT
+    raise DamagedStream("the blob is cut short: it has no vela_end_stream block")
+
+
+def _tensors(block: str, data: bytes) -> tuple[Tensor, ...]:
+    if len(data) != 4 + int.from_bytes(data[:4], "little") * _TENSOR.size:
+        raise DamagedStream(f"the size of the {block} block does not fit its count")
+    tensors = []
+    for *shape, item_bytes, offset, region in _TENSOR.iter_unpack(data[4:]):
+        if min(shape) < 1 or item_bytes not in (1, 2, 4, 8):
+            raise DamagedStream(f"one of the {block} has shape {shape} and elements of {item_bytes} bytes")
+        if region != Region.SCRATCH:
+            raise Unsupported(f"{block} outside the scratch region (in region {region})")
+        tensors.append(Tensor(tuple(shape), item_bytes, offset))
+    return tuple(tensors)
+
+
+def _driver_payload(data: bytes) -> tuple[Accelerator, bytes]:
+    """Actions for the driver, each a tag in the low byte of a word. The last holds the commands."""
+    if not data.startswith(b"COP1"):
+        raise DamagedStream("the cmd_data block does not begin with COP1")
+    accelerator = None
+    position = 4
+    while position + 8 <= len(data):
+        tag, length_high, length_low, following = struct.unpack_from("<BBHI", data, position)
+        position += 4
+        if tag == _CONFIG_TAG:
+            accelerator = from_config(following)
+            position += 8  # the CONFIG and ID registers
+        elif tag == _COMMANDS_TAG:
+            end = position + 4 * (length_high << 16 | length_low)
+            if accelerator is None:
+                raise DamagedStream("the cmd_data block does not name its accelerator")
+            if end > len(data):
+                raise DamagedStream(f"the commands are cut short by {end - len(data)} bytes")
+            if end < len(data):
+                raise Unsupported("driver actions after the command stream")
+            return accelerator, data[position:end]
+        elif tag != _NOP_TAG:
+            raise DamagedStream(f"the cmd_data block has the unknown driver action {tag}")
+    raise DamagedStream("the cmd_data block has no commands")

@@ -1,0 +1,100 @@
+"""The three ways in which a simulation ends without outputs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import IntEnum, StrEnum
+
+
+class Region(IntEnum):
+    """An address is an offset into one of these. The numbers are those of Vela's raw output format."""
+
+    CONSTANTS = 0
+    SCRATCH = 1
+    FAST_SCRATCH = 2
+    SHRAM = 256  # inside the NPU; on a U85, the memory of the lookup tables
+
+    @property
+    def label(self) -> str:
+        return "SHRAM" if self is Region.SHRAM else self.name.lower().replace("_", " ")
+
+
+@dataclass(frozen=True)
+class Span:
+    region: int  # a Region, unless the stream names one that does not exist
+    start: int
+    end: int  # exclusive
+
+    def __str__(self) -> str:
+        name = Region(self.region).label if self.region in list(Region) else f"region {self.region}"
+        return f"{name} [{self.start}, {self.end})"
+
+
+@dataclass(frozen=True)
+class Place:
+    offset: int  # in bytes from the first command, as in Vela's --verbose-register-command-stream
+    operation: str  # such as CONV, POOL.MAX or DMA
+    index: int  # among the stream's kernel operations and DMAs, from 0
+
+    def __str__(self) -> str:
+        return f"operation {self.index} ({self.operation}) at offset {self.offset:#x}"
+
+
+class FaultKind(StrEnum):
+    OUT_OF_REGION = "out_of_region"
+    OUT_OF_SHRAM = "out_of_shram"
+    UNWRITTEN_READ = "unwritten_read"
+    UNSET_REGISTER = "unset_register"
+    OUTPUT_OVER_INPUT = "output_over_input"
+    MISSING_WAIT = "missing_wait"
+
+
+class SimulationError(Exception):
+    place: Place | None = None  # None outside any operation
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.reason}" if self.place else self.reason
+
+    @property
+    def reason(self) -> str:
+        return str(self.args[0])
+
+
+class StreamFault(SimulationError):
+    """The stream does something wrong that hardware would carry out without a word."""
+
+    def __init__(self, reason: str, kind: FaultKind, span: Span | None = None) -> None:
+        super().__init__(reason, kind, span)
+        self.kind = kind
+        self.span = span  # None for a register, a chain buffer or the accumulators
+
+    @property
+    def is_bad_access(self) -> bool:
+        """Whether it reads or writes outside the memory that it was given."""
+        return self.kind in (FaultKind.OUT_OF_REGION, FaultKind.OUT_OF_SHRAM)
+
+
+class Unsupported(SimulationError):
+    """The result would rest on something that is not simulated, or only guessed. The stream may be right."""
+
+    def __init__(self, feature: str) -> None:
+        super().__init__(feature)
+        self.feature = feature
+
+    @property
+    def reason(self) -> str:
+        return f"not simulated: {self.feature}"
+
+
+class DamagedStream(SimulationError):
+    """The blob, its commands or its weights cannot be decoded, or the commands never stop."""
+
+
+@contextmanager
+def at(place: Place) -> Iterator[None]:
+    """Gives its place to an error that is raised inside."""
+    try:
+        yield
+    except SimulationError as error:
+        error.place = place
+        raise

@@ -1,0 +1,114 @@
+"""The state of the NPU during one execution, and the checked accesses that operations make through it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from etdrift.ethos_u.accelerators import Accelerator
+from etdrift.ethos_u.commands import Registers
+from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
+from etdrift.ethos_u.feature_maps import FeatureMap, Precision, Shape, Storage, check_size, locate
+from etdrift.ethos_u.memory import Array, Box, Memory
+from etdrift.ethos_u.queues import Queues
+
+
+@dataclass
+class Npu:
+    accelerator: Accelerator
+    memory: Memory
+    queues: Queues
+    decoded_weights: dict[object, Array]  # outlives the execution
+    values_matter: bool  # not when only the accesses are checked
+    registers: Registers = field(default_factory=lambda: Registers({}))
+    inputs_in_use: list[FeatureMap] = field(default_factory=list)
+    chain_buffers: dict[int, Array] = field(default_factory=dict)
+    in_chain: bool = False  # the last kernel operation left its output in a chain buffer
+    accumulators: Array | None = None
+    tables_at_risk: bool = False  # accumulators may have overwritten them since they were loaded
+
+    def doubt(self, feature: str) -> None:
+        """Called when these very values reach behaviour that is only guessed."""
+        if self.values_matter:
+            raise Unsupported(feature)
+
+    def precision(self, name: str) -> Precision:
+        return Precision.of(name, self.registers, self.accelerator.is_u85)
+
+    def zero_point(self, name: str) -> int:
+        return self.registers.number(f"{name}_ZERO_POINT", 16, self.precision(name).signed)
+
+    def ofm_shape(self) -> Shape:
+        size = self.registers.size
+        shape = size("OFM_HEIGHT"), size("OFM_WIDTH"), size("OFM_DEPTH")
+        check_size(shape)
+        return shape
+
+    def claim(self, box: Box, what: str, writing: bool = False) -> None:
+        self.memory.check_bounds(box, what, writing)
+        self.queues.access(box, what, writing)
+
+    def read(self, box: Box, what: str) -> Array:
+        self.claim(box, what)
+        return self.memory.read(box, what)
+
+    def read_input(self, name: str, shape: Shape) -> Array:
+        """IFM or IFM2, less its zero point: 32-bit integers, or 64-bit ones for more than 16 bits."""
+        precision = self.precision(name)
+        check_size(shape)
+        values: Array = np.empty(shape, np.int32 if precision.bits <= 16 else np.int64)
+        if precision.storage is Storage.CHAINED:
+            values[...] = self._chained(name, shape)
+        else:
+            feature_map = locate(name, shape, precision, self.registers)
+            for piece in feature_map.pieces:
+                stored = self.read(piece.box, f"the {name}").view(precision.dtype)
+                values[piece.index] = stored.reshape(*stored.shape[:2], -1)
+            self.inputs_in_use.append(feature_map)
+        values -= self.zero_point(name)
+        return values
+
+    def check_output_bounds(self) -> None:
+        """Ahead of the work, where a damaged size would make much of it from a small input."""
+        precision = self.precision("OFM")
+        is_transposed = self.accelerator.is_u85 and self.registers.field("OFM_PRECISION", 11, 3)
+        if precision.storage is Storage.TILE2X2 and not is_transposed:
+            for piece in locate("OFM", self.ofm_shape(), precision, self.registers).pieces:
+                self.memory.check_bounds(piece.box, "the OFM", writing=True)
+
+    def write_output(self, values: Array, may_be_in_place: bool) -> None:
+        precision = self.precision("OFM")
+        values = values.astype(precision.dtype)
+        if precision.storage is Storage.CHAINED:
+            self.chain_buffers[self.registers["OFM_REGION"]] = values
+            return
+        height, width, depth = values.shape
+        output = locate("OFM", (height, width, depth), precision, self.registers)
+        for piece in output.pieces:
+            self.claim(piece.box, "the OFM", writing=True)
+        for feature_map in self.inputs_in_use:
+            _check_apart(output, feature_map, may_be_in_place)
+        for piece in output.pieces:
+            self.memory.write(piece.box, values[piece.index].reshape(piece.box.shape), "the OFM")
+
+    def _chained(self, name: str, shape: Shape) -> Array:
+        number = self.registers[f"{name}_REGION"]
+        if number not in self.chain_buffers:
+            reason = f"the {name} is read from chain buffer {number}, never written"
+            raise StreamFault(reason, FaultKind.UNWRITTEN_READ)
+        values = self.chain_buffers[number]
+        if values.shape != shape:
+            raise DamagedStream(f"the {name} has shape {shape}, and its chain buffer {values.shape}")
+        return values
+
+
+def _check_apart(output: FeatureMap, source: FeatureMap, may_be_in_place: bool) -> None:
+    """Hardware writes block by block, so it may overwrite only the element that it has just used up."""
+    if may_be_in_place and output.pieces == source.pieces:
+        return
+    for written in output.pieces:
+        for read in source.pieces:
+            if span := written.box.shared_with(read.box):
+                if may_be_in_place and output.coincides_with(source):
+                    return
+                reason = f"the OFM overwrites the {source.name} in {span} while that is still being read"
+                raise StreamFault(reason, FaultKind.OUTPUT_OVER_INPUT, span)

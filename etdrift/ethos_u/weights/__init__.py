@@ -1,0 +1,1 @@
+"""From the compressed streams in memory to an array of weights."""

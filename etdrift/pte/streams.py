@@ -1,0 +1,39 @@
+"""Checks the command streams of a program's Ethos-U delegates."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from etdrift.errors import NotSimulatedError, StreamError
+from etdrift.ethos_u import DamagedStream, Simulator, StreamFault, Unsupported
+from etdrift.pte.program import Program
+
+ETHOS_U = "EthosUBackend"
+_LAYERS_LISTED = 6
+
+
+@contextmanager
+def stream_errors(partition: int, layers: Sequence[str] = ()) -> Iterator[None]:
+    """Gives the simulator's errors their partition, and its layers where those are known."""
+    listed = ", ".join(layers[:_LAYERS_LISTED]) + (", …" if layers[_LAYERS_LISTED:] else "")
+    where = f"the command stream of partition {partition}" + (f" (layers {listed})" if layers else "")
+    try:
+        yield
+    except Unsupported as error:
+        raise NotSimulatedError(error.feature) from None
+    except StreamFault as error:
+        layer = layers[0] if len(layers) == 1 else None
+        raise StreamError(f"in {where}, {error}", str(error.kind), error.is_bad_access, layer) from None
+    except DamagedStream as error:
+        raise StreamError(f"{where} is damaged: {error}", "damaged_stream") from None
+
+
+def check_streams(program: Program) -> Iterator[StreamError | NotSimulatedError]:
+    """Makes the checks that no input's value decides."""
+    for method in program.methods.values():
+        for partition, delegate in enumerate(method.delegates):
+            try:
+                with stream_errors(partition):
+                    if delegate.backend == ETHOS_U:
+                        Simulator(bytes(delegate.blob)).check()
+            except (StreamError, NotSimulatedError) as error:
+                yield error
