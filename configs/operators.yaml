@@ -268,3 +268,27 @@ expected:
     kind: nondeterministic_build
     stage: partition
     reason: Partitions are cut in the order of a set
+  - model: cat_relu6_signed
+    target: tosa-int
+    kind: mismatch
+    layer: clamp
+    reason: A ReLU6 is lost when it shares the range of a cat with a signed tensor
+  - model: upsample_bilinear_fraction
+    target: ["xnnpack-*", tosa-int]
+    kind: mismatch
+    layer: layer
+    reason: The delegates sample by the ratio of the sizes, and torch by the scale factor
+  - model: log_of_nan
+    target: xnnpack-fp32
+    kind: mismatch
+    stage: run
+    reason: XNNPACK's logarithm of NaN is a number
+  - model: conv2d_transposed_grouped_batch_norm
+    target: ["xnnpack-*", tosa-int]
+    kind: error
+    reason: Folding the batch norm takes the weight's second axis for all output channels, where it has one group's
+  - model: cond_linear
+    target: "xnnpack-*"
+    kind: error
+    stage: lower
+    reason: The partitioner keeps the linear in the branch whole, and then does not delegate it

@@ -9,6 +9,7 @@ from etdrift.zoo.operators.table import (
     LENGTH,
     MATRIX,
     TOKENS,
+    Argument,
     Row,
     channels_last,
     indices,
@@ -43,7 +44,10 @@ def activation() -> dict[str, Row]:
         "softmax_channels_last": row(nn.Softmax(-1), channels_last(*IMAGE)),
         "softmax_size1": row(nn.Softmax(-1), (6, 4, 1)),
         "log_softmax_plain": row(nn.LogSoftmax(-1), values),
-        "log_of_nan": row(lambda x: x.sqrt().log(), MATRIX),
+        "log_of_nan": row(
+            torch.log,
+            Argument(MATRIX, lambda draws, *sizes: draws.uniform(0.5, 3, *sizes).fill_diagonal_(torch.nan)),
+        ),
         "rsqrt_plain": row(torch.rsqrt, positive(*MATRIX)),
     }
 
