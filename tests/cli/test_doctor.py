@@ -27,7 +27,7 @@ targets:
         "on-fvp": "FAIL",
         "on-board": "ok",
     }
-    assert "ran it on tosa-reference" in current
+    assert "ran it on ethos-u-sim" in current
     assert f"{tmp_path}/current.elf" in current
     assert "can be written" in store
     assert "not built yet" in release

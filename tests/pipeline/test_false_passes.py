@@ -89,7 +89,6 @@ def outcome(ran, model_name, check, **columns):
         ("writes_untapped", "adds_twice", None, "writes to the input total"),
         ("called", "portable", None, "peek does not see what another method wrote to held"),
         ("clipped_branch", "tosa-int", "hardtanh_1", "a clamp was lost"),
-        ("mixed_layouts", "xnnpack-fp32", "0", "another dim order"),
     ],
 )
 def test_the_fault_is_found_and_placed(ran, name, target, layer, words):
@@ -106,6 +105,7 @@ def test_the_fault_is_found_and_placed(ran, name, target, layer, words):
         ("stores_wrong", "portable"),
         ("stores_in_sequence", "portable"),
         ("writes_input", "portable"),
+        ("mixed_layouts", "xnnpack-fp32"),  # this release's bindings convert the second sample
         ("derived_batch", "portable"),
     ],
 )

@@ -36,8 +36,10 @@ def ran(tmp_path_factory):
 @pytest.mark.parametrize("target", XNNPACK)
 @pytest.mark.parametrize("name", NUMERIC)
 def test_rounding_is_no_fault(ran, name, target):
-    findings = [row for row in ran.rows("findings", name, target=target) if row["code"] != "no delegate"]
-    assert [row["message"] for row in findings] == []
+    findings = ran.rows("findings", name, target=target)
+    assert [
+        row["message"] for row in findings if row["code"] not in ("no delegate", "nothing quantized")
+    ] == []
     case = ran.case(name, target=target)
     assert case["status"] == "pass" and case["layers_matched"] > 0
 

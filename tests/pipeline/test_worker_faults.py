@@ -50,12 +50,14 @@ def test_the_log_has_the_traceback(ran):
 
 def test_a_flood_is_cut_in_the_middle(ran):
     log = Path(ran.case("floods")["log_path"]).read_bytes()
-    assert 2 * KEPT_BYTES_AT_EACH_END < len(log) < 2 * KEPT_BYTES_AT_EACH_END + 100 and b"the end" in log
+    assert len(log) < 2 * KEPT_BYTES_AT_EACH_END and log.startswith(b"== load")
+    assert b"bytes left out]" in log and b"the end" in log
     assert "xxxx" not in ran.stdout + ran.stderr
 
 
-def test_a_failure_that_does_not_come_again_is_flaky_and_still_reported(ran):
-    assert ran.failure("raises_once")["triage"] == "flaky"
+def test_a_failure_that_does_not_come_again_is_new_and_says_so(ran):
+    failure = ran.failure("raises_once")
+    assert failure["triage"] == "new" and "A second try did not repeat it" in failure["message"]
     assert "raises_once" in ran.stdout
 
 

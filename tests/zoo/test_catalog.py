@@ -39,7 +39,8 @@ def test_every_model_runs_on_samples_that_it_is_not_calibrated_on() -> None:
             for part in (model.methods[0].samples, model.methods[0].calibration)
         )
         assert len(samples) > 1 and not samples & calibration, name
-        assert all(tensor.isfinite().all() for outputs in run(model) for tensor in outputs), name
+        finite = all(tensor.isfinite().all() for outputs in run(model) for tensor in outputs)
+        assert finite is (name != "log_of_nan"), name
 
 
 def test_suites_list_the_zoo() -> None:

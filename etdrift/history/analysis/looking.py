@@ -28,6 +28,8 @@ class Sight:
             return self.ran(check) if check and key.code != SKIPPED else self._finished
         if check == CheckName.SIMULATION:
             return self.ran(check)
+        if key.kind is Kind.MISMATCH and details.fault_of and not self.ran(CheckName.TOSA):
+            return False  # a run of the TOSA alone says nothing of Vela
         if not (key.stage in result.stages_done if key.stage else self._finished):
             return False
         if key.kind.traits.unfinished:

@@ -16,7 +16,7 @@ def lost_checks(earlier: Record, now: Record) -> Iterator[Finding]:
     if now.row.status is Status.SKIPPED:
         message = f"the case ran in {run}, and is now skipped: {now.row.skip_reason}"
         yield Finding(Kind.UNCHECKED, Stage.RUN, message, code=SKIPPED, details=Details(new_in=FINER_CHECKS))
-    elif now.row.status is not Status.ERROR:
+    elif now.row.figures.runner and now.row.status is not Status.ERROR:
         said = {each.data.check for each in now.findings if each.kind is Kind.UNCHECKED and each.fails}
         for check in now.checks:
             if (

@@ -112,6 +112,14 @@ STORIES: Mapping[str, Sequence[Night]] = {
         Night(SKIPPED, "skipped, known unchecked"),
         Night(result(), "pass, fixed unchecked"),
     ],
+    "a stream that faults loses no check": [
+        PASS,
+        Night(replace(result(OVERFLOW, runner=None), checks_done={}), "fail, new buffer_overflow"),
+    ],
+    "the tosa alone does not clear vela": [
+        Night(result(MISMATCH.with_details(fault_of="vela")), "fail, new mismatch"),
+        Night(result(), "pass, open mismatch"),
+    ],
     "always skipped": [Night(SKIPPED, "skipped")] * 2,
     "a limit is removed": [
         Night(limited(TOO_LARGE), "fail, new over_budget", BUDGET),

@@ -152,11 +152,11 @@ def test_a_fall_in_accuracy_offers_commands_that_work(tmp_path: Path) -> None:
     assert query(store, "SELECT model, reason FROM acceptances") == [("ffn", "WHY")]
 
 
-def test_a_ruined_model_that_passes_in_a_new_series_is_pointed_out(tmp_path: Path) -> None:
+def test_a_model_that_an_edit_ruined_fails_with_the_edit_as_the_cause(tmp_path: Path) -> None:
     scores = {"metric_name": "top1", "metric_eager": 0.9, "metric_quantized": 0.25, "metric_runtime": 0.25}
     printed = shown(Store.create(tmp_path), result(), result(db=0.5, weights="b", **scores))
     assert "changed weights; accuracy against eager 40.0 -> 0.5 dB" in printed
-    assert "Passed, but far from eager" in printed
+    assert "drift at run, new" in printed and "changed: weights" in printed
     assert "ffn / xnnpack-int8 top1 0.9 0.25 0.25" in printed
 
 
