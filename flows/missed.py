@@ -1,11 +1,13 @@
 """Tidies what a deployment's past has left in Prefect."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, StateType
+from prefect.exceptions import ObjectNotFound
 from prefect.states import Crashed
 
 
@@ -14,7 +16,8 @@ def drop_missed_runs(client: SyncPrefectClient, deployment_id: UUID) -> None:
     now = datetime.now(UTC)
     for run in _runs(client, deployment_id, StateType.SCHEDULED):
         if run.auto_scheduled and run.expected_start_time and run.expected_start_time <= now:
-            client.delete_flow_run(run.id)
+            with suppress(ObjectNotFound):  # the server may have dropped it since it was listed
+                client.delete_flow_run(run.id)
 
 
 def end_abandoned_runs(client: SyncPrefectClient, deployment_id: UUID) -> None:

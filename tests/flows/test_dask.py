@@ -88,10 +88,10 @@ def test_tasks_and_flows_reach_a_cluster_that_imports_in_another_order():
     send = """
 import sys, cloudpickle
 from etdrift.flows import backfill, bisect, regression, served
-from etdrift.tasks.case import examine_remotely
+from etdrift.tasks.case import run_remote_case
 flows = [regression.regression, backfill.backfill, bisect.bisect]
 flows += [served.regression, served.backfill, served.bisect]
-cloudpickle.dump([examine_remotely, *flows], sys.stdout.buffer)
+cloudpickle.dump([run_remote_case, *flows], sys.stdout.buffer)
 """
     receive = """
 import pickle, sys, typing
