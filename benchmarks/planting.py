@@ -165,6 +165,8 @@ def _half_sum(site: Site, bits: float) -> None:
         result: Tensor = op(*(each.to(dtype) if isinstance(each, Tensor) else each for each in args))
         return result.float()
 
+    # XNNPACK drops the casts around a linear, which would leave no fault.
+    site.edit(1, lambda weight: weight.to(dtype).float())
     site.rewrite(site.node, narrowed)
 
 
