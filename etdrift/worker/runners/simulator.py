@@ -110,13 +110,7 @@ class _Method:
         compilation = self._build.vela.get(blob)
         with stream_errors(partition, self._layers.get(blob, ())):
             simulator = _simulator(blob, compilation.cache_bytes if compilation else None)
-            declared = [each.nbytes for each in (*simulator.inputs, *simulator.outputs)]
-            if declared != [spec.nbytes for spec in specs]:
-                raise StreamError(
-                    f"the command stream of partition {partition} has inputs and outputs of {declared} "
-                    f"bytes, and the program gives it tensors of {[spec.nbytes for spec in specs]}",
-                    "wrong_tensors",
-                )
+            _require_fit(simulator, specs, partition)
             count = len(simulator.inputs)
             given = [self._read(value) for value in call.values[:count]]
             results = [each.tobytes() for each in simulator.run(given)]
@@ -141,6 +135,19 @@ class _Method:
         if tensor.place.offset + tensor.spec.nbytes > arena.size:
             raise ProgramError(f"value {value} is planned outside its arena")
         return arena[tensor.place.offset : tensor.place.offset + tensor.spec.nbytes]
+
+
+def _require_fit(simulator: Simulator, specs: Sequence[TensorSpec], partition: int) -> None:
+    declared = [each.nbytes for each in (*simulator.inputs, *simulator.outputs)]
+    given = [spec.nbytes for spec in specs]
+    if declared == given:
+        return
+    if len(declared) != len(given):
+        fault = f"has {len(declared)} inputs and outputs, and the program gives it {len(given)}"
+    else:
+        at = next(index for index, size in enumerate(declared) if size != given[index])
+        fault = f"takes {declared[at]:,} bytes as tensor {at}, and the program gives it {given[at]:,}"
+    raise StreamError(f"the command stream of partition {partition} {fault}", "wrong_tensors")
 
 
 def _in_memory(data: bytes, spec: TensorSpec) -> Array:
