@@ -2,8 +2,8 @@
 
 import os
 import tempfile
+import traceback
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -113,8 +113,13 @@ class Builder:
         runner = runner_of(self.case.target, delegated=build.delegated)
         if not runner.runs_shipped_bytes or runner.simulates:
             # A reference model needs what the compiler was given. If we build the same bytes, we have that.
-            with suppress(*[Exception] * runner.runs_shipped_bytes):
+            try:
                 ours = self._lower()
+            except Exception:
+                if not runner.runs_shipped_bytes:
+                    raise
+                traceback.print_exc()  # the shipped bytes can run without it
+            else:
                 if file_digest(ours.build.path) == file_digest(path):
                     return ours
         return Lowered(build)

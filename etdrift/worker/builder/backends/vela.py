@@ -26,7 +26,7 @@ from etdrift.worker.builder.backends.vela_reports import Costs, read_costs, read
 
 ETHOS_U_BACKEND = "executorch.backends.arm.ethosu.backend"
 TOSA_BACKEND = "executorch.backends.arm.tosa.backend"
-TRANSPOSE = re.compile("tosa_transpose_default|permute")  # in a node's name, by release
+_MOVES = re.compile("tosa_(transpose|reshape|slice)_default|permute|view_copy|slice_copy")  # nodes' names
 
 
 @dataclass(frozen=True)
@@ -121,13 +121,13 @@ class _Watcher:
 
 
 def _separate_output(node: Any) -> None:
-    """Gives an output a transpose of its own, which is serialized next, if the partition reads it too.
+    """Gives an output an operator of its own, which is serialized next, if the partition reads it too.
 
-    Vela cancels a transpose against the next one even when the tensor between them is an output, and
-    then drops that output. A tap between two convolutions is just such a tensor.
+    Vela merges a transpose, a reshape or a slice into its one reader even when its result is an output,
+    and then drops that output. A tap between two convolutions is just such a tensor.
     """
     outputs = [user for user in node.users if user.op == "output"]
-    if outputs and len(node.users) > 1 and TRANSPOSE.search(node.name):
+    if outputs and len(node.users) > 1 and _MOVES.search(node.name):
         with node.graph.inserting_after(node):
             outputs[0].replace_input_with(node, node.graph.node_copy(node))
 
