@@ -97,6 +97,14 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Launch:
+    """How the native runner is started on one machine."""
+
+    command: tuple[str, ...]
+    causes: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Target:
     """A model's own `quantize` is already folded in: `none` leaves neither quantization nor recipe."""
 
@@ -115,6 +123,10 @@ class Target:
     fvp: Fvp | None = None
     command: Command | None = None
     runner: str | None = None  # as the user named it; see `runners.table.runner_of`
+    cpu: str | None = None  # one of `runners.cores.CORES`
+    group: str | None = None  # the suite's target, when this is one of its several cores
+    runtime: str | None = None  # the release that executes the program, in the toolchain's place
+    launch: Launch | None = None  # only on the way to a worker: see `Workers.equipped`
     # Digest of the options as the user wrote them, so that etdrift's own defaults start no new series.
     identity: str = ""
 

@@ -37,6 +37,14 @@ class ProgramCrashError(ProgramError):
     """The process or the simulated processor that executed a program died."""
 
 
+class OverrunError(ProgramCrashError):
+    """A program went outside a buffer, and the native runner's guards stopped it."""
+
+
+class InputWrittenError(ProgramError):
+    """A program wrote to an input that its model only reads."""
+
+
 class ProgramTimeoutError(ProgramError):
     """A program ran out of time."""
 

@@ -10,6 +10,7 @@ from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
 VELA = "vela"
+GUARDS = "guarded memory"  # the code of what only the native runner can see
 IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
 
@@ -58,6 +59,8 @@ class Kind(StrEnum):
     OUTPUT_ORDER = "output_order", KindTraits(CheckName.OUTPUTS, Scenario.OUTPUTS, wrong_values=True)
     MISMATCH = "mismatch", KindTraits(CheckName.OUTPUTS, Scenario.OUTPUTS, wrong_values=True)
     BUFFER_OVERFLOW = "buffer_overflow", KindTraits(CheckName.BOUNDS, Scenario.PLAN)
+    UNINITIALIZED_READ = "uninitialized_read", KindTraits(CheckName.BOUNDS)
+    INPUT_WRITTEN = "input_written", KindTraits(CheckName.BOUNDS)
     NONDETERMINISTIC_RUN = (
         "nondeterministic_run",
         KindTraits(CheckName.DETERMINISM, Scenario.PROCESSES, unsteady=True),
@@ -71,6 +74,7 @@ class Kind(StrEnum):
     DRIFT = "drift", KindTraits(CheckName.DRIFT)
     DELEGATION_LOSS = "delegation_loss", KindTraits(CheckName.DRIFT)
     COST_INCREASE = "cost_increase", KindTraits(CheckName.DRIFT)
+    PRECISION_LOSS = "precision_loss", KindTraits()  # only ever a notice
     UNCHECKED = "unchecked", KindTraits()
 
 
@@ -80,6 +84,7 @@ _SCENARIOS = {
     PAST_THE_BOUNDS: Scenario.BOUNDS,
     "repeat": Scenario.REPEATS,
     "thread count": Scenario.THREADS,
+    GUARDS: None,
     "inputs": None,
     "calls": None,
     "written input": None,

@@ -142,6 +142,7 @@ class ToolchainFacts:
     packages: Mapping[str, str]  # versions, by normalized name
     commit: str | None = None  # of a source checkout of ExecuTorch
     changes_digest: str | None = None  # of that checkout's uncommitted changes
+    folders: tuple[Path, ...] = ()  # of the package executorch
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ class CaseResult:
     causes: Mapping[str, str] = field(default_factory=dict)
     # By file name: log.txt, program.pte, program.ptd, tensors.npz. Bytes when they crossed machines.
     artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
+    other_cores: tuple["CaseResult", ...] = ()  # on their way back from a job that has `other_cores`
 
     @property
     def failures(self) -> tuple[Finding, ...]:

@@ -69,9 +69,9 @@ def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
     # By default, a failed case would turn each of its finished steps to RolledBack.
     with transaction(commit_mode=CommitMode.EAGER, write_on_commit=False):
         result = run(_TASK_STEPS)
-    if not result.failures:
+    first = next((failure for each in (result, *result.other_cores) for failure in each.failures), None)
+    if first is None:
         return result
-    first = result.failures[0]
     return Failed(message=redact(f"{first.kind}: {first.message}"), data=CaseFailedError(result))
 
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from etdrift.compare import wording
 from etdrift.compare.failures import explain_error
-from etdrift.compare.measurements import Built, Probe
+from etdrift.compare.measurements import Built, Probe, Watched
 from etdrift.errors import ProgramCrashError, ProgramTimeoutError
-from etdrift.findings import AT_THE_BOUNDS, PAST_THE_BOUNDS, Details, Finding, Kind
+from etdrift.findings import AT_THE_BOUNDS, GUARDS, PAST_THE_BOUNDS, Details, Finding, Kind
 from etdrift.vocabulary import Stage
 
 
@@ -17,6 +17,18 @@ def judge_plan(built: Built) -> Iterator[Finding]:
         yield Finding(
             Kind.BUFFER_OVERFLOW, Stage.LOWER, f"the memory plan is unsound: {first}{more}", code=code
         )
+
+
+def judge_memory(watched: Watched) -> Iterator[Finding]:
+    if slots := watched.uninitialized:
+        outputs = wording.listing(
+            list(dict.fromkeys(wording.output_label(each.output, each.method) for each in slots))
+        )
+        message = (
+            f"a read of uninitialized memory: {outputs}, sample {slots[0].sample}, has other values when the "
+            "arenas start as 0xFF than as zeros. Some tensor is read before all of it is written"
+        )
+        yield Finding(Kind.UNINITIALIZED_READ, Stage.RUN, message, code=GUARDS)
 
 
 def judge_probes(probes: Sequence[Probe], wrong_anyway: bool) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from etdrift.case import Determinism
 from etdrift.compare import wording
-from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure
+from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure, Watched
 from etdrift.findings import FINER_CHECKS, Finding, unchecked
 from etdrift.vocabulary import Backend, CheckName, Severity, Stage
 
@@ -67,6 +67,21 @@ def judge_probing(probes: Sequence[Probe]) -> Iterator[Finding]:
     if not any(probe.within_bounds for probe in probes):
         message = "no input at the bounds of the dynamic shapes could be made that the model itself takes"
         yield _blank(CheckName.BOUNDS, "no probe", message)
+
+
+def judge_watching(watched: Watched) -> Iterator[Finding]:
+    if watched.unwatched:
+        message = f"{wording.listing(watched.unwatched)}, so only the ends of its arenas were guarded"
+        yield _blank(CheckName.BOUNDS, "unwatched", message, partial=True)
+
+
+def left_out_of_layers(taps: Sequence[TapMeasure]) -> str | None:
+    notes = []
+    if hidden := [layer for tap in taps for layer in tap.hidden]:
+        notes.append(f"judged with their neighbours, as a tap changes the outputs: {wording.listing(hidden)}")
+    if any(tap.from_tosa for tap in taps):
+        notes.append("matched on the TOSA reference model, which the program's own simulation equals")
+    return "; ".join(notes) or None
 
 
 def judge_repetition(settings: Determinism, threaded: bool) -> Iterator[Finding]:

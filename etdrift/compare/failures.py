@@ -4,13 +4,15 @@ from collections.abc import Iterator, Sequence
 
 from etdrift.errors import (
     EtdriftError,
+    InputWrittenError,
     MachineError,
+    OverrunError,
     ProgramCrashError,
     ProgramTimeoutError,
     StreamError,
     WorkerError,
 )
-from etdrift.findings import FINER_CHECKS, VELA, Details, Finding, Kind
+from etdrift.findings import FINER_CHECKS, GUARDS, VELA, Details, Finding, Kind
 from etdrift.vocabulary import CheckName, Stage
 
 # ExecuTorch's runtime/core/error.h, each with what it usually comes from.
@@ -47,6 +49,9 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
         details = Details(CheckName.SIMULATION, fault_of=VELA, new_in=FINER_CHECKS)
         kind = Kind.BUFFER_OVERFLOW if error.bad_access else Kind.ERROR
         return Finding(kind, Stage.LOWER, context + str(error), error.layer, error.code, details=details)
+    if isinstance(error, OverrunError | InputWrittenError):
+        kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
+        return Finding(kind, stage, context + str(error), code=GUARDS)
     kind = Kind.ERROR
     if isinstance(error, ProgramCrashError):
         kind = Kind.CRASH

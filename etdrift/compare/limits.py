@@ -25,6 +25,11 @@ MEANINGFUL_SQNR_DB = 6.0
 USABLE_SQNR_DB = 10.0
 # Rounding error grows with the number of terms that a kernel adds up one after another.
 SHORT_REDUCTION = 2048
+# One addition in float16 is off by 2**-11 / sqrt(3) of its result at most, in RMS, and each adds its own.
+HALF_ADDITION_DB = 71.0
+# A float16 layer that sums in float32 stays above this, so one below it has lost by its sum.
+HALF_LOSS_DB = 58.0
+
 # Below the smallest normal number, kernels may flush to zero.
 _SMALLEST_NORMAL = {"float64": 2.3e-308, "float32": 1.2e-38, "float16": 6.2e-5, "bfloat16": 1.2e-38}
 # Dequantized values carry float32 rounding of their own.
@@ -38,6 +43,7 @@ class Conditioning:
     magnitude: float = 0.0  # RMS of the terms that were added up; above the result's when they cancel
     reduction: int = 1  # terms in the longest sum
     slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
+    half_terms: int = 0  # added up in float16, on the longest way to it
     layers: int = 1  # more where taps had to be left out
     steps: float | None = None  # for a quantized result, in place of its dtype's limit
 
@@ -127,6 +133,8 @@ def score_float(
     if limit is None:
         limit = max(defaults[dtype] - 10 * math.log10(conditioning.layers), OUTPUT_SQNR_DB[dtype])
         limit -= 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
+        if conditioning.half_terms:
+            limit = min(limit, HALF_ADDITION_DB - 10 * math.log10(conditioning.half_terms))
         slack = max(2 * conditioning.slack, _flush_noise(dtype))
         limit = min(limit, decibels(max(signal, _SMALLEST_NORMAL[dtype]), slack))
     return Score(error.sqnr_db(max(signal, _SMALLEST_NORMAL[dtype])), limit_db=limit)

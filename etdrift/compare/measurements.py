@@ -158,6 +158,7 @@ class TapMeasure:
     hidden: tuple[str, ...] = ()  # layers inside it that have no tap, since one changes the outputs
     written: str | None = None  # the buffer or input that it goes into
     from_tosa: bool = False  # its tapped build ran on the reference model, in the simulator's place
+    half_terms: int = 0  # how many terms it sums in float16, if that loses accuracy
     blank: bool = False  # its reference is constant, or has no finite value
 
     @property
@@ -173,6 +174,14 @@ class Probe:
     within_bounds: bool
     error: EtdriftError | None = None
     wrong: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Watched:
+    """Executions in filled arenas, with each instruction's writes watched."""
+
+    uninitialized: tuple[Slot, ...] = ()  # these depend on what the arenas were filled with
+    unwatched: tuple[str, ...] = ()  # why some method has guards only at its arenas' ends
 
 
 @dataclass(frozen=True)

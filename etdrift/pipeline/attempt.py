@@ -1,8 +1,9 @@
 """One try at a case: its worker, and what has been found so far."""
 
+import copy
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -11,14 +12,14 @@ from typing import Any, Self
 
 from etdrift.case import Case
 from etdrift.compare.failures import explain_error, judge_failure
-from etdrift.compare.measurements import Built, Executed, Outputs
+from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, unchecked
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
-from etdrift.protocol import CaseService, Interface, Service
+from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.results import CaseResult, ToolchainFacts
 from etdrift.runners.table import TOSA_REFERENCE, RunnerTraits, runner_of
 from etdrift.vocabulary import CheckName, Stage
@@ -39,6 +40,7 @@ class WorkerLostError(Exception):
 
 class Attempt:
     worker: CaseService  # of the first build
+    loaded: Loaded
     built: Built
     executed: Executed
     outputs: Outputs
@@ -57,6 +59,7 @@ class Attempt:
         self.result = CaseResult(toolchain, machine_facts())
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
         self._children = ExitStack()
+        self.other_cores: Sequence[Attempt] = ()  # that share its later builds too
 
     def __enter__(self) -> Self:
         self.child = self._children.enter_context(self.start_child(build_number=1))
@@ -64,6 +67,29 @@ class Attempt:
 
     def __exit__(self, *_: object) -> None:
         self._children.close()
+
+    def for_core(self, case: Case, folder: Path, keep_taps_in: Path | None) -> Self:
+        """Another core's attempt, which takes over this one's worker and what it has found."""
+        twin = copy.copy(self)
+        twin.case, twin.folder, twin.keep_taps_in, twin.log = (
+            case,
+            folder,
+            keep_taps_in,
+            copy.deepcopy(self.log),
+        )
+        twin.update(seconds={})
+        twin.build_folder(1).mkdir()
+        for file in self.build_folder(1).glob("program.pt?"):
+            (twin.build_folder(1) / file.name).hardlink_to(file)
+        return twin
+
+    def take_over(self, child: Child, build_number: int, timed_as: str | None = None) -> CaseService:
+        """A worker that has built the case for one of its cores, turned to this one."""
+        child.log = self.log
+        worker = CASE.proxy(partial(self._call, child, timed_as))
+        self.build_folder(build_number).mkdir(exist_ok=True)
+        worker.switch_core(self.case.target, self.build_folder(build_number))
+        return worker
 
     @property
     def runner(self) -> RunnerTraits:

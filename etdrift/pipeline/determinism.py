@@ -7,7 +7,7 @@ import numpy as np
 
 from etdrift.compare import coverage, determinism
 from etdrift.compare.failures import judge_failure
-from etdrift.compare.measurements import Built, Executed
+from etdrift.compare.measurements import Built, Executed, Loaded
 from etdrift.errors import EtdriftError
 from etdrift.findings import Finding, Kind
 from etdrift.pipeline.attempt import Attempt
@@ -36,13 +36,14 @@ def rebuild(attempt: Attempt) -> None:
             _rebuild(attempt, child, build_number)
     settings = replace(attempt.case.determinism, builds=builds)
     left_out = "with `builds: 1`, it was not built again" if builds == 1 else None
-    attempt.conclude(
-        CheckName.DETERMINISM, coverage.judge_repetition(settings, attempt.runner.threaded), left_out
-    )
+    for each in (attempt, *attempt.other_cores):
+        each.conclude(
+            CheckName.DETERMINISM, coverage.judge_repetition(settings, each.runner.threaded), left_out
+        )
 
 
 def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
-    seed, stage = attempt.hash_seed(build_number), Stage.LOAD
+    stage, cores = Stage.LOAD, (attempt, *attempt.other_cores)
     try:
         worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
         loaded = worker.load()
@@ -52,38 +53,50 @@ def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
         worker.quantize()
         stage = Stage.LOWER
         built = worker.lower()
-        stage = Stage.RUN
-        attempt.update(
-            builds=(*attempt.result.builds, *(each.row(build_number, seed) for each in built.stages))
-        )
-        if built.digest == attempt.built.digest:
-            again: Executed | None = worker.run(1)
-        else:
-            _judge_other_program(attempt, worker, build_number, built)
-            again = worker.run_file(attempt.build_folder(1) / "program.pte")
     except EtdriftError as error:
-        failure = judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")
-        attempt.add([failure.with_details(hash_seed=seed)], CheckName.DETERMINISM)
+        for each in cores:
+            _blame_build(each, error, stage, build_number)
         return
+    first, second = (attempt.build_folder(each) / "program.pte" for each in (1, build_number))
+    for each in cores:
+        rows = (digest.row(build_number, each.hash_seed(build_number)) for digest in built.stages)
+        each.update(builds=(*each.result.builds, *rows))
+        try:
+            if each is not attempt:
+                worker = each.take_over(child, build_number, timed_as="rebuild")
+            if built.digest == each.built.digest:
+                again: Executed | None = worker.run(1)
+            else:
+                _judge_other_program(each, worker, build_number, built, _locate_difference(first, second))
+                again = worker.run_file(first)
+        except EtdriftError as error:
+            _blame_build(each, error, Stage.RUN, build_number)
+        else:
+            _judge_fresh_process(each, loaded, again)
+
+
+def _blame_build(attempt: Attempt, error: EtdriftError, stage: Stage, build_number: int) -> None:
+    seed = attempt.hash_seed(build_number)
+    failure = judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")
+    attempt.add([failure.with_details(hash_seed=seed)], CheckName.DETERMINISM)
+
+
+def _judge_fresh_process(attempt: Attempt, loaded: Loaded, again: Executed | None) -> None:
     if attempt.result.identity and attempt.result.identity.inputs_digest != loaded.identity.inputs_digest:
         message = "the factory gives other inputs each time that it is called: seed what it draws them from"
         attempt.add([Finding(Kind.NONDETERMINISTIC_RUN, Stage.LOAD, message, code="inputs")])
     elif again and not any(each.kind is Kind.NONDETERMINISTIC_RUN for each in attempt.result.findings):
-        attempt.add(
-            determinism.judge_runs(
-                attempt.executed, [("fresh process", "in another process", again.passes[0])]
-            )
-        )
+        variation = ("fresh process", "in another process", again.passes[0])
+        attempt.add(determinism.judge_runs(attempt.executed, [variation]))
 
 
-def _judge_other_program(attempt: Attempt, worker: CaseService, build_number: int, built: Built) -> None:
+def _judge_other_program(
+    attempt: Attempt, worker: CaseService, build_number: int, built: Built, difference: str | None
+) -> None:
     try:
         moved = worker.run(1).output_digest != attempt.executed.output_digest
     except EtdriftError:
         moved = None
-    difference = _locate_difference(
-        *(attempt.build_folder(each) / "program.pte" for each in (1, build_number))
-    )
     seeds = attempt.hash_seed(1), attempt.hash_seed(build_number)
     attempt.add(determinism.judge_rebuild(attempt.built, built, seeds, difference, moved))
 

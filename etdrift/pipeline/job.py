@@ -2,18 +2,18 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from etdrift.case import Case
+from etdrift.case import Case, CaseKey
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
+from etdrift.pipeline.steps import name_releases, switch_core
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
@@ -39,6 +39,7 @@ class Job:
     case: Case
     known: frozenset[FindingKey] = frozenset()  # the identities of the failures that history already has
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
+    other_cores: tuple["Job", ...] = ()  # of the same model and target, which one build serves
 
 
 PLAIN_STEPS = Steps()
@@ -46,12 +47,18 @@ PLAIN_STEPS = Steps()
 
 def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResult:
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
+    jobs = (job, *job.other_cores)
+    results = _attempt(jobs, workers, steps)
+    first, *others = (_settled(each, results[each.case.key], workers, steps) for each in jobs)
+    return replace(first, other_cores=tuple(others))
+
+
+def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> CaseResult:
     case = job.case
-    result = _attempt(job, workers, steps)
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
         checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
-        again = _attempt(Job(replace(case, checks=checks)), workers, steps)
+        again = _attempt([Job(replace(case, checks=checks))], workers, steps)[case.key]
         discard(again, workers)
         if not any(each.machine_fault for each in again.findings):
             result = replace(
@@ -79,44 +86,67 @@ def _deserves_second_try(finding: Finding, job: Job) -> bool:
     )
 
 
-def _attempt(job: Job, workers: Workers, steps: Steps) -> CaseResult:
-    toolchain = None
+def _attempt(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKey, CaseResult]:
+    toolchain, results = None, {}
     try:
-        toolchain = workers.toolchain(job.case.toolchain)
-        with suppress(WorkerLostError):  # the pool replaces a dead fork server
-            return _run_steps(job, workers, steps)
-        return _run_steps(job, workers, steps)
+        toolchain, ready = workers.toolchain(jobs[0].case.toolchain), []
+        for job in jobs:
+            try:
+                ready.append(replace(job, case=workers.equipped(job.case)))
+            except RunnerUnavailableError as error:
+                results[job.case.key] = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
+        while left := [job for job in ready if job.case.key not in results]:
+            try:
+                results |= _run_steps(left, workers, steps)
+            except WorkerLostError:  # the pool replaces a dead fork server
+                results |= _run_steps(left, workers, steps)
+        return results
     except RunnerUnavailableError as error:
-        return CaseResult(toolchain, machine_facts(), skip_reason=str(error))
+        ending = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
     except (EtdriftError, WorkerLostError, OSError) as error:
         if workers.pool.closed:
             raise PoolClosedError from None
         finding = judge_failure(MachineError(str(error)), Stage.LOAD)
-        return CaseResult(toolchain, machine_facts(), findings=(finding,))
+        ending = CaseResult(toolchain, machine_facts(), findings=(finding,))
+    return {job.case.key: results.get(job.case.key, ending) for job in jobs}
 
 
-def _run_steps(job: Job, workers: Workers, steps: Steps) -> CaseResult:
-    case = job.case
+def _run_steps(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKey, CaseResult]:
+    """Leaves out the cores that come after one which cost the worker."""
+
+    def folder() -> Path:
+        return Path(tempfile.mkdtemp(dir=workers.scratch))
+
+    case = jobs[0].case
     toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-    attempt = Attempt(
-        case,
-        toolchain,
-        workers.pool,
-        environment,
-        Path(tempfile.mkdtemp(dir=workers.scratch)),
-        job.keep_taps_in,
-    )
-    with suppress(CaseStoppedError):
-        with attempt:
-            steps.export(attempt)
-            steps.lower(attempt)
-            steps.run(attempt)
-            steps.match(attempt)
-        if Check.DETERMINISM in case.checks:
-            steps.rebuild(attempt)
+    with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in) as first:
+        built = _completes(first, steps.export, steps.lower)
+        attempts = [first, *(first.for_core(job.case, folder(), job.keep_taps_in) for job in jobs[1:])]
+        matched = []
+        for position, attempt in enumerate(attempts if built else ()):
+            if position and not first.child.alive:
+                del attempts[position:]
+                break
+            if (not position or _completes(attempt, switch_core)) and _completes(
+                attempt, steps.run, steps.match
+            ):
+                matched.append(attempt)
+            name_releases(attempt)
+    if matched and Check.DETERMINISM in case.checks:
+        matched[0].other_cores = matched[1:]
+        _completes(matched[0], steps.rebuild)
     if workers.pool.closed:
         raise PoolClosedError
-    return replace(attempt.result, artifacts=_artifacts(attempt))
+    return {each.case.key: replace(each.result, artifacts=_artifacts(each)) for each in attempts}
+
+
+def _completes(attempt: Attempt, *steps: Step) -> bool:
+    try:
+        for step in steps:
+            step(attempt)
+    except CaseStoppedError:
+        return False
+    return True
 
 
 def _artifacts(attempt: Attempt) -> dict[str, Path]:

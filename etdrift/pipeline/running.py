@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -139,27 +139,34 @@ def _plan_jobs(run: Run, options: RunOptions) -> list[Job]:
         slow_backend = case.target.backend not in (Backend.PORTABLE, Backend.XNNPACK)
         return run.last_seconds(case) or float("inf"), slow_backend, case.target.quantization is not None
 
-    cases = sorted(run.remaining, key=length, reverse=True)
-    return [Job(case, run.known_failures(case), options.taps_of(case.key)) for case in cases]
+    builds: dict[CaseKey, list[Job]] = {}
+    for case in sorted(run.remaining, key=length, reverse=True):
+        job = Job(case, run.known_failures(case), options.taps_of(case.key))
+        builds.setdefault(case.key._replace(target=case.target.group or case.target.name), []).append(job)
+    return [replace(first, other_cores=tuple(others)) for first, *others in builds.values()]
 
 
 def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
     """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
     waiting = deque(jobs)
     started: dict[CaseKey, Pending] = {}
-    finished: SimpleQueue[Case] = SimpleQueue()
+    finished: SimpleQueue[Job] = SimpleQueue()
 
     def fill(finishing: int) -> None:
         while waiting and len(started) - finishing < executor.slots():
             job = waiting.popleft()
             started[job.case.key] = pending = executor.start(job)
-            pending.add_done_callback(partial(lambda case, _: finished.put(case), job.case))
+            pending.add_done_callback(partial(lambda job, _: finished.put(job), job))
 
     fill(0)
     while started:
-        case = finished.get()
+        job = finished.get()
         fill(1)  # first, so that no core idles while this case is recorded
-        yield case, started.pop(case.key).result()
+        result = started.pop(job.case.key).result()
+        yield job.case, result
+        # A fault of the machine that ended the whole job has one result for all.
+        others = result.other_cores or [result] * len(job.other_cores)
+        yield from zip((each.case for each in job.other_cores), others, strict=True)
 
 
 @contextmanager

@@ -1,22 +1,28 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
-from etdrift.compare import accuracy, bounds, budgets, coverage, wording
+from etdrift.compare import accuracy, bounds, budgets, coverage, runtimes
 from etdrift.compare.failures import judge_compiler, judge_failure
 from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
 from etdrift.compare.outcomes import applicable_checks
-from etdrift.errors import NotSimulatedError, ProgramError, StreamError
+from etdrift.errors import (
+    EtdriftError,
+    InputWrittenError,
+    NotSimulatedError,
+    OverrunError,
+    ProgramError,
+    ProgramTimeoutError,
+    StreamError,
+)
 from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
 from etdrift.vocabulary import Check, CheckName, Stage
 
-_FROM_TOSA = "matched on the TOSA reference model, which the program's own simulation equals"
-
 
 def export(attempt: Attempt) -> None:
     with attempt.required(Stage.LOAD):
         attempt.worker = attempt.open(CASE, attempt.child, 1)
-        loaded = attempt.worker.load()
+        loaded = attempt.loaded = attempt.worker.load()
     attempt.update(identity=loaded.identity, causes=loaded.causes)
     attempt.finish(Stage.LOAD)
     with attempt.required(Stage.RUN):
@@ -56,6 +62,13 @@ def lower(attempt: Attempt) -> None:
         attempt.conclude(CheckName.DELEGATION, coverage.judge_delegation(target.backend, built))
     if case.model.program:
         attempt.add([coverage.SHIPPED_PROGRAM])
+
+
+def switch_core(attempt: Attempt) -> None:
+    """For an attempt that `Attempt.for_core` made."""
+    with attempt.required(Stage.RUN):
+        attempt.worker = attempt.take_over(attempt.child, 1)
+        attempt.update(causes={**attempt.loaded.causes, **attempt.worker.prepare_runner()})
 
 
 def run(attempt: Attempt) -> None:
@@ -98,12 +111,14 @@ def match(attempt: Attempt) -> None:
     if Check.DETERMINISM in case.checks:
         determinism.vary_threads(attempt)
     probes = _probe_bounds(attempt)
+    _watch_memory(attempt)
     _match_calls(attempt, outputs)
     taps = _match_layers(attempt)  # last, since a tapped build that hangs takes the worker with it
 
     attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
     attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, attempt.runner))
     attempt.add(coverage.judge_references(outputs, taps))
+    attempt.add(runtimes.judge_half_sums(taps, case.target.cpu))
     wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
     attempt.add(bounds.judge_probes(probes, wrong_anyway))
     applicable = applicable_checks(case)
@@ -164,17 +179,51 @@ def _probe_bounds(attempt: Attempt) -> tuple[Probe, ...]:
     return probes
 
 
+def _watch_memory(attempt: Attempt) -> None:
+    if Check.BOUNDS not in attempt.case.checks or not attempt.runner.native:
+        return
+    with attempt.optional(CheckName.BOUNDS, "its memory was not watched"):
+        try:
+            watched = attempt.worker.watch_memory()
+        except ProgramTimeoutError:
+            raise
+        except ProgramError as error:
+            context = (
+                "" if isinstance(error, OverrunError | InputWrittenError) else "with its arenas filled, "
+            )
+            attempt.add([judge_failure(error, Stage.RUN, context)], CheckName.BOUNDS)
+        else:
+            attempt.add([*bounds.judge_memory(watched), *coverage.judge_watching(watched)])
+
+
+def name_releases(attempt: Attempt) -> None:
+    """For a target with a `runtime`, once it has run or failed to."""
+    target, result = attempt.case.target, attempt.result
+    blamed = [each for each in result.failures if each.stage is Stage.RUN and not each.machine_fault]
+    if not (target.runtime and result.toolchain and blamed):
+        return
+    built_by = result.toolchain.packages.get("executorch", "from source")
+    own = None if target.cpu else _on_own_runtime(attempt)
+    named = {each.key: runtimes.with_releases(each, built_by, target.runtime, own) for each in blamed}
+    attempt.update(findings=tuple(named.get(each.key, each) for each in result.findings))
+
+
+def _on_own_runtime(attempt: Attempt) -> str:
+    try:
+        own = attempt.worker.run_on_own_runtime().output_digest
+    except EtdriftError:
+        return "fails too"
+    if (other := attempt.result.figures.output_digest) is None:
+        return "runs it"
+    return "gives the same outputs" if own == other else "gives other outputs"
+
+
 def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
     taps: tuple[TapMeasure, ...] = ()
     if Check.LAYERS in attempt.case.checks and not attempt.case.model.program:
         with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
             taps = attempt.worker.match_layers(attempt.keep_taps_in)
-            hidden = [layer for tap in taps for layer in tap.hidden]
-            left_out = (
-                f"judged with their neighbours, as a tap changes the outputs: {wording.listing(hidden)}"
-            )
-            notes = [left_out] * bool(hidden) + [_FROM_TOSA] * any(tap.from_tosa for tap in taps)
-            attempt.conclude(CheckName.LAYERS, left_out="; ".join(notes) or None)
+            attempt.conclude(CheckName.LAYERS, left_out=coverage.left_out_of_layers(taps))
     attempt.update(layers=tuple(tap.row for tap in taps))
     attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
     return taps

@@ -4,13 +4,15 @@ import atexit
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
-from etdrift.case import Case, ToolchainSpec
+from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
 from etdrift.runners.table import runner_of
 from etdrift.support.scratch import scratch_folder
+from etdrift.toolchains.native.launching import prepare_launch
 from etdrift.toolchains.prepare import prepare
 from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Check
@@ -23,6 +25,7 @@ class Workers:
         self.scratch = self._held.enter_context(scratch_folder())
         self.start_pool()
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
+        self._launches: dict[tuple[ToolchainSpec, str | None, str | None], Launch] = {}
         self._lock = threading.Lock()
 
     def start_pool(self) -> None:
@@ -33,6 +36,19 @@ class Workers:
             if spec not in self._toolchains:
                 self._toolchains[spec] = prepare(spec)
             return self._toolchains[spec]
+
+    def equipped(self, case: Case) -> Case:
+        """With this machine's way to start its runner, if that is a native one."""
+        target, runner = case.target, runner_of(case.target)
+        if not runner.native:
+            return case
+        toolchain, needs = (
+            self.toolchain(case.toolchain),
+            (target.runtime, target.cpu if runner.emulated else None),
+        )
+        if (key := (case.toolchain, *needs)) not in self._launches:
+            self._launches[key] = prepare_launch(toolchain, *needs)
+        return replace(case, target=replace(target, launch=self._launches[key]))
 
     def environment(self, case: Case) -> Mapping[str, str]:
         needs_vulkan = runner_of(case.target).needs_vulkan

@@ -41,9 +41,9 @@ def _outside_arenas(method: Method) -> Iterator[str]:
     for tensor in method.planned:
         size = method.arenas.get(tensor.arena)
         if size is None:
-            yield f"{_describe(tensor)} is in arena {tensor.arena}, which the method does not have"
+            yield f"{describe_tensor(tensor)} is in arena {tensor.arena}, which the method does not have"
         elif tensor.end > size:
-            yield f"{_describe(tensor)} ends outside arena {tensor.arena}, which has {size:,} bytes"
+            yield f"{describe_tensor(tensor)} ends outside arena {tensor.arena}, which has {size:,} bytes"
 
 
 def _overlaps(method: Method) -> Iterator[str]:
@@ -53,7 +53,7 @@ def _overlaps(method: Method) -> Iterator[str]:
         for victim in occupancy.write(tensor.arena, tensor.offset, tensor.end, tensor):
             if tensor.fill is Fill.WRITTEN and victim.last >= tensor.first:
                 yield (
-                    f"{_describe(tensor)} overlaps {_describe(victim)} in arena {tensor.arena}, "
+                    f"{describe_tensor(tensor)} overlaps {describe_tensor(victim)} in arena {tensor.arena}, "
                     "while both are live"
                 )
 
@@ -62,8 +62,8 @@ def _never_written(method: Method) -> Iterator[str]:
     for tensor in method.planned:
         if tensor.fill is Fill.NEVER:
             yield (
-                f"{_describe(tensor)} is a view of a branch's result, but is planned where that result never "
-                "goes. Lower with ExecutorchBackendConfig(remove_view_copy=False)"
+                f"{describe_tensor(tensor)} is a view of a branch's result, but is planned where that result "
+                "never goes. Lower with ExecutorchBackendConfig(remove_view_copy=False)"
             )
 
 
@@ -77,7 +77,7 @@ def _small_results(method: Method) -> Iterator[str]:
             )
 
 
-def _describe(tensor: PlannedTensor) -> str:
+def describe_tensor(tensor: PlannedTensor) -> str:
     return f"{tensor.origin} [{_shape(tensor.spec)}, bytes {tensor.offset:,} to {tensor.end:,}]"
 
 

@@ -63,6 +63,11 @@ def parse_program(data: bytes | memoryview) -> Program:
     return Program(methods, storage.constant_bytes, storage.named_data_bytes)
 
 
+def listing_of(data: bytes | memoryview, method: str) -> tuple[Method, Listing]:
+    storage = Storage(memoryview(data))
+    return read_listing(storage, next(each for each in storage.root.children(1) if each.text(0) == method))
+
+
 def read_listing(storage: Storage, plan: Table) -> tuple[Method, Listing]:
     reader = _MethodReader(storage, plan)
     return reader.read(), reader.listing

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from etdrift.case import CaseKey
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
-from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.queries.summary import CaseSummary, CoreDifference, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow
 from etdrift.report import wording
 from etdrift.vocabulary import Status, Triage
@@ -15,6 +16,8 @@ _RUINED = (
     "the backend is right, and quantization itself has lost most of an output; "
     "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
 )
+_HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
+_OTHER_KERNELS = "one program takes other kernels on each, which may round otherwise"
 
 
 class Remark(NamedTuple):
@@ -63,6 +66,12 @@ def gaps(summary: RunSummary) -> list[Section]:
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
     ruined = [Remark(case, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
+    lossy = [
+        Remark(case, notice.message)
+        for case in cases
+        for notice in case.notices
+        if notice.kind is Kind.PRECISION_LOSS and case.status is Status.PASS
+    ]
     still_open = [
         Remark(
             case,
@@ -84,6 +93,8 @@ def gaps(summary: RunSummary) -> list[Section]:
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
         Section("Passed, but far from eager", ruined, reason=_RUINED),
+        Section("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
+        Section("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
         *(Section("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
@@ -93,6 +104,31 @@ def notices(case: CaseSummary) -> list[FindingRow]:
     """That the values changed is no second piece of news beside their being wrong."""
     wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
     return [each for each in case.notices if not (wrong and each.code in ("outputs", "layers"))]
+
+
+def _core_differences(summary: RunSummary) -> Iterator[Remark]:
+    """Each case against the first before it, in the suite's order, that it differs from."""
+    cases = {case.key: case for case in summary.cases}
+    earlier: dict[CaseKey, list[tuple[CaseSummary, CoreDifference]]] = {}
+    for each in summary.core_differences:
+        pair = (
+            CaseKey(each.model, each.target, each.toolchain),
+            CaseKey(each.model, each.other_target, each.toolchain),
+        )
+        if all(key in cases for key in pair):
+            earlier.setdefault(pair[1], []).append((cases[pair[0]], each))
+    for case in (case for case in summary.cases if case.key in earlier):
+        other, difference = min(earlier[case.key], key=lambda pair: pair[0].row.position)
+        text = f"differs from {other.row.cpu or other.key.target}"
+        if difference.layer:
+            method = "" if difference.method == "forward" else f" of {difference.method}"
+            text += f" from layer {difference.layer}{method} on"
+        ours, theirs = case.row.float_sqnr_db, other.row.float_sqnr_db
+        if difference.same_outputs:
+            text += "; the outputs are the same"
+        elif ours is not None and theirs is not None:
+            text += f"; {ours:z.1f} dB against {theirs:z.1f}"
+        yield Remark(case, text)
 
 
 def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
@@ -108,7 +144,7 @@ def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]
     """The largest fall in accuracy first, since a long list is cut."""
     for case in sorted(cases, key=_accuracy_change):
         for notice in notices(case):
-            if notice.kind is not Kind.UNCHECKED:
+            if notice.kind not in (Kind.UNCHECKED, Kind.PRECISION_LOSS):
                 yield notice.cause, Remark(case, _first_line(notice.message))
 
 

@@ -12,7 +12,7 @@ from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.store import Store, default_store
-from etdrift.runners.table import SIMULATOR
+from etdrift.runners.table import QEMU, SIMULATOR
 from etdrift.vocabulary import Status, Triage
 
 # What needs attention most comes first.
@@ -165,6 +165,8 @@ def run_facts(summary: RunSummary) -> list[str]:
         facts.append(f"ExecuTorch {', '.join(versions)}")
     if any(case.figures.runner == SIMULATOR.name for case in summary.cases):
         facts.append("Ethos-U in simulation")
+    if any(case.figures.runner == QEMU.name for case in summary.cases):
+        facts.append("Arm cores under QEMU")
     if run.git_commit:
         facts.append(
             f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}"

@@ -64,7 +64,7 @@ def reproduce(
     with local_workers() as workers:
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
         folder = Path(tempfile.mkdtemp(dir=workers.scratch))
-        patient = replace(case, timeout=max(case.timeout, _LEAST_SECONDS))
+        patient = replace(workers.equipped(case), timeout=max(case.timeout, _LEAST_SECONDS))
         attempt = Attempt(patient, toolchain, workers.pool, environment, folder)
         try:
             if plan.finding.data.fault_of == VELA and not case.model.program:
@@ -230,6 +230,11 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
         yield "The case ran in simulation, and the script runs its TOSA on the reference model."
     if runner_of(target).external:
         yield "The case ran on an FVP or a device, and the script runs on this machine."
+    if target.cpu or target.runtime:
+        where = " and ".join(
+            filter(None, (target.cpu, target.runtime and f"the runtime of {target.runtime}"))
+        )
+        yield f"The case ran on {where}, and the script runs on this machine, in the toolchain's own runtime."
     if any(each.triage is Triage.FLAKY or each.data.repeated is False for each in stored.summary.failures):
         yield "The failure is flaky."
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from etdrift.case import Target
+from etdrift.runners.cores import is_own_core
 from etdrift.vocabulary import Backend
 
 
@@ -21,6 +23,8 @@ class RunnerTraits:
     keeps_state: bool = True  # buffers last from one call to the next
     several_methods: bool = True
     threaded: bool = False  # uses the host runtime's thread pool
+    native: bool = False  # etdrift's own C++ program, which guards its memory
+    emulated: bool = False  # so slow that the watch over its memory takes one sample
     has_counters: bool = False
     has_latency: bool = False  # the time of a simulator or a reference model says nothing
     tap_room_bytes: int | None = None  # for the taps of one build
@@ -63,6 +67,27 @@ RUNNERS = (
         resizes_inputs=True,
         threaded=True,
         has_latency=True,
+        script="host",
+    ),
+    NATIVE := RunnerTraits(
+        "native",
+        "native.runner:NativeRunner",
+        (Backend.PORTABLE, Backend.XNNPACK),
+        resizes_inputs=True,
+        threaded=True,
+        native=True,
+        has_latency=True,
+        script="host",
+    ),
+    QEMU := RunnerTraits(
+        "qemu",
+        "native.runner:NativeRunner",
+        (Backend.PORTABLE, Backend.XNNPACK),
+        key="cpu",
+        resizes_inputs=True,
+        threaded=True,
+        native=True,
+        emulated=True,
         script="host",
     ),
     RunnerTraits(
@@ -118,9 +143,11 @@ def implied_runner(target: _Target) -> RunnerTraits | None:
     return next((each for each in runners_of(target.backend) if each.key and getattr(target, each.key)), None)
 
 
-def runner_of(target: _Target, *, delegated: bool = True) -> RunnerTraits:
+def runner_of(target: Target, *, delegated: bool = True) -> RunnerTraits:
     named = (each for each in runners_of(target.backend) if each.name == target.runner)
     runner = implied_runner(target) or next(named, None) or default_runner(target.backend)
+    if (runner is HOST and target.runtime) or (runner is QEMU and is_own_core(target.cpu)):
+        return NATIVE
     return for_program(runner, delegated=delegated)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from etdrift.case import Expected
+from etdrift.case import Expected, Target
 from etdrift.errors import UserError
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
@@ -22,8 +22,8 @@ class KnownFailure:
     toolchains: tuple[str, ...]  # globs: `--toolchain` can bring one that the suite does not list
     failures: tuple[Expected, ...]
 
-    def applies(self, model: str, target: str, toolchain: str) -> bool:
-        named = model in self.models and target in self.targets
+    def applies(self, model: str, target: Target, toolchain: str) -> bool:
+        named = model in self.models and not self.targets.isdisjoint((target.name, target.group))
         return named and any(matching(pattern, [toolchain]) for pattern in self.toolchains)
 
 

@@ -17,7 +17,7 @@ from etdrift.suite.names import as_name, matching
 from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.schema import SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
-from etdrift.suite.targets import for_toolchain, resolve_target
+from etdrift.suite.targets import for_toolchain, resolve_targets
 from etdrift.suite.toolchains import CURRENT, check_present, find_toolchain, toolchain_spec
 from etdrift.support.suggestions import suggestion
 
@@ -74,9 +74,10 @@ class Suite:
 
     def _filtered(self, models: Sequence[str], targets: Sequence[str], tags: Sequence[str]) -> list[Case]:
         all_tags = sorted({tag for pair in self.pairs for tag in pair.model.tags})
+        groups = sorted({pair.target.group for pair in self.pairs if pair.target.group})
         try:
             model_names = set(select(models, self.model_names, "model", ()))
-            target_names = set(select(targets, self.target_names, "target", ()))
+            target_names = set(select(targets, [*self.target_names, *groups], "target", ()))
             tag_names = set(select(tags, all_tags, "tag", ())) if tags else set()
         except EntryError as error:
             raise UserError(f"{self.path}: {error}") from None
@@ -86,7 +87,7 @@ class Suite:
             raise UserError(
                 f"{self.path}: no model is both {' or '.join(models)} and tagged {' or '.join(tags)}"
             )
-        if chosen := [pair for pair in pairs if pair.target.name in target_names]:
+        if chosen := [pair for pair in pairs if target_names & {pair.target.name, pair.target.group}]:
             return chosen
         theirs = ", ".join(dict.fromkeys(pair.target.name for pair in pairs))
         raise UserError(
@@ -94,7 +95,7 @@ class Suite:
         )
 
     def _in_toolchain(self, pair: Case, spec: ToolchainSpec) -> Case:
-        known = [k for k in self.known_failures if k.applies(pair.model.name, pair.target.name, spec.name)]
+        known = [k for k in self.known_failures if k.applies(pair.model.name, pair.target, spec.name)]
         return replace(
             pair,
             toolchain=spec,
@@ -183,16 +184,17 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
     # A model's own recipe makes another target of each of the suite's.
     variants = dict.fromkeys((name, written.models[position].quantize) for position, name in chosen)
     variants |= dict.fromkeys((name, None) for name in by_name.keys() - {name for name, _ in variants})
-    targets = {(name, recipe): resolve_target(by_name[name], folder, recipe) for name, recipe in variants}
+    targets = {(name, recipe): resolve_targets(by_name[name], folder, recipe) for name, recipe in variants}
     return [
         Case(
             suite,
             folder,
             models[position],
-            targets[name, written.models[position].quantize],
+            target,
             **case_settings(written, *by_name[name].entries, written.models[position]),
         )
         for position, name in chosen
+        for target in targets[name, written.models[position].quantize]
     ]
 
 

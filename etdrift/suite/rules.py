@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from etdrift.runners.table import RUNNERS, implied_runner, runners_of
+from etdrift.runners.table import NATIVE, RUNNERS, implied_runner, runners_of
 from etdrift.suite.schema import TargetEntry
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Backend
@@ -18,6 +18,7 @@ _BACKENDS_OF_KEY = {
     "vela_config": _ETHOS_U,
     "tosa_spec": (Backend.TOSA, Backend.VGF),
     **{runner.key: runner.backends for runner in RUNNERS if runner.key},
+    "runtime": NATIVE.backends,
     "half": (Backend.PORTABLE, Backend.XNNPACK, Backend.TOSA, Backend.VGF),
     "partitioner": (Backend.XNNPACK, *_TOSA_BASED),
     "quantization": (Backend.XNNPACK, *_TOSA_BASED, Backend.CORTEX_M),
@@ -40,6 +41,10 @@ def conflicts(target: TargetEntry) -> Iterator[Conflict]:
             yield key, f"is for {' or '.join(backends)}, and the backend of {target.name} is {target.backend}"
     if target.fvp and target.command:
         yield "command", "a target runs on the FVP or through a command; make it two targets"
+    if target.cpu and target.command:
+        yield "command", "a target runs on a core under QEMU or through a command; make it two targets"
+    if len(set(target.cpu)) < len(target.cpu):
+        yield "cpu", "names a core twice"
     if target.fvp and not target.fvp.elf:
         yield "fvp", "needs `elf`, the runner to load"
     if target.command and not target.command.arguments:
@@ -59,10 +64,12 @@ def conflicts(target: TargetEntry) -> Iterator[Conflict]:
 
 
 def _runner_conflicts(target: TargetEntry) -> Iterator[Conflict]:
+    offered = {each.name: each for each in runners_of(target.backend)}
+    named, implied = offered.get(target.runner or ""), implied_runner(target)
+    if target.runtime and (chosen := implied or named) and not chosen.native:
+        yield "runtime", f"the {chosen.name} runner brings its own; use `runner: native`, or `cpu`"
     if not target.runner:
         return
-    offered = {each.name: each for each in runners_of(target.backend)}
-    named, implied = offered.get(target.runner), implied_runner(target)
     if named is None:
         yield (
             "runner",

@@ -7,10 +7,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field, model_validator
 
 from etdrift import case
+from etdrift.errors import UserError
 from etdrift.findings import Kind
+from etdrift.runners.cores import CORES, THIS_CPU
 from etdrift.suite.fields import WORDS, Keywords, Many, Name, Positive, Section, Text, one_of
 from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
+from etdrift.toolchains.releases import parse_runtime
 from etdrift.vocabulary import Backend, Stage
 
 Accelerator = Literal[
@@ -38,6 +41,13 @@ def _check_requirement(text: str) -> str:
     if url and url.startswith(("http", "git+http")) and urlsplit(url).username:
         raise ValueError("a URL here must not hold credentials; put them in ~/.netrc")
     return text
+
+
+def _check_runtime(text: str) -> str:
+    try:
+        return parse_runtime(text)
+    except UserError as error:
+        raise ValueError(str(error)) from None
 
 
 Package = Annotated[Text, AfterValidator(_check_requirement)]
@@ -146,6 +156,10 @@ class TargetEntry(Settings):
     """An .ini file in place of Vela's own."""
     runner: Annotated[Name, AfterValidator(str.lower)] | None = None
     """What executes the program, such as host or ethos-u-sim. `fvp` and `command` imply theirs."""
+    cpu: Annotated[Many[Annotated[Text, one_of([*CORES, THIS_CPU])]], WORDS] = Field(default=[])
+    """Arm cores for QEMU, such as cortex-a76, or native for this CPU. Each of several is NAME@CORE."""
+    runtime: Annotated[Text, AfterValidator(_check_runtime)] | None = None
+    """A release such as "1.5.1", whose C++ libraries execute the program."""
     fvp: FvpEntry | None = None
     command: CommandEntry | None = None
 

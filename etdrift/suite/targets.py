@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from etdrift.case import Command, Fvp, Quantization, Target, Vela
+from etdrift.runners.cores import THIS_CPU
+from etdrift.runners.table import NATIVE
 from etdrift.suite import references
 from etdrift.suite.fields import EntryError
 from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
@@ -21,8 +23,8 @@ _ONLY_JUDGE = ("time_limit", "file_pool_bytes")
 _RUNNER_SUFFIXES = (".pte", ".ptd", ".bin")
 
 
-def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = None) -> Target:
-    """`{toolchain}` is still in its paths: see `for_toolchain`."""
+def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None = None) -> list[Target]:
+    """One for each of its cores. `{toolchain}` is still in their paths: see `for_toolchain`."""
     for entry, at in zip(lineage.own, lineage.locations, strict=True):
         if entry.quantize and entry.quantization:
             raise EntryError((*at, "quantize"), "takes the place of `quantization`; keep one of the two")
@@ -35,7 +37,7 @@ def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = 
     if (options := entry.quantization) and not entry.quantize:
         skip = tuple(options.skip)
         quantization = Quantization(options.activations, options.dynamic, options.per_channel, skip)
-    return Target(
+    target = Target(
         name=entry.name,
         backend=entry.backend,
         half=entry.half,
@@ -51,12 +53,21 @@ def resolve_target(lineage: Lineage, folder: Path, model_quantize: str | None = 
         fvp=_fvp(entry.fvp, folder) if entry.fvp else None,
         command=_command(entry.command, lineage, folder) if entry.command else None,
         runner=entry.runner,
-        identity=_identity(lineage, merged_options(lineage.own) | override, folder),
+        runtime=entry.runtime,
     )
+
+    def on(cpu: str | None) -> Target:
+        named = replace(target, name=f"{entry.name}@{cpu}", group=entry.name) if entry.cpu[1:] else target
+        identity = _identity(lineage, merged_options(lineage.own) | override, folder, cpu)
+        if cpu == THIS_CPU:
+            return replace(named, runner=NATIVE.name, identity=identity)
+        return replace(named, cpu=cpu, identity=identity)
+
+    return list(map(on, entry.cpu)) or [on(None)]
 
 
 def built_in_target(name: str) -> Target:
-    return resolve_target(lineages([TargetEntry(name=name)])[0], CONFIGS)
+    return resolve_targets(lineages([TargetEntry(name=name)])[0], CONFIGS)[0]
 
 
 def for_toolchain(target: Target, toolchain: str) -> Target:
@@ -108,13 +119,15 @@ def _command(entry: CommandEntry, lineage: Lineage, folder: Path) -> Command:
     return Command(tuple(map(located, [program, *rest])), entry.time_limit)
 
 
-def _identity(lineage: Lineage, written: dict[str, Any], folder: Path) -> str:
+def _identity(lineage: Lineage, written: dict[str, Any], folder: Path, cpu: str | None) -> str:
     """History depends on this: a change to it starts a new series for every user."""
 
     def spelled(text: str) -> str:
         return "none" if text.lower() == "none" else os.path.normpath(text).removeprefix(f"{folder}/")
 
-    written.pop("runner", None)  # the program stays the same, so another runner is a cause of change
+    for key in ("runner", "runtime"):  # the program stays the same, so another is a cause of change
+        written.pop(key, None)
+    written["cpu"] = [cpu] if cpu else []  # so that adding a core leaves the others their series
     for key in written.keys() & {"fvp", "command"}:
         written[key] = {name: value for name, value in written[key].items() if name not in _ONLY_JUDGE}
     for key in written.keys() & {"quantize", "lower", "vela_config"}:

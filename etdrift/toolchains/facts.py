@@ -55,4 +55,5 @@ def _facts(name: str, python: Path, description: dict[str, Any]) -> ToolchainFac
             f"toolchain {name}: {python} has no ExecuTorch; install it there, or name a release such as 1.6.0"
         )
     commit, changes_digest = source_state(description["origin"], description["folders"])
-    return ToolchainFacts(name, python, version, description["packages"], commit, changes_digest)
+    folders = tuple(map(Path, description["folders"]))
+    return ToolchainFacts(name, python, version, description["packages"], commit, changes_digest, folders)

@@ -32,7 +32,7 @@ class UnresolvableError(UserError):
 def install(release: str, requires: Sequence[str], folder: Path) -> None:
     started = time.monotonic()
     log.info("Building the toolchain for ExecuTorch %s. This is done once, and takes up to 6 GB", release)
-    _uv(folder, "venv", "--relocatable", "--allow-existing", "--python", sys.executable, str(folder))
+    run_uv(folder, "venv", "--relocatable", "--allow-existing", "--python", sys.executable, str(folder))
     pins = releases.pins(release)
     try:
         if len(pins) > 1:
@@ -78,10 +78,10 @@ def _install(folder: Path, pins: dict[str, str], *requirements: str) -> None:
         (folder / "overrides.txt").write_text(f"{_OVERRIDDEN}=={pins[_OVERRIDDEN]}\n")
         options += ["--overrides", "overrides.txt"]  # relative, since uv splits this path at spaces
     pinned = [f"{name}=={version}" for name, version in pins.items()]
-    _uv(folder, "pip", "install", *options, "--", *pinned, *requirements)
+    run_uv(folder, "pip", "install", *options, "--", *pinned, *requirements)
 
 
-def _uv(folder: Path, *arguments: str) -> None:
+def run_uv(folder: Path, *arguments: str) -> None:
     # Those that were set for etdrift's own environment would hold every toolchain to its versions.
     environment = {
         key: value for key, value in os.environ.items() if key not in ("UV_CONSTRAINT", "UV_OVERRIDE")

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from etdrift.errors import UserError
 
+FIRST_WITH_LIBRARIES = "1.5.1"
 _RELEASE = re.compile(r"v?[0-9]{1,4}\.[0-9]{1,4}(\.[0-9]{1,4}(\.?(a|b|rc|dev|post)[0-9]{1,12})?)?", re.I)
 
 
@@ -37,6 +38,15 @@ def parse_release(text: str) -> str:
     if version.release < Version(known[0]).release:
         raise UserError(f"ExecuTorch {version} is too old: etdrift works with {known[0]} and later")
     return str(version)
+
+
+def parse_runtime(text: str) -> str:
+    release = parse_release(text)
+    if Version(release) < Version(FIRST_WITH_LIBRARIES):
+        raise UserError(
+            f"ExecuTorch {release} ships no C++ libraries; a runtime is {FIRST_WITH_LIBRARIES} or later"
+        )
+    return release
 
 
 def pins(release: str) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """A case inside its worker: the steps that the pipeline calls, each returning measurements."""
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,16 +10,27 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from etdrift.case import Target
 from etdrift.compare.limits import Score
-from etdrift.compare.measurements import Calls, Comparison, Executed, Metrics, Outputs, Probe, TapMeasure
+from etdrift.compare.measurements import (
+    Calls,
+    Comparison,
+    Executed,
+    Metrics,
+    Outputs,
+    Probe,
+    TapMeasure,
+    Watched,
+)
 from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableError
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
-from etdrift.runners.table import SIMULATOR, TOSA_REFERENCE, runner_of
+from etdrift.runners.table import HOST, SIMULATOR, TOSA_REFERENCE, runner_of
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
+from etdrift.worker.checks.memory import watch_memory
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
 from etdrift.worker.checks.taps.matching import LayerMatcher
 from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
@@ -35,6 +47,8 @@ if TYPE_CHECKING:
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3
+# Of a step's time. A runner that hangs is given up while the worker, with its build, can still be saved.
+_RUNNER_SHARE = 0.9
 
 
 class Session(Builder):
@@ -43,6 +57,11 @@ class Session(Builder):
 
     def prepare_runner(self) -> Mapping[str, str]:
         return runner_class(runner_of(self.case.target)).prepare(self.case.target)
+
+    def switch_core(self, target: Target, folder: Path) -> None:
+        """The build stays. `folder` is for what this core's checks leave."""
+        self.case, self.folder = replace(self.case, target=target), folder
+        self.backend.target = target
 
     def run(self, repeats: int) -> Executed:
         try:
@@ -57,6 +76,9 @@ class Session(Builder):
         if not executable.runner.threaded:
             return None
         return self._execute(replace(executable, threads=_OTHER_THREAD_COUNT))[0]
+
+    def run_on_own_runtime(self) -> Executed:
+        return self._execute(replace(self._executable(), runner=HOST))[0]
 
     def run_file(self, path: Path) -> Executed | None:
         """Another build's program, if the runner needs no more than the file."""
@@ -186,6 +208,17 @@ class Session(Builder):
         )
         return tuple(probe for prober in probers for probe in prober.probe())
 
+    def watch_memory(self) -> Watched:
+        executable = self._executable()
+        parts = [
+            isolated(partial(watch_memory, executable, method, self._results[method.name]))
+            for method in self.methods
+        ]
+        return Watched(
+            tuple(slot for part in parts for slot in part.uninitialized),
+            tuple(reason for part in parts for reason in part.unwatched),
+        )
+
     def _executable(self) -> Executable:
         runner = runner_of(self.case.target, delegated=self.build.delegated)
         if self._not_simulated:
@@ -200,7 +233,8 @@ class Session(Builder):
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
                 "run it: give the target `fvp:` or `command:`"
             )
-        return Executable(runner, self.build, self.case.target, self.folder)
+        deadline = time.monotonic() + _RUNNER_SHARE * self.case.timeout
+        return Executable(runner, self.build, self.case.target, self.folder, deadline=deadline)
 
     def _execute(self, executable: Executable, repeats: int = 1) -> tuple[Executed, Results]:
         return isolated(partial(execute, executable, self.methods, repeats))

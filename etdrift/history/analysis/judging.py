@@ -100,6 +100,7 @@ class Judge:
             host=result.machine.host,
             cpu_model=result.machine.cpu_model,
             cpu_flags=result.machine.cpu_flags,
+            cpu=case.target.cpu,
             definition=to_json(case),
         )
         return Record(

@@ -99,9 +99,23 @@ class CaseSummary:
 
 
 @dataclass(frozen=True)
+class CoreDifference:
+    """One program gave other bits on two CPUs. A row of the view `core_differences`."""
+
+    model: str
+    target: str
+    toolchain: str
+    other_target: str
+    same_outputs: bool
+    method: str | None
+    layer: str | None  # the first that differs
+
+
+@dataclass(frozen=True)
 class RunSummary:
     run: RunRow
     cases: tuple[CaseSummary, ...]  # in the suite's order
+    core_differences: tuple[CoreDifference, ...] = ()
 
     @property
     def run_id(self) -> str:
@@ -142,7 +156,10 @@ def read_run(store: Store, run_id: str | None = None, suite: str | None = None) 
 
 def summarize_run(database: Database, run: RunRow) -> RunSummary:
     ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
-    return RunSummary(run, tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position)))
+    cases = tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position))
+    has_cores = any(case.row.cpu for case in cases)
+    differences = database.rows("core_differences", run_id=run.run_id) if has_cores else []
+    return RunSummary(run, cases, tuple(CoreDifference(**row) for row in differences))
 
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:

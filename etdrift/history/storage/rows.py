@@ -117,6 +117,7 @@ class CaseRow:
     host: str | None = None
     cpu_model: str | None = None
     cpu_flags: str | None = None
+    cpu: str | None = None  # the Arm core that the target names
     # Relative to the store, which may move.
     pte_file: str | None = None
     ptd_file: str | None = None

@@ -77,7 +77,7 @@ def _refeed(
     method, wanted = matcher.method, nodes_behind(tap, matcher.taps)
     others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
     interpreter = Interpreter(method.program, arithmetic.overrides)
-    tracker = ConditioningTracker(arithmetic.slack)
+    tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
     kept: dict[Node, Any] = {}
 
     def visit(node: Node, value: Any, values: Values) -> Any:

@@ -208,7 +208,7 @@ class ReproSession(Session):
         samples, arithmetic = method.source.samples, self.backend.arithmetic(method.program)
         matcher = OutputMatcher(method, samples, arithmetic, self.case.tolerances)
         scores = {each.name: each.score for each in matcher.match(matcher.reference_outputs).comparisons}
-        tracker = ConditioningTracker(arithmetic.slack)
+        tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
         values = Interpreter(method.program).run(method.inputs(samples[0]), tracker.visit)
         in_float = not is_quantized(method.program.graph)
         limits = []

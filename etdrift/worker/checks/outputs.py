@@ -112,7 +112,7 @@ class OutputMatcher:
         for sample in self._samples:
             if not self._method.source.sequence:
                 interpreter.reset()
-            tracker = ConditioningTracker(self._arithmetic.slack)
+            tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
             values = interpreter.run(self._method.inputs(sample), tracker.visit)
             expected.append(_Expected(self.real(values), [tracker[node] for node in self._nodes]))
         return expected

@@ -107,7 +107,7 @@ def _references(calls: Sequence[Call], backend: PortableBackend, shared: bool) -
 
     for method, sample in calls:
         arithmetic = backend.arithmetic(method.program)
-        tracker = ConditioningTracker(arithmetic.slack)
+        tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
         reference = Interpreter(method.program, arithmetic.overrides, state=state(method.name, True))
         values = reference.run(method.inputs(sample), tracker.visit)
         unquantized = Interpreter(method.exported, state=state(method.name, False))

@@ -35,8 +35,10 @@ _MATRIX_PRODUCTS = frozenset({"linear", "matmul", "mm", "bmm", "addmm", "baddbmm
 
 
 class ConditioningTracker:
-    def __init__(self, slack: Mapping[Node, Callable[[Values], float]] | None = None) -> None:
-        self._slack = slack or {}
+    def __init__(
+        self, slack: Mapping[Node, Callable[[Values], float]] | None = None, half_sums: bool = False
+    ) -> None:
+        self._slack, self._half_sums = slack or {}, half_sums
         self._known: dict[Node, Conditioning] = {}
         self._weight_sizes: dict[Node, float] = {}
 
@@ -57,8 +59,10 @@ class ConditioningTracker:
         elif inputs and _is_float(result):
             own = self._of_operator(node, result, inputs, values)
             slack = self._slack[node](values) if node in self._slack else 0.0
+            in_half = self._half_sums and result.dtype == torch.float16 and own.reduction > 1
             self._known[node] = replace(
                 own,
+                half_terms=own.reduction * in_half + max(self[source].half_terms for source in inputs),
                 reduction=max(own.reduction, *(self[source].reduction for source in inputs)),
                 slack=max(slack, *(self[source].slack for source in inputs)),
             )

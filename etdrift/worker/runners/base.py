@@ -42,6 +42,10 @@ class Runner(ABC):
         self.target = target
         self.folder = folder  # scratch space, shared with the case's other runners
         self.counters: dict[str, int] = {}  # of the last call; `npu_cycles` is a real measurement
+        self.seconds: float | None = None  # of the last call, if it can time the program alone
+        # For a runner with a process of its own. They are set before its first call.
+        self.threads = 1
+        self.deadline: float | None = None  # by `time.monotonic`
 
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
@@ -51,3 +55,6 @@ class Runner(ABC):
     @abstractmethod
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
         """Executes once. Takes tensors in any layout, and returns outputs that the caller owns."""
+
+    def close(self) -> None:  # noqa: B027
+        """Raises if the program cannot be unloaded."""

@@ -3,7 +3,7 @@
 import gc
 import pkgutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from etdrift.worker.runners.base import Build, Runner
 from etdrift.worker.tensors import dtype_name, values_digest
 
 Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sample
+Call = Callable[[Any, Sequence[Any]], list[Any]]  # takes a runner, and the inputs
 
 
 def runner_class(runner: RunnerTraits) -> type[Runner]:
@@ -36,11 +37,14 @@ class Executable:
     target: Target
     folder: Path
     threads: int = 1
+    deadline: float | None = None  # by `time.monotonic`
 
     def load(self) -> Runner:
-        if self.runner.threaded:
+        if self.runner.threaded and not self.runner.native:
             compat.set_runtime_threads(self.threads)
-        return runner_class(self.runner)(self.build, self.target, self.folder)
+        runner = runner_class(self.runner)(self.build, self.target, self.folder)
+        runner.threads, runner.deadline = self.threads, self.deadline
+        return runner
 
 
 class SampleRunner:
@@ -55,15 +59,16 @@ class SampleRunner:
         self._output_count = output_count or len(method.output_names)
         self.runner: Runner | None = None
 
-    def feed(self, samples: Sequence[Sample]) -> Iterator[list[Any]]:
+    def feed(self, samples: Sequence[Sample], call: Call | None = None) -> Iterator[list[Any]]:
+        """`call` executes once, in place of the runner's own."""
         method = self._method
         for index, sample in enumerate(samples):
             if self.runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
                 self.runner = self._executable.load()
             inputs = method.inputs(sample)
             started = time.perf_counter()
-            outputs = self.runner.call(method.name, inputs)
-            self.seconds.append(time.perf_counter() - started)
+            outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
+            self.seconds.append(self.runner.seconds or time.perf_counter() - started)
             if self._executable.runner.has_counters:
                 self.counters = self.counters or dict(self.runner.counters)
             if len(outputs) < self._output_count:
@@ -74,6 +79,8 @@ class SampleRunner:
 
     def unload(self) -> None:
         """A heap that a kernel corrupted often shows only now."""
+        if self.runner:
+            self.runner.close()
         self.runner = None
         gc.collect()
 

@@ -17,6 +17,7 @@ from etdrift.ethos_u import Simulator
 from etdrift.pte.program import TensorSpec
 from etdrift.pte.staging import INITIAL, DelegateCall, stage_method
 from etdrift.pte.streams import ETHOS_U, stream_errors
+from etdrift.pte.writes import shared_arena
 from etdrift.worker import compat
 from etdrift.worker.builder.partitions import delegate_calls
 from etdrift.worker.graphs import module_path
@@ -24,8 +25,6 @@ from etdrift.worker.runners.base import Build, Runner
 from etdrift.worker.runners.host import runtime_errors
 from etdrift.worker.runners.raw import from_bytes, input_to_bytes, to_bytes
 
-# Where `share_mutable_buffers` puts the buffers that a program's methods share.
-_SHARED_ARENA = 2
 # Weights are decoded once, however often a method with state is loaded.
 _simulator = cache(Simulator)
 
@@ -50,11 +49,8 @@ class SimulatorRunner(Runner):
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
         if method not in self._methods:
             self._methods[method] = loaded = _Method(self.build, method, self.folder)
-            sizes = {each.arenas.get(_SHARED_ARENA) for each in self.build.program.methods.values()}
-            if len(sizes) == 1 and all(sizes):
-                loaded.arenas[_SHARED_ARENA] = self._shared.setdefault(
-                    _SHARED_ARENA, loaded.arenas[_SHARED_ARENA]
-                )
+            if arena := shared_arena(self.build.program):
+                loaded.arenas[arena] = self._shared.setdefault(arena, loaded.arenas[arena])
         self.partitions = []
         return self._methods[method].execute(inputs, self.partitions)
 

@@ -46,6 +46,11 @@ WHERE ($run_id IS NULL OR run_id = $run_id) AND ($suite IS NULL OR suite = $suit
 QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY written_at DESC) = 1
 ORDER BY started_at DESC;
 
+-- name: core_differences
+SELECT model, target, toolchain, other_target, same_outputs, method, layer
+FROM core_differences
+WHERE run_id = $run_id AND (NOT same_outputs OR differing_layers > 0);
+
 -- name: cases_of_run
 SELECT case_id, model, target, toolchain, standing_id
 FROM files.cases

@@ -15,7 +15,7 @@ SELECT
     npu_cycles, npu_cycles_estimated, memory_mode, latency_ms, seconds,
     metric_name, metric_eager, metric_quantized, metric_runtime,
     series, new_series, previous_run_id, baseline_run_id, host, cpu_model, cpu_flags,
-    programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id
+    programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id, cpu
 FROM stored.cases
 LEFT JOIN glob({programs}) AS programs ON programs.file = {root} || pte_file;
 
@@ -80,6 +80,31 @@ WINDOW earlier AS (
     PARTITION BY l.model, l.target, l.toolchain, c.suite, c.series, l.method, l.layer, l.op, l.occurrence
     ORDER BY case_id
 );
+
+CREATE VIEW core_differences AS
+WITH pairs AS (
+    SELECT
+        a.run_id, a.model, a.target, a.toolchain, a.cpu, b.target AS other_target, b.cpu AS other_cpu,
+        a.output_digest = b.output_digest AS same_outputs, a.float_sqnr_db, b.float_sqnr_db AS other_float_sqnr_db,
+        a.case_id, b.case_id AS other_id
+    FROM stored.cases AS a
+    JOIN stored.cases AS b USING (run_id, model, toolchain, pte_digest)
+    WHERE a.position < b.position AND a.cpu IS DISTINCT FROM b.cpu AND a.runner IS NOT NULL AND b.runner IS NOT NULL
+),
+parting AS (
+    SELECT
+        p.case_id, p.other_id, count(*) AS compared_layers, count(*) FILTER (x.digest <> y.digest) AS differing_layers,
+        first({{'method': x.method, 'layer': x.layer}} ORDER BY x.method, x.position) FILTER (x.digest <> y.digest) AS place
+    FROM pairs AS p
+    JOIN stored.layers AS x ON x.case_id = p.case_id AND x.run_id = p.run_id
+    JOIN stored.layers AS y ON y.case_id = p.other_id AND y.run_id = p.run_id
+        AND (x.method, x.layer, x.op, x.occurrence) = (y.method, y.layer, y.op, y.occurrence)
+    WHERE x.digest IS NOT NULL AND y.digest IS NOT NULL
+    GROUP BY ALL
+)
+SELECT pairs.* EXCLUDE (case_id, other_id), place.method, place.layer, differing_layers, compared_layers
+FROM pairs
+LEFT JOIN parting USING (case_id, other_id);
 
 CREATE VIEW stored.latest AS
 SELECT coalesce(max(case_id) FILTER (NOT gate), max(case_id)) AS case_id

@@ -19,6 +19,7 @@ class Arithmetic:
 
     overrides: Mapping[Node, Override] = field(default_factory=dict)
     slack: Mapping[Node, Callable[[Values], float]] = field(default_factory=dict)  # see `Conditioning`
+    half_sums: bool = False  # float16 terms are added up in float16
 
 
 class PortableBackend:

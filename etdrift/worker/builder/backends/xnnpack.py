@@ -1,5 +1,6 @@
 """XNNPACK."""
 
+from dataclasses import replace
 from typing import Any
 
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
@@ -13,6 +14,8 @@ from torch.fx import Node
 
 from etdrift.case import Quantization
 from etdrift.errors import UserError
+from etdrift.runners.cores import has_float16
+from etdrift.runners.table import runner_of
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 from etdrift.worker.builder.backends.xnnpack_arithmetic import xnnpack_arithmetic
 from etdrift.worker.graphs import module_path
@@ -38,7 +41,8 @@ class XnnpackBackend(PortableBackend):
         return [XnnpackPartitioner(**options)]
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:
-        return xnnpack_arithmetic(program.graph)
+        half_sums = not runner_of(self.target).external and has_float16(self.target.cpu)
+        return replace(xnnpack_arithmetic(program.graph), half_sums=half_sums)
 
 
 def _precision(name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from etdrift.case import Tolerances
 from etdrift.compare import rounding
-from etdrift.compare.limits import Conditioning, Flaw, for_layer, score_local
+from etdrift.compare.limits import HALF_LOSS_DB, Conditioning, Flaw, for_layer, score_local
 from etdrift.compare.measurements import Comparison, TapMeasure
 from etdrift.compare.metrics import Array, Span, difference
 from etdrift.compare.slices import worst_part
@@ -44,6 +44,7 @@ class TapStatistics:
         self._tally, self._span = rounding.RoundingTally(), Span()
         self._dtype: str | None = None
         self._shape: str | None = None
+        self._half_terms = 0
 
     def add_local(self, actuals: Sequence[Any], expectation: Expectation, sample: int) -> None:
         tap, expected = self.tap, expectation.value
@@ -60,6 +61,7 @@ class TapStatistics:
         self._span.add(to_numpy(wanted))
         rules = self._quantized_rules if tap.qparams else self._float_rules
         conditioning, finer = rules(expectation)
+        self._half_terms = max(self._half_terms, conditioning.half_terms)
         step = tap.qparams.scale if tap.qparams else None
         scorer = partial(
             score_local, dtype=dtype, step=step, conditioning=conditioning, tolerances=self._tolerances
@@ -128,7 +130,10 @@ class TapStatistics:
             float_sqnr_db=min(against_float, default=None),
             reason=self._reason,
         )
+        lossy = bool(local and local.score.passed and local.score.sqnr_db < HALF_LOSS_DB)
+        half_terms = self._half_terms if lossy else 0
         if local:
+            remark = f"it sums {half_terms:,} terms in float16" if half_terms else local.form
             row = replace(
                 row,
                 status=LayerStatus.PASS if local.score.passed else LayerStatus.FAIL,
@@ -137,7 +142,7 @@ class TapStatistics:
                 local_steps=local.score.steps,
                 limit_db=local.score.limit_db,
                 limit_steps=local.score.limit_steps,
-                reason=local.score.flaw.text if local.score.flaw else local.form,
+                reason=local.score.flaw.text if local.score.flaw else remark,
                 differing_share=self._tally.differing_share,
                 bias_steps=self._tally.bias_steps,
             )
@@ -148,6 +153,7 @@ class TapStatistics:
             tap.upstream,
             hidden=tuple(dict.fromkeys(layer for _, layer in tap.hidden)),
             written=tap.write.target if tap.write else None,
+            half_terms=half_terms,
             blank=self._span.constant or self._span.nothing_finite,
         )
 

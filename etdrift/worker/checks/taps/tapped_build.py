@@ -1,8 +1,11 @@
 """A build that also returns some taps, and gives back each tensor under its identity."""
 
+import json
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch.export import ExportedProgram
@@ -14,6 +17,8 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
+from etdrift.pte.reader import read_program
+from etdrift.support.digests import digest
 from etdrift.worker import compat
 from etdrift.worker.builder.backends.base import PortableBackend
 from etdrift.worker.builder.build_facts import misdeclared_outputs
@@ -23,6 +28,7 @@ from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.runners.base import Build
 from etdrift.worker.runners.execution import Executable, SampleRunner
 from etdrift.worker.runners.graph import LOWERED_GRAPH
 from etdrift.worker.tensors import values_digest
@@ -45,13 +51,28 @@ class TappedBuild:
         self._method, self._taps = method, taps
         self._added = [tap for tap in taps if not tap.outputs]
         self._holds: dict[int, int] = {}
-        self._executable = plain
-        if self._added:
+        self._executable, self.order_in_doubt = plain, False
+        if not self._added:
+            return
+        path = plain.folder / "tapped.pte"
+
+        def lowered(path: Path) -> Build:
             programs = {**other_methods, method.name: _returning(method.program, self._added)}
-            self._executable = replace(
-                plain, build=lower(programs, case, backend, plain.folder / "tapped.pte", tapped=True).build
-            )
-        self.order_in_doubt = bool(self._added) and any(misdeclared_outputs(self._executable.build))
+            return lower(programs, case, backend, path, tapped=True).build
+
+        self._lower_again = partial(lowered, path)
+        if case.target.group:  # its cores share their tapped builds too
+            name = digest(method.name, *(tap.returned.name for tap in self._added))
+            path = plain.build.path.with_name(f"tapped-{name}.pte")
+        note = path.with_suffix(".json")
+        if case.target.group and note.exists():
+            self.order_in_doubt, has_data = json.loads(note.read_text())
+            build = Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None)
+        else:
+            build = lowered(path)
+            self.order_in_doubt = any(misdeclared_outputs(build))
+            note.write_text(json.dumps([self.order_in_doubt, bool(build.data_path)]))
+        self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
         random = random_outputs(self._method.program)
@@ -72,7 +93,8 @@ class TappedBuild:
         return True
 
     def run_in_torch(self) -> Iterator[Returned]:
-        for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH)):
+        build = self._executable.build if self._executable.build.graphs else self._lower_again()
+        for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH, build=build)):
             yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 
     def restore_order(self) -> bool:

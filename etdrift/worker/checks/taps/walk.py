@@ -65,7 +65,7 @@ class Walk:
             if not source.sequence:
                 for interpreter in filter(None, (self._plain, self._refed, self._float, *self._drawing)):
                     interpreter.reset()
-            self._tracker = ConditioningTracker(self._arithmetic.slack)
+            self._tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
             inputs = self._method.inputs(sample)
             for interpreter in self._drawing:
                 interpreter.run(inputs, self._draw)

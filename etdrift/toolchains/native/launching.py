@@ -1,0 +1,34 @@
+"""Puts together the command that starts a target's native runner."""
+
+import platform
+
+from etdrift.case import Launch
+from etdrift.errors import RunnerUnavailableError
+from etdrift.results import ToolchainFacts
+from etdrift.runners.cores import ARM, CORES
+from etdrift.toolchains.native.compiling import built_runner, find_compiler
+from etdrift.toolchains.native.libraries import libraries_for
+from etdrift.toolchains.native.qemu import find_qemu
+
+
+def prepare_launch(toolchain: ToolchainFacts, runtime: str | None, emulated_cpu: str | None) -> Launch:
+    """Fetches and builds what the cache lacks."""
+    machine = ARM if emulated_cpu else platform.machine()
+    missing = []
+    try:
+        qemu = find_qemu(emulated_cpu) if emulated_cpu else None
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    try:
+        compiler = find_compiler(machine)
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    if missing:
+        raise RunnerUnavailableError("\n".join([*missing, "Then `etdrift runners install` sets up the rest"]))
+    runner = str(built_runner(compiler, libraries_for(toolchain, runtime, machine)))
+    causes = {"runtime": runtime} if runtime else {}
+    if not (qemu and emulated_cpu):
+        return Launch((runner,), causes)
+    root = [] if machine == platform.machine() else ["-L", str(compiler.sysroot)]
+    command = (str(qemu.path), "-cpu", CORES[emulated_cpu].qemu_cpu, *root, runner)
+    return Launch(command, {**causes, "QEMU": qemu.version})
