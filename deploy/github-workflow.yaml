@@ -27,6 +27,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install uv && uv pip install --system --torch-backend cpu "etdrift[hub] @ $ETDRIFT_SOURCE"
+      - name: Set up the Arm cores, for targets with `cpu`
+        run: |
+          sudo apt-get update && sudo apt-get install --yes --no-install-recommends g++-aarch64-linux-gnu qemu-user
+          etdrift runners install
       - uses: actions/cache/restore@v4
         with:
           path: .etdrift
@@ -69,6 +73,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: pip install uv && uv pip install --system --torch-backend cpu "etdrift[hub] @ $ETDRIFT_SOURCE"
+      - name: Set up the Arm cores, for targets with `cpu`
+        run: |
+          sudo apt-get update && sudo apt-get install --yes --no-install-recommends g++-aarch64-linux-gnu qemu-user
+          etdrift runners install
       - uses: actions/cache/restore@v4
         with:
           path: .etdrift

@@ -36,7 +36,7 @@ def doctor(
             print(f"  not built yet; its first run builds it, and so does --toolchain {spec.name}")
             continue
         for part in check_toolchain(spec, loaded.cases_in(spec) if loaded else ()):
-            print(f"  {part.health:<7}{part.name:<13} {part.detail}", flush=True)
+            print(part, flush=True)
             failed |= part.health is Health.FAIL
     if not loaded and not toolchains:
         built = ", ".join(dict.fromkeys(each.release for each in cached_toolchains())) or "none"

@@ -24,6 +24,7 @@ from etdrift.cli import (
     report,
     repro,
     run,
+    runners,
     serve,
     show,
     sql,
@@ -53,6 +54,7 @@ app.command("accept")(accept.accept)
 app.command("prune")(prune.prune)
 app.command("check")(check.check)
 app.command("inspect")(inspect.inspect)
+app.add_typer(runners.app, name="runners")
 app.add_typer(toolchains.app, name="toolchains")
 
 

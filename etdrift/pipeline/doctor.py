@@ -1,19 +1,26 @@
 """Finds out which toolchains, backends and runners work here."""
 
+import platform
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import product
 
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
 from etdrift.errors import EtdriftError, RunnerUnavailableError, WorkerError
 from etdrift.pool.pool import Pool
 from etdrift.protocol import DOCTOR
 from etdrift.results import ToolchainFacts
+from etdrift.runners.cores import ARM, CORES
 from etdrift.runners.corstone import EXECUTABLES
-from etdrift.runners.table import runner_of
+from etdrift.runners.table import NATIVE, runner_of
 from etdrift.suite.targets import built_in_target
 from etdrift.support.scratch import scratch_folder
+from etdrift.toolchains.native.compiling import built_runner, find_compiler
+from etdrift.toolchains.native.launching import prepare_launch
+from etdrift.toolchains.native.libraries import libraries_for
+from etdrift.toolchains.native.qemu import NEWER_QEMU, installed_qemus
 from etdrift.toolchains.prepare import prepare
 from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Backend
@@ -44,6 +51,9 @@ class Part:
     health: Health
     detail: str
 
+    def __str__(self) -> str:
+        return f"  {self.health:<7}{self.name:<13} {self.detail}"
+
 
 def check_toolchain(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part]:
     """What the cases need of the toolchain; with no cases, all that it could offer."""
@@ -62,8 +72,51 @@ def check_toolchain(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part
         devices = {case.target.name: case.target for case in cases if runner_of(case.target).external}
         for target in devices.values():
             yield _device(pool, facts, target)
+        natives = (case.target for case in cases if runner_of(case.target).native)
+        for target in {(each.cpu, each.runtime): each for each in natives}.values():
+            yield _native(pool, facts, target)
     if not cases:
         yield _fvps()
+        yield from native_tools(Health.ABSENT)
+
+
+def native_tools(if_missing: Health) -> Iterator[Part]:
+    """The system packages of `runner: native` and of `cpu:`. Nothing is fetched or built."""
+    for machine in dict.fromkeys((platform.machine(), ARM)):
+        try:
+            yield Part(f"{machine} C++", Health.OK, find_compiler(machine).version)
+        except RunnerUnavailableError as error:
+            yield Part(f"{machine} C++", if_missing, str(error))
+    try:
+        qemus = installed_qemus()
+    except RunnerUnavailableError as error:
+        yield Part("qemu", if_missing, str(error))
+        return
+    cores = [name for name in CORES if not all(qemu.objection(name) for qemu in qemus)]
+    yield Part("qemu", Health.OK, f"{qemus[0].version}, for {', '.join(cores)}")
+    if others := [name for name in CORES if name not in cores]:
+        yield Part("qemu", Health.ABSENT, f"for {', '.join(others)}, {NEWER_QEMU}")
+
+
+def install_runners(spec: ToolchainSpec, runtimes: Sequence[str]) -> Iterator[Part]:
+    """Fetches the libraries, whatever else is missing, and builds the runners that can be built."""
+    facts = prepare(spec)
+    yield from native_tools(Health.FAIL)
+    for runtime, machine in product(runtimes or [None], dict.fromkeys((platform.machine(), ARM))):
+        release = f"ExecuTorch {runtime or facts.packages.get('executorch')}"
+        try:
+            libraries = libraries_for(facts, runtime, machine)
+            try:
+                compiler = find_compiler(machine)
+            except RunnerUnavailableError:
+                yield Part(
+                    machine, Health.ABSENT, f"{release}: its libraries are here, and await the compiler"
+                )
+            else:
+                built_runner(compiler, libraries)
+                yield Part(machine, Health.OK, f"{release}: the runner is built")
+        except RunnerUnavailableError as error:
+            yield Part(machine, Health.FAIL, str(error))
 
 
 def _versions(facts: ToolchainFacts) -> str:
@@ -91,12 +144,7 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool
     runner = runner_of(target)
     try:
         environment = vulkan_environment(facts) if runner.needs_vulkan else {}
-        with (
-            scratch_folder() as folder,
-            pool.child(facts, backend, environment=environment) as child,
-        ):
-            case = Case("doctor", folder, _MODEL, target)
-            found = child.open(DOCTOR, Case.timeout).try_case(case, folder)
+        found = _try_one_layer(pool, facts, target, environment)
     except EtdriftError as error:
         detail = str(error)
         lacking = isinstance(error, WorkerError) and error.code == ModuleNotFoundError.__name__
@@ -107,6 +155,25 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: Backend, required: bool
     return Part(
         backend, Health.OK, f"built a layer for {target.name} and ran it on {runner.name}{_listed(found)}"
     )
+
+
+def _native(pool: Pool, facts: ToolchainFacts, wanted: Target) -> Part:
+    """Runs one layer on the target's core and runtime."""
+    runner = runner_of(wanted)
+    try:
+        launch = prepare_launch(facts, wanted)
+        target = replace(built_in_target(_TARGET_OF[Backend.XNNPACK]), runner=NATIVE.name, launch=launch)
+        found = _try_one_layer(pool, facts, replace(target, cpu=wanted.cpu, runtime=wanted.runtime), {})
+    except EtdriftError as error:
+        return Part(wanted.name, Health.FAIL, str(error))
+    return Part(wanted.name, Health.OK, f"ran a layer on {wanted.cpu or runner.name}{_listed(found)}")
+
+
+def _try_one_layer(
+    pool: Pool, facts: ToolchainFacts, target: Target, environment: Mapping[str, str]
+) -> Mapping[str, str]:
+    with scratch_folder() as folder, pool.child(facts, target.backend, environment=environment) as child:
+        return child.open(DOCTOR, Case.timeout).try_case(Case("doctor", folder, _MODEL, target), folder)
 
 
 def _device(pool: Pool, facts: ToolchainFacts, target: Target) -> Part:

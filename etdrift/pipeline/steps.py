@@ -199,7 +199,8 @@ def _watch_memory(attempt: Attempt) -> None:
 def name_releases(attempt: Attempt) -> None:
     """For a target with a `runtime`, once it has run or failed to."""
     target, result = attempt.case.target, attempt.result
-    blamed = [each for each in result.failures if each.stage is Stage.RUN and not each.machine_fault]
+    ran = (each for each in result.failures if each.stage is Stage.RUN or each.kind.traits.wrong_values)
+    blamed = [each for each in ran if not each.machine_fault and each.stage is not Stage.EXPORT]
     if not (target.runtime and result.toolchain and blamed):
         return
     built_by = result.toolchain.packages.get("executorch", "from source")

@@ -39,15 +39,11 @@ class Workers:
 
     def equipped(self, case: Case) -> Case:
         """With this machine's way to start its runner, if that is a native one."""
-        target, runner = case.target, runner_of(case.target)
-        if not runner.native:
+        target = case.target
+        if not runner_of(target).native:
             return case
-        toolchain, needs = (
-            self.toolchain(case.toolchain),
-            (target.runtime, target.cpu if runner.emulated else None),
-        )
-        if (key := (case.toolchain, *needs)) not in self._launches:
-            self._launches[key] = prepare_launch(toolchain, *needs)
+        if (key := (case.toolchain, target.runtime, target.cpu)) not in self._launches:
+            self._launches[key] = prepare_launch(self.toolchain(case.toolchain), target)
         return replace(case, target=replace(target, launch=self._launches[key]))
 
     def environment(self, case: Case) -> Mapping[str, str]:

@@ -165,3 +165,18 @@ def branches():
 
     sample = torch.randn(2, 8)
     return {"module": Function(choose, layer=nn.Linear(8, 8, bias=False)), "inputs": [(sample,), (-sample,)]}
+
+
+def long_sums():
+    module = nn.Sequential(nn.Linear(2048, 256), nn.ReLU(), nn.Linear(256, 64))
+    return module, (torch.randn(8, 2048),)
+
+
+def every_dtype():
+    class Moving(nn.Module):
+        def forward(self, tensors, count, factor, flag):
+            return [each.flip(0) for each in tensors], tensors[0].sum() * factor, count, flag
+
+    names = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 int64 bool"
+    tensors = [(torch.rand(6, 3) * 4).floor().to(getattr(torch, name)) for name in names.split()]
+    return Moving(), (tensors, 3, 0.5, True)

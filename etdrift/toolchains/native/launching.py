@@ -2,17 +2,19 @@
 
 import platform
 
-from etdrift.case import Launch
+from etdrift.case import Launch, Target
 from etdrift.errors import RunnerUnavailableError
 from etdrift.results import ToolchainFacts
 from etdrift.runners.cores import ARM, CORES
+from etdrift.runners.table import runner_of
 from etdrift.toolchains.native.compiling import built_runner, find_compiler
 from etdrift.toolchains.native.libraries import libraries_for
 from etdrift.toolchains.native.qemu import find_qemu
 
 
-def prepare_launch(toolchain: ToolchainFacts, runtime: str | None, emulated_cpu: str | None) -> Launch:
+def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
     """Fetches and builds what the cache lacks."""
+    runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).emulated else None
     machine = ARM if emulated_cpu else platform.machine()
     missing = []
     try:

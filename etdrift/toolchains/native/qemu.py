@@ -11,7 +11,7 @@ from etdrift.errors import RunnerUnavailableError
 from etdrift.runners.cores import CORES
 
 _NAMES = ("qemu-aarch64", "qemu-aarch64-static", "qemu-execve-aarch64")
-_NEWER = "install QEMU 10.2 or later, such as conda-forge's qemu-execve-aarch64"
+NEWER_QEMU = "install QEMU 10.2 or later, such as conda-forge's qemu-execve-aarch64"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def find_qemu(cpu: str) -> Qemu:
     if fitting := next((each for each in qemus if not each.objection(cpu)), None):
         return fitting
     others = ", ".join(name for name in CORES if not qemus[0].objection(name))
-    raise RunnerUnavailableError(f"{qemus[0].objection(cpu)}: {_NEWER}, or choose from {others}")
+    raise RunnerUnavailableError(f"{qemus[0].objection(cpu)}: {NEWER_QEMU}, or choose from {others}")
 
 
 def _described(path: Path) -> Qemu | None:

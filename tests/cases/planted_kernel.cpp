@@ -1,0 +1,29 @@
+// The kernel of planted.py's operator. It adds 1, and then does what `fault` says.
+#include <executorch/runtime/kernel/kernel_includes.h>
+#include <executorch/runtime/kernel/operator_registry.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace {
+
+using namespace executorch::runtime;
+
+enum Fault { kWritePast, kReadPast, kWriteInput, kSkipLast, kHangOnPoison, kAbort };
+
+void poke(KernelRuntimeContext&, Span<EValue*> arguments) {
+  const auto &input = arguments[0]->toTensor(), &result = arguments[3]->toTensor();
+  const auto fault = arguments[1]->toInt(), offset = arguments[2]->toInt();
+  auto *from = input.mutable_data_ptr<float>(), *to = result.mutable_data_ptr<float>();
+  volatile char* end = reinterpret_cast<char*>(to + result.numel());
+  while (fault == kHangOnPoison && end[-1] == char(0xFF)) pause();
+  for (ssize_t at = 0; at < result.numel() - (fault == kSkipLast); ++at) to[at] = from[at] + 1;
+  if (fault == kWritePast) end[offset] = end[offset] ^ 1;
+  if (fault == kReadPast) (void)char(end[offset]);
+  if (fault == kWriteInput) from[input.numel() / 2] = 7;
+  if (fault == kAbort) abort();
+}
+
+const auto registered = register_kernel(Kernel("planted::poke.out", poke));
+
+}  // namespace
