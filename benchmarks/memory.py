@@ -34,9 +34,9 @@ def whole_tree(process: psutil.Process) -> int:
     return total
 
 
-def measure(what: str, suite: str, store: Path, gauge: Callable[[psutil.Process], int]) -> None:
+def measure(what: str, suite: str, store: Path, gauge: Callable[[psutil.Process], int], *flags: str) -> None:
     started, peak = time.monotonic(), 0
-    process = psutil.Popen([*ETDRIFT, "run", suite, "--store", store], stdout=sys.stderr)
+    process = psutil.Popen([*ETDRIFT, "run", suite, "--store", store, *flags], stdout=sys.stderr)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error, OSError):
             peak = max(peak, gauge(process))
@@ -62,7 +62,8 @@ def main() -> None:
         if arguments.only != "operators":
             measure("SmolLM2-135M, all processes", str(suite), stores / "smollm2", whole_tree)
         if arguments.only != "smollm2":
-            measure("operators, the orchestrator", "operators", stores / "operators", own_peak)
+            flags = [f"--target={name}" for name in ("portable", "xnnpack-fp32", "xnnpack-int8", "tosa-int")]
+            measure("operators, the orchestrator", "operators", stores / "operators", own_peak, *flags)
 
 
 if __name__ == "__main__":

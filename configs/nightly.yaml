@@ -13,6 +13,7 @@ targets:
   - tosa-int
   - ethos-u55-128
   - ethos-u85-256
+  - {name: cortex-a76-int8, extends: xnnpack-int8, cpu: cortex-a76}
 
 models:
   - {name: resnet18, source: "timm:resnet18.a1_in1k", tags: [pretrained, vision]}

@@ -2,7 +2,18 @@
 # A model's first tag is its family, and the others are its variations (docs/models.md).
 # Half-precision models leave out the int8 targets, whose quantizers take float32.
 name: operators
-targets: [portable, xnnpack-fp32, xnnpack-int8, tosa-int]
+targets:
+  - portable
+  - xnnpack-fp32
+  - xnnpack-int8
+  - tosa-int
+  - ethos-u55-64
+  - ethos-u55-128
+  - ethos-u65-256
+  - ethos-u85-256
+  - {name: portable-cores, extends: portable, cpu: &cores [native, cortex-a76]}
+  - {name: xnnpack-fp32-cores, extends: xnnpack-fp32, cpu: *cores}
+  - {name: xnnpack-int8-cores, extends: xnnpack-int8, cpu: *cores}
 models:
   - {source: "zoo:conv1d_plain", tags: [convolution]}
   - {source: "zoo:conv1d_even_same", tags: [convolution, even_same]}
@@ -26,7 +37,7 @@ models:
   - {source: "zoo:conv2d_transposed", tags: [convolution, non_default]}
   - {source: "zoo:conv2d_transposed_grouped", tags: [convolution, non_default]}
   - {source: "zoo:conv2d_transposed_grouped_batch_norm", tags: [convolution, non_default]}
-  - {source: "zoo:conv2d_fp16", tags: [convolution, half], targets: &float [portable, xnnpack-fp32]}
+  - {source: "zoo:conv2d_fp16", tags: [convolution, half], targets: &float ["portable*", "xnnpack-fp32*"]}
   - {source: "zoo:conv2d_dynamic", tags: [convolution, dynamic]}
   - {source: "zoo:conv3d_plain", tags: [convolution]}
 
@@ -199,12 +210,12 @@ models:
 expected:
   - model: [add_channels_last_mixed, batch_norm2d_channels_last, cat_channels_last, mul_channels_last,
             slice_channels_last, softmax_channels_last]
-    target: portable
+    target: "portable*"
     kind: error
     stage: run
     reason: Lowering accepts channels_last tensors that the portable kernel refuses with 0x12
   - model: group_norm_channels_last
-    target: [portable, "xnnpack-*"]
+    target: ["portable*", "xnnpack-*"]
     kind: error
     stage: run
     reason: Lowering accepts channels_last tensors that the portable kernel refuses with 0x12
@@ -219,27 +230,27 @@ expected:
     stage: lower
     reason: ChannelsLastTaggedReshapePass asserts on channels_last weights
   - model: [add_channels_last_mixed, cat_channels_last, linear_channels_last, mul_channels_last]
-    target: xnnpack-int8
+    target: "xnnpack-int8*"
     kind: error
     stage: run
     reason: The delegate cannot propagate the shape of a quantized channels_last input
   - model: mul_rank0
-    target: xnnpack-int8
+    target: "xnnpack-int8*"
     kind: error
     stage: lower
     reason: ChannelsLastTaggedReshapePass indexes a tensor of rank 0
   - model: linear_shared_weights
-    target: xnnpack-int8
+    target: "xnnpack-int8*"
     kind: mismatch
     layer: fc
     reason: The second call of a shared linear is off by a constant in each channel
   - model: state_nonzero_start
-    target: [portable, "xnnpack-*"]
+    target: ["portable*", "xnnpack-*"]
     kind: mismatch
     stage: lower
     reason: A mutated buffer loses its initial value
   - model: [state_accumulator, state_nonzero_start]
-    target: tosa-int
+    target: [tosa-int, "ethos-*"]
     kind: mismatch
     stage: quantize
     reason: Arm's quantizer drops the write to a buffer
@@ -249,42 +260,52 @@ expected:
     kind: error
     reason: TOSA 1.0 has no dynamic shapes, yet they are not left on the CPU; a pass raises, or the TOSA is invalid
   - model: max_indices
-    target: tosa-int
+    target: [tosa-int, "ethos-*"]
     kind: error
     stage: quantize
     reason: Arm's quantizer raises on the indices of max, where it could leave them in float
   - model: index_put_accumulate
-    target: tosa-int
+    target: [tosa-int, ethos-u85-256]
     kind: error
     stage: run
     reason: It is delegated, and the reference model calls the result unpredictable
   - model: scatter_add_dim1
-    target: tosa-int
+    target: [tosa-int, "ethos-*"]
     kind: error
     stage: run
     reason: The index is cast to int32, which the portable kernel refuses
+  - model: gather_dim1
+    target: ["ethos-u55-*", ethos-u65-256]
+    kind: error
+    stage: run
+    reason: It stays on the CPU with its index cast to int32, which the portable kernel refuses
+  - model: mean_dynamic
+    target: "ethos-*"
+    kind: error
+    stage: quantize
+    reason: Arm's quantizer raises on a mean over a dynamic size, where it could leave it in float
   - model: partitions_skip
     target: tosa-int
     kind: nondeterministic_build
     stage: partition
     reason: Partitions are cut in the order of a set
   - model: cat_relu6_signed
-    target: tosa-int
+    target: [tosa-int, "ethos-*"]
     kind: mismatch
     layer: clamp
     reason: A ReLU6 is lost when it shares the range of a cat with a signed tensor
   - model: upsample_bilinear_fraction
-    target: ["xnnpack-*", tosa-int]
+    target: ["xnnpack-*", tosa-int, ethos-u85-256]
     kind: mismatch
     layer: layer
     reason: The delegates sample by the ratio of the sizes, and torch by the scale factor
   - model: log_of_nan
-    target: xnnpack-fp32
+    target: "xnnpack-fp32*"
     kind: mismatch
     stage: run
     reason: XNNPACK's logarithm of NaN is a number
   - model: conv2d_transposed_grouped_batch_norm
-    target: ["xnnpack-*", tosa-int]
+    target: ["xnnpack-*", tosa-int, "ethos-*"]
     kind: error
     reason: Folding the batch norm takes the weight's second axis for all output channels, where it has one group's
   - model: cond_linear

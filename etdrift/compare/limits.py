@@ -25,8 +25,8 @@ MEANINGFUL_SQNR_DB = 6.0
 USABLE_SQNR_DB = 10.0
 # Rounding error grows with the number of terms that a kernel adds up one after another.
 SHORT_REDUCTION = 2048
-# One addition in float16 is off by 2**-11 / sqrt(3) of its result at most, in RMS, and each adds its own.
-HALF_ADDITION_DB = 71.0
+# One addition in float16 is off by up to 2**-11 of its result. This is the power of that, 71 dB down.
+HALF_ADDITION_NOISE = 2.0**-22 / 3
 # A float16 layer that sums in float32 stays above this, so one below it has lost by its sum.
 HALF_LOSS_DB = 58.0
 
@@ -44,6 +44,7 @@ class Conditioning:
     reduction: int = 1  # terms in the longest sum
     slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
     half_terms: int = 0  # added up in float16, on the longest way to it
+    half_noise: float = 0.0  # the power that this may have added, relative to the result's
     layers: int = 1  # more where taps had to be left out
     steps: float | None = None  # for a quantized result, in place of its dtype's limit
 
@@ -133,8 +134,8 @@ def score_float(
     if limit is None:
         limit = max(defaults[dtype] - 10 * math.log10(conditioning.layers), OUTPUT_SQNR_DB[dtype])
         limit -= 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
-        if conditioning.half_terms:
-            limit = min(limit, HALF_ADDITION_DB - 10 * math.log10(conditioning.half_terms))
+        if conditioning.half_noise:
+            limit = min(limit, -10 * math.log10(conditioning.half_noise))
         slack = max(2 * conditioning.slack, _flush_noise(dtype))
         limit = min(limit, decibels(max(signal, _SMALLEST_NORMAL[dtype]), slack))
     return Score(error.sqnr_db(max(signal, _SMALLEST_NORMAL[dtype])), limit_db=limit)

@@ -98,7 +98,7 @@ def native_tools(if_missing: Health) -> Iterator[Part]:
         yield Part("qemu", Health.ABSENT, f"for {', '.join(others)}, {NEWER_QEMU}")
 
 
-def install_runners(spec: ToolchainSpec, runtimes: Sequence[str]) -> Iterator[Part]:
+def install_runners(spec: ToolchainSpec, runtimes: Sequence[str | None]) -> Iterator[Part]:
     """Fetches the libraries, whatever else is missing, and builds the runners that can be built."""
     facts = prepare(spec)
     yield from native_tools(Health.FAIL)

@@ -180,3 +180,23 @@ def every_dtype():
     names = "float32 float64 float16 bfloat16 int8 uint8 int16 int32 int64 bool"
     tensors = [(torch.rand(6, 3) * 4).floor().to(getattr(torch, name)) for name in names.split()]
     return Moving(), (tensors, 3, 0.5, True)
+
+
+def sums_of_one_sign():
+    """Each output is one long sum, whose terms a float16 accumulator swallows."""
+
+    class Summing(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.conv, self.pool = nn.Linear(4096, 8), nn.Conv2d(4, 4, 32), nn.AvgPool2d(32)
+            for layer in (self.fc, self.conv):
+                nn.init.uniform_(layer.weight, 0, 0.01)
+
+        def forward(self, x):
+            rows = x.flatten(1)
+            spread = rows - 0.5
+            gram = torch.bmm(spread[None], spread.T[None])
+            reduced = x.mean((2, 3), keepdim=True), rows.sum(1), rows.softmax(1)
+            return self.fc(rows), self.conv(x), self.pool(x), gram, *reduced
+
+    return Summing(), (torch.rand(4, 4, 32, 32),)

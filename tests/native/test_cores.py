@@ -41,6 +41,7 @@ def ran(tmp_path_factory, arm_tools):
         *(model(f"corners.py:{name}", "both", checks=["outputs", "layers", "bounds"]) for name in CORNERS),
         model("corners.py:every_dtype", "both", **LAYERS),
         model("corners.py:long_sums", "half"),
+        model("corners.py:sums_of_one_sign", "half", **LAYERS),
         model("corners.py:long_sums", "int8", "four-bit", name="quantized", **LAYERS),
         model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
         model("subtle.py:shared_state", "shares", options={"calls": True}, checks=["outputs", "bounds"]),
@@ -91,6 +92,12 @@ def test_a_sum_in_float16_is_shown_by_layer_and_is_no_fault(ran):
     assert "cortex-a76 sums in float16, and loses most in 1 (2,048 terms" in ran.stdout
     ran.assert_healthy("long_sums", target="half@cortex-a53")
     assert {row["limit_db"] for row in ran.rows("layers", "long_sums", target="half@cortex-a53")} == {50}
+
+
+def test_terms_of_one_sign_lose_far_more_and_are_no_fault_either(ran):
+    assert [case["status"] for case in ran.rows("cases", "sums_of_one_sign")] == ["pass"] * 3
+    (layer,) = ran.rows("layers", "sums_of_one_sign", target="half@cortex-a76", layer="fc")
+    assert layer["local_sqnr_db"] - 10 < layer["limit_db"] < layer["local_sqnr_db"] < 30
 
 
 def test_cores_that_disagree_are_told_with_the_first_layer(ran):

@@ -13,9 +13,10 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from etdrift.compare.limits import Conditioning
+from etdrift.compare.limits import HALF_ADDITION_NOISE, Conditioning
 from etdrift.compare.metrics import rms
 from etdrift.worker.graphs import is_getitem, op_name
+from etdrift.worker.reference.half_sums import one_sided_noise
 from etdrift.worker.reference.interpreter import Values
 from etdrift.worker.tensors import to_numpy
 
@@ -59,10 +60,12 @@ class ConditioningTracker:
         elif inputs and _is_float(result):
             own = self._of_operator(node, result, inputs, values)
             slack = self._slack[node](values) if node in self._slack else 0.0
-            in_half = self._half_sums and result.dtype == torch.float16 and own.reduction > 1
+            if self._half_sums and result.dtype == torch.float16:
+                own = _summed_in_half(node, result, own, values)
             self._known[node] = replace(
                 own,
-                half_terms=own.reduction * in_half + max(self[source].half_terms for source in inputs),
+                half_terms=own.half_terms + max(self[source].half_terms for source in inputs),
+                half_noise=own.half_noise + max(self[source].half_noise for source in inputs),
                 reduction=max(own.reduction, *(self[source].reduction for source in inputs)),
                 slack=max(slack, *(self[source].slack for source in inputs)),
             )
@@ -117,6 +120,16 @@ class ConditioningTracker:
         if node not in self._weight_sizes:
             self._weight_sizes[node] = _rms(value)
         return self._weight_sizes[node]
+
+
+def _summed_in_half(node: Node, result: torch.Tensor, own: Conditioning, values: Values) -> Conditioning:
+    """XNNPACK's means and sums accumulate in float32 on every core."""
+    op, noise = op_name(node), own.reduction * HALF_ADDITION_NOISE
+    if op in _MATRIX_PRODUCTS or op.startswith("conv"):
+        noise = max(noise, one_sided_noise(node, result, own.magnitude, values))
+    elif not op.startswith(("avg_pool", "adaptive_avg_pool", "softmax", "scaled_dot_product_attention")):
+        return own
+    return replace(own, half_terms=own.reduction, half_noise=noise)
 
 
 def _normalized_length(op: str, node: Node, tensor: torch.Tensor) -> int:

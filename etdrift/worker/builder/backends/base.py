@@ -10,6 +10,8 @@ from torch.fx import Node
 
 from etdrift.case import Quantization, Target
 from etdrift.errors import UserError
+from etdrift.runners.cores import has_float16
+from etdrift.runners.table import runner_of
 from etdrift.worker.reference.interpreter import Override, Values
 
 
@@ -50,4 +52,9 @@ class PortableBackend:
         )
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:
-        return Arithmetic()
+        # A user's own lowering may delegate to XNNPACK.
+        return Arithmetic(half_sums=bool(self.target.lower) and self._sums_in_float16)
+
+    @property
+    def _sums_in_float16(self) -> bool:
+        return runner_of(self.target).threaded and has_float16(self.target.cpu)

@@ -14,8 +14,6 @@ from torch.fx import Node
 
 from etdrift.case import Quantization
 from etdrift.errors import UserError
-from etdrift.runners.cores import has_float16
-from etdrift.runners.table import runner_of
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 from etdrift.worker.builder.backends.xnnpack_arithmetic import xnnpack_arithmetic
 from etdrift.worker.graphs import module_path
@@ -41,8 +39,7 @@ class XnnpackBackend(PortableBackend):
         return [XnnpackPartitioner(**options)]
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:
-        half_sums = not runner_of(self.target).external and has_float16(self.target.cpu)
-        return replace(xnnpack_arithmetic(program.graph), half_sums=half_sums)
+        return replace(xnnpack_arithmetic(program.graph), half_sums=self._sums_in_float16)
 
 
 def _precision(name: str) -> Any:
