@@ -60,6 +60,7 @@ class ModelSpec:
     program: Path | None = None
     program_data: Path | None = None  # the program's .ptd
     tags: tuple[str, ...] = ()
+    classes: tuple[str, ...] | Path = ()  # names in the order of the scores, or a file of them
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,20 @@ class OutputRow:
     max_abs_err: float | None = None
     top1_agreement: float | None = None
     top5_agreement: float | None = None
+    sample_name: str | None = None  # of its file
+
+
+@dataclass(frozen=True)
+class PredictionRow:
+    """One labelled row of a classifier's scores. A class goes by its name, or else its index."""
+
+    sample: int
+    sample_name: str | None
+    row_in_sample: int
+    label: str
+    eager: str | None
+    quantized: str | None
+    runtime: str | None
 
 
 @dataclass(frozen=True)
@@ -167,6 +181,7 @@ class CaseResult:
     # The stages that ended. A known failure of any other stage was not seen to be fixed.
     stages_done: frozenset[Stage] = frozenset()
     outputs: tuple[OutputRow, ...] = ()
+    predictions: tuple[PredictionRow, ...] = ()
     layers: tuple[LayerRow, ...] = ()
     builds: tuple[BuildRow, ...] = ()
     operators: tuple[OperatorRow, ...] = ()

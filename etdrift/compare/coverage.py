@@ -1,5 +1,7 @@
 """Verdicts on whether a check had anything to look at."""
 
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -7,6 +9,7 @@ from etdrift.case import Determinism
 from etdrift.compare import wording
 from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure, Watched
 from etdrift.findings import FINER_CHECKS, Finding, unchecked
+from etdrift.results import PredictionRow
 from etdrift.vocabulary import Backend, CheckName, Severity, Stage
 
 SHIPPED_PROGRAM = unchecked(
@@ -50,6 +53,22 @@ def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[F
     if taps and all(tap.blank for tap in taps):
         message = "every layer's reference is constant, or has no finite value: give real inputs"
         yield _blank(CheckName.LAYERS, "blank layers", message)
+
+
+def judge_labels(predictions: Sequence[PredictionRow]) -> Iterator[Finding]:
+    """Chance is what the same answers would score against the labels in any other order."""
+    if not (count := len(predictions)):
+        return
+    labels, answers = Counter(each.label for each in predictions), Counter(each.eager for each in predictions)
+    chance = sum(labels[name] * answers[name] for name in labels) / count**2
+    right = sum(each.eager == each.label for each in predictions) / count
+    luck = min(2 * math.sqrt(chance * (1 - chance) / count), (1 - chance) / 2)
+    if right < 1 and right <= chance + luck:
+        message = (
+            f"eager itself is at chance, with {right:.0%} right where shuffled labels give {chance:.0%}, "
+            "so accuracy shows nothing: look at the order of `labels` and `classes`, and at the preprocessing"
+        )
+        yield _blank(CheckName.OUTPUTS, "at chance", message, partial=True)
 
 
 def judge_sharing(outputs: Outputs) -> Iterator[Finding]:

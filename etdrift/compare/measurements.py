@@ -7,7 +7,7 @@ from typing import NamedTuple
 from etdrift.compare.limits import Score
 from etdrift.errors import EtdriftError
 from etdrift.findings import FINER_CHECKS, Details
-from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow
+from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow, PredictionRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage
 
@@ -120,6 +120,7 @@ class Metrics:
     eager: float
     quantized: float | None
     runtime: float | None
+    predictions: tuple[PredictionRow, ...] = ()
 
 
 @dataclass(frozen=True)

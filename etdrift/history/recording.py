@@ -87,6 +87,7 @@ class Run:
         packages = {} if environment in self._environments else record.packages
         tables: dict[str, Sequence[object]] = {
             "outputs": result.outputs,
+            "predictions": result.predictions,
             "layers": [
                 replace(each, reason=redact(each.reason)) if each.reason else each for each in result.layers
             ],

@@ -100,6 +100,8 @@ def match(attempt: Attempt) -> None:
         outputs = attempt.outputs = attempt.worker.match_outputs()
     attempt.update(outputs=outputs.rows)
     if metrics := outputs.metrics:
+        attempt.update(predictions=metrics.predictions)
+        attempt.add(coverage.judge_labels(metrics.predictions))
         attempt.measured(
             metric_name=metrics.name,
             metric_eager=metrics.eager,

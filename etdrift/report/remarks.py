@@ -16,6 +16,7 @@ _RUINED = (
     "the backend is right, and quantization itself has lost most of an output; "
     "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
 )
+_NAMED = 3
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
 _OTHER_KERNELS = "one program takes other kernels on each, which may round otherwise"
 
@@ -52,7 +53,7 @@ def news(summary: RunSummary) -> list[Section]:
 
 
 def gaps(summary: RunSummary) -> list[Section]:
-    """What the run did not look at, so that silence is not taken for a pass."""
+    """What the run did not look at, and what a pass leaves unsaid."""
     cases = summary.cases
     unchecked = [
         Remark(case, _first_line(notice.message))
@@ -93,6 +94,7 @@ def gaps(summary: RunSummary) -> list[Section]:
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
         Section("Passed, but far from eager", ruined, reason=_RUINED),
+        Section("Predictions that differ from eager's", list(_flips(summary))),
         Section("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
         Section("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
         *(Section("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
@@ -104,6 +106,21 @@ def notices(case: CaseSummary) -> list[FindingRow]:
     """That the values changed is no second piece of news beside their being wrong."""
     wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
     return [each for each in case.notices if not (wrong and each.code in ("outputs", "layers"))]
+
+
+def _flips(summary: RunSummary) -> Iterator[Remark]:
+    for case in summary.cases:
+        if (found := summary.classifications.get(case.key)) and found.flips:
+            total = sum(each.predictions for each in found.classes)
+            flips = [f"{each.sample} ({each.eager} -> {each.runtime})" for each in found.flips[:_NAMED]]
+            flips += ["..."] * (found.flip_count > _NAMED)
+            text = f"{found.flip_count:,} of {total:,}: {', '.join(flips)}"
+            falls = [
+                f"{each.label} ({each.eager:.2f} -> {each.runtime:.2f})"
+                for each in found.classes[:_NAMED]
+                if each.runtime < each.eager
+            ]
+            yield Remark(case, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
 
 
 def _core_differences(summary: RunSummary) -> Iterator[Remark]:

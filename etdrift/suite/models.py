@@ -36,9 +36,15 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         inputs=path("inputs", or_folder=True),
         calibration=path("calibration", or_folder=True),
         preprocess=code("preprocess"),
-        labels=path("labels"),
+        labels=path("labels", or_folder=True),
         metric=code("metric"),
         program=program,
         program_data=program_data,
         tags=tuple(entry.tags),
+        classes=_classes(entry.classes, folder, (*at, "classes")),
     )
+
+
+def _classes(names: list[str], folder: Path, at: Location) -> tuple[str, ...] | Path:
+    """No classifier has one class, so one name is a file's."""
+    return references.existing(folder, names[0], at) if len(names) == 1 else tuple(names)

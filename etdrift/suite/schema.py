@@ -74,7 +74,9 @@ class ModelEntry(Settings):
     preprocess: Text | None = None
     """file.py:function that turns the input files into arguments."""
     labels: Text | None = None
-    """A file with the right answer for each input."""
+    """A file with the right answer for each input, or the inputs' folder, with a folder for each class."""
+    classes: Many[Text] = Field(default=[])
+    """The names of the classes in the order of the scores, or a .txt file with one on each line."""
     metric: Text | None = None
     """file.py:function in place of top-1 accuracy."""
     program: Text | None = None

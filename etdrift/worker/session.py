@@ -32,8 +32,9 @@ from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
 from etdrift.worker.checks.memory import watch_memory
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
+from etdrift.worker.checks.scoring import score_method
 from etdrift.worker.checks.taps.matching import LayerMatcher
-from etdrift.worker.graphs import is_contiguous, is_quantized, user_inputs
+from etdrift.worker.graphs import is_contiguous, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
@@ -282,18 +283,7 @@ class Session(Builder):
 
     def _metrics(self, matcher: OutputMatcher) -> Metrics | None:
         metric, method = self.model.metric, self.methods[0]
-        if metric is None:
-            return None
-        runtime = [matcher.real(values) for values in self._results[method.name]]
-        shapes: Any = [
-            [getattr(value, "shape", None) for value in each[0]] for each in (runtime, matcher.float_outputs)
-        ]
-        return Metrics(
-            metric.name,
-            eager=metric.score(matcher.float_outputs),
-            quantized=metric.score(matcher.reference_outputs) if is_quantized(method.program.graph) else None,
-            runtime=metric.score(runtime) if shapes[0] == shapes[1] else None,
-        )
+        return score_method(metric, method, matcher, self._results[method.name]) if metric else None
 
 
 if TYPE_CHECKING:

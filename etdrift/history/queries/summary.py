@@ -1,13 +1,14 @@
 """A run as every summary needs it: terminal, Markdown, JUnit and HTML."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import USABLE_SQNR_DB
 from etdrift.findings import Kind
+from etdrift.history.queries.predictions import Classification, read_classifications
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases, read_rows
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
@@ -116,6 +117,7 @@ class RunSummary:
     run: RunRow
     cases: tuple[CaseSummary, ...]  # in the suite's order
     core_differences: tuple[CoreDifference, ...] = ()
+    classifications: Mapping[CaseKey, Classification] = field(default_factory=dict)
 
     @property
     def run_id(self) -> str:
@@ -159,7 +161,9 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     cases = tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position))
     has_cores = any(case.row.cpu for case in cases)
     differences = database.rows("core_differences", run_id=run.run_id) if has_cores else []
-    return RunSummary(run, cases, tuple(CoreDifference(**row) for row in differences))
+    has_metrics = any(case.figures.metric_name for case in cases)
+    classifications = read_classifications(database, run.run_id) if has_metrics else {}
+    return RunSummary(run, cases, tuple(CoreDifference(**row) for row in differences), classifications)
 
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:

@@ -16,6 +16,7 @@ Row = TypeVar("Row")
 # Rows that belong to one case. They are written in this order, and count once `commits` names the case.
 CASE_TABLES: Mapping[str, type] = {
     "outputs": results.OutputRow,
+    "predictions": results.PredictionRow,
     "layers": results.LayerRow,
     "builds": results.BuildRow,
     "operators": results.OperatorRow,

@@ -193,7 +193,7 @@ class OutputMatcher:
         expected, eager = self._expected[sample].values[index], self.float_outputs[sample][index]
         error = error_between(actual, expected)
         if not scored or error is None:
-            return OutputRow(*identity)
+            return OutputRow(*identity, sample_name=method.source.sample_name(sample))
         scores = (to_numpy(actual), to_numpy(eager)) if index == method.source.scores_output else None
         return OutputRow(
             *identity,
@@ -203,6 +203,7 @@ class OutputMatcher:
             max_abs_err=error.max_abs_err,
             top1_agreement=scores and top_agreement(*scores, 1),
             top5_agreement=scores and top_agreement(*scores, 5),
+            sample_name=method.source.sample_name(sample),
         )
 
 

@@ -1,7 +1,8 @@
 """Turns the files that a suite names into samples that fit a method."""
 
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,13 +24,16 @@ class DataReader:
     interface: Interface | None  # without an example from the source, each file is one sample as it is
     preprocessor: Preprocessor
     preprocess: Callable[[Path], Any] | None = None
-    labels_file: Path | None = None
+    not_samples: Collection[object] = ()  # the files of labels and of classes
 
-    def samples(self, path: Path) -> tuple[Sample, ...]:
-        paths = files.data_files(path, any_kind=self.preprocess is not None, excluded=self.labels_file)
-        if not (found := tuple(sample for file in paths for sample in self._read(file))):
+    def samples(self, path: Path) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
+        """With the name of each one's file."""
+        paths = files.data_files(path, any_kind=self.preprocess is not None, excluded=self.not_samples)
+        if not (found := [(sample, file) for file in paths for sample in self._read(file)]):
             raise UserError(f"{path} holds no samples.")
-        return found
+        names = (file.relative_to(path).as_posix() if file != path else file.name for _, file in found)
+        printable = (os.fsencode(name).decode(errors="replace") for name in names)
+        return tuple(sample for sample, _ in found), tuple(printable)
 
     def _read(self, path: Path) -> list[Sample]:
         suffix, hub = path.suffix.lower(), self.preprocessor

@@ -27,7 +27,11 @@ class EagerMethod:
     fit: Callable[[Any], Any]  # makes one input what the target takes
     wrapper_prefix: str = ""
     int8_samples: tuple[Sample, ...] = ()  # take the place of `samples` once their scales are known
+    sample_names: tuple[str, ...] = ()  # empty unless they came from files
     scores_output: int | None = None
+
+    def sample_name(self, sample: int) -> str | None:
+        return self.sample_names[sample] if sample < len(self.sample_names) else None
 
     def fitted(self, sample: Sample) -> Sample:
         return with_inputs(sample, [self.fit(value) for value in flat_inputs(sample)])
@@ -110,6 +114,7 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
             fit,
             model.wrapper_prefix,
             method.int8_samples,
+            method.sample_names,
         )
 
     first, *others = map(source, model.methods)

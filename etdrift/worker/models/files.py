@@ -2,7 +2,7 @@
 
 import logging
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +22,13 @@ TEXT = (".txt",)
 KNOWN = "arrays (.npz, .npy, .pt, .safetensors), images, .wav files or lines of text (.txt)"
 
 
-def data_files(path: Path, *, any_kind: bool, excluded: Path | None) -> list[Path]:
+def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> list[Path]:
     """A folder's files at any depth, sorted by path, without the notes that lie beside data."""
     if not path.is_dir():
         if not path.exists():
             raise UserError(f"{path} does not exist.")
         return [path]
-    present = sorted(file for file in _files_under(path) if file != excluded)
+    present = sorted(file for file in _files_under(path) if file not in excluded)
     files = [file for file in present if file.suffix.lower() in (*ARRAYS, *IMAGES, *AUDIO)]
     if any_kind:
         files = [file for file in present if file.stem.upper() not in ("README", "LICENSE")]

@@ -17,7 +17,8 @@ from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
 from etdrift.worker.models.hubs.huggingface import load_huggingface
 from etdrift.worker.models.hubs.vision import load_timm, load_torchvision
-from etdrift.worker.models.metrics import read_labels, top1_accuracy, user_metric
+from etdrift.worker.models.labels import suite_labels
+from etdrift.worker.models.metrics import top1_accuracy, user_metric
 from etdrift.worker.models.model import Method, Metric, Model, Sample
 from etdrift.worker.models.programs import load_program
 from etdrift.worker.models.samples import Interface, check_call, leaves
@@ -36,7 +37,7 @@ def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model
     first, *others = model.methods
     first = _with_suite_data(first, definition, spec, folder, int8_io)
     methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
-    metric = _metric(spec, definition, len(first.samples), folder)
+    metric = _metric(spec, definition, first, folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
     model = replace(model, methods=methods, metric=metric, scores_output=scores_output)
     return replace(
@@ -104,20 +105,24 @@ def _with_suite_data(
     function = getattr(definition.model.module, method.name)
     preprocess = resolve(spec.preprocess, folder) if spec.preprocess else None
 
-    def read(path: Path, examples: tuple[Sample, ...], int8_io: bool) -> tuple[Sample, ...]:
+    def read(
+        path: Path, examples: tuple[Sample, ...], int8_io: bool
+    ) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
         interface = Interface(function, examples[0], method.dynamic_shapes, int8_io) if examples else None
-        return DataReader(function, interface, definition.preprocessor, preprocess, spec.labels).samples(path)
+        return DataReader(
+            function, interface, definition.preprocessor, preprocess, (spec.labels, spec.classes)
+        ).samples(path)
 
-    samples, calibration = method.samples, method.calibration
+    samples, calibration, names = method.samples, method.calibration, method.files
     if spec.inputs:
-        samples = read(spec.inputs, samples or calibration, int8_io)
+        samples, names = read(spec.inputs, samples or calibration, int8_io)
         if spec.source.kind in _HUBS and not _has_int8(samples[0]):
             calibration = ()  # the user's own data describe the ranges better than the built-in ones
     if spec.calibration:
-        calibration = read(spec.calibration, method.calibration or method.samples or samples, False)
+        calibration, _ = read(spec.calibration, method.calibration or method.samples or samples, False)
     elif not calibration and method.samples and _has_int8(samples[0]):
         calibration = method.samples
-    return replace(method, samples=samples, calibration=calibration)
+    return replace(method, samples=samples, calibration=calibration, files=names)
 
 
 def _has_int8(sample: Sample) -> bool:
@@ -149,11 +154,9 @@ def _completed(method: Method, module: torch.nn.Module, model_name: str, int8_io
     return replace(method, samples=samples, calibration=calibration)
 
 
-def _metric(spec: ModelSpec, definition: Definition, sample_count: int, folder: Path) -> Metric | None:
-    # A factory's labels belong to its own inputs.
-    labels = read_labels(spec.labels) if spec.labels else None if spec.inputs else definition.labels
+def _metric(spec: ModelSpec, definition: Definition, method: Method, folder: Path) -> Metric | None:
+    labels = suite_labels(spec, definition.labels, method.files)
+    fitted = labels, len(method.samples), definition.model.scores_output or 0
     if spec.metric:
-        return user_metric(resolve(spec.metric, folder), spec.metric.name, labels, sample_count)
-    if labels is None:
-        return None
-    return top1_accuracy(labels, sample_count, definition.model.scores_output or 0)
+        return user_metric(resolve(spec.metric, folder), spec.metric.name, *fitted)
+    return None if labels.values is None else top1_accuracy(*fitted)

@@ -1,15 +1,15 @@
 """Scores a model's outputs against labels."""
 
-import json
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
 
 from etdrift.errors import UserError
-from etdrift.worker.models.model import Metric
+from etdrift.worker.models.labels import Labels
+from etdrift.worker.models.model import Metric, Prediction
 from etdrift.worker.models.samples import describe
 
 Outputs = Sequence[Sequence[torch.Tensor]]
@@ -17,63 +17,56 @@ Outputs = Sequence[Sequence[torch.Tensor]]
 _IGNORED_LABEL = -100  # as in torch's cross entropy
 
 
-def read_labels(path: Path) -> Any:
-    try:
-        match path.suffix.lower():
-            case ".npy":
-                return np.load(path, allow_pickle=False)
-            case ".json":
-                return json.loads(path.read_text(encoding="utf-8-sig"))
-            case ".txt":
-                lines = path.read_text(encoding="utf-8-sig").splitlines()
-                return [_number_or_text(line.strip()) for line in lines if line.strip()]
-    except (OSError, ValueError, EOFError) as error:
-        raise UserError(f"Cannot read the labels in {path}: {error}") from None
-    raise UserError(f"{path}: labels come from a .txt, .npy or .json file.")
-
-
-def top1_accuracy(labels: Any, sample_count: int, scores_output: int) -> Metric:
+def top1_accuracy(labels: Labels, sample_count: int, scores_output: int) -> Metric:
     """A sample may be a batch or a sequence: each row of scores has its label."""
-    try:
-        wanted = torch.cat([torch.as_tensor(label).reshape(-1) for label in labels])
-    except (TypeError, ValueError, RuntimeError):
-        wanted = None
-    if wanted is None or (wanted != wanted.long()).any() or (wanted == _IGNORED_LABEL).all():
-        raise UserError(
-            "Top-1 accuracy needs a list of class indices as `labels`. For other labels, name a `metric`."
-        )
-    _require_enough(len(wanted), sample_count)
-    counted = wanted != _IGNORED_LABEL
+    given = _class_indices(labels)
+    _require_enough(labels, len(given), sample_count)
 
-    def score(outputs: Outputs) -> float:
+    def name(index: int) -> str:
+        return labels.classes[index] if labels.classes else str(index)
+
+    def predict(outputs: Outputs) -> list[Prediction]:
         scores = [sample[scores_output] for sample in outputs]
         classes = scores[0].shape[-1] if scores[0].dim() else 1
-        predicted = torch.cat([rows.argmax(-1).reshape(-1) for rows in scores])
-        if len(predicted) != len(wanted):
+        rows = [
+            (sample, position, row)
+            for sample, each in enumerate(scores)
+            for position, row in enumerate(each.reshape(-1, classes))
+        ]
+        if not labels.by_file and len(rows) != len(given):
             raise UserError(
-                f"There are {len(wanted)} labels, but {len(scores)} samples with an output of "
-                f"{describe(scores[0])} make {len(predicted)} predictions. "
+                f"{labels.place()}There are {len(given)} labels, but {len(scores)} samples with an output of "
+                f"{describe(scores[0])} make {len(rows)} predictions. "
                 "Give each its label, or name a `metric`."
             )
-        if len(strays := wanted[counted & ((wanted < 0) | (wanted >= classes))]):
-            raise UserError(
-                f"The label {int(strays[0])} is not one of the model's classes, 0 to {classes - 1}."
-            )
+        _require_known(labels, given, classes)
+        wanted = [given[sample] for sample, _, _ in rows] if labels.by_file else given
         # argmax takes NaN for the largest score, which would be right by luck.
-        valid = torch.cat([~rows.isnan().any(-1).reshape(-1) for rows in scores])
-        return float(((predicted == wanted) & valid)[counted].double().mean())
+        best = [None if row.isnan().any() else int(row.argmax()) for _, _, row in rows]
+        return [
+            Prediction(sample, position, name(label), None if index is None else name(index), index == label)
+            for (sample, position, _), index, label in zip(rows, best, wanted, strict=True)
+            if label != _IGNORED_LABEL
+        ]
 
-    return Metric("top1", score)
+    return Metric("top1", lambda outputs: float(np.mean([each.right for each in predict(outputs)])), predict)
 
 
-def user_metric(function: Callable[[Any, Any], Any], name: str, labels: Any, sample_count: int) -> Metric:
-    # A metric that zips would leave the last samples out, and say nothing.
-    if isinstance(labels, list | tuple) or (isinstance(labels, np.ndarray | torch.Tensor) and labels.ndim):
-        _require_enough(len(labels), sample_count)
+def user_metric(
+    function: Callable[[Any, Any], Any], name: str, labels: Labels, sample_count: int, scores_output: int = 0
+) -> Metric:
+    values = labels.values
+    is_list = isinstance(values, list | tuple) or (
+        isinstance(values, np.ndarray | torch.Tensor) and values.ndim
+    )
+    if is_list:  # a metric that zips would leave the last samples out, and say nothing
+        _require_enough(labels, len(values), sample_count)
 
     def score(outputs: Outputs) -> float:
+        if is_list and labels.file and all(map(np.isscalar, values)):
+            _require_a_fit(labels, outputs)
         try:
-            value = function([sample[0] if len(sample) == 1 else tuple(sample) for sample in outputs], labels)
+            value = function([sample[0] if len(sample) == 1 else tuple(sample) for sample in outputs], values)
         except Exception as error:
             raise UserError(f"Your metric `{name}` raised {error!r}. The log has the traceback.") from error
         try:
@@ -83,18 +76,65 @@ def user_metric(function: Callable[[Any, Any], Any], name: str, labels: Any, sam
                 f"The metric `{name}` returned {describe(value)}, where one number belongs."
             ) from None
 
-    return Metric(name, score)
+    def predict(outputs: Outputs) -> list[Prediction]:
+        """Only `classes` or a label for each file say that this is a classifier."""
+        with suppress(UserError):
+            if labels.classes or labels.by_file:
+                return top1_accuracy(labels, sample_count, scores_output).predict(outputs)
+        return []
+
+    return Metric(name, score, predict)
 
 
-def _require_enough(label_count: int, sample_count: int) -> None:
+def _class_indices(labels: Labels) -> list[int]:
+    indices, position = [], None
+    try:
+        for position, label in enumerate(labels.values):  # noqa: B007
+            flat = torch.as_tensor(label).reshape(-1)
+            if (flat != flat.long()).any():
+                raise ValueError
+            indices += flat.long().tolist()
+    except (TypeError, ValueError, RuntimeError):
+        indices = []
+    if set(indices) <= {_IGNORED_LABEL}:
+        raise UserError(
+            f"{labels.place(position)}Top-1 accuracy needs a list of class indices as `labels`. "
+            "For names, list the model's `classes`; for other labels, name a `metric`."
+        )
+    return indices
+
+
+def _require_known(labels: Labels, indices: Sequence[int], count: int) -> None:
+    if labels.classes and len(labels.classes) != count:
+        raise UserError(
+            f"{labels.place()}There are {len(labels.classes)} class names, and the model scores {count}. "
+            "List them all in `classes`, in the model's order."
+        )
+    for position, index in enumerate(indices):
+        if index != _IGNORED_LABEL and not 0 <= index < count:
+            raise UserError(
+                f"{labels.place(position)}The label {index} is not one of the model's classes, "
+                f"0 to {count - 1}."
+            )
+
+
+def _require_enough(labels: Labels, label_count: int, sample_count: int) -> None:
     if label_count < sample_count:
-        raise UserError(f"There are {label_count} labels for {sample_count} samples. Give each sample one.")
+        raise UserError(
+            f"{labels.place()}There are {label_count} labels for {sample_count} samples. Give each one."
+        )
 
 
-def _number_or_text(line: str) -> int | float | str:
-    for number in (int, float):
-        try:
-            return number(line)
-        except ValueError:
-            continue
-    return line
+def _require_a_fit(labels: Labels, outputs: Outputs) -> None:
+    """One label too many, such as a title, would shift all the others."""
+    columns = [[getattr(value, "shape", ()) for value in column] for column in zip(*outputs, strict=True)]
+    counts = {
+        sum(int(np.prod(shape[:rank])) for shape in shapes)
+        for shapes in columns
+        for rank in range(len(shapes[0]) + 1)
+    }
+    if len(labels.values) not in counts:
+        raise UserError(
+            f"{labels.place()}There are {len(labels.values)} labels for {len(outputs)} samples. "
+            "Give one to each sample, or to each of its rows."
+        )

@@ -1,7 +1,9 @@
 """A loaded model with its data, whatever its source."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import torch
@@ -23,6 +25,24 @@ class Method:
     dynamic_shapes: Any = None
     # Samples as firmware has them. Once dequantized they replace `samples`, which is then only the example.
     int8_samples: tuple[Sample, ...] = ()
+    files: tuple[str, ...] = ()  # that each sample came from, relative to `inputs`
+
+    @property
+    def sample_names(self) -> tuple[str, ...]:
+        """A file with several samples numbers them."""
+        counts, seen = Counter(self.files), defaultdict[str, Iterator[int]](count)
+        return tuple(f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A classifier's answer for one row of scores. A class goes by its name, or else its index."""
+
+    sample: int
+    row: int
+    label: str
+    predicted: str | None  # None for scores with a NaN
+    right: bool
 
 
 @dataclass(frozen=True)
@@ -32,6 +52,7 @@ class Metric:
     name: str
     # Takes, for each sample, the method's output tensors in order.
     score: Callable[[Sequence[Sequence[torch.Tensor]]], float]
+    predict: Callable[[Sequence[Sequence[torch.Tensor]]], list[Prediction]]  # empty for no classifier
 
 
 @dataclass(frozen=True)

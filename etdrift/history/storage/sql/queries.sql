@@ -51,6 +51,22 @@ SELECT model, target, toolchain, other_target, same_outputs, method, layer
 FROM core_differences
 WHERE run_id = $run_id AND (NOT same_outputs OR differing_layers > 0);
 
+-- name: class_accuracy
+SELECT model, target, toolchain, label, predictions, eager, runtime
+FROM class_accuracy
+WHERE run_id = $run_id
+ORDER BY runtime - eager, try_cast(label AS BIGINT), label;
+
+-- name: flips
+SELECT
+    model, target, toolchain, label, eager, runtime, count(*) OVER one_case AS total,
+    coalesce(sample_name, 'sample ' || p.sample) || if(row_in_sample > 0, ', row ' || row_in_sample, '') AS "sample"
+FROM predictions AS p
+WHERE run_id = $run_id AND flipped
+WINDOW one_case AS (PARTITION BY model, target, toolchain)
+QUALIFY row_number() OVER (one_case ORDER BY p.sample, row_in_sample) <= $most
+ORDER BY p.sample, row_in_sample;
+
 -- name: cases_of_run
 SELECT case_id, model, target, toolchain, standing_id
 FROM files.cases

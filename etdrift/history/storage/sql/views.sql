@@ -21,6 +21,18 @@ LEFT JOIN glob({programs}) AS programs ON programs.file = {root} || pte_file;
 
 CREATE VIEW outputs AS SELECT * EXCLUDE (case_id) FROM stored.outputs;
 
+CREATE VIEW predictions AS
+SELECT * EXCLUDE (case_id), runtime IS DISTINCT FROM eager AS flipped FROM stored.predictions;
+
+CREATE VIEW class_accuracy AS
+SELECT
+    run_id, model, target, toolchain, label, count(*) AS predictions,
+    avg((eager IS NOT DISTINCT FROM label)::INTEGER) AS eager,
+    avg((quantized = label)::INTEGER) AS quantized,
+    avg((runtime IS NOT DISTINCT FROM label)::INTEGER) AS runtime
+FROM stored.predictions
+GROUP BY ALL;
+
 CREATE VIEW layers AS SELECT * EXCLUDE (case_id) FROM stored.layers;
 
 CREATE VIEW builds AS SELECT * EXCLUDE (case_id) FROM stored.builds;
