@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.2.0"
 
 __all__ = [
+    "Advice",
     "CaseReport",
     "CheckReport",
     "EtdriftError",
@@ -12,6 +13,7 @@ __all__ = [
     "LayerTensors",
     "Result",
     "VerificationError",
+    "advise",
     "connect",
     "run",
     "verify",
@@ -19,6 +21,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from etdrift.api import (
+        Advice,
         CaseReport,
         CheckReport,
         EtdriftError,
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
         LayerTensors,
         Result,
         VerificationError,
+        advise,
         connect,
         run,
         verify,

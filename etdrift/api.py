@@ -7,6 +7,9 @@ from typing import Any, Unpack
 
 import duckdb
 
+from etdrift.advice import advising
+from etdrift.advice.result import Advice
+from etdrift.compare.sensitivity import Goal
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
@@ -23,6 +26,7 @@ from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import FailOn
 
 __all__ = [
+    "Advice",
     "CaseReport",
     "CheckReport",
     "EtdriftError",
@@ -30,6 +34,7 @@ __all__ = [
     "LayerTensors",
     "Result",
     "VerificationError",
+    "advise",
     "connect",
     "run",
     "verify",
@@ -114,6 +119,22 @@ def run(
             summary = through_prefect(options)
     files.write(summary)
     return Result(summary, options, rule, folder)
+
+
+def advise(
+    suite: Location,
+    *,
+    model: str | None = None,
+    target: str | None = None,
+    toolchain: str | None = None,
+    metric: float | None = None,
+    float_sqnr_db: float | None = None,
+    time_budget: float = advising.DEFAULT_SECONDS,
+) -> Advice:
+    """`etdrift advise` as a function, with its flags as arguments. It prints nothing."""
+    return advising.advise(
+        os.fspath(suite), model, target, toolchain, Goal(float_sqnr_db, metric), time_budget
+    )
 
 
 def connect(store: Location | None = None) -> duckdb.DuckDBPyConnection:

@@ -70,7 +70,8 @@ class Quantization:
     activations: Literal["int8", "int16"] = "int8"
     dynamic: bool = False
     per_channel: bool = True
-    skip: tuple[str, ...] = ()  # module paths that stay in float
+    skip: tuple[str, ...] = ()  # globs over the layers that stay in float
+    int16: tuple[str, ...] = ()  # and over those with 16-bit activations
 
 
 @dataclass(frozen=True)

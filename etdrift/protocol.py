@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast
 
-from etdrift.case import Case, Target
+from etdrift.case import Case, Quantization, Target
 from etdrift.compare.measurements import (
     Built,
     Calls,
@@ -22,6 +22,7 @@ from etdrift.compare.measurements import (
     TapMeasure,
     Watched,
 )
+from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.repro.drafts import Draft, ScriptRun
 from etdrift.results import IoRow, LayerRow
 from etdrift.vocabulary import Stage
@@ -63,6 +64,22 @@ class ReproService(CaseService, Protocol):
     def draft_for_vela(self, folder: Path, /) -> str | None: ...
 
     def draft_source(self, until: Stage, compares: bool, /) -> list[Draft]: ...
+
+
+class AdviceService(Protocol):
+    def load(self) -> Loaded: ...
+
+    def export(self) -> tuple[Comparison, ...]: ...
+
+    def survey(self) -> Survey: ...
+
+    def effect(self, site: int, samples: int, /) -> Effect: ...
+
+    def explain(self, site: int, /) -> str | None: ...
+
+    def simulate(self, options: Quantization, /) -> Quality: ...
+
+    def requantize(self, options: Quantization, /) -> Quality: ...
 
 
 class ScriptService(Protocol):
@@ -115,6 +132,7 @@ class _Proxy:
 # The case, the build's folder, and its number.
 CASE: Service[[Case, Path, int], CaseService] = Service("etdrift.worker.session:Session")
 REPRO: Service[[Case, Path, int], ReproService] = Service("etdrift.repro.drafting.session:ReproSession")
+ADVICE: Service[[Case, Path, int], AdviceService] = Service("etdrift.worker.advice.session:AdviceSession")
 SCRIPTS: Service[[], ScriptService] = Service("etdrift.repro.drafting.script:Scripts")
 DOCTOR: Service[[], DoctorService] = Service("etdrift.worker.doctor:Doctor")
 INSPECTION: Service[[], InspectionService] = Service("etdrift.worker.checks.inspection.matching:Inspection")

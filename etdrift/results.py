@@ -71,6 +71,7 @@ class LayerRow:
     reason: str | None = None
     differing_share: float | None = None  # quantized taps only, over all samples
     bias_steps: float | None = None
+    modules: tuple[str, ...] = ()  # every layer that it computes, its own last
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class NpuLayerRow:
     op: str
     npu_cycles_estimated: int
     sram_bytes: int | None = None
+    macs: int | None = None
+    mac_use: float | None = None  # the share of the NPU's multiply-adds that its cycles use
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,7 @@ class Figures:
     partitions: int | None = None
     delegated_ops: int | None = None
     cpu_ops: int | None = None
+    cpu_macs: int | None = None
     planned_bytes: int | None = None
     sram_bytes: int | None = None
     flash_bytes: int | None = None

@@ -1,8 +1,10 @@
 """Runs the commands in each example's README."""
 
+import json
 import shutil
 
 import pytest
+import yaml
 
 from tests.support import ROOT, run_documented, shell_commands, sql
 
@@ -34,3 +36,21 @@ def test_the_gate_stops_a_program_that_grew(example):
     assert {row["kind"] for row in failures} == {"cost_increase"}
     assert "cost" in (folder / "comment.md").read_text()
     assert len(sql(folder / "nightly", "FROM runs")) == 1
+
+
+@pytest.mark.parametrize("example", ["outlier_channel"], indirect=True)
+def test_advice_mends_the_outlier_channel(example):
+    folder, (run, npu, cpu) = example
+    assert [done.returncode for done in (run, npu, cpu)] == [1, 0, 0], (run, npu, cpu)
+    assert "Predictions that differ from eager's" in run.stdout
+    assert "the activations of depthwise.0: an outlier channel: 5 " in npu.stdout
+    advice, layers = json.loads(cpu.stdout), ["depthwise.0", "depthwise.1", "pointwise.0", "pointwise.1"]
+    assert advice["quantization"]["skip"] == layers
+    assert advice["before"]["metric"] < 0.9 <= advice["after"]["metric"]
+
+    suite = yaml.safe_load((folder / "suite.yaml").read_text())
+    suite["targets"] = ["ethos-u55-128", *yaml.safe_load(npu.stdout.partition("the model's:")[2])]
+    assert suite["targets"][1]["quantization"] == {"int16": layers}
+    (folder / "suite.yaml").write_text(yaml.safe_dump(suite))
+    again = run_documented("etdrift run suite.yaml --direct --target '*-reader'", folder)
+    assert again.returncode == 0, again.stdout

@@ -13,6 +13,7 @@ import typer
 from etdrift import __version__
 from etdrift.cli import (
     accept,
+    advise,
     backfill,
     bisect,
     check,
@@ -48,6 +49,7 @@ app.command("doctor")(doctor.doctor)
 app.command("trend")(trend.trend)
 app.command("diff")(diff.diff)
 app.command("repro")(repro.repro)
+app.command("advise")(advise.advise)
 app.command("bisect")(bisect.bisect)
 app.command("backfill")(backfill.backfill)
 app.command("accept")(accept.accept)

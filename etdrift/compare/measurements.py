@@ -77,6 +77,7 @@ class Built:
     npu_layers: tuple[NpuLayerRow, ...] = ()
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
+    cpu_macs: int | None = None
     dynamic: bool = False  # some input has a dynamic shape
     compiler_errors: tuple[str, ...] = ()  # printed by a compiler that ended well
     quantized: bool = True  # the graph that was lowered quantizes something

@@ -48,6 +48,7 @@ def lower(attempt: Attempt) -> None:
         partitions=built.partitions,
         delegated_ops=built.delegated_ops,
         cpu_ops=sum(row.cpu for row in built.operators),
+        cpu_macs=built.cpu_macs,
         planned_bytes=built.planned_bytes,
         sram_bytes=built.sram_bytes,
         flash_bytes=built.flash_bytes,

@@ -8,11 +8,20 @@ from etdrift.history.queries.summary import CaseSummary
 
 _COSTS = {
     "cpu_ops": "operators on the CPU",
+    "cpu_macs": "multiply-adds on the CPU",
     "pte_bytes": ".pte bytes",
     "planned_bytes": "planned bytes",
     "sram_bytes": "SRAM bytes",
     "npu_cycles": "NPU cycles",
     "npu_cycles_estimated": "NPU cycles, estimated",
+}
+# As the heads of narrow columns.
+NPU_COSTS = {
+    "npu_cycles_estimated": "Vela's cycles",
+    "sram_bytes": "SRAM",
+    "flash_bytes": "flash",
+    "cpu_ops": "CPU ops",
+    "cpu_macs": "CPU MACs",
 }
 # Less would print as no change.
 _VISIBLE_DB = 0.05

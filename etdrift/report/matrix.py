@@ -18,6 +18,8 @@ class Matrix:
 def legend(summary: RunSummary) -> str:
     marks = {mark for case in summary.cases for mark in caveat(case)}
     explained = [f"{mark}: passed, but {words}" for mark, words in CAVEATS.items() if mark in marks]
+    if any(case.typical_sqnr_db is not None for case in summary.cases):
+        explained.insert(0, "median: the same for the median sample")
     return "; ".join(["dB: the worst output's SQNR against eager PyTorch", *explained])
 
 

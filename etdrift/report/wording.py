@@ -187,9 +187,20 @@ def accuracy(case: CaseSummary) -> str:
     sqnr = case.row.float_sqnr_db
     if sqnr is None or case.failed_as_expected:
         return ""
-    return ("exact" if sqnr == math.inf else f"{sqnr:z.0f} dB") + (
-        f" {marks}" if (marks := caveat(case)) else ""
+    return _decibels(sqnr) + median(case) + (f" {marks}" if (marks := caveat(case)) else "")
+
+
+def median(case: CaseSummary) -> str:
+    """To follow the worst sample's figure."""
+    return (
+        ""
+        if (typical := case.typical_sqnr_db) is None
+        else f", median {_decibels(typical).removesuffix(' dB')}"
     )
+
+
+def _decibels(sqnr: float) -> str:
+    return "exact" if sqnr == math.inf else f"{sqnr:z.0f} dB"
 
 
 def store_flag(store: Store, *, elsewhere: bool = False) -> str:

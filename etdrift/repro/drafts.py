@@ -56,6 +56,9 @@ class Draft:
     has_module_paths: bool = False  # in the data
     user: UserCode = UserCode()
     needs: tuple[str, ...] = ()  # packages besides torch and ExecuTorch
+    # The modules that the target's options of these names come to.
+    skip: tuple[str, ...] = ()
+    int16: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ def _quantization_conflicts(target: TargetEntry) -> Iterator[Conflict]:
         yield "half", "a model is either cast to float16 or quantized"
     if quantization.dynamic and target.backend is not Backend.XNNPACK:
         yield "quantization", f"only xnnpack quantizes dynamically, not {target.backend}"
-    if quantization.activations == "int16" and target.backend not in _TOSA_BASED:
+    if _has_int16(target) and target.backend not in _TOSA_BASED:
         yield "quantization", f"int16 activations are for {' or '.join(_TOSA_BASED)}, not {target.backend}"
     if target.backend is Backend.CORTEX_M and (quantization.skip or not quantization.per_channel):
         yield "quantization", "Cortex-M's quantizer has no options; use a `quantize` recipe"
@@ -114,7 +114,7 @@ def _tosa_conflicts(target: TargetEntry) -> Iterator[Conflict]:
             yield "tosa_spec", f"{spec} has no floats; add +FP, or `quantization: {{}}`"
     elif "int" not in parts:
         yield "quantization", f"{spec} has no integers; extend {target.backend}-int"
-    elif target.quantization.activations == "int16" and "int16" not in parts:
+    elif _has_int16(target) and "int16" not in parts:
         yield "quantization", f"int16 activations need `tosa_spec: {spec}+int16`"
 
 
@@ -128,3 +128,9 @@ def _vela_conflicts(target: TargetEntry) -> Iterator[Conflict]:
     for flag in " ".join(target.vela_flags).split():
         if own_key := _KEY_OF_VELA_FLAG.get(flag.partition("=")[0]):
             yield "vela_flags", f"set `{own_key}` in place of {flag}"
+
+
+def _has_int16(target: TargetEntry) -> bool:
+    return bool(
+        target.quantization and (target.quantization.activations == "int16" or target.quantization.int16)
+    )

@@ -94,7 +94,9 @@ class QuantizationEntry(Section):
     dynamic: bool = case.Quantization.dynamic
     per_channel: bool = case.Quantization.per_channel
     skip: Many[Text] = Field(default=[])
-    """Module paths that stay in float."""
+    """Layers that stay in float: module paths, or globs over them."""
+    int16: Many[Text] = Field(default=[])
+    """Layers with 16-bit activations, on TOSA, Ethos-U and VGF."""
 
 
 class FvpEntry(Section):

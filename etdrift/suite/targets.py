@@ -35,8 +35,8 @@ def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None =
     assert entry.backend
     quantization = None
     if (options := entry.quantization) and not entry.quantize:
-        skip = tuple(options.skip)
-        quantization = Quantization(options.activations, options.dynamic, options.per_channel, skip)
+        layers = tuple(options.skip), tuple(options.int16)
+        quantization = Quantization(options.activations, options.dynamic, options.per_channel, *layers)
     target = Target(
         name=entry.name,
         backend=entry.backend,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import median_low
 
 from etdrift.case import DriftLimits
 from etdrift.compare.limits import OUTPUT_SQNR_DB
@@ -68,6 +69,15 @@ def worst(values: Sequence[float | None]) -> float | None:
     return min(
         (-math.inf if math.isnan(value) else value for value in values if value is not None), default=None
     )
+
+
+def median_sample(outputs: Sequence[OutputRow]) -> float | None:
+    """SQNR against eager. A sample counts by its worst output."""
+    samples: dict[tuple[str, int], list[float | None]] = {}
+    for row in outputs:
+        samples.setdefault((row.method, row.sample), []).append(row.float_sqnr_db)
+    figures = [figure for figure in map(worst, samples.values()) if figure is not None]
+    return median_low(figures) if figures else None
 
 
 def io_changes(before: Sequence[IoRow], after: Sequence[IoRow]) -> list[str]:
@@ -162,6 +172,14 @@ def _fallen_back(before: Sequence[OperatorRow], after: Sequence[OperatorRow]) ->
     return ", ".join(names[:_OPERATORS_SHOWN]) + (f" and {more} more" if more > 0 else "")
 
 
+def _cpu_work(before: Record, after: Record) -> str:
+    """Cycles that left the NPU for the CPU are no gain."""
+    old, new = before.row.figures.cpu_macs, after.row.figures.cpu_macs
+    return (
+        "" if old is None or new in (None, old) else f", while the CPU's multiply-adds go {old:,} -> {new:,}"
+    )
+
+
 def _costs(before: Record, after: Record, limits: DriftLimits) -> Iterator[Measure]:
     for code, stage, limit in (
         ("pte_bytes", Stage.LOWER, limits.pte_bytes_percent),
@@ -180,6 +198,8 @@ def _costs(before: Record, after: Record, limits: DriftLimits) -> Iterator[Measu
         style = "," if repeats else ".3g"
         text = f"{code} {old:{style}} -> {new:{style}}" + (f" ({(new - old) / old:+.1%})" if old else "")
         text += f", limit {limit:g}%" if over else ""
+        if code.startswith("npu_cycles") and new != old:
+            text += _cpu_work(before, after)
         yield Measure(
             Kind.COST_INCREASE,
             stage,

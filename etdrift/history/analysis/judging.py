@@ -11,7 +11,7 @@ from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.analysis.checkout import Checkout
-from etdrift.history.analysis.drift import worst
+from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.analysis.layer_digests import layer_identity
 from etdrift.history.analysis.regressions import Comparison, Regressions
 from etdrift.history.analysis.triage import Triager
@@ -95,6 +95,7 @@ class Judge:
             skip_reason=result.skip_reason and redact(result.skip_reason),
             sqnr_db=worst([output.sqnr_db for output in result.outputs]),
             float_sqnr_db=worst([output.float_sqnr_db for output in result.outputs]),
+            median_float_sqnr_db=median_sample(result.outputs),
             seconds=sum(result.seconds.values()) if result.seconds else None,
             executorch_version=packages.get("executorch"),
             host=result.machine.host,
@@ -163,6 +164,7 @@ def _previous(record: Record, now: CaseRow) -> Previous:
         figures.sram_bytes,
         figures.npu_cycles,
         figures.npu_cycles_estimated,
+        figures.cpu_macs,
     )
 
 

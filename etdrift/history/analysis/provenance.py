@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from etdrift import __version__
-from etdrift.case import Case
+from etdrift.case import Case, Quantization
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
@@ -36,7 +36,7 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     settings = (case.checks, case.tolerances, case.limits, case.drift, case.determinism, case.timeout)
     # The fields that are left are those that etdrift's own defaults fill in.
     options = (
-        case.target.quantization,
+        case.target.quantization and _as_first_released(case.target.quantization),
         case.target.tosa_spec,
         case.target.vela and replace(case.target.vela, config=None),
     )
@@ -58,3 +58,8 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
         with suppress(OSError):
             own[SOURCE_FILE + source.name] = file_digest(source)
     return own | {redact(name): redact(value) for name, value in result.causes.items()}
+
+
+def _as_first_released(options: Quantization) -> dict[str, object]:
+    """An option that came later counts only where it is set, so that an upgrade is no change."""
+    return {name: value for name, value in vars(options).items() if value or name != "int16"}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
-from etdrift.compare.limits import USABLE_SQNR_DB
+from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
 from etdrift.findings import Kind
 from etdrift.history.queries.predictions import Classification, read_classifications
 from etdrift.history.storage.database import Database
@@ -17,6 +17,8 @@ from etdrift.history.storage.store import Store
 from etdrift.results import CheckRow, Figures
 from etdrift.runners.table import RUNNERS
 from etdrift.vocabulary import FailOn, Severity, Status, Triage
+
+_UNTYPICAL_DB = 3.0  # twice the noise power
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,17 @@ class CaseSummary:
         return runner.stands_in_for if runner else None
 
     @property
+    def typical_sqnr_db(self) -> float | None:
+        """The median sample's, where the worst one gives a wrong idea of the model."""
+        worst, median = self.row.float_sqnr_db, self.row.median_float_sqnr_db
+        if worst is None or median is None or worst >= OUTPUT_SQNR_DB["float32"]:
+            return None
+        return median if median - worst >= _UNTYPICAL_DB else None
+
+    @property
     def far_from_eager(self) -> bool:
         """The backend is right, and the model is of no use."""
-        sqnr = self.row.float_sqnr_db
+        sqnr = self.typical_sqnr_db or self.row.float_sqnr_db
         return self.status is Status.PASS and sqnr is not None and sqnr < USABLE_SQNR_DB
 
     @property

@@ -93,6 +93,7 @@ class Previous:
     previous_sram_bytes: int | None = None
     previous_npu_cycles: int | None = None
     previous_npu_cycles_estimated: int | None = None
+    previous_cpu_macs: int | None = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +113,7 @@ class CaseRow:
     expected_passing: tuple[str, ...] = ()
     sqnr_db: float | None = None
     float_sqnr_db: float | None = None
+    median_float_sqnr_db: float | None = None  # over the samples, of each one's worst output
     seconds: float | None = None
     executorch_version: str | None = None
     host: str | None = None

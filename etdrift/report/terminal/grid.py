@@ -57,7 +57,7 @@ def _cell(case: CaseSummary) -> Text:
     label = text((outcome.upper() if outcome in ("fail", "error") else outcome) + caveat, style)
     if sqnr is None or outcome == "expected":
         return label
-    return Text.assemble(label, " exact" if sqnr == math.inf else f" {sqnr:z3.0f} dB")
+    return Text.assemble(label, " exact" if sqnr == math.inf else f" {sqnr:z3.0f} dB", wording.median(case))
 
 
 def _fitting(

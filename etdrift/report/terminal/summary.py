@@ -13,6 +13,7 @@ from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.statements import literal, named
 from etdrift.history.storage.store import Store
 from etdrift.report import remarks, wording
+from etdrift.report.figures import NPU_COSTS
 from etdrift.report.terminal.grid import OUTCOME_STYLES, grid
 from etdrift.report.terminal.text import columns, print_sections, stdout_console, text
 from etdrift.vocabulary import Triage
@@ -36,6 +37,7 @@ def print_summary(
             [_title(summary)],
             *grid(summary, console.width if console.is_terminal else None, everything),
             writer.metrics(),
+            writer.npu_costs(),
             *writer.failures(),
             *map(writer.section, (*remarks.news(summary), *remarks.gaps(summary))),
             writer.ending(),
@@ -61,6 +63,22 @@ class _Writer:
                 rows.append([str(case.key), figures.metric_name, *shown])
         header = ["case", "metric", "eager", "quantized", "runtime"]
         return self._cut(columns(header, rows, right=(2, 3, 4))) if rows else []
+
+    def npu_costs(self) -> list[Text]:
+        rows = []
+        for case in self._summary.cases:
+            figures = case.figures
+            if figures.npu_cycles_estimated is not None and figures.runner:
+                costs = (getattr(figures, name) for name in NPU_COSTS)
+                rows.append(
+                    [
+                        str(case.key),
+                        wording.accuracy(case),
+                        *("" if each is None else f"{each:,}" for each in costs),
+                    ]
+                )
+        header = ["case", "accuracy", *NPU_COSTS.values()]
+        return self._cut(columns(header, rows, right=range(2, len(header)))) if rows else []
 
     def failures(self) -> list[list[Text]]:
         sections = []

@@ -112,6 +112,8 @@ class ReproSession(Session):
                 Scope.SOURCE,
                 declared.name,
                 source_code(self.case, self.model, declared, files, folder),
+                skip=self.precision.skip.modules,
+                int16=self.precision.int16.modules,
                 quantizes=quantizes,
                 sequence=source.sequence,
                 user=files.target_code(quantizes, self._lowers(until)),
@@ -158,10 +160,10 @@ class ReproSession(Session):
     def _draft(
         self, piece: Piece, scope: Scope, method: str, data: dict[str, Any], until: Stage, quantizes: bool
     ) -> Draft:
-        listing, folder, target = write_listing(piece), self._new_folder(), self.case.target
+        listing, folder = write_listing(piece), self._new_folder()
         files = UserFiles(self.case, folder)
         user = files.target_code(quantizes, self._lowers(until))
-        skips = quantizes and target.quantization and target.quantization.skip
+        skips = quantizes and (self.precision.skip or self.precision.int16)
         if user.passes or user.quantize or user.lower or skips:
             data["module_paths"] = piece.module_paths()
         torch.save({"weights": listing.weights, **data}, folder / DATA)
@@ -171,6 +173,8 @@ class ReproSession(Session):
             method,
             listing.code,
             operators=piece.operators,
+            skip=self.precision.skip.modules,
+            int16=self.precision.int16.modules,
             quantizes=quantizes,
             quantized=is_quantized(piece.graph),
             stored_reference="expected" in data,

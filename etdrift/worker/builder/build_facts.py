@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from etdrift.case import Target
 from etdrift.compare.measurements import Built, Share, StageDigest
+from etdrift.pte.arithmetic import cpu_macs
 from etdrift.pte.plan import check_plan
 from etdrift.pte.program import Method
 from etdrift.results import OperatorRow
@@ -52,6 +53,7 @@ def measure_build(
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
+        cpu_macs=cpu_macs(build.program),
         compiler_errors=tuple(error for compilation in compilations for error in compilation.errors),
         byte_shares=_largest(weights),
         sram_shares=_largest(sram_shares),

@@ -5,6 +5,7 @@ import tempfile
 import traceback
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from etdrift.case import Case
@@ -20,6 +21,7 @@ from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.identity import causes, identify
 from etdrift.worker.builder.lowering import Lowered, lower
+from etdrift.worker.builder.precision import LayerIndex, Precision
 from etdrift.worker.builder.quantized_io import quantize_io
 from etdrift.worker.graphs import (
     downstream_of,
@@ -90,6 +92,13 @@ class Builder:
         )
         return replace(built, quantized=any(is_quantized(method.program.graph) for method in self.methods))
 
+    @cached_property
+    def precision(self) -> Precision:
+        """Once the model is exported."""
+        options = self.case.target.quantization
+        named = options and (options.skip or options.int16) and self.methods
+        return LayerIndex(self.methods).precision(options) if options and named else Precision()
+
     def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         target = self.case.target
         calibration = [method.source.fitted(sample) for sample in method.source.calibration]
@@ -99,7 +108,8 @@ class Builder:
             recipe = resolve(target.quantize, self.case.folder)
             return quantizing.with_recipe(method, recipe, str(target.quantize), calibration)
         if target.quantization:
-            return quantizing.with_quantizer(method, self.backend.quantizer(target.quantization), calibration)
+            quantizer = self.backend.quantizer(target.quantization, self.precision)
+            return quantizing.with_quantizer(method, quantizer, calibration)
         return method
 
     def _lower(self) -> Lowered:

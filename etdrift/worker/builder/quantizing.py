@@ -18,13 +18,18 @@ from etdrift.worker.reference.eager import copied, run_eager
 
 
 def with_quantizer(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> ExportedMethod:
+    converted = convert_pt2e(calibrated(method, quantizer, calibration))
+    return _with_program(method, export_like(converted, _example(method), method.exported))
+
+
+def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> Any:
     # With its guards, Arm's quantizer fails on some models.
     module = method.exported.module(check_guards=False)
     # Observers keep their figures in buffers too, which must last from one sample to the next.
     state = {name for name, _ in module.named_buffers()} if method.stateful else set()
     prepared = prepare_pt2e(module, quantizer)
     run_eager(prepared, calibration, method.source.sequence, state)
-    return _with_program(method, export_like(convert_pt2e(prepared), _example(method), method.exported))
+    return prepared
 
 
 def with_recipe(

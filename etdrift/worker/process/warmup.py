@@ -66,6 +66,8 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
     """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    from etdrift.worker.builder.precision import Precision
+
     importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the fork server
     tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
     builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
@@ -73,7 +75,9 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
         inputs = (torch.ones(1, 2),)
         program = torch.export.export(torch.nn.Linear(2, 2), inputs, strict=False)
         if quantized:
-            prepared = prepare_pt2e(program.module(check_guards=False), builder.quantizer(Quantization()))
+            prepared = prepare_pt2e(
+                program.module(check_guards=False), builder.quantizer(Quantization(), Precision())
+            )
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
         builder.to_edge({"forward": program}, []).to_executorch()

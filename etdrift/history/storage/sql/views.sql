@@ -15,7 +15,8 @@ SELECT
     npu_cycles, npu_cycles_estimated, memory_mode, latency_ms, seconds,
     metric_name, metric_eager, metric_quantized, metric_runtime,
     series, new_series, previous_run_id, baseline_run_id, host, cpu_model, cpu_flags,
-    programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id, cpu
+    programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id,
+    cpu, cpu_macs, median_float_sqnr_db
 FROM stored.cases
 LEFT JOIN glob({programs}) AS programs ON programs.file = {root} || pte_file;
 

@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from etdrift.case import Quantization
 from etdrift.worker.builder.backends.arm_arithmetic import arm_arithmetic
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
+from etdrift.worker.builder.precision import Precision
 
 
 class TosaBackend(PortableBackend):
@@ -24,16 +25,16 @@ class TosaBackend(PortableBackend):
     def compile_spec(self) -> Any:
         return TosaCompileSpec(self.target.tosa_spec)
 
-    def quantizer(self, options: Quantization) -> Any:
-        configure = (
-            get_symmetric_a16w8_quantization_config
-            if options.activations == "int16"
-            else arm_quantizer.get_symmetric_quantization_config
-        )
+    def quantizer(self, options: Quantization, precision: Precision) -> Any:
+        wide = get_symmetric_a16w8_quantization_config(is_per_channel=options.per_channel)
+        narrow = arm_quantizer.get_symmetric_quantization_config(is_per_channel=options.per_channel)
         quantizer = self.quantizer_class(self.compile_spec())
-        quantizer.set_global(configure(is_per_channel=options.per_channel))
-        for path in options.skip:
-            quantizer.set_module_name(path, None)
+        quantizer.set_global(wide if options.activations == "int16" else narrow)
+        for layers, config in ((precision.int16, wide), (precision.skip, None)):  # the later wins
+            for path in layers.modules:
+                quantizer.set_module_name(path, config)
+            if layers.calls:
+                quantizer.set_node_finder(config, layers)
         return quantizer
 
     def partitioners(self) -> list[Any]:

@@ -12,6 +12,7 @@ from etdrift.case import Quantization, Target
 from etdrift.errors import UserError
 from etdrift.runners.cores import has_float16
 from etdrift.runners.table import runner_of
+from etdrift.worker.builder.precision import Precision
 from etdrift.worker.reference.interpreter import Override, Values
 
 
@@ -31,7 +32,7 @@ class PortableBackend:
     def __init__(self, target: Target) -> None:
         self.target = target
 
-    def quantizer(self, options: Quantization) -> Any:
+    def quantizer(self, options: Quantization, precision: Precision) -> Any:
         raise UserError(
             f"the {self.target.backend} backend has no quantizer: give the target a `quantize:` recipe"
         )

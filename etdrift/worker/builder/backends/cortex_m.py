@@ -9,13 +9,14 @@ from torch.export import ExportedProgram
 from etdrift.case import Quantization
 from etdrift.worker import compat
 from etdrift.worker.builder.backends.base import PortableBackend
+from etdrift.worker.builder.precision import Precision
 
 
 class CortexMBackend(PortableBackend):
     channels_last_inputs = True  # its convolutions and pools take nothing else
     delegate_segments = False
 
-    def quantizer(self, options: Quantization) -> Any:
+    def quantizer(self, options: Quantization, precision: Precision) -> Any:
         return CortexMQuantizer()
 
     def edge_config(self) -> Any:

@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,12 +45,19 @@ def read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:
     paths = _module_paths(nodes)
     cycles: Counter[tuple[str, str]] = Counter()
     sram: Counter[tuple[str, str]] = Counter()
+    macs: Counter[tuple[str, str]] = Counter()
+    busy: defaultdict[tuple[str, str], float] = defaultdict(float)  # in cycles of all the MAC units
     for row, node in zip(rows, _result_nodes(rows, nodes), strict=True):
         op = row["Original Operator"]
         key = "" if node is None else paths.get(_source(node, op).name, ""), op
         cycles[key] += int(row["Op Cycles"])
         sram[key] = max(sram[key], int(row["Staging Usage"]))
-    return tuple(NpuLayerRow(*key, cycles[key], sram[key]) for key in cycles)
+        macs[key] += int(row["MAC Count"])
+        busy[key] += float(row["Util% (MAC)"]) / 100 * int(row["Op Cycles"])
+    return tuple(
+        NpuLayerRow(*key, count, sram[key], macs[key], busy[key] / count if count else None)
+        for key, count in cycles.items()
+    )
 
 
 def _result_nodes(rows: Sequence[Mapping[str, str]], nodes: Sequence[Any]) -> list[Any]:

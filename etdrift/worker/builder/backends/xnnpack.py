@@ -10,25 +10,23 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     get_symmetric_quantization_config,
 )
 from torch.export import ExportedProgram
-from torch.fx import Node
 
 from etdrift.case import Quantization
 from etdrift.errors import UserError
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
 from etdrift.worker.builder.backends.xnnpack_arithmetic import xnnpack_arithmetic
-from etdrift.worker.graphs import module_path
+from etdrift.worker.builder.precision import Precision
 
 
 class XnnpackBackend(PortableBackend):
-    def quantizer(self, options: Quantization) -> Any:
-        def wanted(node: Node) -> bool:
-            return not any(f"{module_path(node)}.".startswith(f"{path}.") for path in options.skip)
-
+    def quantizer(self, options: Quantization, precision: Precision) -> Any:
         config = get_symmetric_quantization_config(
             is_per_channel=options.per_channel, is_dynamic=options.dynamic
         )
         quantizer = XNNPACKQuantizer().set_global(config)
-        return quantizer.set_filter_function(wanted) if options.skip else quantizer
+        if precision.skip:
+            quantizer.set_filter_function(lambda node: node not in precision.skip)
+        return quantizer
 
     def partitioners(self) -> list[Any]:
         options = dict(self.target.partitioner)

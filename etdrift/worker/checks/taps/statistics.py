@@ -129,6 +129,7 @@ class TapStatistics:
             sqnr_db=min(self._accumulated, default=None),
             float_sqnr_db=min(against_float, default=None),
             reason=self._reason,
+            modules=(*tap.fused, tap.layer),
         )
         lossy = bool(local and local.score.passed and local.score.sqnr_db < HALF_LOSS_DB)
         half_terms = self._half_terms if lossy else 0

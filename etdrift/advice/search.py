@@ -1,0 +1,91 @@
+"""Searches for the cheapest layers to raise. It measures nothing itself."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from etdrift.case import Quantization
+from etdrift.compare.sensitivity import Effect
+
+# How much dearer a layer in float is than one in int16, where float means leaving the NPU.
+_OFF_THE_NPU = 50
+
+
+@dataclass(frozen=True)
+class Raised:
+    int16: frozenset[str] = frozenset()
+    skip: frozenset[str] = frozenset()
+
+    def __or__(self, other: "Raised") -> "Raised":
+        return Raised(self.int16 | other.int16, self.skip | other.skip)
+
+    def __sub__(self, other: "Raised") -> "Raised":
+        return Raised(self.int16 - other.int16, self.skip - other.skip)
+
+    def applied_to(self, options: Quantization) -> Quantization:
+        def added(given: Sequence[str], more: Iterable[str]) -> tuple[str, ...]:
+            return tuple(dict.fromkeys((*given, *sorted(more))))
+
+        return replace(
+            options, skip=added(options.skip, self.skip), int16=added(options.int16, self.int16 - self.skip)
+        )
+
+
+class Search:
+    """A move raises every layer around one tensor, since one of them alone would leave it rounded."""
+
+    def __init__(
+        self,
+        effects: Sequence[Effect],
+        work: Mapping[str, int],
+        has_int16: bool,
+        has_time: Callable[[], bool],
+    ) -> None:
+        self._work, self._has_int16, self._has_time = work, has_int16, has_time
+
+        def ordered(moves: Iterable[tuple[Effect, Raised]]) -> list[Raised]:
+            """The most noise for its cost first."""
+            gains = [(10 ** (-each.sqnr_db / 10) / (1 + self.cost(move)), move) for each, move in moves]
+            return [move for _, move in sorted(gains, key=lambda pair: -pair[0])]
+
+        in_float = [(each, Raised(skip=frozenset(each.site.layers))) for each in effects]
+        wider = [(each, Raised(move.skip)) for each, move in in_float if each.site.part == "activations"]
+        weights = [(each, move) for each, move in in_float if each.site.part == "weights"]
+        moves = ordered([*wider, *weights]) + ordered(in_float) if has_int16 else ordered(in_float)
+        self._moves = [move for move in dict.fromkeys(moves) if move != Raised()]
+
+    def cost(self, raised: Raised) -> int:
+        def work(names: frozenset[str]) -> int:
+            inside = tuple(f"{name}." for name in names)
+            return sum(amount for layer, amount in self._work.items() if f"{layer}.".startswith(inside))
+
+        return work(raised.int16 - raised.skip) + work(raised.skip) * (_OFF_THE_NPU if self._has_int16 else 1)
+
+    def enough(self, meets: Callable[[Raised], bool], start: Raised) -> Raised | None:
+        """`start` and the fewest first moves that meet the goal together, which it alone does not."""
+        moves = [move for move in self._moves if move - start != Raised()]
+
+        def first(count: int) -> Raised:
+            raised = start
+            for move in moves[:count]:
+                raised |= move
+            return raised
+
+        too_few, count = 0, 1
+        while not meets(first(count)):
+            if count >= len(moves) or not self._has_time():
+                return None
+            too_few, count = count, min(2 * count, len(moves))
+        while count - too_few > 1 and self._has_time():
+            middle = (too_few + count) // 2
+            too_few, count = (too_few, middle) if meets(first(middle)) else (middle, count)
+        return first(count)
+
+    def pruned(self, meets: Callable[[Raised], bool], raised: Raised, kept: Raised) -> Raised:
+        """Without each layer that the others can do without, the dearest first. `kept` are not tried."""
+        spare = raised - kept
+        layers = [Raised(int16=frozenset([name])) for name in sorted(spare.int16)]
+        layers += [Raised(skip=frozenset([name])) for name in sorted(spare.skip)]
+        for layer in sorted(layers, key=self.cost, reverse=True):
+            if self._has_time() and meets(raised - layer):
+                raised -= layer
+        return raised
