@@ -8,9 +8,11 @@ import copy
 import importlib
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
+from unittest import mock
 
+import numpy as np
 import torch
 
 from etdrift.worker import compat
@@ -35,6 +37,7 @@ def shown_to_hold() -> bool:
 
 def take(xnnpack: bool) -> None:
     general = [list_operators_once, register_kernels_quickly, keep_shapes_of_quantization, generate_code_late]
+    general += [search_histograms_quickly, keep_node_names]
     for shortcut in general + [keep_conv_bn_patterns] * xnnpack:
         if shortcut not in _taken:
             _taken.add(shortcut)
@@ -132,6 +135,25 @@ def generate_code_late() -> None:
     graph_module.recompile = recompile
     graph_module.code = property(generated(code))
     graph_module.__str__ = generated(describe)
+
+
+def search_histograms_quickly() -> None:
+    """An observer compares one sum with a number up to 100,000 times, each as a torch operator."""
+    observer: Any = importlib.import_module("torchao.quantization.pt2e.observer").HistogramObserver
+    search, cumsum = observer._non_linear_param_search, torch.cumsum
+
+    def quick_search(self: Any) -> Any:
+        with mock.patch.object(torch, "cumsum", lambda counts, dim: list(cumsum(counts, dim).numpy())):
+            return search(self)
+
+    if (np.float32(0.1) == 0.1).item():  # NumPy compares in float32, as torch does, from 2.0 on
+        observer._non_linear_param_search = quick_search
+
+
+def keep_node_names() -> None:
+    """Each pass derives each node's name from its operator's again, with a regular expression."""
+    graph: Any = torch.fx.graph
+    graph._snake_case = lru_cache(maxsize=4096)(graph._snake_case)
 
 
 def keep_conv_bn_patterns() -> None:

@@ -5,6 +5,8 @@ import subprocess
 
 import psutil
 import pytest
+import torch
+from torchao.quantization.pt2e.observer import HistogramObserver
 
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.workers import Workers
@@ -12,6 +14,7 @@ from etdrift.pool.pool import HASH_SEEDS
 from etdrift.protocol import Service
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
+from etdrift.worker.process import shortcuts
 from tests.support import CASES, model, write_suite
 
 BUILDS = {
@@ -52,6 +55,25 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
     }
 
 
+def test_the_quick_search_of_a_histogram_finds_the_same_range(monkeypatch):
+    def ranges():
+        torch.manual_seed(0)
+        for values in (
+            torch.randn(5000),
+            torch.randn(300).relu() ** 3,
+            torch.rand(7),
+            torch.randn(10**5).exp(),
+        ):
+            observer = HistogramObserver()
+            observer(values)
+            yield [float(each) for each in observer._non_linear_param_search()]
+
+    plain, search = list(ranges()), HistogramObserver._non_linear_param_search
+    monkeypatch.setattr(HistogramObserver, "_non_linear_param_search", search)  # so that it is put back
+    shortcuts.search_histograms_quickly()
+    assert HistogramObserver._non_linear_param_search is not search and list(ranges()) == plain
+
+
 def shortcuts_in(child):
     """How many were taken, and the warm-ups that failed."""
     process = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.warmup")
@@ -61,7 +83,7 @@ def shortcuts_in(child):
 def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
     toolchain = workers.toolchain(cases[0].toolchain)
     with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
-        assert shortcuts_in(child) == (5, {})
+        assert shortcuts_in(child) == (7, {})
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 

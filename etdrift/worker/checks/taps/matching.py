@@ -76,7 +76,7 @@ class LayerMatcher:
 
     def match_if_healthy(self) -> list[TapMeasure] | None:
         """With every tap, and None at the first sign of trouble."""
-        self.taps = self._choices()[0]()
+        self.taps = select_taps(self.method.program, self.method.source.wrapper_prefix)
         try:
             measures = self._match_all(blame=False)
         except MachineError:
