@@ -61,6 +61,7 @@ class ModelSpec:
     program_data: Path | None = None  # the program's .ptd
     tags: tuple[str, ...] = ()
     classes: tuple[str, ...] | Path = ()  # names in the order of the scores, or a file of them
+    strict: bool = False  # export through Dynamo
 
 
 @dataclass(frozen=True)

@@ -137,6 +137,7 @@ class Figures:
     delegated_ops: int | None = None
     cpu_ops: int | None = None
     cpu_macs: int | None = None
+    graph_cpu_ops: int | None = None  # before emitting, which is what 0.1 recorded as `cpu_ops`
     planned_bytes: int | None = None
     sram_bytes: int | None = None
     flash_bytes: int | None = None

@@ -61,7 +61,9 @@ def judge_numbers(
         )
 
     culprits = list({tap.row.layer: tap for tap in reversed(taps) if tap.failed}.values())
-    culprits.sort(key=taps.index)
+    culprits.sort(
+        key=lambda tap: (tap.local.sample if tap.local and tap.local.in_sequence else 0, taps.index(tap))
+    )
     blind = any(tap.local is None for tap in taps)
     wrong = _first_wrong(outputs.comparisons) if not taps or blind else None
     blame = partial(_blame, outputs, against_tosa, runner)
@@ -127,8 +129,10 @@ def _judge_gaps(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Findin
 
 
 def _first_wrong(comparisons: Sequence[Comparison]) -> Comparison | None:
-    """The first output that is wrong, at its worst sample."""
+    """The first output that is wrong, at its worst sample; in a sequence, at the first step that is."""
     wrong = [each for each in comparisons if not each.score.passed]
+    if wrong and wrong[0].in_sequence:
+        return wrong[0]
     same = (each for each in wrong if (each.method, each.name) == (wrong[0].method, wrong[0].name))
     return min(same, key=lambda each: each.score.sqnr_db, default=None)
 
@@ -160,6 +164,7 @@ def _wrong_layer(
     assert local is not None
     method = "" if row.method == "forward" else f" of {row.method}"
     figures = wording.with_form(wording.against_limit(local.score, "local "), local)
+    figures = f"first at step {local.sample}, {figures}" if local.in_sequence else figures
     layer: str | None = row.layer
     if not culprit.hidden:
         fused = f", computed together with {wording.listing(culprit.fused)}" if culprit.fused else ""
@@ -189,7 +194,7 @@ def _wrong_layer(
 
 
 def _describe_healthy(taps: Sequence[TapMeasure]) -> str:
-    scores = [tap.local.score for tap in taps if tap.local]
+    scores = [tap.local.score for tap in taps if tap.local and not tap.failed]
     if not scores:
         return ""
     counts = [score.steps for score in scores if score.steps is not None]

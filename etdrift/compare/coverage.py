@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from statistics import median
 
 from etdrift.case import Determinism
 from etdrift.compare import wording
+from etdrift.compare.limits import QUANTIZATION_MARGIN_DB
 from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure, Watched
 from etdrift.findings import FINER_CHECKS, Finding, unchecked
-from etdrift.results import PredictionRow
+from etdrift.results import OutputRow, PredictionRow
 from etdrift.vocabulary import Backend, CheckName, Severity, Stage
 
 SHIPPED_PROGRAM = unchecked(
@@ -53,6 +55,25 @@ def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[F
     if taps and all(tap.blank for tap in taps):
         message = "every layer's reference is constant, or has no finite value: give real inputs"
         yield _blank(CheckName.LAYERS, "blank layers", message)
+
+
+def judge_shipped(rows: Sequence[OutputRow]) -> Iterator[Finding]:
+    """A quantized program that is no nearer to the reference than to eager was not made from that."""
+    apart = [
+        (row.sqnr_db, row.quantization_sqnr_db)
+        for row in rows
+        if row.sqnr_db is not None
+        and row.quantization_sqnr_db is not None
+        and math.isfinite(row.quantization_sqnr_db)
+    ]
+    if apart and median(backend - loss for backend, loss in apart) < QUANTIZATION_MARGIN_DB:
+        backend, loss = map(median, zip(*apart, strict=True))
+        message = (
+            f"the program is {backend:.0f} dB from the quantized reference, about as far as that is from "
+            f"eager ({loss:.0f} dB). So the reference is not this program's, and a backend error under "
+            "quantization's own would pass: give the target the recipe and calibration that made the program"
+        )
+        yield _blank(CheckName.OUTPUTS, "other reference", message, partial=True)
 
 
 def judge_labels(predictions: Sequence[PredictionRow]) -> Iterator[Finding]:

@@ -34,12 +34,18 @@ _ERROR_CODES = {
     "0x31": "DelegateMemoryAllocationFailed",
     "0x32": "DelegateInvalidHandle",
 }
+# By words of an exception that does not say what to do.
+_HINTS = {
+    "expected compiled_fn to be GraphModule": "The model may need a strict export: set `strict: true` on it"
+}
 _ERRORS_SHOWN = 3
 
 
 def explain_error(error: EtdriftError) -> str:
-    code = getattr(error, "code", None)
-    return f"{str(error).rstrip('.')}. {code} is {_ERROR_CODES[code]}" if code in _ERROR_CODES else str(error)
+    code, text = getattr(error, "code", None), str(error)
+    hints = [f"{code} is {_ERROR_CODES[code]}"] if code in _ERROR_CODES else []
+    hints += [hint for words, hint in _HINTS.items() if words in text]
+    return f"{text.rstrip('.')}. {hints[0]}" if hints else text
 
 
 def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Finding:

@@ -27,6 +27,7 @@ class Comparison:
     form: str | None = None  # what kind of wrong, when it is over its limit
     method: str = "forward"
     sample: int = 0
+    in_sequence: bool = False  # its sample is a step, and the steps before it left their state
 
     @property
     def details(self) -> Details:
@@ -39,8 +40,8 @@ class Comparison:
         value, limit = (score.steps, score.limit_steps) if in_steps else (score.sqnr_db, score.limit_db)
         return Details(None, value, limit, "steps" if in_steps else "dB", self.method, self.sample)
 
-    def at(self, method: str, sample: int) -> "Comparison":
-        return replace(self, method=method, sample=sample)
+    def at(self, method: str, sample: int, in_sequence: bool = False) -> "Comparison":
+        return replace(self, method=method, sample=sample, in_sequence=in_sequence)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Built:
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
     cpu_macs: int | None = None
+    graph_cpu_ops: int | None = None
     dynamic: bool = False  # some input has a dynamic shape
     compiler_errors: tuple[str, ...] = ()  # printed by a compiler that ended well
     quantized: bool = True  # the graph that was lowered quantizes something

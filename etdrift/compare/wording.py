@@ -37,7 +37,8 @@ def outputs(names: Sequence[str]) -> str:
 
 
 def describe_output(comparison: Comparison) -> str:
-    where = f"{output_label(comparison.name, comparison.method)}, sample {comparison.sample}"
+    when = "first at step" if comparison.in_sequence else "sample"
+    where = f"{output_label(comparison.name, comparison.method)}, {when} {comparison.sample}"
     return with_form(f"{where}: {against_limit(comparison.score)}", comparison)
 
 

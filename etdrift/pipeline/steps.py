@@ -49,6 +49,7 @@ def lower(attempt: Attempt) -> None:
         delegated_ops=built.delegated_ops,
         cpu_ops=sum(row.cpu for row in built.operators),
         cpu_macs=built.cpu_macs,
+        graph_cpu_ops=built.graph_cpu_ops,
         planned_bytes=built.planned_bytes,
         sram_bytes=built.sram_bytes,
         flash_bytes=built.flash_bytes,
@@ -121,6 +122,8 @@ def match(attempt: Attempt) -> None:
     attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
     attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, attempt.runner))
     attempt.add(coverage.judge_references(outputs, taps))
+    if case.model.program:
+        attempt.add(coverage.judge_shipped(outputs.rows))
     attempt.add(runtimes.judge_half_sums(taps, case.target.cpu))
     wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
     attempt.add(bounds.judge_probes(probes, wrong_anyway))

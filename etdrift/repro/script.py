@@ -72,6 +72,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
         templates()
         .get_template("repro.py.jinja")
         .render(
+            strict=case.model.strict,
             title=title(case, plan, draft).replace("\\", "/").replace('"', "'"),
             imports="\0",
             report_file=REPORT,

@@ -41,6 +41,7 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         program=program,
         program_data=program_data,
         tags=tuple(entry.tags),
+        strict=entry.strict,
         classes=_classes(entry.classes, folder, (*at, "classes")),
     )
 

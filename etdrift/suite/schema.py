@@ -79,6 +79,8 @@ class ModelEntry(Settings):
     """The names of the classes in the order of the scores, or a .txt file with one on each line."""
     metric: Text | None = None
     """file.py:function in place of top-1 accuracy."""
+    strict: bool = False
+    """Exports with strict=True, as transformers' wrappers with a static cache need."""
     program: Text | None = None
     """A finished .pte file to test against the source."""
     program_data: Text | None = None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median_low
 
 from etdrift.case import DriftLimits
@@ -10,7 +10,7 @@ from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db, edited_parts
 from etdrift.history.storage.records import Record
-from etdrift.results import IoRow, OperatorRow, OutputRow
+from etdrift.results import Figures, IoRow, OperatorRow, OutputRow
 from etdrift.vocabulary import Stage
 
 ACCURACY = "float_sqnr_db"
@@ -78,6 +78,11 @@ def median_sample(outputs: Sequence[OutputRow]) -> float | None:
         samples.setdefault((row.method, row.sample), []).append(row.float_sqnr_db)
     figures = [figure for figure in map(worst, samples.values()) if figure is not None]
     return median_low(figures) if figures else None
+
+
+def counts_otherwise(old: Figures, new: Figures) -> bool:
+    """The earlier `cpu_ops` is of the lowered graph, and the later of the file."""
+    return old.graph_cpu_ops is None and new.graph_cpu_ops is not None
 
 
 def io_changes(before: Sequence[IoRow], after: Sequence[IoRow]) -> list[str]:
@@ -150,6 +155,8 @@ def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Meas
 
 def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Measure]:
     old, new = before.row.figures, after.row.figures
+    if recounted := counts_otherwise(old, new):
+        new = replace(new, cpu_ops=new.graph_cpu_ops)
     if old.cpu_ops is None or new.cpu_ops is None:
         return
     gained = new.cpu_ops - old.cpu_ops
@@ -157,15 +164,16 @@ def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Me
     worse = gained > 0 and (old.delegated_ops, new.delegated_ops) != (0, 0)
     over = worse and limit is not None and gained > limit
     text = f"operators on the CPU {old.cpu_ops} -> {new.cpu_ops}"
-    if fallen := _fallen_back(before.operators, after.operators):
+    if fallen := _fallen_back(before.operators, after.operators, only_known=recounted):
         text += f": {fallen}"
     yield Measure(
         Kind.DELEGATION_LOSS, Stage.PARTITION, "cpu_ops", text, gained != 0, worse, over, new.cpu_ops, limit
     )
 
 
-def _fallen_back(before: Sequence[OperatorRow], after: Sequence[OperatorRow]) -> str:
+def _fallen_back(before: Sequence[OperatorRow], after: Sequence[OperatorRow], only_known: bool) -> str:
     earlier = {row.op: row.cpu for row in before}
+    after = [row for row in after if row.op in earlier or not only_known]
     gains = sorted((earlier.get(row.op, 0) - row.cpu, row.op) for row in after)
     names = [f"{op} (+{-loss})" for loss, op in gains if loss < 0]
     more = len(names) - _OPERATORS_SHOWN

@@ -11,7 +11,7 @@ from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.analysis.checkout import Checkout
-from etdrift.history.analysis.drift import median_sample, worst
+from etdrift.history.analysis.drift import counts_otherwise, median_sample, worst
 from etdrift.history.analysis.layer_digests import layer_identity
 from etdrift.history.analysis.regressions import Comparison, Regressions
 from etdrift.history.analysis.triage import Triager
@@ -158,7 +158,7 @@ def _previous(record: Record, now: CaseRow) -> Previous:
         record.owner.case_id,
         record.row.float_sqnr_db,
         figures.metric_runtime if figures.metric_name == now.figures.metric_name else None,
-        figures.cpu_ops,
+        None if counts_otherwise(figures, now.figures) else figures.cpu_ops,
         figures.pte_bytes,
         figures.planned_bytes,
         figures.sram_bytes,

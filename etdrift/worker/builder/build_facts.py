@@ -25,7 +25,8 @@ def measure_build(
 ) -> Built:
     build, compilations = lowered.build, lowered.compilations
     methods = list(build.program.methods.values())
-    operators = count_operators(build.graphs.values()) if build.graphs else _kernels(methods)
+    lowered_ops = count_operators(build.graphs.values())
+    operators = _operators(methods, lowered_ops)
     planned = sum(method.planned_bytes for method in methods)
     # Other delegates allocate their working memory as they run, where it cannot be seen.
     knows_memory = len(compilations) >= sum(len(method.delegates) for method in methods)
@@ -53,6 +54,7 @@ def measure_build(
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
+        graph_cpu_ops=sum(row.cpu for row in (lowered_ops if build.graphs else operators)),
         cpu_macs=cpu_macs(build.program),
         compiler_errors=tuple(error for compilation in compilations for error in compilation.errors),
         byte_shares=_largest(weights),
@@ -68,14 +70,15 @@ def misdeclared_outputs(build: Build) -> Iterator[str]:
                 yield f"partition {index} ({lowered.backend_id}): {mapping}"
 
 
-def _kernels(methods: Sequence[Method]) -> tuple[OperatorRow, ...]:
-    """A file does not say what is inside its delegates."""
+def _operators(methods: Sequence[Method], in_graphs: Sequence[OperatorRow]) -> tuple[OperatorRow, ...]:
+    """The CPU's are the file's, since emitting drops views and fuses. Only a graph shows a delegate's."""
     calls: Counter[str] = Counter()
     for method in methods:
         for name, count in method.kernel_calls.items():
             if not name.startswith("executorch_prim::"):
                 calls[name.partition(".")[0]] += count
-    return tuple(OperatorRow(op, 0, count) for op, count in sorted(calls.items()))
+    delegated = Counter({row.op: row.delegated for row in in_graphs if row.delegated})
+    return tuple(OperatorRow(op, delegated[op], calls[op]) for op in sorted({*delegated, *calls}))
 
 
 def _stage_digests(build: Build, methods: Sequence[Method]) -> Iterator[StageDigest]:

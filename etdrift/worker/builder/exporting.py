@@ -19,10 +19,12 @@ from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.tensors import dtype_name
 
 
-def export(module: torch.nn.Module, example: Sample, dynamic_shapes: Any = None) -> ExportedProgram:
+def export(
+    module: torch.nn.Module, example: Sample, dynamic_shapes: Any = None, strict: bool = False
+) -> ExportedProgram:
     with torch.no_grad(), preserved_buffers(module):
         return torch.export.export(
-            module, example.args, dict(example.kwargs), dynamic_shapes=dynamic_shapes, strict=False
+            module, example.args, dict(example.kwargs), dynamic_shapes=dynamic_shapes, strict=strict
         )
 
 
@@ -66,7 +68,7 @@ def export_source(
     samples = source.samples
     eager = source.eager(samples)  # first, since it makes the outputs' containers known to export
     example = copied(source.fitted(samples[0]))
-    exported = given or export(source.module, example, source.dynamic_shapes)
+    exported = given or export(source.module, example, source.dynamic_shapes, source.strict)
     interpreter = Interpreter(exported)
     comparisons = []
     for index, (sample, expected) in enumerate(zip(samples, eager, strict=True)):

@@ -140,7 +140,7 @@ class OutputMatcher:
             expected.values[index], self._qparams[index], loss, expected.conditioning[index]
         )
         comparison = reference.judge(self._method.output_names[index], value, self._tolerances, explain)
-        return comparison.at(self._method.name, sample)
+        return comparison.at(self._method.name, sample, self._method.source.sequence)
 
     def _spans(self, random: Collection[int]) -> dict[str, Span]:
         spans = {}

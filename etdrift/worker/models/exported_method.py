@@ -28,6 +28,7 @@ class EagerMethod:
     wrapper_prefix: str = ""
     int8_samples: tuple[Sample, ...] = ()  # take the place of `samples` once their scales are known
     sample_names: tuple[str, ...] = ()  # empty unless they came from files
+    strict: bool = False
     scores_output: int | None = None
 
     def sample_name(self, sample: int) -> str | None:
@@ -115,6 +116,7 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
             model.wrapper_prefix,
             method.int8_samples,
             method.sample_names,
+            model.strict,
         )
 
     first, *others = map(source, model.methods)

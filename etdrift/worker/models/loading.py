@@ -39,7 +39,7 @@ def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model
     methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
     metric = _metric(spec, definition, first, folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
-    model = replace(model, methods=methods, metric=metric, scores_output=scores_output)
+    model = replace(model, methods=methods, metric=metric, scores_output=scores_output, strict=spec.strict)
     return replace(
         model, calls=tuple(_checked_call(model, index, spec.name) for index in range(len(model.calls)))
     )

@@ -66,4 +66,5 @@ class Model:
     metric: Metric | None = None
     scores_output: int | None = None  # the flat output that holds class or token scores, if known
     wrapper_prefix: str = ""  # of module paths, where etdrift wrapped the user's module
+    strict: bool = False  # it is exported through Dynamo
     code_digest: str = ""  # of the user's factory and classes, not of their whole file

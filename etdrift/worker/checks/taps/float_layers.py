@@ -27,7 +27,9 @@ def float_program(method: ExportedMethod) -> ExportedProgram | None:
     """The functional graph that the method approximates. None when it has none but itself."""
     source = method.source
     if source.float_module is not None:
-        return functional(export(source.float_module, copied(source.samples[0]), source.dynamic_shapes))
+        return functional(
+            export(source.float_module, copied(source.samples[0]), source.dynamic_shapes, source.strict)
+        )
     if is_quantized(method.program.graph) and not is_quantized(method.exported.graph):
         return functional(method.exported)
     return None

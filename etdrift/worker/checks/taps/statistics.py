@@ -32,10 +32,10 @@ class Expectation:
 
 
 class TapStatistics:
-    def __init__(self, tap: Tap, method: str, tolerances: Tolerances) -> None:
+    def __init__(self, tap: Tap, method: str, tolerances: Tolerances, sequence: bool = False) -> None:
         self.tap = tap
-        self.worst: Comparison | None = None
-        self._method = method
+        self.worst: Comparison | None = None  # in a sequence, none is worse than the first that is wrong
+        self._method, self._sequence = method, sequence
         self._tolerances = for_layer(tolerances, tap.layer)
         self._reason = "it draws random numbers" if tap.random else None
         self._accumulated: list[float] = []
@@ -72,8 +72,9 @@ class TapStatistics:
                 self._tally.add(self._in_steps(got), self._in_steps(wanted))
             # One value may be several outputs, and counts once.
             comparison = compare(tap.layer, got, wanted, scorer, finer=None if index and step else finer)
-            if self.worst is None or _severity(comparison) > _severity(self.worst):
-                self.worst = comparison.at(self._method, sample)
+            departed = self._sequence and self.worst and not self.worst.score.passed
+            if self.worst is None or (not departed and _severity(comparison) > _severity(self.worst)):
+                self.worst = comparison.at(self._method, sample, self._sequence)
 
     def _float_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
         wanted = to_numpy(expectation.value)

@@ -43,7 +43,9 @@ class Walk:
         self._taps = {tap.node: tap for tap in taps}
         self._by_position = {tap.position: tap for tap in taps}
         self._placeholders: dict[Node, Any] = {}
-        self._statistics = {tap.node: TapStatistics(tap, method.name, tolerances) for tap in group}
+        self._statistics = {
+            tap.node: TapStatistics(tap, method.name, tolerances, method.source.sequence) for tap in group
+        }
         self._plain = Interpreter(method.program, arithmetic.overrides)
         self._refed = Interpreter(method.program, arithmetic.overrides)
         self._float = Interpreter(float_program) if float_program else None
