@@ -5,6 +5,8 @@
 - {name: xnnpack-fp16, backend: xnnpack, half: true}
 - {name: xnnpack-int8, backend: xnnpack, quantization: {activations: int8}}
 - {name: xnnpack-int8-dynamic, extends: xnnpack-int8, quantization: {dynamic: true}}
+- {name: xnnpack-8da8w, extends: xnnpack-int8-dynamic, quantization: {group_size: 0}}
+- {name: xnnpack-8da4w, extends: xnnpack-int8-dynamic, quantization: {group_size: 32, weights: int4}}
 
 - {name: tosa-fp, backend: tosa, tosa_spec: TOSA-1.0+FP}
 - {name: tosa-int, backend: tosa, tosa_spec: TOSA-1.0+INT, quantization: {activations: int8}}

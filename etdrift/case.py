@@ -48,6 +48,12 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Generate:
+    prompts: tuple[str, ...] | Path = ()  # or a file with one on each line
+    tokens: int = 32
+
+
+@dataclass(frozen=True)
 class ModelSpec:
     name: str
     source: Source
@@ -62,6 +68,7 @@ class ModelSpec:
     tags: tuple[str, ...] = ()
     classes: tuple[str, ...] | Path = ()  # names in the order of the scores, or a file of them
     strict: bool = False  # export through Dynamo
+    generate: Generate | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +80,10 @@ class Quantization:
     per_channel: bool = True
     skip: tuple[str, ...] = ()  # globs over the layers that stay in float
     int16: tuple[str, ...] = ()  # and over those with 16-bit activations
+    # With a `group_size`, torchao's `quantize_` takes the quantizer's place, as in `export_llm`.
+    group_size: int | None = None  # of the weights that share a scale; 0 is a whole channel
+    weights: Literal["int8", "int4"] = "int8"
+    embeddings: Literal["int8", "int4"] | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +144,10 @@ class Target:
     # Digest of the options as the user wrote them, so that etdrift's own defaults start no new series.
     identity: str = ""
 
+    @property
+    def has_grouped_weights(self) -> bool:
+        return self.quantization is not None and self.quantization.group_size is not None
+
 
 @dataclass(frozen=True)
 class ToolchainSpec:
@@ -173,6 +188,11 @@ class Limits:
     float_sqnr_db: float | None = None
     metric: float | None = None
     metric_drop: float | None = None  # from the eager model to the runtime
+    # Of generations, on the worst prompt. The last two are lower bounds.
+    kl: float | None = None
+    perplexity: float | None = None
+    top1_agreement: float | None = None
+    first_departure: int | None = None
 
 
 @dataclass(frozen=True)
@@ -187,6 +207,10 @@ class DriftLimits:
     npu_cycles_percent: float | None = 5.0
     metric: float | None = None
     latency_percent: float | None = None  # timings depend on the machine's load
+    kl_percent: float | None = 100.0  # as 3 dB are
+    perplexity_percent: float | None = None
+    top1_agreement: float | None = None
+    first_departure: int | None = None
 
 
 @dataclass(frozen=True)

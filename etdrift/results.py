@@ -50,6 +50,24 @@ class PredictionRow:
 
 
 @dataclass(frozen=True)
+class GenerationRow:
+    """One prompt. The figures are means over its steps, with both sides fed eager's tokens."""
+
+    prompt: int
+    prompt_text: str
+    tokens: int
+    first_departure: int | None
+    kl: float  # of the runtime from eager
+    backend_kl: float  # of the runtime from the reference
+    quantization_kl: float | None  # of the reference from eager
+    top1_agreement: float
+    perplexity: float  # the runtime's, of eager's text
+    eager_perplexity: float
+    eager_text: str
+    runtime_text: str
+
+
+@dataclass(frozen=True)
 class LayerRow:
     """A tap, with the figures of its worst sample."""
 
@@ -149,6 +167,11 @@ class Figures:
     metric_eager: float | None = None
     metric_quantized: float | None = None
     metric_runtime: float | None = None
+    # Of the worst prompt, each.
+    kl: float | None = None
+    perplexity: float | None = None
+    top1_agreement: float | None = None
+    first_departure: int | None = None  # the count of tokens, when none departs
 
 
 @dataclass(frozen=True)
@@ -187,6 +210,7 @@ class CaseResult:
     stages_done: frozenset[Stage] = frozenset()
     outputs: tuple[OutputRow, ...] = ()
     predictions: tuple[PredictionRow, ...] = ()
+    generations: tuple[GenerationRow, ...] = ()
     layers: tuple[LayerRow, ...] = ()
     builds: tuple[BuildRow, ...] = ()
     operators: tuple[OperatorRow, ...] = ()

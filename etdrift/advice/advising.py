@@ -214,7 +214,11 @@ def _one_case(suite: str | Path, model: str | None, target: str | None, toolchai
     (case,) = cases
     if case.model.program:
         raise UserError(f"{case.model.name} is a finished `program`; ask for advice on its source")
-    if case.target.quantization is None or case.target.backend is Backend.CORTEX_M:
+    if (
+        not case.target.quantization
+        or case.target.has_grouped_weights
+        or case.target.backend is Backend.CORTEX_M
+    ):
         raise UserError(
             f"{case.key} has no `quantization` with layers to choose; "
             "name a target such as xnnpack-int8 or ethos-u55-128, with no `quantize` recipe"

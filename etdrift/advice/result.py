@@ -46,7 +46,8 @@ class Advice:
         """The target's whole new options, as a suite has them."""
         assert self.target.quantization is not None
         options = vars(self.target.quantization).items()
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in options}
+        given = ((name, value) for name, value in options if value is not None)
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in given}
 
     def to_yaml(self) -> str:
         """An entry for the suite's `targets`. It is one of its own, since other models lack these layers."""

@@ -19,7 +19,7 @@ def judge_size(limits: Limits, built: Built) -> Iterator[Finding]:
     on_cpu = [Share(row.op, row.cpu) for row in built.operators if row.cpu]
     yield from _at_most("cpu_ops", limits.cpu_ops, sum(row.cpu for row in built.operators), on_cpu)
     if limits.sram_bytes is not None and built.sram_bytes is None:
-        yield _unmeasured(
+        yield unmeasured(
             "sram_bytes", Stage.LOWER, "this program's delegates do not say how much memory they use"
         )
     yield from _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares)
@@ -29,7 +29,7 @@ def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator
     """The FVP's count where there is one, and otherwise Vela's estimate."""
     cycles = built.npu_cycles_estimated if measured is None else measured
     if limits.npu_cycles is not None and cycles is None:
-        yield _unmeasured(
+        yield unmeasured(
             "npu_cycles", Stage.LOWER, "Vela did not compile this program, and no FVP counted it"
         )
     shares: Counter[str] = Counter()
@@ -46,7 +46,7 @@ def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> 
         return
     scored = [(row.float_sqnr_db, row) for row in outputs.rows if row.float_sqnr_db is not None]
     if not scored:
-        yield _unmeasured("float_sqnr_db", Stage.RUN, "no output can be compared with eager's")
+        yield unmeasured("float_sqnr_db", Stage.RUN, "no output can be compared with eager's")
         return
     sqnr, row = min(scored, key=lambda each: each[0])
     if sqnr < limits.float_sqnr_db:
@@ -57,7 +57,7 @@ def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> 
         if lossiest := _lossiest(taps):
             message += f". The layers that add the most: {lossiest}"
         stage = Stage.RUN if row.quantization_sqnr_db is None else Stage.QUANTIZE
-        yield _over("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
+        yield over_budget("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
 
 
 def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
@@ -66,7 +66,7 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
         if limit is None:
             continue
         if eager is None or runtime is None:
-            yield _unmeasured(
+            yield unmeasured(
                 name, Stage.RUN, "the model has no `labels`, or its outputs have the wrong shape"
             )
         elif not (runtime >= limit if name == "metric" else round(eager - runtime, 12) <= limit):
@@ -77,7 +77,9 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
                 f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}; "
                 f"the limit is `{name}: {limit:g}`"
             )
-            yield _over(name, Stage.RUN, runtime if name == "metric" else eager - runtime, limit, message)
+            yield over_budget(
+                name, Stage.RUN, runtime if name == "metric" else eager - runtime, limit, message
+            )
 
 
 def _at_most(
@@ -90,14 +92,14 @@ def _at_most(
     message = f"{name} is {figure:,}{source}, limit {limit:,}" + (
         f". The largest: {listed}" if listed else ""
     )
-    yield _over(name, Stage.LOWER, figure, limit, message)
+    yield over_budget(name, Stage.LOWER, figure, limit, message)
 
 
-def _over(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:
+def over_budget(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:
     return Finding(Kind.OVER_BUDGET, stage, message, code=name, details=Details(None, value, limit, name))
 
 
-def _unmeasured(name: str, stage: Stage, reason: str) -> Finding:
+def unmeasured(name: str, stage: Stage, reason: str) -> Finding:
     message = (
         f"the limit on {name} cannot be measured: {reason}. Set it on the targets or models that have it"
     )

@@ -36,7 +36,11 @@ _ERROR_CODES = {
 }
 # By words of an exception that does not say what to do.
 _HINTS = {
-    "expected compiled_fn to be GraphModule": "The model may need a strict export: set `strict: true` on it"
+    "expected compiled_fn to be GraphModule": "The model may need a strict export: set `strict: true` on it",
+    "Missing out variants": (
+        "These operators have no kernel, so they must be delegated or fused: for torchao's, start from the "
+        "target xnnpack-8da4w, or lower with ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)"
+    ),
 }
 _ERRORS_SHOWN = 3
 

@@ -7,7 +7,16 @@ from typing import NamedTuple
 from etdrift.compare.limits import Score
 from etdrift.errors import EtdriftError
 from etdrift.findings import FINER_CHECKS, Details
-from etdrift.results import BuildRow, Identity, LayerRow, NpuLayerRow, OperatorRow, OutputRow, PredictionRow
+from etdrift.results import (
+    BuildRow,
+    GenerationRow,
+    Identity,
+    LayerRow,
+    NpuLayerRow,
+    OperatorRow,
+    OutputRow,
+    PredictionRow,
+)
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage
 
@@ -144,6 +153,7 @@ class Outputs:
     zero_inputs: bool = False  # every input of every sample is all zeros
     shared_buffers: tuple[str, ...] = ()  # one method writes to these, and another uses them
     has_calls: bool = False
+    generations: tuple[GenerationRow, ...] = ()
 
     @property
     def wrong(self) -> bool:

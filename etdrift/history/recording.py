@@ -88,6 +88,7 @@ class Run:
         tables: dict[str, Sequence[object]] = {
             "outputs": result.outputs,
             "predictions": result.predictions,
+            "generations": result.generations,
             "layers": [
                 replace(each, reason=redact(each.reason)) if each.reason else each for each in result.layers
             ],

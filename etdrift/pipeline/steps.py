@@ -1,6 +1,6 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
-from etdrift.compare import accuracy, bounds, budgets, coverage, runtimes
+from etdrift.compare import accuracy, bounds, budgets, coverage, generations, runtimes
 from etdrift.compare.failures import judge_compiler, judge_failure
 from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
 from etdrift.compare.outcomes import applicable_checks
@@ -110,6 +110,9 @@ def match(attempt: Attempt) -> None:
             metric_quantized=metrics.quantized,
             metric_runtime=metrics.runtime,
         )
+    if rows := outputs.generations:
+        attempt.update(generations=rows)
+        attempt.measured(**generations.worst_figures(rows))
     against_tosa = _match_tosa(attempt)
     _match_simulation(attempt)
     if Check.DETERMINISM in case.checks:
@@ -132,6 +135,7 @@ def match(attempt: Attempt) -> None:
         attempt.conclude(CheckName.QUANTIZATION, coverage.judge_quantization(attempt.built))
     if CheckName.LIMITS in applicable:
         attempt.add(budgets.judge_loss(case.limits, outputs, taps), CheckName.LIMITS)
+        attempt.add(generations.judge_limits(case.limits, outputs.generations), CheckName.LIMITS)
         attempt.conclude(CheckName.LIMITS, budgets.judge_metric(case.limits, attempt.result.figures))
     attempt.finish(Stage.RUN)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary
+from etdrift.results import GenerationRow
 
 _COSTS = {
     "cpu_ops": "operators on the CPU",
@@ -23,6 +24,7 @@ NPU_COSTS = {
     "cpu_ops": "CPU ops",
     "cpu_macs": "CPU MACs",
 }
+GENERATION_FIGURES = ("departs at", "top-1", "KL", "backend's KL", "perplexity", "eager's")
 # Less would print as no change.
 _VISIBLE_DB = 0.05
 
@@ -50,6 +52,19 @@ def figures_of(case: CaseSummary) -> list[Figure]:
         if (value := getattr(now, name)) is not None:
             found.append(_cost(label, value, getattr(previous, f"previous_{name}")))
     return found
+
+
+def generation_figures(row: GenerationRow) -> list[str]:
+    """Under GENERATION_FIGURES."""
+    departure = f"{'none' if row.first_departure is None else row.first_departure} of {row.tokens}"
+    divergences = (f"{each:.2g}" for each in (row.kl, row.backend_kl))
+    return [
+        departure,
+        f"{row.top1_agreement:.2f}",
+        *divergences,
+        f"{row.perplexity:.4g}",
+        f"{row.eager_perplexity:.4g}",
+    ]
 
 
 def sqnr_text(value: float | None) -> str:

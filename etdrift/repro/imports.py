@@ -15,6 +15,8 @@ _NAMES = {
     "pathlib": "Path",
     "torch.export": "Dim",
     "torch.utils._pytree": "tree_flatten tree_leaves tree_unflatten",
+    "torchao.quantization": "Int8DynamicActivationIntxWeightConfig IntxWeightOnlyConfig PerAxis PerGroup "
+    "quantize_",
     "torchao.quantization.pt2e.quantize_pt2e": "convert_pt2e prepare_pt2e",
     "executorch.exir": "EdgeCompileConfig EdgeProgramManager ExecutorchBackendConfig "
     "to_edge_transform_and_lower",
@@ -23,7 +25,7 @@ _NAMES = {
     "executorch.exir.tensor": "TensorSpec",
     "executorch.extension.pybindings": "portable_lib",
     f"{_XNNPACK}.partition.config.xnnpack_config": "ConfigPrecisionType",
-    f"{_XNNPACK}.partition.xnnpack_partitioner": "XnnpackPartitioner",
+    f"{_XNNPACK}.partition.xnnpack_partitioner": "XnnpackDynamicallyQuantizedPartitioner XnnpackPartitioner",
     f"{_XNNPACK}.quantizer.xnnpack_quantizer": "XNNPACKQuantizer",
     f"{_ARM}.ethosu": "EthosUCompileSpec EthosUPartitioner",
     f"{_ARM}.quantizer": "EthosUQuantizer TOSAQuantizer VgfQuantizer",

@@ -144,7 +144,8 @@ def _partitioner(target: Target) -> str | None:
     if arm := _arm(target):
         return f"{arm.partitioner}({', '.join(['compile_spec()', *_partitioner_options(target)])})"
     if target.backend is Backend.XNNPACK:
-        return f"XnnpackPartitioner({', '.join(_partitioner_options(target))})"
+        first = "XnnpackDynamicallyQuantizedPartitioner(), " * target.has_grouped_weights
+        return f"{first}XnnpackPartitioner({', '.join(_partitioner_options(target))})"
     return None
 
 
@@ -162,6 +163,8 @@ def _partitioner_options(target: Target) -> Iterator[str]:
 
 def _backend_config(target: Target) -> str:
     options = ["passes=[initialize]"] if target.initialize_buffers else []
+    if target.has_grouped_weights:
+        options.append("do_quant_fusion_and_const_prop=True")
     if target.backend not in (Backend.PORTABLE, Backend.XNNPACK):
         options.append("extract_delegate_segments=False")
     return f"ExecutorchBackendConfig({', '.join(options)})" if options else ""

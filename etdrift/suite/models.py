@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from etdrift.case import CodeRef, ModelSpec, SourceKind
+from etdrift.case import CodeRef, Generate, ModelSpec, SourceKind
 from etdrift.suite import references
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
@@ -42,6 +42,7 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         program_data=program_data,
         tags=tuple(entry.tags),
         strict=entry.strict,
+        generate=_generate(entry, source.kind, folder, at),
         classes=_classes(entry.classes, folder, (*at, "classes")),
     )
 
@@ -49,3 +50,20 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
 def _classes(names: list[str], folder: Path, at: Location) -> tuple[str, ...] | Path:
     """No classifier has one class, so one name is a file's."""
     return references.existing(folder, names[0], at) if len(names) == 1 else tuple(names)
+
+
+def _generate(entry: ModelEntry, kind: SourceKind, folder: Path, at: Location) -> Generate | None:
+    if entry.generate is None:
+        return None
+    if kind is not SourceKind.HF:
+        raise EntryError(
+            (*at, "generate"), "is for an hf: decoder; a factory gives its steps as a `sequence`"
+        )
+    if rival := next((key for key in ("inputs", "calibration", "labels") if getattr(entry, key)), None):
+        raise EntryError((*at, rival), "cannot go with `generate`, whose `prompts` make the samples")
+    prompts = entry.generate.prompts
+    if len(prompts) == 1 and prompts[0].lower().endswith(".txt"):
+        return Generate(
+            references.existing(folder, prompts[0], (*at, "generate", "prompts")), entry.generate.tokens
+        )
+    return Generate(tuple(prompts), entry.generate.tokens)

@@ -90,6 +90,10 @@ def _quantization_conflicts(target: TargetEntry) -> Iterator[Conflict]:
         if target.backend in (Backend.ETHOS_U, Backend.CORTEX_M):
             yield "backend", f"{target.backend} computes in integers; add `quantization: {{}}` or `quantize`"
         return
+    if quantization.group_size is None and (quantization.weights != "int8" or quantization.embeddings):
+        yield "quantization", "`weights` and `embeddings` need a `group_size`; extend xnnpack-8da4w"
+    if quantization.group_size is not None and not quantization.dynamic:
+        yield "quantization", "`group_size` is for dynamic activations; extend xnnpack-8da4w"
     if target.half:
         yield "half", "a model is either cast to float16 or quantized"
     if quantization.dynamic and target.backend is not Backend.XNNPACK:

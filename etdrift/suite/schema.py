@@ -10,7 +10,7 @@ from etdrift import case
 from etdrift.errors import UserError
 from etdrift.findings import Kind
 from etdrift.runners.cores import CORES, THIS_CPU
-from etdrift.suite.fields import WORDS, Keywords, Many, Name, Positive, Section, Text, one_of
+from etdrift.suite.fields import WORDS, Count, Keywords, Many, Name, Positive, Section, Text, one_of
 from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
 from etdrift.toolchains.releases import parse_runtime
@@ -54,6 +54,15 @@ Package = Annotated[Text, AfterValidator(_check_requirement)]
 Globs = Annotated[Many[Text], Field(min_length=1), WORDS]
 
 
+class GenerateEntry(Section):
+    """Exports an hf: decoder with a static KV cache, and generates greedily."""
+
+    prompts: Annotated[Many[Annotated[str, Field(min_length=1)]], Field(max_length=1000)] = Field(default=[])
+    """Texts, or a .txt file with one on each line. By default, two built-in ones."""
+    tokens: Annotated[Positive, Field(le=4096)] = case.Generate.tokens
+    """How many to generate for each prompt."""
+
+
 class ModelEntry(Settings):
     shorthand = "source"
     other_keys = "each model is an entry of a list: `- {name: ..., source: ...}`"
@@ -79,6 +88,7 @@ class ModelEntry(Settings):
     """The names of the classes in the order of the scores, or a .txt file with one on each line."""
     metric: Text | None = None
     """file.py:function in place of top-1 accuracy."""
+    generate: GenerateEntry | None = None
     strict: bool = False
     """Exports with strict=True, as transformers' wrappers with a static cache need."""
     program: Text | None = None
@@ -99,6 +109,12 @@ class QuantizationEntry(Section):
     """Layers that stay in float: module paths, or globs over them."""
     int16: Many[Text] = Field(default=[])
     """Layers with 16-bit activations, on TOSA, Ethos-U and VGF."""
+    group_size: Count | None = None
+    """Quantizes linear layers as export_llm does, with a scale for so many weights; 0 for each channel."""
+    weights: Annotated[Literal["int8", "int4"], one_of(["int8", "int4"])] = "int8"
+    """With `group_size`."""
+    embeddings: Annotated[Literal["int8", "int4"], one_of(["int8", "int4"])] | None = None
+    """With `group_size`: quantizes the embedding tables too."""
 
 
 class FvpEntry(Section):

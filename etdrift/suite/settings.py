@@ -49,6 +49,14 @@ class Limits(Section):
     """The least value of the model's metric on the runtime."""
     metric_drop: Amount | None = None
     """The most that the metric may fall from eager to the runtime."""
+    kl: Amount | None = None
+    """With `generate`: the most mean KL divergence from eager, on any prompt."""
+    perplexity: Amount | None = None
+    """The most perplexity of eager's text."""
+    top1_agreement: Amount | None = None
+    """The least share of steps at which the best token is eager's."""
+    first_departure: Count | None = None
+    """How many tokens must be eager's before one departs."""
 
 
 class Drift(Section):
@@ -63,6 +71,10 @@ class Drift(Section):
     npu_cycles_percent: Amount | None = case.DriftLimits.npu_cycles_percent
     metric: Amount | None = case.DriftLimits.metric
     latency_percent: Amount | None = case.DriftLimits.latency_percent
+    kl_percent: Amount | None = case.DriftLimits.kl_percent
+    perplexity_percent: Amount | None = None
+    top1_agreement: Amount | None = None
+    first_departure: Count | None = None
 
 
 class Determinism(Section):

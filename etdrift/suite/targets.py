@@ -35,8 +35,8 @@ def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None =
     assert entry.backend
     quantization = None
     if (options := entry.quantization) and not entry.quantize:
-        layers = tuple(options.skip), tuple(options.int16)
-        quantization = Quantization(options.activations, options.dynamic, options.per_channel, *layers)
+        given = Quantization(**options.model_dump())
+        quantization = replace(given, skip=tuple(options.skip), int16=tuple(options.int16))
     target = Target(
         name=entry.name,
         backend=entry.backend,

@@ -16,6 +16,7 @@ from etdrift.worker.tensors import in_dim_order, values_digest
 
 _QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")
 _OVERLOAD = re.compile(r"\.\w+?(?=_\d+$)")  # a graph that was traced again names its calls `bmm.default_1`
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # on nodes that torch's own passes add
 _NOISE_IN_NAMES = re.compile(r"^_?native_|_legit.*|^_(?=softmax|log_softmax)|(?<=[a-z0-9])_$")
 
 
@@ -125,7 +126,8 @@ def as_declared(value: Any, node: Node) -> Any:
 
 def module_path(node: Node) -> str:
     stack = list((node.meta.get("nn_module_stack") or {}).values())
-    return str(stack[-1][0]) if stack else ""
+    path = str(stack[-1][0]) if stack else ""
+    return "" if path == _NO_MODULE else path
 
 
 def source_call(node: Node) -> str:

@@ -26,10 +26,12 @@ from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableError
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
+from etdrift.results import GenerationRow
 from etdrift.runners.table import HOST, SIMULATOR, TOSA_REFERENCE, runner_of
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
+from etdrift.worker.checks.generating import match_generations
 from etdrift.worker.checks.memory import watch_memory
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
 from etdrift.worker.checks.scoring import score_method
@@ -113,6 +115,7 @@ class Session(Builder):
             shared_buffers=state.shared_buffers(self.methods),
             has_calls=bool(self.model.calls),
             metrics=self._metrics(matchers[0]),
+            generations=self._generations(matchers[0]),
             wrong_when_lowered=any(
                 part.wrong and self._wrong_when_lowered(method, matcher)
                 for method, matcher, part in zip(self.methods, matchers, parts, strict=True)
@@ -280,6 +283,11 @@ class Session(Builder):
             return ()
         nodes = (node for method in self.methods for node in user_inputs(method.exported))
         return tuple(node.name for node in nodes if not is_contiguous(node))
+
+    def _generations(self, matcher: OutputMatcher) -> tuple[GenerationRow, ...]:
+        generation, method = self.model.generation, self.methods[0]
+        arguments = method, matcher, self._results[method.name], self._executable()
+        return tuple(match_generations(generation, *arguments)) if generation else ()
 
     def _metrics(self, matcher: OutputMatcher) -> Metrics | None:
         metric, method = self.model.metric, self.methods[0]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from etdrift.case import DriftLimits
+from etdrift.compare.generations import WORSE
 from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db, edited_parts
@@ -17,6 +18,8 @@ ACCURACY = "float_sqnr_db"
 # Segments are padded to 128 bytes, so a program of a few kilobytes can gain this much from nothing.
 _PADDING_BYTES = 256
 _OPERATORS_SHOWN = 6
+# A float model's divergence and perplexity move by less than this with the order of a sum.
+_ROUNDING = 1e-4
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ def measure(before: Record, after: Record, limits: DriftLimits) -> list[Measure]
     # Other samples are harder or easier by themselves.
     only_samples = "inputs" in edited and set(edited) <= {"inputs", "calibration data"}
     accuracy = [*_accuracy(before, after, limits.sqnr_db), *_metric(before, after, limits.metric)]
+    accuracy += _generations(before.row.figures, after.row.figures, limits)
     return [
         *([] if only_samples else accuracy),
         *_delegation(before, after, limits.cpu_ops),
@@ -151,6 +155,21 @@ def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Meas
         new.metric_runtime,
         limit,
     )
+
+
+def _generations(before: Figures, after: Figures, limits: DriftLimits) -> Iterator[Measure]:
+    for name, sign in WORSE.items():
+        old, new = getattr(before, name), getattr(after, name)
+        if old is None or new is None:
+            continue
+        in_percent = hasattr(limits, f"{name}_percent")
+        limit = getattr(limits, f"{name}_percent" if in_percent else name)
+        worse = sign * (new - old) > _ROUNDING * max(1, abs(old))
+        over = (
+            worse and limit is not None and sign * (new - old) > (old * limit / 100 if in_percent else limit)
+        )
+        text = f"{name} {old:.4g} -> {new:.4g}" + (f", limit {limit:g}{'%' * in_percent}" if over else "")
+        yield Measure(Kind.DRIFT, Stage.RUN, name, text, worse, worse, over, new, limit)
 
 
 def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Measure]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from etdrift import __version__
-from etdrift.case import Case, Quantization
+from etdrift.case import Case, DriftLimits, Limits, Quantization
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
@@ -17,6 +17,10 @@ from etdrift.support.digests import digest, file_digest
 SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
 SOURCE_FILE = "the file "
 _SERIES_LENGTH = 16
+_LATER = frozenset(
+    {"int16", "group_size", "weights", "embeddings"}
+    | {"kl", "kl_percent", "perplexity", "perplexity_percent", "top1_agreement", "first_departure"}
+)
 
 
 def series_parts(case: Case, result: CaseResult) -> SeriesParts | None:
@@ -33,7 +37,14 @@ def series_id(case: Case, parts: SeriesParts) -> str:
 def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]:
     """Packages apart, which are stored once for a run."""
     toolchain = result.toolchain
-    settings = (case.checks, case.tolerances, case.limits, case.drift, case.determinism, case.timeout)
+    settings = (
+        case.checks,
+        case.tolerances,
+        _as_first_released(case.limits),
+        _as_first_released(case.drift),
+        case.determinism,
+        case.timeout,
+    )
     # The fields that are left are those that etdrift's own defaults fill in.
     options = (
         case.target.quantization and _as_first_released(case.target.quantization),
@@ -60,6 +71,9 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     return own | {redact(name): redact(value) for name, value in result.causes.items()}
 
 
-def _as_first_released(options: Quantization) -> dict[str, object]:
+def _as_first_released(options: Quantization | Limits | DriftLimits) -> dict[str, object]:
     """An option that came later counts only where it is set, so that an upgrade is no change."""
-    return {name: value for name, value in vars(options).items() if value or name != "int16"}
+    defaults = vars(type(options)())
+    return {
+        name: value for name, value in vars(options).items() if name not in _LATER or value != defaults[name]
+    }

@@ -14,7 +14,7 @@ from etdrift.history.storage.records import read_cases, read_rows
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.results import CheckRow, Figures
+from etdrift.results import CheckRow, Figures, GenerationRow
 from etdrift.runners.table import RUNNERS
 from etdrift.vocabulary import FailOn, Severity, Status, Triage
 
@@ -128,6 +128,7 @@ class RunSummary:
     cases: tuple[CaseSummary, ...]  # in the suite's order
     core_differences: tuple[CoreDifference, ...] = ()
     classifications: Mapping[CaseKey, Classification] = field(default_factory=dict)
+    generations: Mapping[int, Sequence[GenerationRow]] = field(default_factory=dict)  # by `case_id`
 
     @property
     def run_id(self) -> str:
@@ -173,7 +174,12 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     differences = database.rows("core_differences", run_id=run.run_id) if has_cores else []
     has_metrics = any(case.figures.metric_name for case in cases)
     classifications = read_classifications(database, run.run_id) if has_metrics else {}
-    return RunSummary(run, cases, tuple(CoreDifference(**row) for row in differences), classifications)
+    generations = read_rows(
+        database, "generations", [case.owner for case in cases if case.figures.kl is not None]
+    )
+    return RunSummary(
+        run, cases, tuple(CoreDifference(**row) for row in differences), classifications, dict(generations)
+    )
 
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:

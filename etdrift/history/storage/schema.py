@@ -17,6 +17,7 @@ Row = TypeVar("Row")
 CASE_TABLES: Mapping[str, type] = {
     "outputs": results.OutputRow,
     "predictions": results.PredictionRow,
+    "generations": results.GenerationRow,
     "layers": results.LayerRow,
     "builds": results.BuildRow,
     "operators": results.OperatorRow,

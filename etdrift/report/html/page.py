@@ -45,6 +45,8 @@ def _environment() -> Environment:
     page = environment()
     page.globals.update(
         case_tables=case_tables,
+        generation_figures=figures.generation_figures,
+        generation_headings=figures.GENERATION_FIGURES,
         figures_of=figures.figures_of,
         sqnr_text=figures.sqnr_text,
         version=__version__,

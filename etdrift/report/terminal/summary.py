@@ -13,7 +13,7 @@ from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.statements import literal, named
 from etdrift.history.storage.store import Store
 from etdrift.report import remarks, wording
-from etdrift.report.figures import NPU_COSTS
+from etdrift.report.figures import GENERATION_FIGURES, NPU_COSTS, generation_figures
 from etdrift.report.terminal.grid import OUTCOME_STYLES, grid
 from etdrift.report.terminal.text import columns, print_sections, stdout_console, text
 from etdrift.vocabulary import Triage
@@ -37,6 +37,7 @@ def print_summary(
             [_title(summary)],
             *grid(summary, console.width if console.is_terminal else None, everything),
             writer.metrics(),
+            writer.generations(),
             writer.npu_costs(),
             *writer.failures(),
             *map(writer.section, (*remarks.news(summary), *remarks.gaps(summary))),
@@ -63,6 +64,15 @@ class _Writer:
                 rows.append([str(case.key), figures.metric_name, *shown])
         header = ["case", "metric", "eager", "quantized", "runtime"]
         return self._cut(columns(header, rows, right=(2, 3, 4))) if rows else []
+
+    def generations(self) -> list[Text]:
+        rows = [
+            [str(case.key), str(row.prompt), *generation_figures(row)]
+            for case in self._summary.cases
+            for row in self._summary.generations.get(case.owner.case_id, ())
+        ]
+        header = ["case", "prompt", *GENERATION_FIGURES]
+        return self._cut(columns(header, rows, right=range(1, len(header)))) if rows else []
 
     def npu_costs(self) -> list[Text]:
         rows = []

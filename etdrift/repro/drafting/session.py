@@ -71,7 +71,7 @@ class ReproSession(Session):
         drafts = []
         for method in self.methods:
             program = method.program if quantized else method.exported
-            quantizes = self._quantizes and not is_quantized(program.graph)
+            quantizes = self._quantizes_graphs and not is_quantized(program.graph)
             inputs = method.inputs if quantized else partial(_flat, method.source)
             samples = [inputs(sample) for sample in method.source.samples]
             declared = user_inputs(program)
@@ -126,6 +126,11 @@ class ReproSession(Session):
     def _quantizes(self) -> bool:
         return bool(self.case.target.quantization or self.case.target.quantize)
 
+    @property
+    def _quantizes_graphs(self) -> bool:
+        """torchao's `quantize_` takes modules, which only a draft of the source has."""
+        return self._quantizes and not self.case.target.has_grouped_weights
+
     def _lowers(self, until: Stage) -> bool:
         return until in (Stage.LOWER, Stage.RUN) and not self.case.model.program
 
@@ -140,7 +145,7 @@ class ReproSession(Session):
         """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
         culprit, method = observe(matcher, measure), matcher.method
         tap = culprit.tap
-        ours = self._quantizes and not is_quantized(method.exported.graph)
+        ours = self._quantizes_graphs and not is_quantized(method.exported.graph)
         drafts = []
         for in_float in (
             [True, False] if ours and tap.qparams and not culprit.needs_own_reference else [False]

@@ -107,7 +107,8 @@ def _from_pickle(model: Model, method: Method, folder: Path) -> tuple[str, list[
         head = (
             f"import inspect\nfrom typing import Any\n\n{head}\n\n\n{inspect.getsource(type(module)).strip()}"
         )
-        body.append(f"module = {type(module).__name__}(module)")
+        length = f", {module.length}" if model.generation else ""
+        body.append(f"module = {type(module).__name__}(module{length})")
         module = module.get_submodule(model.wrapper_prefix.rstrip("."))
     torch.save((module, method.dynamic_shapes), folder / "model.pickle")
     return head, body

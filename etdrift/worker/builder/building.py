@@ -107,6 +107,8 @@ class Builder:
         if target.quantize:
             recipe = resolve(target.quantize, self.case.folder)
             return quantizing.with_recipe(method, recipe, str(target.quantize), calibration)
+        if target.quantization and target.has_grouped_weights:
+            return quantizing.with_grouped_weights(method, target.quantization, self.precision.skip.modules)
         if target.quantization:
             quantizer = self.backend.quantizer(target.quantization, self.precision)
             return quantizing.with_quantizer(method, quantizer, calibration)

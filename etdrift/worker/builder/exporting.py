@@ -28,7 +28,9 @@ def export(
         )
 
 
-def export_like(module: torch.nn.Module, example: Sample, original: ExportedProgram) -> ExportedProgram:
+def export_like(
+    module: torch.nn.Module, example: Sample, original: ExportedProgram, strict: bool = False
+) -> ExportedProgram:
     """Exports a module that was made from `original`, with the same dynamic dimensions."""
     example = copied(example)
     shapes = ShapesCollection()  # type: ignore[no-untyped-call,unused-ignore]
@@ -40,7 +42,7 @@ def export_like(module: torch.nn.Module, example: Sample, original: ExportedProg
             axis: _dimension(size, original) for axis, size in sizes if isinstance(size, torch.SymInt)
         }:
             shapes[value], dynamic = symbolic, True
-    return export(module, example, shapes if dynamic else None)
+    return export(module, example, shapes if dynamic else None, strict)
 
 
 def functional(program: ExportedProgram) -> ExportedProgram:

@@ -16,6 +16,7 @@ from etdrift.pte.reader import read_program
 from etdrift.worker import compat
 from etdrift.worker.builder.backends.base import PortableBackend
 from etdrift.worker.builder.backends.vela import VelaCompilation, watch_vela
+from etdrift.worker.graphs import qualified_op
 from etdrift.worker.models.user_code import resolve
 from etdrift.worker.runners.base import Build
 
@@ -75,7 +76,15 @@ def _backend_config(edge: Any, case: Case, backend: PortableBackend) -> Any:
             if buffer in signature.buffers_to_mutate.values()
         ]
         passes.append(InitializedMutableBufferPass(mutated))
-    return ExecutorchBackendConfig(passes=passes, extract_delegate_segments=backend.delegate_segments)
+    # torchao's operators have no kernels. As in `export_llm`, those outside a delegate are fused or folded.
+    nodes = (node for method in edge.methods for node in edge.exported_program(method).graph.nodes)
+    fuses = any(
+        qualified_op(node).startswith("torchao::") and "_affine" in qualified_op(node) for node in nodes
+    )
+    fusing = {"do_quant_fusion_and_const_prop": True} if fuses else {}
+    return ExecutorchBackendConfig(
+        passes=passes, extract_delegate_segments=backend.delegate_segments, **fusing
+    )
 
 
 def _save_data(program: Any, path: Path) -> Path | None:

@@ -1,7 +1,7 @@
 """The quantize step: a backend's own quantizer, the user's recipe, or nothing."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from etdrift.case import Quantization
 from etdrift.errors import UserError
 from etdrift.worker.builder.exporting import export_like, functional
 from etdrift.worker.graphs import is_quantized
@@ -46,10 +47,37 @@ def with_recipe(
         if not isinstance(result, torch.nn.Module | ExportedProgram):
             raise UserError(f"{name} returned {type(result).__name__}: a recipe returns the quantized module")
         if isinstance(result, torch.nn.Module):
-            result = export_like(result, _example(method), method.exported)
+            strict = method.source.strict and not isinstance(result, torch.fx.GraphModule)
+            result = export_like(result, _example(method), method.exported, strict)
         if is_quantized(result.graph):
             return _with_program(method, result)
     raise UserError(f"{name} quantized nothing. To test the float model, write `quantize: none`")
+
+
+def with_grouped_weights(
+    method: ExportedMethod, options: Quantization, in_float: Sequence[str]
+) -> ExportedMethod:
+    """As in `export_llm`, a layer whose width the groups do not divide stays in float."""
+    from torchao import quantization as ao
+
+    def chosen(kind: type[torch.nn.Module], group_size: int | None) -> Callable[[Any, str], bool]:
+        return lambda layer, path: bool(
+            isinstance(layer, kind)
+            and layer.weight.shape[1] % (group_size or 1) == 0  # type: ignore[index]
+            and not f"{path}.".startswith(tuple(f"{each}." for each in in_float))
+        )
+
+    def granularity(group_size: int | None) -> Any:
+        return ao.PerGroup(group_size) if group_size else ao.PerAxis(0)
+
+    module, size = copy.deepcopy(method.source.module), options.group_size
+    if options.embeddings:
+        rows = size if options.embeddings == "int4" else 0
+        config = ao.IntxWeightOnlyConfig(getattr(torch, options.embeddings), granularity(rows))
+        ao.quantize_(module, config, chosen(torch.nn.Embedding, rows))
+    linear = ao.Int8DynamicActivationIntxWeightConfig(getattr(torch, options.weights), granularity(size))
+    ao.quantize_(module, linear, chosen(torch.nn.Linear, size))
+    return _with_program(method, export_like(module, _example(method), method.exported, method.source.strict))
 
 
 def as_already_quantized(method: ExportedMethod) -> ExportedMethod:

@@ -82,7 +82,7 @@ def _define(spec: ModelSpec, folder: Path) -> Definition:
         case SourceKind.TORCHVISION:
             return load_torchvision(location, dict(spec.options))
         case SourceKind.HF:
-            return load_huggingface(location, dict(spec.options))
+            return load_huggingface(location, dict(spec.options), spec.generate)
 
 
 def _from_code(spec: ModelSpec, folder: Path) -> Definition:

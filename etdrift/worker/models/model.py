@@ -56,6 +56,19 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class Prompt:
+    text: str
+    steps: slice  # of the samples: the prefill, and a decode for each of eager's tokens but the last
+    tokens: tuple[int, ...]  # that eager generates
+
+
+@dataclass(frozen=True)
+class Generation:
+    prompts: tuple[Prompt, ...]
+    decode: Callable[[Sequence[int]], str]
+
+
+@dataclass(frozen=True)
 class Model:
     module: torch.nn.Module
     methods: tuple[Method, ...]
@@ -66,5 +79,6 @@ class Model:
     metric: Metric | None = None
     scores_output: int | None = None  # the flat output that holds class or token scores, if known
     wrapper_prefix: str = ""  # of module paths, where etdrift wrapped the user's module
+    generation: Generation | None = None
     strict: bool = False  # it is exported through Dynamo
     code_digest: str = ""  # of the user's factory and classes, not of their whole file

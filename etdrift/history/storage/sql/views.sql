@@ -34,6 +34,7 @@ SELECT
 FROM stored.predictions
 GROUP BY ALL;
 
+CREATE VIEW generations AS SELECT * EXCLUDE (case_id) FROM stored.generations;
 CREATE VIEW layers AS SELECT * EXCLUDE (case_id) FROM stored.layers;
 
 CREATE VIEW builds AS SELECT * EXCLUDE (case_id) FROM stored.builds;

@@ -4,7 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
+from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
+    XnnpackDynamicallyQuantizedPartitioner,
+    XnnpackPartitioner,
+)
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
@@ -34,7 +37,9 @@ class XnnpackBackend(PortableBackend):
             options["config_precisions"] = [
                 _precision(name) for name in ([names] if isinstance(names, str) else names)
             ]
-        return [XnnpackPartitioner(**options)]
+        # `export_llm` gives the quantized linear layers delegates of their own.
+        first = [XnnpackDynamicallyQuantizedPartitioner()] if self.target.has_grouped_weights else []
+        return [*first, XnnpackPartitioner(**options)]
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:
         return replace(xnnpack_arithmetic(program.graph), half_sums=self._sums_in_float16)

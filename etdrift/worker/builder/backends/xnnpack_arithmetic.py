@@ -3,7 +3,7 @@
 - It quantizes dynamic activations with parameters of its own choice: a linear's row by row, a
   convolution's image by image, and pixel by pixel where it runs a 1x1 convolution as a linear.
 - It rounds a static layer's bias to the input's scale times the weight's.
-- It keeps the scales of block-wise weights in bfloat16.
+- It keeps the scales of block-wise weights in bfloat16. With 4 bits, a whole channel is a block too.
 """
 
 import math
@@ -83,7 +83,9 @@ def _with_rounded_bias(node: Node, input_scale: float, overrides: dict[Node, Ove
 def _with_bfloat16_block_scales(node: Node, values: Values) -> Any:
     arguments: Any = map_arg(node.args[:3], values.__getitem__)
     weights, block, scales = arguments
-    per_channel = block[-1] == weights.shape[-1]
+    options = arguments_of(node)
+    four_bits = (options["quant_min"], options["quant_max"]) == (-8, 7)
+    per_channel = block[-1] == weights.shape[-1] and not four_bits
     return _call(node, values, {} if per_channel else {2: scales.bfloat16().to(scales.dtype)})
 
 

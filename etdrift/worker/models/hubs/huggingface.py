@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from etdrift.case import Generate
 from etdrift.errors import UserError
 from etdrift.worker.models.definition import Definition, Preprocessor
 from etdrift.worker.models.hubs import stock
+from etdrift.worker.models.hubs.decoders import generating_model
 from etdrift.worker.models.hubs.failures import hub_failures
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.models.packages import require
@@ -76,7 +78,7 @@ class _Repository:
         return True
 
 
-def load_huggingface(name: str, options: dict[str, Any]) -> Definition:
+def load_huggingface(name: str, options: dict[str, Any], generate: Generate | None = None) -> Definition:
     origin = f"hf:{name}"
     transformers = require("transformers", origin)
     transformers.utils.logging.disable_progress_bar()
@@ -91,6 +93,9 @@ def load_huggingface(name: str, options: dict[str, Any]) -> Definition:
         architecture = config.architectures[0] if with_head and config.architectures else "AutoModel"
         model_class = getattr(transformers, architecture, transformers.AutoModel)
         module = model_class.from_pretrained(name, **{"dtype": torch.float32, **options})
+    if generate:
+        tokenizer = repository.load("AutoTokenizer", "tokenizer_config.json")
+        return Definition(generating_model(module, tokenizer, generate, origin))
     has_scores = type(module).__name__.endswith(_SCORING_HEADS)
     if config.is_encoder_decoder and not has_scores:
         module = module.get_encoder()
