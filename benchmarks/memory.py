@@ -18,6 +18,15 @@ models: [{name: smollm2, source: "hf:HuggingFaceTB/SmolLM2-135M"}]
 targets: [xnnpack-fp32]
 timeout: 1800
 """
+GENERATION = """
+models:
+  - name: smollm2
+    source: hf:HuggingFaceTB/SmolLM2-135M-Instruct
+    generate: {prompts: [The capital of France is], tokens: 32}
+targets: [{name: xnnpack-fp32, limits: {first_departure: 32}}, xnnpack-8da4w]
+checks: [outputs]
+timeout: 1800
+"""
 
 
 def own_peak(process: psutil.Process) -> int:
@@ -53,15 +62,16 @@ def measure(what: str, suite: str, store: Path, gauge: Callable[[psutil.Process]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["operators", "smollm2"])
+    parser.add_argument("--only", choices=["operators", "smollm2", "generation"])
     parser.add_argument("--keep", type=Path, metavar="DIR", help="keep the stores here")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        stores, suite = arguments.keep or Path(scratch), Path(scratch) / "smollm2.yaml"
-        suite.write_text(LANGUAGE_MODEL)
-        if arguments.only != "operators":
-            measure("SmolLM2-135M, all processes", str(suite), stores / "smollm2", whole_tree)
-        if arguments.only != "smollm2":
+        stores = arguments.keep or Path(scratch)
+        for name, text in {"smollm2": LANGUAGE_MODEL, "generation": GENERATION}.items():
+            if arguments.only in (None, name):
+                (suite := Path(scratch) / f"{name}.yaml").write_text(text)
+                measure(f"{name}, all processes", str(suite), stores / name, whole_tree, "--jobs=1")
+        if arguments.only in (None, "operators"):
             flags = [f"--target={name}" for name in ("portable", "xnnpack-fp32", "xnnpack-int8", "tosa-int")]
             measure("operators, the orchestrator", "operators", stores / "operators", own_peak, *flags)
 

@@ -54,3 +54,23 @@ def test_advice_mends_the_outlier_channel(example):
     (folder / "suite.yaml").write_text(yaml.safe_dump(suite))
     again = run_documented("etdrift run suite.yaml --direct --target '*-reader'", folder)
     assert again.returncode == 0, again.stdout
+
+
+@pytest.mark.parametrize("example", ["generation"], indirect=True)
+def test_a_hub_model_generates_eagers_text_in_float(example):
+    folder, results = example
+    assert [done.returncode for done in results] == [0, 0], results
+    in_float, quantized = sql(folder / ".etdrift", "FROM generations ORDER BY target DESC")
+    assert in_float["runtime_text"] == in_float["eager_text"] and in_float["runtime_text"] in results[1].stdout
+    assert quantized["backend_kl"] < quantized["quantization_kl"] / 10
+
+
+@pytest.mark.parametrize("example", ["llama"], indirect=True)
+def test_executorchs_llama_and_its_exported_file_match(example):
+    folder, results = example
+    assert [done.returncode for done in results] == [0, 0, 0], results
+    store = folder / ".etdrift"
+    assert sql(store, "SELECT model, code FROM findings") == [{"model": "shipped", "code": "shipped program"}]
+    assert sql(store, "FROM cases WHERE model = 'llama'")[0]["layers_matched"] >= 20
+    kernels = sql(store, "SELECT model FROM operators WHERE op = 'llama::update_cache' AND cpu = 2")
+    assert len(kernels) == 2

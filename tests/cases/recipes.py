@@ -36,6 +36,10 @@ def lower_per_operator(program):
     ).to_executorch()
 
 
+def lower_a_copy(program):
+    return to_edge_transform_and_lower(copy.deepcopy(program), partitioner=[XnnpackPartitioner()]).to_executorch()
+
+
 def lower_with_weights_apart(program):
     return to_edge(program).to_executorch(ExecutorchBackendConfig(external_constants=True))
 
@@ -101,6 +105,37 @@ def small_llama():
     sizes = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
     module = Logits(LlamaForCausalLM(LlamaConfig(vocab_size=96, **sizes)))
     return {"module": module, "inputs": [(torch.randint(96, (1, 8)),) for _ in range(2)], "scores_output": 0}
+
+
+class Window(nn.Module):
+    """Reads a position from a tensor, as a KV cache does, which makes a symbol that no input has."""
+
+    def __init__(self):
+        super().__init__()
+        self.project, self.table = nn.Linear(8, 8), nn.Parameter(torch.randn(16, 8))
+
+    def forward(self, rows, position):
+        start = position[0].item()
+        torch._check(start >= 0)
+        torch._check(start + rows.shape[0] <= 16)
+        return (self.project(rows) + self.table.narrow(0, start, rows.shape[0])).tanh()
+
+
+def window():
+    inputs = [(torch.randn(count, 8), torch.tensor([start])) for count, start in ((3, 0), (2, 3))]
+    shapes = ({0: torch.export.Dim("rows", max=8)}, None)
+    return {"module": Window(), "inputs": inputs, "dynamic_shapes": shapes}
+
+
+def static_cache_wrapper():
+    from transformers import GenerationConfig, TorchExportableModuleWithStaticCache
+
+    language_model = small_llama()["module"].lm.eval()
+    language_model.generation_config = GenerationConfig(
+        use_cache=True, cache_implementation="static", cache_config={"batch_size": 1, "max_cache_len": 8}
+    )
+    steps = [{"input_ids": torch.tensor([[5 + at]]), "cache_position": torch.tensor([at])} for at in range(3)]
+    return {"module": TorchExportableModuleWithStaticCache(language_model), "inputs": steps, "sequence": True}
 
 
 def four_bit_mlp():

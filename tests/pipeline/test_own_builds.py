@@ -1,10 +1,12 @@
 """A team's own recipe, lowering, program, int8 interface and budgets."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from etdrift.pte.reader import read_program
 from tests.support import CASES, model, run_suite
 
 RECIPES = f"{CASES}/recipes.py"
@@ -14,6 +16,7 @@ TARGETS = [
     {"name": "four-bit", "extends": "xnnpack-fp32", "quantize": f"{RECIPES}:four_bit_weights"},
     {"name": "idle-recipe", "extends": "xnnpack-int8", "quantize": f"{RECIPES}:nothing"},
     {"name": "per-operator", "extends": "xnnpack-fp32", "lower": f"{RECIPES}:lower_per_operator"},
+    {"name": "copying", "extends": "xnnpack-fp32", "lower": f"{RECIPES}:lower_a_copy"},
     {"name": "weights-apart", "extends": "portable", "lower": f"{RECIPES}:lower_with_weights_apart"},
     {"name": "firmware", "extends": "ethos-u55-128", "io": "int8"},
     {"name": "xnnpack-firmware", "extends": "xnnpack-int8", "io": "int8"},
@@ -40,6 +43,7 @@ def ran(tmp_path_factory):
         model(CLASSIFIER, "ethos-u55-128", name="tight", limits=TIGHT, **LAYERS),
         model(CLASSIFIER, "xnnpack-fp32", name="unmeasurable", limits={"npu_cycles": 10}, **OUTPUTS),
         model("corners.py:dynamic_batch", "per-operator"),
+        model("recipes.py:window", "copying", **LAYERS),
         model("recipes.py:trained_with_quantization", "ethos-u55-128", **LAYERS),
         model("recipes.py:small_llama", "four-bit", **LAYERS),
         model("recipes.py:four_bit_mlp", "xnnpack-int8", **LAYERS),
@@ -58,9 +62,10 @@ def shipped(ran, tmp_path_factory):
         model(CLASSIFIER, "xnnpack-int8", program="xnnpack-int8.pte"),
         model(CLASSIFIER, "portable", name="apart", program="weights-apart.pte"),
         model(CLASSIFIER, "xnnpack-int8", name="cut", program="cut.pte"),
+        model(CLASSIFIER, "recipe", name="other_recipe", program="xnnpack-int8.pte"),
         model("recipes.py:retrained_classifier", "xnnpack-int8", program="xnnpack-int8.pte"),
     ]
-    return run_suite(folder, models=models, targets=["portable"])
+    return run_suite(folder, models=models, targets=TARGETS)
 
 
 def test_a_recipe_takes_the_place_of_the_quantizer(ran):
@@ -92,6 +97,19 @@ def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
     assert ran.case(name)["layers_matched"] >= layers and ran.case(name)["delegated_ops"] > 0
     losses = [row["float_sqnr_db"] for row in ran.rows("outputs", name)]
     assert 0 < min(losses) <= max(losses) < 50
+
+
+def test_a_lowering_may_copy_a_program_with_dynamic_shapes(ran):
+    ran.assert_healthy("window")
+    assert ran.case("window")["layers_matched"] >= 3
+
+
+def test_the_operators_on_the_cpu_are_those_in_the_file(ran):
+    case = ran.case("small_llama")
+    (method,) = read_program(Path(case["pte_path"])).methods.values()
+    kernels = {name: count for name, count in method.kernel_calls.items() if "executorch_prim" not in name}
+    assert case["cpu_ops"] == sum(kernels.values()) > 0
+    assert not [row for row in ran.rows("operators", "small_llama", op="aten::view_copy") if row["cpu"]]
 
 
 def test_int8_inputs_and_outputs_are_recorded_and_leave_nothing_on_the_cpu(ran):
@@ -133,6 +151,11 @@ def test_a_shipped_program_is_run_as_it_is_and_says_what_is_unchecked(ran, shipp
     assert [(row["kind"], row["code"]) for row in shipped.rows("findings", name)] == [
         ("unchecked", "shipped program")
     ]
+
+
+def test_a_program_of_another_recipe_says_that_the_reference_is_not_its_own(shipped):
+    (notice,) = shipped.rows("findings", "other_recipe", code="other reference")
+    assert notice["kind"] == "unchecked" and "the reference is not this program's" in notice["message"]
 
 
 def test_a_stale_program_does_not_match_its_source(shipped):
