@@ -3,12 +3,13 @@
     python benchmarks/history.py [FOLDER]
 
 One run is recorded for real. The others are its rows shifted back in time, in the files that merging leaves.
-It also times the report of 500 cases with a year of history. FOLDER keeps the stores and that report.
+It also times the report and the site of 500 cases with a year of history. FOLDER keeps those and the stores.
 """
 
 import math
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -85,7 +86,9 @@ def measured(case: Case, release: int) -> results.CaseResult:
         results.ToolchainFacts("current", Path("python"), "3.11", packages),
         results.MachineFacts("host", "CPU", "avx2"),
         results.Identity("weights", "inputs", "calibration", "code"),
-        figures=results.Figures("host", seed, 10_000, seed, LAYERS, 1, 100, 0),
+        figures=results.Figures(
+            "host", seed, 10_000, seed, LAYERS, 1, 100, 0, sram_bytes=4096, latency_ms=sqnr
+        ),
         stages_done=frozenset(Stage),
         checks_done=dict.fromkeys(Check),
         outputs=tuple(
@@ -102,7 +105,9 @@ def record(store: Store, cases: Sequence[Case], release: int) -> Cost:
     """Opens a run, judges and writes every case, and closes it."""
     outcomes = [measured(case, release) for case in cases]
     start, cpu_start = time.perf_counter(), time.process_time()
-    with begin_run(store, RunRequest("nightly", store.path, Trigger.SCHEDULE, cases)) as run:
+    with begin_run(
+        store, RunRequest("nightly", store.path, Trigger.SCHEDULE, cases, whole_suite=True)
+    ) as run:
         for case, result in zip(cases, outcomes, strict=True):
             run.record(case, result)
     return spent(start, cpu_start)
@@ -160,6 +165,7 @@ def _shifted(table: str, level: int) -> str:
         "environment": "if(age < 30, environment, environment[:60] || (age // 30))",
         "version": "if(age < 30 OR package <> 'executorch', version, printf('0.%d.0', 200 - age // 30))",
         "float_sqnr_db": "float_sqnr_db + sin(age // 30)",
+        "latency_ms": "latency_ms + sin(age)",
     }
     if table == "layers":
         shifts["digest"] = "digest[:60] || (age // 30)"
@@ -211,9 +217,39 @@ def time_long_history(folder: Path, runs: int) -> None:
 def time_large_run(folder: Path) -> None:
     cases, page = planned(LARGE_RUN_CASES), folder / "report.html"
     store = made_store(folder, RUNS[0], cases)
+    site = ("report", "--site", str(folder / "site"))
+    show("report --site", [command(store, *site)])
+    print(
+        f"  the site's size: {sum(file.stat().st_size for file in (folder / 'site').rglob('*')) / 1e6:.0f} MB"
+    )
+    apart(record, store, cases, 0)
+    show("report --site, after a quiet night", [command(store, *site)])
     show("triage, writing and maintenance", [apart(record, store, cases, 1)])
+    show("report --site, after a night that changed every case", [command(store, *site)])
     show("report", (command(store, "report", "--output", str(page)) for _ in range(REPEATS)))
     print(f"  the report's size: {page.stat().st_size / 1e6:.1f} MB")
+    runs, series = (max((folder / "site" / name).glob("*.html")) for name in ("runs", "series"))
+    time_pages([page, folder / "site/index.html", folder / "site/determinism.html", series, runs])
+
+
+def time_pages(pages: Sequence[Path]) -> None:
+    """Until everything that the page opens with is drawn."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for page in pages:
+            times = []
+            for _ in range(REPEATS):
+                tab = browser.new_page()
+                tab.goto(page.absolute().as_uri())
+                times.append(
+                    tab.wait_for_function(
+                        "() => document.body.dataset.state && performance.now()"
+                    ).json_value()
+                )
+                tab.close()
+            print(f"  Chromium opens {page.parent.name}/{page.name}: {min(times) / 1000:.2f} s")
 
 
 def main() -> None:

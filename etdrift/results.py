@@ -90,6 +90,7 @@ class LayerRow:
     differing_share: float | None = None  # quantized taps only, over all samples
     bias_steps: float | None = None
     modules: tuple[str, ...] = ()  # every layer that it computes, its own last
+    added_noise: float | None = None  # against eager: its relative noise power, less that of what feeds it
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect import Flow
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
-from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
@@ -19,33 +19,41 @@ from etdrift.suite.loading import Suite
 class Deployment:
     definition: RunnerDeployment
     form: dict[str, Any]  # a JSON Schema, which the server enforces
+    schedule: CronSchedule | None
 
 
-def deployments(suite: Suite) -> list[Deployment]:
+def scheduled_name(suite: Suite) -> str:
+    return f"{served.regression.name}/{suite.name}-scheduled"
+
+
+def deployments(suite: Suite, was_scheduled: bool = False) -> list[Deployment]:
+    """One that was scheduled stays, for its past runs and for schedules that were added in the UI."""
     found = [
         _deployment(suite, served.regression, "on-demand", "Runs the suite now, or a part of it."),
         _deployment(suite, served.backfill, "backfill", "Runs the suite in past releases."),
         _deployment(suite, served.bisect, "bisect", "Finds the first release in which a case fails."),
     ]
-    if not suite.schedule:
+    if not (suite.schedule or was_scheduled):
         return found
-    cron = Cron(suite.schedule.cron, timezone=suite.schedule.timezone, slug="suite")
+    cron = (
+        CronSchedule(cron=suite.schedule.cron, timezone=suite.schedule.timezone) if suite.schedule else None
+    )
     return [_deployment(suite, served.regression, "scheduled", "Runs the whole suite.", cron), *found]
 
 
 def _deployment(
-    suite: Suite, flow: Flow[Any, Any], role: str, description: str, schedule: Schedule | None = None
+    suite: Suite, flow: Flow[Any, Any], role: str, description: str, schedule: CronSchedule | None = None
 ) -> Deployment:
     definition = RunnerDeployment.from_flow(
         flow,
         name=f"{suite.name}-{role}",
         description=description,
-        schedule=schedule,
         parameters={"suite": suite.name},
         version=__version__,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
-    return Deployment(definition, _form(suite, flow))
+    definition.model_fields_set.discard("schedules")  # or Prefect would put none in the place of those it has
+    return Deployment(definition, _form(suite, flow), schedule)
 
 
 def _form(suite: Suite, flow: Flow[Any, Any]) -> dict[str, Any]:

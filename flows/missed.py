@@ -1,5 +1,6 @@
 """Tidies what a deployment's past has left in Prefect."""
 
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from uuid import UUID
@@ -24,6 +25,15 @@ def end_abandoned_runs(client: SyncPrefectClient, deployment_id: UUID) -> None:
     """For when nothing can be running."""
     for run in _runs(client, deployment_id, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
         client.set_flow_run_state(run.id, Crashed(message="`etdrift serve` was killed"), force=True)
+
+
+def retire_unserved(client: SyncPrefectClient, served: Collection[UUID]) -> None:
+    """For a server of our own. Nobody would start the runs of a suite that is no longer served."""
+    for deployment in client.read_deployments():
+        if deployment.id not in served and (deployment.entrypoint or "").startswith("etdrift.flows.served."):
+            client.pause_deployment(deployment.id)
+            drop_missed_runs(client, deployment.id)
+            end_abandoned_runs(client, deployment.id)
 
 
 def _runs(client: SyncPrefectClient, deployment_id: UUID, *states: StateType) -> list[FlowRun]:

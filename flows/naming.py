@@ -1,13 +1,20 @@
 """Names flow runs after what they do: `nightly resnet18 on tosa-int, 2026-03-02 14:05 UTC`."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
+from coolname import data as coolname
 from prefect.runtime import flow_run
 
 from etdrift.suite.loading import load_suite
 
 _MOST_NAMES = 2
+_WORD_LISTS: Mapping[str, Any] = coolname.config
+_ANIMALS = {
+    word for kind in ("animal", "animal_breed", "animal_legendary") for word in _WORD_LISTS[kind]["words"]
+}
 
 
 def run_name(verb: str = "") -> str:
@@ -15,6 +22,11 @@ def run_name(verb: str = "") -> str:
     options = flow_run.parameters["options"]
     suite = f"{verb} {load_suite(options.suite).name}"
     return describe(suite, options.models, options.targets, options.toolchains)
+
+
+def is_generated(name: str) -> bool:
+    """Prefect gives a run that nobody named an adjective and an animal."""
+    return bool(re.fullmatch(r"[a-z]+-[a-z]+", name)) and name.rpartition("-")[2] in _ANIMALS
 
 
 def describe(suite: str, models: Sequence[str], targets: Sequence[str], toolchains: Sequence[str]) -> str:

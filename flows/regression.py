@@ -1,12 +1,15 @@
 """The regression flow: every case of a suite, in parallel, recorded as each one ends."""
 
+import signal
+import threading
 from functools import partial
+from uuid import UUID
 
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
-from etdrift.case import Case
+from etdrift.case import Case, CaseKey
 from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, result_of, verdict
 from etdrift.history.queries.summary import RunSummary
@@ -22,14 +25,30 @@ from etdrift.results import CaseResult
 from etdrift.tasks.case import quoted, record
 from etdrift.tasks.notify import notifier
 from etdrift.tasks.placement import case_executor
-from etdrift.tasks.publish import publish
+from etdrift.tasks.publish import publish, publish_unfinished
+from etdrift.vocabulary import Trigger
 
 
 def run_and_publish(options: RunOptions) -> State:
-    engine = Engine(case_executor, _record, flow_run.id)
-    summary = notified(partial(run_suite, engine=engine), options, notifier(flow_run.id))
-    publish(quoted(summary), options)
-    return verdict(summary)
+    case_tasks: dict[CaseKey, UUID] = {}
+    engine = Engine(partial(case_executor, case_tasks=case_tasks), _record, flow_run.id)
+
+    def run(options: RunOptions) -> RunSummary:
+        try:
+            summary = run_suite(options, engine)
+        except BaseException:
+            publish_unfinished(options, case_tasks)
+            raise
+        if (
+            options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL)
+            and threading.current_thread() is threading.main_thread()
+        ):
+            # A cancellation now comes too late, and must not cost the run its news.
+            signal.signal(signal.SIGTERM, lambda *_: None)
+        publish(quoted(summary), options, quoted(case_tasks))  # first, since the news links to it
+        return summary
+
+    return verdict(notified(run, options, notifier(flow_run.id)))
 
 
 def _record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:

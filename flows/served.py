@@ -16,7 +16,7 @@ from etdrift.errors import UserError
 from etdrift.flows.backfill import fill_history
 from etdrift.flows.bisect import find_first_bad
 from etdrift.flows.missed import drop_missed_runs
-from etdrift.flows.naming import describe
+from etdrift.flows.naming import describe, is_generated
 from etdrift.flows.outcome import conclude
 from etdrift.flows.regression import run_and_publish
 from etdrift.pipeline.running import RunOptions
@@ -31,6 +31,8 @@ SERVE_PID = "ETDRIFT_SERVE_PID"
 
 def _name(verb: str = "") -> Callable[[], str]:
     def name() -> str:
+        if not is_generated(typed := _this_run().name):
+            return typed
         given = flow_run.parameters
         models, targets = (
             [given[field]] if field in given else given.get(f"{field}s") or ()

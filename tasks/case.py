@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
-from prefect.states import Failed
+from prefect.logging import get_run_logger
+from prefect.runtime import task_run
+from prefect.states import Cancelled, Failed
 from prefect.transactions import CommitMode, transaction
 from prefect.utilities.annotations import quote
 
@@ -22,20 +25,23 @@ from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import RemoteJob, run_remote_job
 from etdrift.pipeline.workers import Workers
+from etdrift.pool.pool import PoolClosedError
 from etdrift.results import CaseResult
 
 T = TypeVar("T")
 
+_LOGGED_FAILURES = 5
+
 
 def silence_task_logs() -> None:
     """A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
-    the run's log. A task's state says as much.
+    the run's log. A task's state says as much, and a case logs its own findings.
     """
-    logging.getLogger("prefect.task_runs").addFilter(_never)
+    logging.getLogger("prefect.task_runs").addFilter(_is_finding)
 
 
-def _never(record: logging.LogRecord) -> bool:
-    return False
+def _is_finding(record: logging.LogRecord) -> bool:
+    return hasattr(record, "finding")
 
 
 class CaseFailedError(Exception):
@@ -53,13 +59,26 @@ def _as_task(step: Step) -> Step:
     @task(
         name=name, task_run_name=f"{name} {{attempt.case.key}}", cache_policy=NO_CACHE, persist_result=False
     )
-    def step_task(attempt: Attempt) -> None:
+    def step_task(attempt: Attempt) -> State | None:
         try:
             step(attempt)
-        except (CaseStoppedError, WorkerLostError) as error:
+        except (CaseStoppedError, WorkerLostError, PoolClosedError) as error:
+            if attempt.stopped:
+                return _cancelled()
             raise type(error)(redact(str(error))) from None  # Prefect stores the text
+        return None
 
-    return step_task
+    def run_step(attempt: Attempt) -> None:
+        state = step_task(attempt, return_state=True)
+        if attempt.stopped:
+            raise PoolClosedError
+        state.result()
+
+    return run_step
+
+
+def _cancelled() -> State:
+    return Cancelled(message="The run was stopped", data=PoolClosedError())
 
 
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
@@ -68,11 +87,18 @@ _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).
 def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
     # By default, a failed case would turn each of its finished steps to RolledBack.
     with transaction(commit_mode=CommitMode.EAGER, write_on_commit=False):
-        result = run(_TASK_STEPS)
-    first = next((failure for each in (result, *result.other_cores) for failure in each.failures), None)
-    if first is None:
-        return result
-    return Failed(message=redact(f"{first.kind}: {first.message}"), data=CaseFailedError(result))
+        try:
+            result = run(_TASK_STEPS)
+        except PoolClosedError:
+            return _cancelled()
+    failures = [
+        redact(f"{failure.kind}: {failure.message}")
+        for each in (result, *result.other_cores)
+        for failure in each.failures
+    ]
+    for failure in failures[:_LOGGED_FAILURES]:
+        get_run_logger().error("%s: %s", task_run.name, failure, extra={"finding": True})
+    return Failed(message=failures[0], data=CaseFailedError(result)) if failures else result
 
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
@@ -94,6 +120,10 @@ class PendingCase:
     """A submitted `run_case`, whose result is the case's whether it passed or failed."""
 
     future: PrefectFuture[Any]
+
+    @property
+    def task_run_id(self) -> UUID:
+        return self.future.task_run_id
 
     def add_done_callback(self, callback: Any, /) -> None:
         self.future.add_done_callback(callback)

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
+from uuid import UUID
 
 from distributed import KilledWorker
 from distributed.client import ClosedClientError
@@ -58,6 +59,10 @@ def dask_cluster(address: str) -> Iterator[Executor]:
 class _RemoteCase:
     pending: Pending
     address: str
+
+    @property
+    def task_run_id(self) -> UUID | None:
+        return self.pending.task_run_id if isinstance(self.pending, PendingCase) else None
 
     def add_done_callback(self, callback: Callable[[Any], None], /) -> None:
         self.pending.add_done_callback(callback)

@@ -1,29 +1,24 @@
-"""Puts a run where people look: artifacts in Prefect's UI, and the report of a served run."""
+"""Puts a run where people look: artifacts in Prefect's UI, and the site of a served store."""
 
-import base64
 import logging
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from uuid import UUID
 
 from prefect import task
-from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from etdrift.history.queries.summary import RunSummary
+from etdrift.case import CaseKey
+from etdrift.history.queries.summary import RunSummary, read_flow_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import RunOptions
-from etdrift.report.markdown import matrix_markdown, summary_markdown
-from etdrift.report.wording import failure_groups, store_flag
+from etdrift.pipeline.served_site import site_links, update_site
+from etdrift.tasks.artifacts import Artifacts
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
-
-# When hundreds of cases break at once, the first plots tell the story. The report has them all.
-_MOST_PLOTS = 30
-# Of each suite. `etdrift report` makes an older one again.
-_REPORTS_KEPT = 30
 
 
 def has_ui() -> bool:
@@ -32,57 +27,52 @@ def has_ui() -> bool:
 
 
 @task(task_run_name="publish", cache_policy=NO_CACHE, persist_result=False)
-def publish(summary: RunSummary, options: RunOptions) -> None:
-    """The run is in history by now, so nothing here may fail it."""
+def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     store = Store.open(options.store)
-    parts: dict[str, Callable[[], None]] = {}
     if has_ui():
-        parts["summary"] = partial(_publish_tables, summary, store)
-        parts["plots"] = partial(_publish_plots, summary, store)
+        artifacts = _artifacts(summary, store, case_tasks)
+        _try("summary", artifacts.clear_earlier_tries, artifacts.tables)
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
-        parts["report"] = partial(_write_report, summary, store)
-    for name, part in parts.items():
-        try:
-            part()
-        except Exception as error:
-            logger.warning("Could not publish the %s: %s", name, error)
+        _try("site", partial(update_site, store))
+        _try("report", partial(_write_report, summary, store))
+    if has_ui():
+        _try("plots", artifacts.trends, artifacts.failures)
 
 
-def _artifact(summary: RunSummary, name: str, description: str, markdown: str) -> None:
-    """Artifacts with one key are versions of each other, night after night."""
-    key = re.sub(r"[^a-z0-9]+", "-", f"{summary.run.suite}-{name}".lower()).strip("-")
-    create_markdown_artifact(markdown, key, description)
+def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
+    """With no plots, since a cancelled run has half a minute to live."""
+
+    def tables() -> None:
+        store = Store.open(options.store)
+        if flow_run.id and (summary := read_flow_run(store, flow_run.id)):
+            artifacts = _artifacts(summary, store, case_tasks)
+            artifacts.clear_earlier_tries()
+            artifacts.tables()
+            artifacts.failures(plots=False)
+
+    if has_ui():
+        _try("summary", tables)
 
 
-def _publish_tables(summary: RunSummary, store: Store) -> None:
-    news = summary_markdown(summary, store_flag(store, elsewhere=True))
-    _artifact(summary, "summary", "What is new, and why", news)
-    _artifact(summary, "matrix", "Each model on each target", matrix_markdown(summary))
+def _artifacts(summary: RunSummary, store: Store, case_tasks: Mapping[CaseKey, UUID]) -> Artifacts:
+    return Artifacts(summary, store, site_links(store.path, from_the_ui=True), case_tasks)
 
 
-def _publish_plots(summary: RunSummary, store: Store) -> None:
-    failed = [case for group in failure_groups(summary) for case in group.cases]
-    with_layers = [case for case in failed if case.figures.layers_matched]
-    for case in with_layers[:_MOST_PLOTS]:
-        from etdrift.report.html.plots import layer_plot_png  # slow to import, and seldom needed
-
-        if png := layer_plot_png(store, summary.run_id, case.key):
-            # An image artifact would print its whole URL.
-            picture = f"![Error by layer](data:image/png;base64,{base64.b64encode(png).decode()})"
-            _artifact(summary, f"layers-{case.key}", "Error by layer", picture)
-    if len(with_layers) > _MOST_PLOTS:
-        logger.info("Plotted %d of %d failures; `etdrift report` has all", _MOST_PLOTS, len(with_layers))
+def _try(name: str, *steps: Callable[[], None]) -> None:
+    """The run is in history by now, so nothing here may fail it."""
+    try:
+        for step in steps:
+            step()
+    except Exception as error:
+        logger.warning("Could not publish the %s: %s", name, error)
 
 
 def _write_report(summary: RunSummary, store: Store) -> None:
     from etdrift.report.html.page import write_report
 
-    folder = store.path / "reports" / summary.run.suite
-    folder.mkdir(parents=True, exist_ok=True)
-    report, latest = folder / f"{summary.run_id}.html", folder / "latest.html"
-    write_report(store, summary.run_id, report, served=True)
-    latest.unlink(missing_ok=True)
-    for old in sorted(folder.glob("*.html"))[:-_REPORTS_KEPT]:
-        old.unlink()
-    latest.symlink_to(report.name)
-    logger.info("Report: %s", report)
+    latest = store.reports / summary.run.suite / "latest.html"
+    if latest.is_symlink():  # as 0.1 left it
+        latest.unlink()
+    write_report(store, summary.run_id, latest)
+    site = site_links(store.path)
+    logger.info("Report: %s", site.run(summary.run_id) if site else latest)

@@ -1,15 +1,21 @@
-"""A page in the Chromium on PATH. A test module takes the fixtures with
+"""Pages in the browsers on PATH. A test module takes the fixtures with
 
-from tests.browser import chromium, page  # noqa: F401
+from tests.browser import browser, page  # noqa: F401
+
+and runs in Firefox too with `pytestmark = IN_BOTH`.
 """
 
 import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_NAMES = {
+    "chromium": ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable"),
+    "firefox": ("firefox-esr", "firefox"),
+}
+IN_BOTH = pytest.mark.parametrize("browser", _NAMES, indirect=True)
 # Left to itself the browser calls its maker's hosts at every start. With these it reaches only loopback.
 _FLAGS = (
     "--disable-gpu",
@@ -21,28 +27,36 @@ _FLAGS = (
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 )
+_FIREFOX_SETTINGS = {"network.dns.disabled": True, "network.proxy.type": 0}
 # On a busy machine a large page takes far longer than Playwright's 30 seconds.
-_PATIENCE_MS = 180_000
+_PATIENCE_MS = int(os.environ.get("PATIENCE", 180_000))
 
 
 # Playwright keeps an event loop running in this thread, which must end before another module's tests.
 @pytest.fixture(scope="module")
-def chromium():
-    path = next(filter(None, map(shutil.which, _NAMES)), None)
+def browser(request):
+    name = getattr(request, "param", "chromium")
+    path = next(filter(None, map(shutil.which, _NAMES[name])), None)
     if path is None:
-        reason = "there is no Chromium on PATH; `apt-get install chromium` gives one"
+        reason = f"there is no {name} on PATH; .ci/install-browser gives one"
         if os.environ.get("CI", "").lower() == "true":
             pytest.fail(reason)
         pytest.skip(reason)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_FLAGS, timeout=_PATIENCE_MS)
-        yield browser
-        browser.close()
+        # That channel drives a stock Firefox, over WebDriver BiDi.
+        own = {
+            "chromium": {"args": _FLAGS},
+            "firefox": {"channel": "moz-firefox", "firefox_user_prefs": _FIREFOX_SETTINGS},
+        }
+        launched = getattr(playwright, name).launch(executable_path=path, timeout=_PATIENCE_MS, **own[name])
+        yield launched
+        launched.close()
 
 
 @pytest.fixture
-def page(chromium):
-    context = chromium.new_context(viewport={"width": 1280, "height": 900})
+def page(browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 900})
     context.set_default_timeout(_PATIENCE_MS)
+    expect.set_options(timeout=_PATIENCE_MS)
     yield context.new_page()
     context.close()

@@ -61,7 +61,9 @@ def test_a_hub_model_generates_eagers_text_in_float(example):
     folder, results = example
     assert [done.returncode for done in results] == [0, 0], results
     in_float, quantized = sql(folder / ".etdrift", "FROM generations ORDER BY target DESC")
-    assert in_float["runtime_text"] == in_float["eager_text"] and in_float["runtime_text"] in results[1].stdout
+    assert (
+        in_float["runtime_text"] == in_float["eager_text"] and in_float["runtime_text"] in results[1].stdout
+    )
     assert quantized["backend_kl"] < quantized["quantization_kl"] / 10
 
 

@@ -19,6 +19,7 @@ from etdrift.cli import (
     check,
     diff,
     doctor,
+    drop,
     init,
     inspect,
     prune,
@@ -54,6 +55,7 @@ app.command("bisect")(bisect.bisect)
 app.command("backfill")(backfill.backfill)
 app.command("accept")(accept.accept)
 app.command("prune")(prune.prune)
+app.command("drop")(drop.drop)
 app.command("check")(check.check)
 app.command("inspect")(inspect.inspect)
 app.add_typer(runners.app, name="runners")

@@ -1,27 +1,49 @@
 """`etdrift report`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, RunArgument, StoreOption, SuiteOption
+from etdrift.errors import UserError
+
+if TYPE_CHECKING:
+    from etdrift.history.storage.store import Store
 
 
 def report(
     output: Annotated[
-        Path,
+        Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="HTML; or Markdown for .md, and JUnit for .xml."),
-    ],
+    ] = None,
     run: RunArgument = None,
+    site: Annotated[
+        Path | None,
+        typer.Option("--site", metavar="DIR", help="Write or update the pages of the whole history."),
+    ] = None,
     suite: SuiteOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Write a run as one HTML page that needs no network."""
-    from etdrift.history.queries.summary import read_run
+    """Write a run as one page, or all of history as a site. Neither needs a network."""
     from etdrift.history.storage.store import Store
 
+    if not (output or site):
+        raise UserError("give --output FILE for one run, or --site DIR for the whole history")
+    if not output and (run or suite):
+        raise UserError("a site has every suite and run; a run's name and --suite go with --output")
     opened = Store.open(store)
+    if output:
+        _write_run(opened, run, suite, output)
+    if site:
+        from etdrift.report.site.building import write_site
+
+        typer.echo(f"Wrote {write_site(opened, site):,} files; open {site / 'index.html'}", err=True)
+
+
+def _write_run(opened: "Store", run: str | None, suite: str | None, output: Path) -> None:
+    from etdrift.history.queries.summary import read_run
+
     summary = read_run(opened, run, suite)
     match output.suffix.lower():
         case ".md":

@@ -1,5 +1,6 @@
 """`etdrift repro`."""
 
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,13 @@ from etdrift.findings import Kind
 def repro(
     model: Annotated[str, typer.Argument(help="The model's name in its suite.")],
     target: Annotated[str, typer.Argument(help="The target's name.")],
-    output: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    output: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A new or empty folder. By default, a new one here.")
+    ] = None,
+    run: Annotated[
+        str | None,
+        typer.Option("--run", metavar="RUN", help="Take the failure from this run, not the latest."),
+    ] = None,
     kind: Annotated[
         Kind | None,
         typer.Option("--kind", metavar="KIND", help="Which of the case's failures. By default, the gravest."),
@@ -29,8 +36,15 @@ def repro(
     from etdrift.repro.search import reproduce
     from etdrift.repro.terminal import print_reproduction
 
-    stored = find_case(Store.open(store), model, target, suite, toolchain)
+    stored = find_case(Store.open(store), model, target, suite, toolchain, run)
     with stoppable("stopped before the reproducer was finished"):
-        reproduction = reproduce(stored, output.expanduser(), kind, force)
+        reproduction = reproduce(
+            stored, output.expanduser() if output else _new_folder(f"bug-{model}-{target}"), kind, force
+        )
     print_reproduction(reproduction)
     raise typer.Exit(0 if reproduction.shown else 3)
+
+
+def _new_folder(name: str) -> Path:
+    numbered = (Path(name if number == 1 else f"{name}-{number}") for number in count(1))
+    return next(path for path in numbered if not path.exists())

@@ -31,7 +31,7 @@ def serve(
     dask: DaskOption = None,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
-    """Serve the Prefect UI, the schedules, and runs on demand."""
+    """Serve the Prefect UI, the history's site, the schedules, and runs on demand."""
     from etdrift.history.storage.store import Store
     from etdrift.server.offer import Offer
 
@@ -59,6 +59,7 @@ def _serve(suites: Sequence["Suite"], offer: "Offer", port: int) -> None:
     from etdrift.cli.connection import check_configured_server, flush, prefect_set_up, using
     from etdrift.history.storage.redaction import redact
     from etdrift.history.storage.store import Store
+    from etdrift.pipeline.served_site import site_links
     from etdrift.server.home import ServerHome
     from etdrift.server.process import lasting_server
 
@@ -69,20 +70,25 @@ def _serve(suites: Sequence["Suite"], offer: "Offer", port: int) -> None:
             check_configured_server()
             lines = [f"Prefect:  {redact(url)}, as configured"]
         else:
+            password = home.password()
             logger.info("Starting Prefect")
-            server = stack.enter_context(lasting_server(home.path, port, home.password()))
+            server = stack.enter_context(lasting_server(home.path, port, password, home.store.reports))
             stack.enter_context(using(server.address))
             stack.enter_context(home.announced(server.address))
             lines = [f"UI:       {server.address.url}", f"Log in:   with the line in {home.password_file}"]
         stack.callback(flush)
-        lines += [f"Suite:    {_describe(suite)}" for suite in suites]
-        lines += [f"Reports:  {offer.store / 'reports'}", "Serving until Ctrl-C"]
+        site = site_links(offer.store)
+        lines.append(f"History:  {site.index if site else home.store.reports / 'index.html'}")
+
+        def ready(schedules: Sequence[str]) -> None:
+            print(
+                *lines,
+                *(f"Suite:    {each}" for each in schedules),
+                "Serving until Ctrl-C",
+                sep="\n",
+                flush=True,
+            )
+
         from etdrift.flows import serving
 
-        asyncio.run(serving.serve(suites, offer, server, lambda: print(*lines, sep="\n", flush=True)))
-
-
-def _describe(suite: "Suite") -> str:
-    if not suite.schedule:
-        return f"{suite.name}, on demand (it has no `schedule`)"
-    return f'{suite.name}, at "{suite.schedule.cron}" {suite.schedule.timezone} and on demand'
+        asyncio.run(serving.serve(suites, offer, server, ready))

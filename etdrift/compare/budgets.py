@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from etdrift.case import Limits
 from etdrift.compare import wording
 from etdrift.compare.measurements import Built, Outputs, Share, TapMeasure
+from etdrift.compare.noise import with_added_noise
 from etdrift.findings import Details, Finding, Kind
 from etdrift.results import Figures
 from etdrift.vocabulary import Stage
@@ -107,15 +108,9 @@ def unmeasured(name: str, stage: Stage, reason: str) -> Finding:
 
 
 def _lossiest(taps: Sequence[TapMeasure]) -> str:
-    """Ranks layers by how much their relative noise power exceeds that of the layers that feed them."""
-    noise: dict[tuple[str, int], float] = {}
     added: dict[str, tuple[float, float]] = {}
-    for tap in taps:
-        row = tap.row
-        inherited = max((noise.get((row.method, position), 0.0) for position in tap.upstream), default=0.0)
-        noise[row.method, row.position] = inherited
-        if row.float_sqnr_db is not None:
-            noise[row.method, row.position] = power = 10 ** min(-row.float_sqnr_db / 10, 30)
-            added[row.layer] = max(added.get(row.layer, (0.0, 0.0)), (power - inherited, row.float_sqnr_db))
+    for row in with_added_noise(taps):
+        if row.added_noise and row.float_sqnr_db is not None:
+            added[row.layer] = max(added.get(row.layer, (0.0, 0.0)), (row.added_noise, row.float_sqnr_db))
     ranked = sorted(added.items(), key=lambda each: -each[1][0])[:_LISTED]
-    return ", ".join(f"{layer} (down to {sqnr:.1f} dB)" for layer, (power, sqnr) in ranked if power > 0)
+    return ", ".join(f"{layer} (down to {sqnr:.1f} dB)" for layer, (_, sqnr) in ranked)

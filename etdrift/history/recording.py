@@ -42,6 +42,7 @@ class RunRequest:
     predecessors: Mapping[str, Predecessor] = field(default_factory=dict)  # by toolchain
     retention_days: int | None = 30  # None keeps artifacts for ever
     flow_run_id: str | None = None
+    whole_suite: bool | None = None
 
 
 class Run:
@@ -141,6 +142,7 @@ def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
         retention_days=request.retention_days,
         flow_run_id=request.flow_run_id,
         etdrift_version=__version__,
+        whole_suite=request.whole_suite,
     )
     with _recording(store, row, request, checkout) as run:
         yield run
@@ -151,11 +153,11 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
     """Goes on with the suite's latest interrupted run, as that was planned."""
     with reading(store) as database:
         runs = [run for run in list_runs(database, suite) if run.status is RunStatus.INTERRUPTED]
-    if not runs or not _plan(store, runs[0].run_id).exists():
+    if not runs or not store.plan(runs[0].run_id).exists():
         raise UserError(f"{store.path} has no interrupted run of {suite} to resume; run it without --resume")
     row = runs[0]
     try:
-        request = from_json(RunRequest, _plan(store, row.run_id).read_text(encoding="utf-8"))
+        request = from_json(RunRequest, store.plan(row.run_id).read_text(encoding="utf-8"))
     except ValueError as error:
         raise UserError(f"the plan of run {row.run_id} is damaged; run the suite without --resume") from error
     if REDACTED in repr(request):
@@ -172,7 +174,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
         mark_dead_runs(database)
         with alive(store, row.run_id), _opened(database, row, request, checkout) as run:
             with store.writing():
-                write_text(_plan(store, row.run_id), to_json(request))
+                write_text(store.plan(row.run_id), to_json(request))
             run._mark(RunStatus.RUNNING)
             maintain(database, after_run=False)  # once the store is known to take writes
             try:
@@ -183,7 +185,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
                 raise
             run._mark(RunStatus.INTERRUPTED if run.remaining else RunStatus.FINISHED)
             if not run.remaining:
-                _plan(store, row.run_id).unlink(missing_ok=True)
+                store.plan(row.run_id).unlink(missing_ok=True)
         mark_dead_runs(database)
         maintain(database, after_run=True)
 
@@ -203,7 +205,3 @@ def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Chec
         finder = BaselineFinder(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
         judge = Judge(finder, checkout, row.started_at, aside=gate or request.trigger is Trigger.BISECT)
         yield Run(database.store, row, request, judge, done)
-
-
-def _plan(store: Store, run_id: str) -> Path:
-    return store.path / "plans" / f"{run_id}.json"

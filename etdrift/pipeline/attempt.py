@@ -92,6 +92,11 @@ class Attempt:
         return worker
 
     @property
+    def stopped(self) -> bool:
+        """The run is being stopped, which took its worker."""
+        return self._pool.closed
+
+    @property
     def runner(self) -> RunnerTraits:
         """Once the case has run."""
         if self.executed.not_simulated:

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.served_site import site_links
 from etdrift.report.notification import Notification, breakdown_notification, notification_for
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
@@ -95,6 +96,6 @@ def notified(
             reason = str(error) if isinstance(error, EtdriftError) else repr(error)
             notifier.deliver(breakdown_notification(suite.name, reason), suite.notify)
         raise
-    if suite.notify and (notification := notification_for(summary)):
+    if suite.notify and (notification := notification_for(summary, site_links(options.store))):
         notifier.deliver(notification, suite.notify)
     return summary

@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from etdrift.case import Case, CaseKey
+from etdrift.case import IN_MEMORY, Case, CaseKey
 from etdrift.history.queries.summary import RunSummary, read_run
 from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
 from etdrift.history.storage.store import Store
@@ -110,6 +110,7 @@ def run_cases(
         options.predecessors,
         suite.retention_days,
         engine.flow_run_id,
+        _is_whole(suite, cases),
     )
     with local_workers() as workers:
         prepare_run(cases, options, workers)
@@ -122,6 +123,15 @@ def run_cases(
             for case, result in as_finished(_plan_jobs(run, options), executor):
                 engine.record(run, case, result, workers)
     return read_run(store, run.run_id)
+
+
+def _is_whole(suite: Suite, cases: Sequence[Case]) -> bool:
+    """Calls of `verify` share a suite's name, and each knows only its own model."""
+    if any(IN_MEMORY in repr(case.model.source) for case in cases):
+        return False
+    return {case.key for case in cases} >= {
+        case.key for spec in suite.toolchains for case in suite.cases_in(spec)
+    }
 
 
 def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) -> None:

@@ -3,6 +3,7 @@
 from etdrift.compare import accuracy, bounds, budgets, coverage, generations, runtimes
 from etdrift.compare.failures import judge_compiler, judge_failure
 from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
+from etdrift.compare.noise import with_added_noise
 from etdrift.compare.outcomes import applicable_checks
 from etdrift.errors import (
     EtdriftError,
@@ -235,6 +236,6 @@ def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
         with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
             taps = attempt.worker.match_layers(attempt.keep_taps_in)
             attempt.conclude(CheckName.LAYERS, left_out=coverage.left_out_of_layers(taps))
-    attempt.update(layers=tuple(tap.row for tap in taps))
+    attempt.update(layers=with_added_noise(taps))
     attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
     return taps

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from etdrift.errors import UserError
 from etdrift.history.queries.summary import RunSummary
+from etdrift.report.links import SiteLinks
 from etdrift.report.output import write_output
 
 
@@ -28,7 +29,12 @@ class ReportFiles:
         if self.markdown:
             from etdrift.report.markdown import summary_markdown
 
-            write_output(self.markdown, summary_markdown(summary).encode())
+            write_output(
+                self.markdown,
+                summary_markdown(
+                    summary, site=None if summary.run.against else SiteLinks.published()
+                ).encode(),
+            )
 
 
 def _check_writable(flag: str, path: Path) -> None:

@@ -23,7 +23,7 @@ def write_junit(summary: RunSummary, path: Path) -> None:
         if value:
             suite.add_property(name, printable(value))
     tests = [_test(case) for case in summary.cases]
-    if run.status is not RunStatus.FINISHED or len(tests) < run.planned_cases:
+    if run.status is not RunStatus.FINISHED or len(tests) < run.expected_cases:
         tests.append(_unfinished(summary))
     suite.add_testcases(tests)
     document = JUnitXml("etdrift")

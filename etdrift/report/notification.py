@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow
+from etdrift.report.links import SiteLinks
 from etdrift.report.printable import printable
 from etdrift.report.wording import counted, tally
 from etdrift.vocabulary import Triage
@@ -36,9 +37,10 @@ class Notification:
     new_failures: tuple[Item, ...] = ()
     fixes: tuple[Item, ...] = ()
     unfinished: str | None = None  # why
+    report_url: str | None = None
 
 
-def notification_for(summary: RunSummary) -> Notification | None:
+def notification_for(summary: RunSummary, site: SiteLinks | None = None) -> Notification | None:
     new = [
         (case, each, each.cause)
         for case in summary.cases
@@ -48,22 +50,25 @@ def notification_for(summary: RunSummary) -> Notification | None:
     fixed = [(case, fix.finding, fix.cause) for case in summary.cases for fix in case.fixes]
     unfinished = _why_unfinished(summary)
     topics = [
-        (new, counted(len(new), "new failure")),
-        (fixed, f"{len(fixed)} fixed"),
+        (new, counted(len({case.key for case, *_ in new}), "new failure")),
+        (fixed, f"{len({case.key for case, *_ in fixed})} fixed"),
         (unfinished, "could not finish"),
     ]
     if not (words := [text for present, text in topics if present]):
         return None
     subject = f"etdrift {summary.run.suite}: {', '.join(words)}"
     lines = [subject, *_lines("New", new), *_lines("Fixed", fixed), *filter(None, [unfinished])]
+    report_url = site.run(summary.run_id) if site else None
+    lines += filter(None, [f"Run {summary.run_id}: {tally(summary)}", report_url])
     return Notification(
         subject,
-        printable("\n".join([*lines, f"Run {summary.run_id}: {tally(summary)}"])),
+        printable("\n".join(lines)),
         summary.run.suite,
         summary.run_id,
         tuple(_item(*each) for each in new),
         tuple(_item(*each) for each in fixed),
         unfinished,
+        report_url,
     )
 
 

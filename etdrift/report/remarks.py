@@ -22,7 +22,7 @@ _OTHER_KERNELS = "one program takes other kernels on each, which may round other
 
 
 class Remark(NamedTuple):
-    case: CaseSummary
+    key: CaseKey
     text: str = ""  # one line
 
 
@@ -33,14 +33,15 @@ class Section:
     cause: str | None = None
     good: bool = False
     reason: str | None = None  # what holds for all its cases
+    urgent: bool = False  # it is never folded away
 
 
 def news(summary: RunSummary) -> list[Section]:
     cases = summary.cases
-    passing = [Remark(case, each) for case in cases for each in case.row.expected_passing]
+    passing = [Remark(case.key, each) for case in cases for each in case.row.expected_passing]
     # A case's first run is no news.
     edited = [
-        Remark(case, case.row.new_series)
+        Remark(case.key, case.row.new_series)
         for case in cases
         if case.row.new_series and case.row.new_series != FIRST_RUN
     ]
@@ -56,40 +57,40 @@ def gaps(summary: RunSummary) -> list[Section]:
     """What the run did not look at, and what a pass leaves unsaid."""
     cases = summary.cases
     unchecked = [
-        Remark(case, _first_line(notice.message))
+        Remark(case.key, _first_line(notice.message))
         for case in cases
         for notice in case.notices
         if notice.kind is Kind.UNCHECKED
     ]
     uncompared = [
-        Remark(case)
+        Remark(case.key)
         for case in cases
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
-    ruined = [Remark(case, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
+    ruined = [Remark(case.key, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
     lossy = [
-        Remark(case, notice.message)
+        Remark(case.key, notice.message)
         for case in cases
         for notice in case.notices
         if notice.kind is Kind.PRECISION_LOSS and case.status is Status.PASS
     ]
     still_open = [
-        Remark(
-            case,
-            wording.headline(each.finding) + (f", layer {each.finding.layer}" if each.finding.layer else ""),
-        )
+        Remark(case.key, wording.placed(each.finding))
         for case in cases
         for each in case.unseen
         if each.finding.triage is not Triage.EXPECTED
     ]
+    elsewhere = [Remark(key, wording.placed(found[0])) for key, found in summary.open_elsewhere.items()]
     skipped: dict[str | None, list[Remark]] = {}
     stood_in: dict[str, list[Remark]] = {}
     for case in cases:
         if case.stand_in:
-            stood_in.setdefault(case.stand_in, []).append(Remark(case))
+            stood_in.setdefault(case.stand_in, []).append(Remark(case.key))
         if case.status is Status.SKIPPED:
-            skipped.setdefault(case.row.skip_reason, []).append(Remark(case))
+            skipped.setdefault(case.row.skip_reason, []).append(Remark(case.key))
     return _filled(
+        Section("Not run", [Remark(key) for key in summary.not_run], urgent=True),
+        Section("Still failing, in cases that this run does not have", elsewhere, urgent=True),
         Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
@@ -103,9 +104,10 @@ def gaps(summary: RunSummary) -> list[Section]:
 
 
 def notices(case: CaseSummary) -> list[FindingRow]:
-    """That the values changed is no second piece of news beside their being wrong."""
+    """That the values changed is no second piece of news beside their being wrong, or right again."""
     wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
-    return [each for each in case.notices if not (wrong and each.code in ("outputs", "layers"))]
+    mended = bool(case.fixes) and _accuracy_change(case) >= 0
+    return [each for each in case.notices if not ((wrong or mended) and each.code in ("outputs", "layers"))]
 
 
 def _flips(summary: RunSummary) -> Iterator[Remark]:
@@ -120,7 +122,7 @@ def _flips(summary: RunSummary) -> Iterator[Remark]:
                 for each in found.classes[:_NAMED]
                 if each.runtime < each.eager
             ]
-            yield Remark(case, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
+            yield Remark(case.key, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
 
 
 def _core_differences(summary: RunSummary) -> Iterator[Remark]:
@@ -145,7 +147,7 @@ def _core_differences(summary: RunSummary) -> Iterator[Remark]:
             text += "; the outputs are the same"
         elif ours is not None and theirs is not None:
             text += f"; {ours:z.1f} dB against {theirs:z.1f}"
-        yield Remark(case, text)
+        yield Remark(case.key, text)
 
 
 def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
@@ -154,7 +156,7 @@ def _fixes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
             finding = fix.finding
             where = f" in layer {finding.layer}" if finding.layer else ""
             since = f", failing since {finding.since:%Y-%m-%d}" if finding.since else ""
-            yield fix.cause, Remark(case, f"{finding.kind}{where}{since}")
+            yield fix.cause, Remark(case.key, f"{finding.kind}{where}{since}")
 
 
 def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]]:
@@ -162,7 +164,7 @@ def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Remark]
     for case in sorted(cases, key=_accuracy_change):
         for notice in notices(case):
             if notice.kind not in (Kind.UNCHECKED, Kind.PRECISION_LOSS):
-                yield notice.cause, Remark(case, _first_line(notice.message))
+                yield notice.cause, Remark(case.key, _first_line(notice.message))
 
 
 def _accuracy_change(case: CaseSummary) -> float:

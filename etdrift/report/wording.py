@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from etdrift.case import CaseKey
 from etdrift.history.analysis.changes import NOTHING, describe_cause
 from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
-from etdrift.history.storage.rows import FindingRow, RunStatus
+from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus
 from etdrift.history.storage.store import Store, default_store
 from etdrift.runners.table import QEMU, SIMULATOR
 from etdrift.vocabulary import Status, Triage
@@ -64,9 +65,14 @@ def failure_groups(summary: RunSummary) -> list[FailureGroup]:
 def cases_by_urgency(summary: RunSummary) -> list[CaseSummary]:
     failing = [case for group in failure_groups(summary) for case in group.cases]
     rest = [case for case in summary.cases if not case.failures]
-    return failing + sorted(
-        rest, key=lambda case: not (case.fixes or case.notices or case.status is Status.SKIPPED)
-    )
+    return failing + sorted(rest, key=lambda case: not is_notable(case))
+
+
+def is_notable(case: CaseSummary) -> bool:
+    """Anything but a plain pass of an unchanged model."""
+    edited = case.row.new_series not in (None, FIRST_RUN)
+    said = case.findings or case.fixes or case.unseen or case.row.expected_passing
+    return bool(said or edited or case.far_from_eager or case.status is not Status.PASS)
 
 
 def by_urgency(findings: Sequence[FindingRow]) -> list[FindingRow]:
@@ -101,10 +107,11 @@ def tally(summary: RunSummary) -> str:
     }
     words[Status.PASS] += f" ({said})" if (said := caveats(summary)) else ""
     parts = [f"{counts[name]} {word}" for name, word in words.items() if counts[name]]
-    if (missing := summary.run.planned_cases - len(summary.cases)) > 0:
+    if (missing := summary.run.expected_cases - len(summary.cases)) > 0:
         parts.append(f"{missing} {'lost' if summary.run.status is RunStatus.FINISHED else 'not run'}")
-    new = sum(each.triage is Triage.NEW for case in summary.cases for each in case.failures)
-    fixed = sum(len(case.fixes) for case in summary.cases)
+    if summary.run.dropped_cases:
+        parts.append(f"{summary.run.dropped_cases} dropped from history")
+    new, fixed = _triages(summary)[Triage.NEW], sum(bool(case.fixes) for case in summary.cases)
     news = [text for count, text in ((new, counted(new, "new failure")), (fixed, f"{fixed} fixed")) if count]
     return (", ".join(parts) or "no cases") + (f" ({', '.join(news)})" if news else "")
 
@@ -119,6 +126,10 @@ def headline(finding: FindingRow) -> str:
     data = finding.data
     frequency = f", in {data.seen} of {counted(data.looked, 'run')}" if data.looked else ""
     return f"{what}, {finding.triage} since {finding.since:%Y-%m-%d}{frequency}"
+
+
+def placed(finding: FindingRow) -> str:
+    return headline(finding) + (f", layer {finding.layer}" if finding.layer else "")
 
 
 def cause_line(finding: FindingRow) -> str | None:
@@ -136,17 +147,37 @@ def explained(cause: str) -> str:
 
 def verdict(summary: RunSummary) -> str:
     """The few words that a report opens with."""
-    return "; ".join(filter(None, (_gravest(summary), caveats(summary))))
+    others, dropped = len(summary.open_elsewhere), summary.run.dropped_cases
+    parts = (
+        _gravest(summary),
+        others and f"{counted(others, 'other case')} still failing",
+        dropped and f"{counted(dropped, 'case')} dropped from history",
+        caveats(summary),
+    )
+    return "; ".join(part for part in parts if part)
+
+
+def tone(summary: RunSummary) -> str:
+    """Of the verdict: `bad` is kept for news."""
+    if _triages(summary)[Triage.NEW]:
+        return "bad"
+    unseen = any(each.finding.triage is not Triage.EXPECTED for case in summary.cases for each in case.unseen)
+    return "warn" if summary.exit_status() or summary.open_elsewhere or unseen else "good"
+
+
+def _triages(summary: RunSummary) -> Counter[Triage | None]:
+    """Counts cases: one wrong layer has several findings."""
+    return Counter(triage for case in summary.cases for triage in {each.triage for each in case.failures})
 
 
 def _gravest(summary: RunSummary) -> str:
-    triages = Counter(each.triage for case in summary.cases for each in case.failures)
+    triages = _triages(summary)
     if summary.run.status is not RunStatus.FINISHED:
         return "still running" if summary.run.status is RunStatus.RUNNING else "interrupted"
     for triage in (Triage.NEW, Triage.FLAKY):
         if triages[triage]:
             return counted(triages[triage], f"{triage} failure")
-    if triages[None] or len(summary.cases) < summary.run.planned_cases:
+    if triages[None] or len(summary.cases) < summary.run.expected_cases:
         return "not every case could run"
     if not summary.is_whole:
         return "some results are lost"
@@ -154,6 +185,8 @@ def _gravest(summary: RunSummary) -> str:
         return f"no new failure, {triages[Triage.KNOWN]:,} known"
     if summary.counts[Status.SKIPPED] == len(summary.cases):
         return "nothing ran"
+    if summary.open_elsewhere or summary.run.dropped_cases:
+        return "no new failure"
     return "no unexpected failure" if triages else "no failure"
 
 
@@ -219,16 +252,20 @@ def next_commands(case: CaseSummary) -> dict[str, str]:
     model, target, toolchain = case.key
     kinds = {each.kind for each in case.failures if not each.machine_fault}
     chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
-    scope = shlex.join([*chosen, "--suite", case.row.suite])
     names = shlex.join([model, target])
     if any(each.key.scenario for each in case.failures if not each.machine_fault) and not case.in_memory:
-        return {"reproduce": f"etdrift repro {names} --output bug/ {scope}"}
-    commands = {"over time": f"etdrift trend {names} {scope}"}
+        return {"reproduce": f"etdrift repro {names} {shlex.join([*chosen, '--run', case.owner.run_id])}"}
+    commands = {"over time": trend_command(case.row.suite, case.key)}
     lost = case.figures.runner and any(is_lost(each.kind, each.code) for each in case.failures)
     if lost or any(kind.traits.from_history for kind in kinds):
         only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
         commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
     return commands
+
+
+def trend_command(suite: str, key: CaseKey) -> str:
+    chosen = [] if key.toolchain == "current" else ["--toolchain", key.toolchain]
+    return shlex.join(["etdrift", "trend", key.model, key.target, *chosen, "--suite", suite])
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,8 +9,14 @@ import socket
 import sys
 import threading
 import time
+from pathlib import Path
+from typing import Any
 
 import uvicorn
+from uvicorn.importer import import_from_string
+
+from etdrift.server.process import SITE_FOLDER
+from etdrift.server.site import with_site
 
 # Enough to write the task records that are still queued.
 _STOP_SECONDS = 8
@@ -27,9 +33,16 @@ def _end_with_stdin(server: uvicorn.Server, throwaway: str | None) -> None:
     os._exit(0)
 
 
+def _app() -> Any:
+    prefect = import_from_string("prefect.server.api.server:create_app")()
+    if folder := os.environ.get(SITE_FOLDER):
+        return with_site(prefect, Path(folder), os.environ["PREFECT_SERVER_API_AUTH_STRING"])
+    return prefect
+
+
 def main(descriptor: str, throwaway: str | None = None) -> None:
     config = uvicorn.Config(
-        "prefect.server.api.server:create_app",
+        _app,
         factory=True,
         lifespan="on",
         log_level="warning",

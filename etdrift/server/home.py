@@ -50,9 +50,18 @@ class ServerHome:
         with self._writing():
             self.password_file.touch(mode=0o600)
             self.password_file.chmod(0o600)
-            if not self.password_file.read_text().strip():
+            if not self._written_password():
                 self.password_file.write_text(new_password() + "\n")
-            return self.password_file.read_text().strip()
+            password = self._written_password()
+        if not (password.isascii() and password.isprintable()):
+            raise UserError(
+                f"Prefect's password must be one line of ASCII, unlike that in {self.password_file}; "
+                "write another into it, or delete it to have one made"
+            )
+        return password
+
+    def _written_password(self) -> str:
+        return self.password_file.read_text(encoding="utf-8-sig", errors="replace").strip()
 
     @contextmanager
     def announced(self, address: Address) -> Iterator[None]:
@@ -65,7 +74,7 @@ class ServerHome:
     def address(self) -> Address | None:
         """None unless the store is being served, by this user."""
         with suppress(OSError, ValueError):
-            port, password = int((self.path / "port").read_text()), self.password_file.read_text().strip()
+            port, password = int((self.path / "port").read_text()), self._written_password()
             with (self.path / "port.lock").open() as lock:
                 try:
                     # Shared, so that two who ask at once do not take each other for the server.

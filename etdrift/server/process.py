@@ -18,6 +18,8 @@ from etdrift.server import blank
 from etdrift.support.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
+SITE_PATH = "/reports"
+SITE_FOLDER = "ETDRIFT_SERVED_SITE"  # the variable that tells the server's process
 # The first start migrates the database, perhaps on a busy machine with a cold disk.
 _START_SECONDS = 600
 _LOG = "server.log"
@@ -106,10 +108,12 @@ def embedded_server() -> Iterator[Server]:
 
 
 @contextmanager
-def lasting_server(home: Path, port: int, password: str) -> Iterator[Server]:
-    """With the UI and the scheduler. The user's PREFECT_SERVER_ variables apply, such as a database's URL."""
+def lasting_server(home: Path, port: int, password: str, site: Path) -> Iterator[Server]:
+    """With the UI, the site and the scheduler. The user's PREFECT_SERVER_ variables apply."""
     blank.copy_to(home)
-    with _started(home, port, password, {**_BATCHED, **os.environ}, throwaway=False) as server:
+    with _started(
+        home, port, password, {**_BATCHED, **os.environ, SITE_FOLDER: str(site)}, throwaway=False
+    ) as server:
         yield server
 
 

@@ -126,6 +126,15 @@ def copy_program(program: ExportedProgram) -> ExportedProgram:
     return twin
 
 
+def forget_pending_symbols(program: ExportedProgram) -> None:
+    """ExecuTorch's passes run `item()` again, and leave its symbols unbound. Every copy of a program
+    shares one ShapeEnv, so the next trace of any of them would raise PendingUnbackedSymbolNotFound.
+    """
+    for node in program.graph.find_nodes(op="placeholder"):
+        if shapes := getattr(getattr(node.meta.get("val"), "fake_mode", None), "shape_env", None):
+            shapes.pending_fresh_unbacked_symbols.clear()
+
+
 def declare_flat_outputs(program: ExportedProgram) -> None:
     """After outputs were added to the graph: the program returns them all as one tuple."""
     entry = program.module_call_graph[0]

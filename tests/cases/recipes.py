@@ -37,7 +37,9 @@ def lower_per_operator(program):
 
 
 def lower_a_copy(program):
-    return to_edge_transform_and_lower(copy.deepcopy(program), partitioner=[XnnpackPartitioner()]).to_executorch()
+    return to_edge_transform_and_lower(
+        copy.deepcopy(program), partitioner=[XnnpackPartitioner()]
+    ).to_executorch()
 
 
 def lower_with_weights_apart(program):

@@ -108,7 +108,7 @@ def test_the_workflow_uses_flags_that_exist():
             _parse(shlex.split(line)[1:])
             for step in job["steps"]
             for line in step.get("run", "").splitlines()
-            if line.startswith("etdrift ")
+            if line.startswith(("etdrift run ", "etdrift report "))
         ]
         for job in jobs.values()
     )

@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.browser import chromium, page  # noqa: F401
+from tests.browser import browser, page  # noqa: F401
 from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
 from tests.support import CASES, etdrift, sql
 

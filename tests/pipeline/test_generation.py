@@ -6,6 +6,8 @@ import torch
 from tests.cases.language import save_llama
 from tests.support import CASES, etdrift, run_suite
 
+pytestmark = pytest.mark.journeys
+
 TOKENS = 8
 
 

@@ -99,7 +99,7 @@ def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
     assert 0 < min(losses) <= max(losses) < 50
 
 
-def test_a_lowering_may_copy_a_program_with_dynamic_shapes(ran):
+def test_a_position_that_is_read_from_a_tensor_does_not_cost_the_layers(ran):
     ran.assert_healthy("window")
     assert ran.case("window")["layers_matched"] >= 3
 

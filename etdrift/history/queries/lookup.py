@@ -12,7 +12,7 @@ from etdrift.history.storage.artifacts import PROGRAM, PROGRAM_DATA
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.definitions import from_json
 from etdrift.history.storage.records import read_records
-from etdrift.history.storage.runs import reading
+from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
 from etdrift.support.suggestions import suggestion
 
@@ -25,11 +25,19 @@ class StoredCase:
 
 
 def find_case(
-    store: Store, model: str, target: str, suite: str | None = None, toolchain: str | None = None
+    store: Store,
+    model: str,
+    target: str,
+    suite: str | None = None,
+    toolchain: str | None = None,
+    run: str | None = None,
 ) -> StoredCase:
-    """From the latest run that has it."""
+    """From the latest run that has it, unless one is named."""
     with reading(store) as database:
-        (summary,) = summarize_cases(database, [latest_case_id(database, model, target, suite, toolchain)])
+        run_id = run and find_run(database, run, suite).run_id
+        (summary,) = summarize_cases(
+            database, [latest_case_id(database, model, target, suite, toolchain, run_id)]
+        )
     row = summary.row
     folder = store.existing(row.artifact_folder)
     paths = {PROGRAM: store.existing(row.pte_file), PROGRAM_DATA: store.existing(row.ptd_file)}
@@ -45,10 +53,15 @@ def changes_between(store: Store, before: CaseSummary, after: CaseSummary) -> Ch
 
 
 def latest_case_id(
-    database: Database, model: str, target: str, suite: str | None, toolchain: str | None
+    database: Database,
+    model: str,
+    target: str,
+    suite: str | None,
+    toolchain: str | None,
+    run_id: str | None = None,
 ) -> int:
     wanted = {"model": model, "target": target, "suite": suite, "toolchain": toolchain}
-    case_id: int | None = database.rows("find_case", **wanted)[0]["case_id"]
+    case_id: int | None = database.rows("find_case", run_id=run_id or None, **wanted)[0]["case_id"]
     if case_id is not None:
         return case_id
     cases, where = database.rows("case_names"), "history"
@@ -58,4 +71,4 @@ def latest_case_id(
                 raise UserError(f"{where} has no {column} {name}; {suggestion(name, sorted(names))}")
             cases = [case for case in cases if case[column] == name]
             where = f"the history of {model}" if column == "model" else f"the history of {model} / {target}"
-    raise UserError(f"history has no case {model} / {target}")
+    raise UserError(f"run {run_id} has no case {model} / {target}; `etdrift trend` lists the runs that have")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
@@ -12,13 +13,15 @@ from etdrift.history.queries.predictions import Classification, read_classificat
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases, read_rows
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
-from etdrift.history.storage.runs import find_run, reading
+from etdrift.history.storage.runs import find_run, list_runs, planned_keys, reading
+from etdrift.history.storage.schema import from_columns
 from etdrift.history.storage.store import Store
 from etdrift.results import CheckRow, Figures, GenerationRow
 from etdrift.runners.table import RUNNERS
-from etdrift.vocabulary import FailOn, Severity, Status, Triage
+from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
+_SWEEPS = (Trigger.BACKFILL, Trigger.BISECT)
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,10 @@ class RunSummary:
     core_differences: tuple[CoreDifference, ...] = ()
     classifications: Mapping[CaseKey, Classification] = field(default_factory=dict)
     generations: Mapping[int, Sequence[GenerationRow]] = field(default_factory=dict)  # by `case_id`
+    not_run: tuple[CaseKey, ...] = ()  # of an unfinished run
+    open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(
+        default_factory=dict
+    )  # in the suite's other cases
 
     @property
     def run_id(self) -> str:
@@ -142,7 +149,7 @@ class RunSummary:
     def is_whole(self) -> bool:
         """False when a case has not run, or a damaged file took it or its failures."""
         lost = any(case.lost_its_failures for case in self.cases)
-        return len(self.cases) >= self.run.planned_cases and not lost
+        return len(self.cases) >= self.run.expected_cases and not lost
 
     def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
         """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
@@ -167,6 +174,13 @@ def read_run(store: Store, run_id: str | None = None, suite: str | None = None) 
         return summarize_run(database, find_run(database, run_id, suite))
 
 
+def read_flow_run(store: Store, flow_run_id: str) -> RunSummary | None:
+    """The latest that this run of Prefect's recorded. It has one for each retry."""
+    with reading(store) as database:
+        run = next((each for each in list_runs(database) if each.flow_run_id == flow_run_id), None)
+        return summarize_run(database, run) if run and run.trigger not in _SWEEPS else None
+
+
 def summarize_run(database: Database, run: RunRow) -> RunSummary:
     ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
     cases = tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position))
@@ -177,9 +191,29 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     generations = read_rows(
         database, "generations", [case.owner for case in cases if case.figures.kl is not None]
     )
+    planned = [] if run.status is RunStatus.FINISHED else planned_keys(database.store, run.run_id)
+    done = {case.key for case in cases}
+    aside = run.against or run.trigger in _SWEEPS or any(case.in_memory for case in cases)
+    covered = run.whole_suite and run.status is RunStatus.FINISHED
     return RunSummary(
-        run, cases, tuple(CoreDifference(**row) for row in differences), classifications, dict(generations)
+        run,
+        cases,
+        tuple(CoreDifference(**row) for row in differences),
+        classifications,
+        dict(generations),
+        tuple(key for key in planned if key not in done),
+        {} if aside or covered else open_failures(database, run.suite, run.started_at, run.run_id),
     )
+
+
+def open_failures(
+    database: Database, suite: str, until: datetime, but_run: str | None = None
+) -> dict[CaseKey, list[FindingRow]]:
+    """The unexpected ones, the newest first."""
+    found: dict[CaseKey, list[FindingRow]] = {}
+    for row in database.rows("open_in_suite", suite=suite, until=until, run_id=but_run):
+        found.setdefault(from_columns(Owner, row).key, []).append(from_columns(FindingRow, row))
+    return found
 
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:

@@ -1,6 +1,6 @@
-"""One case over time."""
+"""One case over time, for `etdrift trend`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -8,7 +8,9 @@ from typing import Any
 from etdrift.case import CaseKey
 from etdrift.errors import UserError
 from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.figures import FIGURES
 from etdrift.history.queries.lookup import latest_case_id
+from etdrift.history.queries.timelines import Timeline, read_timeline
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases
 from etdrift.history.storage.runs import reading
@@ -16,20 +18,24 @@ from etdrift.history.storage.store import Store
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Status
 
+LAYER_FIGURES = ("float_sqnr_db", "sqnr_db", "local_sqnr_db", "local_steps")
+
+Row = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Point:
-    """A run's figures: of the worst output, or of the layer that was asked for."""
+    """A run's figures: of the case, or of the layer that was asked for."""
 
     run_id: str
     started_at: datetime
+    toolchain: str
     executorch_version: str | None
-    status: Status
-    sqnr_db: float | None
-    float_sqnr_db: float | None
-    local_sqnr_db: float | None = None
+    status: str
+    figures: Mapping[str, Any]
     delta_db: float | None = None
-    change: str | None = None  # what moved since the run before, and why
+    change: str | None = None  # what moved since the run before
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,11 @@ class Trend:
     key: CaseKey
     layer: str | None
     points: Sequence[Point]  # oldest first
+
+    @property
+    def measured(self) -> list[str]:
+        names = self.points[0].figures if self.points else ()
+        return [name for name in names if any(point.figures[name] is not None for point in self.points)]
 
 
 def read_trend(
@@ -55,22 +66,25 @@ def read_trend(
         backfills = (
             [] if toolchain else [each["run_id"] for each in database.rows("backfill_runs", suite=row.suite)]
         )
-        name = {"model": model, "target": target}
-        cases = database.rows(
-            "series_points",
-            **name,
-            suite=row.suite,
-            toolchain=owner.toolchain,
-            linked_runs=backfills,
-            gates=row.lineage.gate,  # an earlier pull request or bisection is no part of the nightly line
-        )
-        changes = {each["case_id"]: each for each in database.rows("series_changes", **name)}
-        layers = None if layer is None else _layer_figures(database, model, target, layer)
-    points = _case_points(cases, changes) if layers is None else _layer_points(cases, changes, layers)
+        # An earlier pull request or bisection is no part of the nightly line.
+        line = read_timeline(database, row.suite, owner.key, backfills, gates=row.lineage.gate)
+        points = _case_points(line)
+        if layer is not None:
+            points = list(_layer_points(line, points, _layer_figures(database, model, target, layer)))
     return Trend(row.suite, owner.key, layer, points)
 
 
-Row = Mapping[str, Any]
+def chosen_figures(trend: Trend, names: Sequence[str]) -> list[str]:
+    known = list(FIGURES if trend.layer is None else LAYER_FIGURES)
+    chosen = ["metric_runtime" if name.lower() == "metric" else name.lower() for name in names]
+    for name in chosen:
+        if name not in known:
+            whose = "a case" if trend.layer is None else "a layer"
+            raise UserError(f"{whose} has no figure {name}; choose from {', '.join(known)}")
+        if name not in trend.measured:
+            others = ", ".join(trend.measured) or "no figure"
+            raise UserError(f"no run of {trend.key} measured {name}; it has {others}")
+    return list(dict.fromkeys(chosen))
 
 
 def _layer_figures(database: Database, model: str, target: str, layer: str) -> Mapping[int, Row]:
@@ -81,50 +95,42 @@ def _layer_figures(database: Database, model: str, target: str, layer: str) -> M
     raise UserError(f"{model} / {target} has no layer {layer}; {hint}")
 
 
-def _case_points(cases: Sequence[Row], changes: Mapping[int, Row]) -> list[Point]:
-    points: list[Point] = []
-    for case in cases:
-        point = _point(case, case, first=not points)
-        if change := changes.get(case["case_id"]):
-            point = replace(point, delta_db=change["delta_db"], change=describe_change(change))
-        points.append(point)
-    return points
-
-
-def describe_change(drift: Row) -> str:
-    where = f" (first at layer {drift['layer']})" if drift["layer"] else ""
-    return f"{', '.join(drift['changed'])}{where}; cause: {drift['cause']}"
-
-
-def _layer_points(cases: Sequence[Row], changes: Mapping[int, Row], layers: Mapping[int, Row]) -> list[Point]:
-    points: list[Point] = []
-    earlier: dict[str, Row] = {}  # by series
-    for case in cases:
-        if (layer := layers.get(case["case_id"])) is None:
-            continue
-        status = Status.FAIL if layer["failed"] else Status.PASS
-        point = replace(
-            _point(case, layer, first=not points), status=status, local_sqnr_db=layer["local_sqnr_db"]
+def _case_points(line: Timeline) -> list[Point]:
+    points = [
+        Point(
+            line["run_id"][night],
+            line.started_at(night),
+            line["toolchain"][night],
+            line["executorch_version"][night],
+            line["status"][night],
+            figures={name: line.figures[name][night] if name in line.figures else None for name in FIGURES},
+            delta_db=line["delta_db"][night],
         )
-        before = earlier.get(case["series"], layer)
-        if before["digest"] != layer["digest"]:
-            figures = (before["float_sqnr_db"], layer["float_sqnr_db"])
-            cause = f"; cause: {changes[case['case_id']]['cause']}" if case["case_id"] in changes else ""
-            point = replace(
-                point, delta_db=None if None in figures else delta_db(*figures), change=f"values{cause}"
-            )
-        earlier[case["series"]] = layer
-        points.append(point)
+        for night in range(len(line))
+    ]
+    for each in line.changes:
+        change = "; ".join([*map(str, each.moves), *each.notes])
+        points[each.night] = replace(points[each.night], change=change, cause=each.cause or None)
     return points
 
 
-def _point(case: Row, figures: Row, *, first: bool) -> Point:
-    return Point(
-        case["run_id"],
-        case["started_at"],
-        case["executorch_version"],
-        Status(case["status"]),
-        figures["sqnr_db"],
-        figures["float_sqnr_db"],
-        change=f"new series: {case['new_series']}" if case["new_series"] and not first else None,
-    )
+def _layer_points(line: Timeline, points: Sequence[Point], layers: Mapping[int, Row]) -> Iterator[Point]:
+    earlier: dict[str, Row] = {}  # by series
+    for point, case_id, series in zip(points, line["case_id"], line["series"], strict=True):
+        layer = layers.get(case_id)
+        figures = {name: layer and layer[name] for name in LAYER_FIGURES}
+        own = replace(point, figures=figures, delta_db=None, change=None, cause=None)
+        if layer is None:
+            yield replace(
+                own, status="uncompared" if point.status in (Status.PASS, Status.FAIL) else point.status
+            )
+            continue
+        if earlier and series not in earlier:
+            own = replace(own, change="a new series", cause=point.cause)
+        before = earlier.get(series, layer)
+        if before["digest"] != layer["digest"]:
+            pair = (before["float_sqnr_db"], layer["float_sqnr_db"])
+            delta = None if None in pair else delta_db(*pair)
+            own = replace(own, delta_db=delta, change="other values", cause=point.cause)
+        earlier[series] = layer
+        yield replace(own, status=Status.FAIL if layer["failed"] else Status.PASS)

@@ -10,7 +10,7 @@ import duckdb
 from etdrift.errors import MachineError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
-from etdrift.history.storage.statements import bind, hide_progress, literal, named
+from etdrift.history.storage.statements import bind, hide_progress, literal, named, queries
 from etdrift.history.storage.store import Store
 from etdrift.support.scratch import scratch_folder
 
@@ -47,8 +47,8 @@ class Database:
         self._folders.close()
 
     def rows(self, query: str, table: str = "", /, **values: object) -> list[dict[str, Any]]:
-        """Runs one of sql/queries.sql."""
-        statement = bind(named("queries")[query].format(table=table), values)
+        """Runs one of the named queries in sql/."""
+        statement = bind(queries()[query].format(table=table), values)
 
         def fetch(connection: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
             names = [column[0] for column in connection.execute(statement).description]
@@ -56,8 +56,8 @@ class Database:
 
         return self._read(fetch)
 
-    def arrow(self, query: str, /, **values: object) -> "pyarrow.Table":
-        statement = bind(named("queries")[query], values)
+    def arrow(self, query: str, table: str = "", /, **values: object) -> "pyarrow.Table":
+        statement = bind(queries()[query].replace("{table}", table), values)
         return self._read(lambda connection: connection.sql(statement).to_arrow_table())
 
     def _read(self, fetch: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""Decides which artifacts have expired. Rows never do."""
+"""Decides which artifacts have expired. Rows go only when they are dropped."""
 
 import shutil
 import time

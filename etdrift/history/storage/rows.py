@@ -40,6 +40,13 @@ class RunRow:
     retention_days: int | None = None
     flow_run_id: str | None = None
     etdrift_version: str | None = None
+    whole_suite: bool | None = None  # it set out to run every case that the suite then had
+    dropped_cases: int = 0
+
+    @property
+    def expected_cases(self) -> int:
+        """How many the store holds, if all went well."""
+        return self.planned_cases - self.dropped_cases
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,13 @@
 A live run holds the lock of running/RUN_ID. The kernel releases it however the process ends.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from etdrift.case import CaseKey
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import locked
@@ -90,3 +92,11 @@ def _mark_interrupted(database: Database, run_id: str) -> None:
 
             marked = replace(run, status=RunStatus.INTERRUPTED, written_at=datetime.now(UTC))
             BatchWriter(database.store, run_id).add("runs", [marked])
+
+
+def planned_keys(store: Store, run_id: str) -> list[CaseKey]:
+    """Of an unfinished run. Empty when its plan is gone or damaged."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        cases = json.loads(store.plan(run_id).read_bytes())["cases"]
+        return [CaseKey(*(case[part]["name"] for part in CaseKey._fields)) for case in cases]
+    return []

@@ -24,6 +24,11 @@ def named(file: str) -> Mapping[str, str]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
+@cache
+def queries() -> Mapping[str, str]:
+    return {**named("queries"), **named("timelines"), **named("dropping")}
+
+
 def bind(statement: str, values: Mapping[str, object]) -> str:
     """Replaces each $name. DuckDB skips Parquet files by a literal list, and not by a bound one."""
     return re.sub(r"\$(\w+)", lambda match: literal(values[match[1]]), statement)

@@ -64,8 +64,15 @@ class Store:
     def tables(self) -> Path:
         return self.path / "tables"
 
+    @property
+    def reports(self) -> Path:
+        return self.path / "reports"
+
     def table_file(self, table: str, batch: str) -> Path:
         return self.tables / table / f"{batch}.parquet"
+
+    def plan(self, run_id: str) -> Path:
+        return self.path / "plans" / f"{run_id}.json"
 
     def existing(self, relative: str | None) -> Path | None:
         """The file or folder that a row names, unless it has been pruned."""

@@ -1,6 +1,7 @@
 """The charts, as Vega-Lite specifications that hold no data.
 
-Each reads one record of `chart_data` from the data set `case`, so a page needs one copy for all its cases.
+Each reads one record from the data set `case`, so a page needs one copy for all its cases. Whoever draws it
+adds the window to show: `first`, `last`, the `stride` of its ticks, and the `index` of every row.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,14 +10,17 @@ from typing import Any
 
 import altair as alt
 
-from etdrift.report.html.chart_data import ACCUMULATED, BACKEND, EAGER, FAILED, INFINITE, LIMIT, LOCAL, OVER
+from etdrift.report.html.axes import INFINITE
+from etdrift.report.html.layer_data import ACCUMULATED, EAGER, LIMIT, LOCAL, OVER
 
 _CASE = "data('case')[0]"
-_LAYER_COLUMNS = "index layer op status local accumulated eager limit steps stepLimit"
-_TREND_COLUMNS = "index run date status failed eager backend change upgrade upgradeLabel"
+_SHOWN = f"({_CASE}.last - {_CASE}.first + 1)"
+_LAYER_COLUMNS = "index status local accumulated eager limit steps stepLimit"
 _DASHES = [5, 4]
 # Marks shrink as they crowd.
-_DOT_SIZE = f"clamp(12 * width / {_CASE}.count, 12, 60)"
+_DOT_SIZE = f"clamp(6 * width / {_SHOWN}, 9, 50)"
+_LABEL_PIXELS = 13
+_LABEL_LETTERS = 18  # of a path, the end says most
 
 
 @dataclass(frozen=True)
@@ -37,17 +41,18 @@ def decibel_chart(palette: Palette) -> alt.LayerChart:
     colours = _layer_colours(palette, "series")
 
     def drawn(column: str, name: str) -> alt.Chart:
-        return _series(rows, column, name, colours).encode(y=_decibel_axis())
+        return _series(rows, column, name, colours).encode(y=_value_axis("SQNR, dB (higher is better)"))
 
-    dots = drawn("local", LOCAL)
     layers = [
         _limit(drawn("limit", LIMIT)),
-        drawn("accumulated", ACCUMULATED).mark_line(point={"size": 10}, strokeWidth=1.5),
-        drawn("eager", EAGER).mark_line(point={"size": 10}, strokeWidth=1.5),
-        dots.mark_circle(size=alt.ExprRef(_DOT_SIZE), opacity=1),
+        drawn("accumulated", ACCUMULATED).mark_line(point={"size": 8}, strokeWidth=1.5),
+        drawn("eager", EAGER)
+        .transform_filter(f"indexof(datum.series, '{EAGER}') >= 0")
+        .mark_line(point={"size": 8}, strokeWidth=1.5),
+        drawn("local", LOCAL).mark_circle(size=alt.ExprRef(_DOT_SIZE), opacity=1),
         drawn("local", OVER).transform_filter("datum.status == 'fail'").mark_circle(size=130, opacity=1),
     ]
-    return _layer_chart(rows, layers, palette, height=200)
+    return _layer_chart(rows, layers, palette, height=190)
 
 
 def step_chart(palette: Palette) -> alt.LayerChart:
@@ -65,99 +70,96 @@ def step_chart(palette: Palette) -> alt.LayerChart:
         drawn("steps", LOCAL).mark_circle(size=alt.ExprRef(_DOT_SIZE), opacity=1),
         drawn("steps", OVER).transform_filter("datum.status == 'fail'").mark_circle(size=130, opacity=1),
     ]
-    return _layer_chart(rows, layers, palette, height=130)
+    return _layer_chart(rows, layers, palette, height=120)
 
 
-def trend_chart(palette: Palette) -> alt.LayerChart:
-    """The worst output's SQNR against eager, run by run, with a line where a version changed."""
-    rows = _rows(_TREND_COLUMNS, "date", title=None, labelOverlap="greedy", labelSeparation=12)
-    colours = _colours({EAGER: palette.eager, FAILED: palette.bad}, "series")
-
-    accuracy = _series(rows, "eager", EAGER, colours).encode(y=_decibel_axis())
-    upgrades = rows.transform_filter("datum.upgrade")
-    # A run that gave no figure is marked on the floor.
-    failed = rows.transform_filter("datum.failed").transform_calculate(
-        height=f"isValid(datum.eager) ? datum.eager : -{INFINITE}"
+def figure_chart(palette: Palette) -> alt.LayerChart:
+    """One figure, night by night. A line marks each upgrade, and each change with its cause."""
+    x = _index_axis("date")
+    source = alt.Chart(alt.NamedData(name="case"))
+    rows = _windowed(source.transform_flatten(["index", "value", "failed"]))
+    # A run that failed and gave no figure is marked on the floor.
+    height = f"isValid(datum.value) ? datum.value : -{INFINITE}"
+    values = rows.transform_calculate(
+        mark=f"clamp({height}, datum.yTicks[0], peek(datum.yTicks))",
+        y="isValid(datum.value) ? datum.mark : null",
+    ).encode(x=x, y=_value_axis(None))
+    failed = values.transform_filter("datum.failed").transform_calculate(y="datum.mark")
+    notes = _windowed(
+        source.transform_flatten(["notedAt", "note", "moved"]).transform_calculate(index="datum.notedAt")
+    ).encode(x=x)
+    colour = alt.ExprRef(f"datum.moved ? '{palette.limit}' : '{palette.muted}'")
+    labels = (
+        notes.transform_filter("datum.moved")
+        .transform_window(next="lead(index)")
+        .transform_filter(
+            f"!isValid(datum.next) || (datum.next - datum.index) * width / {_SHOWN} >= {_LABEL_PIXELS}"
+        )
+        .mark_text(
+            color=colour, angle=270, align="left", dx=3, dy=-9, limit=alt.ExprRef("height - 4"), fontSize=10
+        )
     )
-    failures = _series(failed, "height", FAILED, colours).encode(y=_decibel_axis())
-    tips = {
-        "run": "datum.run",
-        "status": "datum.status",
-        EAGER: _decibels("eager"),
-        BACKEND: _decibels("backend"),
-        "new versions": "datum.upgrade",
-        "changed": "datum.change",
-    }
     layers = [
-        upgrades.mark_rule(color=palette.muted, strokeDash=[2, 3], opacity=0.6),
-        upgrades.mark_text(color=palette.muted, angle=270, align="left", dx=4, dy=-7, limit=150).encode(
-            y=alt.value("height"), text="upgradeLabel:N"
+        notes.mark_rule(color=colour, strokeDash=[2, 3], opacity=alt.ExprRef("datum.moved ? 1 : 0.4")),
+        labels.encode(y=alt.value("height"), text="note:N"),
+        values.mark_line(
+            color=palette.local, interpolate="step", strokeWidth=1.5, invalid="break-paths-show-domains"
         ),
-        accuracy.mark_line(interpolate="step-after", point={"size": alt.ExprRef(_DOT_SIZE)}),
-        failures.mark_circle(size=alt.ExprRef(f"{_DOT_SIZE} + 25"), opacity=1),
-        _hover(rows, tips),
+        values.mark_circle(color=palette.local, size=alt.ExprRef(f"{_DOT_SIZE} / 2"), opacity=1),
+        failed.mark_circle(color=palette.bad, size=alt.ExprRef(_DOT_SIZE), opacity=1),
     ]
-    return alt.LayerChart(layer=layers, height=200)
+    return alt.LayerChart(layer=layers, height=150)
 
 
 def specification(chart: alt.LayerChart | alt.VConcatChart, palette: Palette) -> dict[str, Any]:
     lettering = {"labelColor": palette.muted, "titleColor": palette.muted, "labelFontSize": 11}
     config = {
         "background": None,
+        "aria": False,  # a page's cursor reads the values out
         "view": {"stroke": None},
         "text": {"fontSize": 11},
+        "title": {"anchor": "start", "fontSize": 12, "color": palette.text},
         "axis": {"gridColor": palette.grid, "domain": False, "ticks": False, "labelPadding": 6}
         | {"titleFontWeight": "normal", **lettering},
         "axisY": {"minExtent": 38},  # so that charts above each other line up
-        "legend": {"orient": "top", "title": None, "offset": 22, "symbolType": "circle", **lettering},
+        "legend": {"orient": "top", "title": None, "offset": 18, "symbolType": "circle", **lettering},
     }
     # Vega-Lite checks it again, and Altair's own check takes seconds.
     return chart.to_dict(validate=False) | {"config": config}
 
 
-def _rows(columns: str, label: str, **axis: Any) -> alt.Chart:
-    """One row for each index, which is the x axis. Its ticks are named from the column `label`."""
-    x = alt.X("index:Q").scale(domain=alt.ExprRef(f"[-0.5, {_CASE}.count - 0.5]"), nice=False, zero=False)
-    x = x.axis(
-        values=alt.ExprRef(f"{_CASE}.xTicks"),
-        labelExpr=f"{_CASE}.{label}[indexof({_CASE}.index, datum.value)]",
+def _index_axis(label: str, **axis: Any) -> alt.X:
+    """Its ticks are named from the record's list `label`, and counted from the end."""
+    domain = f"[{_CASE}.first - 0.5, {_CASE}.last + 0.5]"
+    x = alt.X("index:Q").scale(domain=alt.ExprRef(domain), nice=False, zero=False)
+    return x.axis(
+        values=alt.ExprRef(f"sequence({_CASE}.last, {_CASE}.first - 1, -{_CASE}.stride)"),
+        labelExpr=f"truncate({_CASE}.{label}[datum.value], {_LABEL_LETTERS}, 'left')",
         labelFlush=False,
+        labelOverlap=False,
         grid=False,
+        title=None,
         **axis,
     )
-    return alt.Chart(alt.NamedData(name="case")).transform_flatten([*columns.split()]).encode(x=x)
+
+
+def _windowed(rows: alt.Chart) -> alt.Chart:
+    shown: alt.Chart = rows.transform_filter("datum.first <= datum.index && datum.index <= datum.last")
+    return shown
 
 
 def _layer_rows() -> alt.Chart:
-    # The boxes of slanted labels overlap long before their letters do.
-    crowded = alt.ExprRef(f"width < 20 * length({_CASE}.xTicks) ? 'greedy' : false")
-    return _rows(_LAYER_COLUMNS, "layer", title=None, labelAngle=-35, labelLimit=130, labelOverlap=crowded)
+    rows = alt.Chart(alt.NamedData(name="case")).transform_flatten([*_LAYER_COLUMNS.split()])
+    return _windowed(rows.encode(x=_index_axis("name", labelAngle=-35)))
 
 
 def _layer_chart(
     rows: alt.Chart, layers: Sequence[alt.Chart], palette: Palette, height: int
 ) -> alt.LayerChart:
-    marked = rows.transform_filter("datum.index === datum.marked")
     colour = alt.ExprRef(f"datum.status == 'fail' ? '{palette.bad}' : '{palette.muted}'")
-    tips = {
-        "layer": "datum.layer + ' (' + datum.op + ')'",
-        "status": "datum.status",
-        LOCAL: f"isValid(datum.steps) ? datum.steps + ' steps' : {_decibels('local')}",
-        LIMIT: f"isValid(datum.steps) ? datum.stepLimit + ' steps' : {_decibels('limit')}",
-        ACCUMULATED: _decibels("accumulated"),
-        EAGER: _decibels("eager"),
-    }
-    label = marked.mark_text(
-        color=colour, dy=-9, fontWeight="bold", align=_inward(), limit=alt.ExprRef("width * 0.7")
-    )
+    marked = rows.transform_filter("datum.index === datum.marked")
     return alt.LayerChart(
-        layer=[
-            marked.mark_rule(color=colour, strokeWidth=14, opacity=0.13),
-            *layers,
-            label.encode(y=alt.value(0), text="markLabel:N"),
-            _hover(rows, tips),
-        ],
-        height=height,
+        layer=[marked.mark_rule(color=colour, strokeWidth=14, opacity=0.16), *layers], height=height
     )
 
 
@@ -180,39 +182,22 @@ def _limit(series: alt.Chart) -> alt.Chart:
     return drawn
 
 
-def _hover(rows: alt.Chart, tips: Mapping[str, str]) -> alt.Chart:
-    """An unseen band for each index, so that a tooltip needs no aim."""
-    shown = ", ".join(f"({value}) ? {{'{name}': {value}}} : {{}}" for name, value in tips.items())
-    width = alt.ExprRef(f"max(5, width / {_CASE}.count)")
-    band: alt.Chart = rows.mark_rule(strokeWidth=width, opacity=0, tooltip=alt.ExprRef(f"merge({shown})"))
-    return band
-
-
-def _decibel_axis() -> alt.Y:
+def _value_axis(title: str | None) -> alt.Y:
     ticks = f"{_CASE}.yTicks"
     y = alt.Y("y:Q").scale(domain=alt.ExprRef(f"[{ticks}[0], peek({ticks})]"), nice=False, zero=False)
     label = f"{_CASE}.yLabels[indexof({ticks}, datum.value)]"
-    return y.axis(title="SQNR, dB (higher is better)", values=alt.ExprRef(ticks), labelExpr=label)
+    return y.axis(title=title, values=alt.ExprRef(ticks), labelExpr=label)
 
 
 def _layer_colours(palette: Palette, shown: str) -> alt.Color:
-    names = (LOCAL, ACCUMULATED, EAGER, LIMIT, OVER)
-    values = (palette.local, palette.accumulated, palette.eager, palette.limit, palette.bad)
-    return _colours(dict(zip(names, values, strict=True)), shown)
-
-
-def _colours(by_name: Mapping[str, str], shown: str) -> alt.Color:
-    colour = alt.Color("name:N").scale(domain=list(by_name), range=list(by_name.values()))
-    return colour.legend(values=alt.ExprRef(f"{_CASE}.{shown}"))
-
-
-def _decibels(column: str) -> str:
-    value = f"datum.{column}"
-    finite = f"{value} <= -{INFINITE} ? '-inf' : format({value}, '.1f') + ' dB'"
-    return f"(!isValid({value}) ? '' : {value} >= {INFINITE} ? 'exact' : {finite})"
-
-
-def _inward() -> alt.ExprRef:
-    """Keeps a label near an edge inside the chart."""
-    share = "(datum.index + 0.5) / datum.count"
-    return alt.ExprRef(f"{share} > 0.85 ? 'right' : {share} < 0.15 ? 'left' : 'center'")
+    colours: Mapping[str, str] = {
+        LOCAL: palette.local,
+        ACCUMULATED: palette.accumulated,
+        EAGER: palette.eager,
+        LIMIT: palette.limit,
+        OVER: palette.bad,
+    }
+    colour = alt.Color("name:N").scale(domain=list(colours), range=list(colours.values()))
+    return colour.legend(
+        values=alt.ExprRef(f"{_CASE}.{shown}"), columns=alt.ExprRef(f"{_CASE}.narrow ? 2 : 5")
+    )

@@ -1,75 +1,62 @@
-"""A run as one HTML file that needs no network."""
+"""A run as a page: one file that needs no network, or a page of the site."""
 
-import base64
-import gzip
-import json
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from jinja2 import Environment
-from markupsafe import Markup
-
-from etdrift import __version__
-from etdrift.history.queries.case_details import CaseDetails, read_case_details
-from etdrift.history.queries.summary import summarize_run
+from etdrift.case import CaseKey
+from etdrift.history.queries.case_details import read_case_details, timelines_up_to
+from etdrift.history.queries.layer_columns import read_layer_columns
+from etdrift.history.queries.summary import RunSummary, summarize_run
+from etdrift.history.storage.database import Database
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.report import figures, wording
-from etdrift.report.html import case_tables, chart_data, charts
+from etdrift.report import wording
+from etdrift.report.html.assets import pack
 from etdrift.report.html.environment import environment
-from etdrift.report.html.vega import vega_script
+from etdrift.report.html.layer_data import layer_record
+from etdrift.report.html.night_data import night_record
+from etdrift.report.links import SiteLinks, series_name
 from etdrift.report.output import write_output
 
-_TEMPLATES = Path(__file__).parent / "templates"
+
+@dataclass(frozen=True)
+class Records:
+    """The names under which a page's script finds its cases' data."""
+
+    layers: Mapping[int, str]  # by `case_id`
+    lines: Mapping[CaseKey, CaseKey]  # a backfill's case is on another toolchain's line
+    inline: Mapping[str, str] = field(
+        default_factory=dict
+    )  # packed, where there is no site to load them from
 
 
-def write_report(store: Store, run_id: str | None, output: Path, *, served: bool = False) -> None:
+def write_report(store: Store, run_id: str | None, output: Path) -> None:
     """`run_id` is as for `etdrift show`. None is the latest run."""
     with reading(store) as database:
         summary = summarize_run(database, find_run(database, run_id))
-        page = (
-            _environment()
-            .get_template("report.jinja")
-            .render(
-                summary=summary,
-                case_details=read_case_details(database, summary.run, wording.cases_by_urgency(summary)),
-                anchors={case.key: f"case-{number}" for number, case in enumerate(summary.cases, 1)},
-                store_flag=wording.store_flag(store, elsewhere=served),
-            )
-        )
+        layers, lines, inline = {}, {}, {}
+        models = {case.owner.case_id: case.key.model for case in summary.cases}
+        for case_id, columns in read_layer_columns(database, models):
+            layers[case_id] = str(case_id)
+            inline[f"layers/{case_id}"] = pack(layer_record(columns))
+        for key, line in timelines_up_to(database, summary):
+            lines[key] = line.key
+            inline[f"nights/{series_name(summary.run.suite, line.key)}"] = pack(night_record(line))
+        page = run_html(database, summary, Records(layers, lines, inline))
     write_output(output, page.encode())
 
 
-def _environment() -> Environment:
-    page = environment()
-    page.globals.update(
-        case_tables=case_tables,
-        generation_figures=figures.generation_figures,
-        generation_headings=figures.GENERATION_FIGURES,
-        figures_of=figures.figures_of,
-        sqnr_text=figures.sqnr_text,
-        version=__version__,
-        packed_records=_packed_records,
-        specifications=_specifications(),
-        vega=Markup(vega_script()),
-        script=Markup((_TEMPLATES / "report.js").read_text(encoding="utf-8")),
-        style=Markup((_TEMPLATES / "report.css").read_text(encoding="utf-8")),
+def run_html(database: Database, summary: RunSummary, records: Records, site: SiteLinks | None = None) -> str:
+    return (
+        environment()
+        .get_template("report.jinja")
+        .render(
+            summary=summary,
+            case_details=read_case_details(database, summary.run, wording.cases_by_urgency(summary)),
+            present={case.key for case in summary.cases},
+            store_flag=wording.store_flag(database.store, elsewhere=True),
+            records=records,
+            site=site,
+        )
     )
-    return page
-
-
-def _specifications() -> dict[str, Any]:
-    """Their colours are the page's variables, so they follow its theme."""
-    palette = charts.Palette(**{each.name: f"var(--{each.name})" for each in fields(charts.Palette)})
-    drawn = {"decibels": charts.decibel_chart, "steps": charts.step_chart, "trend": charts.trend_chart}
-    return {name: charts.specification(chart(palette), palette) for name, chart in drawn.items()}
-
-
-def _packed_records(details: CaseDetails) -> Markup:
-    """Compressed, since a large run has megabytes of them. A case unpacks its own when it is opened."""
-    records = {"trend": chart_data.trend_record(details.moments)}
-    if details.layers:
-        records["layers"] = chart_data.layer_record(details.case, details.layers)
-    text = json.dumps(records, separators=(",", ":"), allow_nan=False)
-    return Markup(base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode())

@@ -1,14 +1,21 @@
-"""Pictures for where no script runs, such as Prefect's artifacts."""
+"""Pictures for where no script runs, such as Prefect's artifacts. Altair and Vega take a second to import."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
 
 from etdrift.case import CaseKey
-from etdrift.history.queries.summary import summarize_cases
-from etdrift.history.storage.records import read_layers
+from etdrift.history.queries.layer_columns import read_layer_columns
+from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.report.html.chart_data import layer_record
+from etdrift.report.html.layer_data import layer_record
+from etdrift.report.html.night_data import figure_record, night_record
 
 _WIDTH = 680
 _SCALE = 1.5
+_NAMED_LAYERS = 24
+_NAMED_NIGHTS = 7
 
 
 def layer_plot_png(store: Store, run_id: str, case_key: CaseKey) -> bytes | None:
@@ -16,22 +23,41 @@ def layer_plot_png(store: Store, run_id: str, case_key: CaseKey) -> bytes | None
     with reading(store) as database:
         rows = database.rows("cases_of_run", run_id=find_run(database, run_id).run_id)
         ids = [row["case_id"] for row in rows if (row["model"], row["target"], row["toolchain"]) == case_key]
-        cases = summarize_cases(database, ids)
-        layers = read_layers(database, cases[0].owner) if cases else []
-    if not layers:
+        found = [layers for _, layers in read_layer_columns(database, dict.fromkeys(ids, case_key.model))]
+    if not found:
         return None
+    from etdrift.report.html import charts
 
-    # These take a second to import.
+    record, palette = layer_record(found[0]), charts.Palette()
+    culprit = record["culprit"]
+    title = "" if culprit is None else f"culprit: {record['layer'][culprit]} ({record['op'][culprit]})"
+    panels = [charts.step_chart(palette)] if record["hasSteps"] else []
+    record |= {"marked": culprit, **_window(len(record["layer"]), _NAMED_LAYERS)}
+    return _png([*panels, charts.decibel_chart(palette)], record, title)
+
+
+def figure_plot_png(line: Timeline, name: str) -> bytes:
+    from etdrift.report.html import charts
+
+    record = figure_record(line, name) | _window(len(line), _NAMED_NIGHTS)
+    record["failed"] = night_record(line)["failed"]
+    record["date"] = [f"{line.started_at(night):%Y-%m-%d}" for night in range(len(line))]
+    title = ", ".join(filter(None, (record["label"], record["unit"])))
+    return _png([charts.figure_chart(charts.Palette())], record, title)
+
+
+def _window(count: int, ticks: int) -> dict[str, Any]:
+    return {"index": list(range(count)), "first": 0, "last": count - 1, "stride": math.ceil(count / ticks)}
+
+
+def _png(panels: Sequence[Any], record: dict[str, Any], title: str) -> bytes:
     import altair as alt
     import vl_convert
 
     from etdrift.report.html import charts
 
-    record, palette = layer_record(cases[0], layers), charts.Palette()
-    panels = [charts.step_chart(palette)] if record["hasSteps"] else []
-    panels.append(charts.decibel_chart(palette))
     chart = alt.vconcat(*(panel.properties(width=_WIDTH) for panel in panels)).resolve_scale(
         color="independent"
     )
-    drawing = charts.specification(chart, palette) | {"datasets": {"case": [record]}}
+    drawing = charts.specification(chart, charts.Palette()) | {"datasets": {"case": [record]}, "title": title}
     return vl_convert.vegalite_to_png(drawing | {"background": "white", "padding": 12}, scale=_SCALE)

@@ -110,7 +110,7 @@ class _Writer:
         title = section.title + (f"; cause: {section.cause}" if section.cause else "")
         reason = [text(f"  {line}") for line in (section.reason or "").splitlines()]
         indent = "    " if reason else "  "
-        lines = [text(f"{indent}{each.case.key}   {each.text}".rstrip()) for each in section.remarks]
+        lines = [text(f"{indent}{each.key}   {each.text}".rstrip()) for each in section.remarks]
         return [text(title, "bold green" if section.good else "bold"), *reason, *self._cut(lines)]
 
     def ending(self) -> list[Text]:

@@ -49,6 +49,8 @@ def lower(
             )
         if isinstance(result, EdgeProgramManager):
             result = result.to_executorch(_backend_config(result, case, backend))
+    for program in programs.values():
+        compat.forget_pending_symbols(program)
     if not hasattr(result, "write_to_file"):
         raise UserError(
             f"{case.target.lower} returned {type(result).__name__}: return the result of `to_executorch()`"

@@ -5,11 +5,11 @@ import pytest
 from typer.testing import CliRunner
 
 from etdrift.cli.main import app
-from etdrift.history.queries.case_details import read_case_details
+from etdrift.history.queries.case_details import timelines_up_to
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from etdrift.report.html.page import write_report
-from tests.browser import chromium, page  # noqa: F401
+from tests.browser import browser, page  # noqa: F401
 from tests.history.nights import case, copy_of_format_1, record_run, result
 from tests.report.stories import ODD_NAME, ODD_TEXT_SHOWN, UPGRADE
 
@@ -40,7 +40,7 @@ def opened(report, page):  # noqa: F811
 
 def open_case(opened, model):
     opened.locator(".matrix tr").filter(has=opened.get_by_text(model, exact=True)).locator("a").first.click()
-    section = opened.locator(".case:target[data-state=drawn]")
+    section = opened.locator(".case.current[data-state=drawn]")
     section.wait_for()
     return section
 
@@ -56,26 +56,24 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
     assert "mended" in opened.locator("#news .good").inner_text()
 
     broken = open_case(opened, "broken")
-    assert {"culprit: blocks.0.act (linear)", "local", "accumulated", "local limit"} <= {
-        *chart_texts(broken, "decibels")
-    }
-    assert "executorch 1.7.0" in chart_texts(broken, "trend")
+    assert broken.locator(".marked").inner_text() == "culprit: blocks.0.act (linear)"
+    assert {"local", "accumulated", "local limit"} <= {*chart_texts(broken, "decibels")}
+    assert UPGRADE.replace("->", "→") in chart_texts(broken, "figure")
     assert broken.locator(".builds .differs td").first.inner_text() == "quantize ≠"
     assert broken.locator(".command code").inner_text() == (
-        f"etdrift repro broken xnnpack-int8 --output bug/ --suite nightly --store {stories.store.path}"
+        f"etdrift repro broken xnnpack-int8 --run {stories.last.run_id} --store {stories.store.path}"
     )
 
     coarse = open_case(opened, "coarse")
-    assert f"culprit: {ODD_NAME} (conv2d)" in chart_texts(coarse, "steps")
+    assert coarse.locator(".marked").inner_text() == f"culprit: {ODD_NAME} (conv2d)"
     assert {"exact", "-inf"} <= {*chart_texts(coarse, "decibels")}
-    coarse.locator("[data-chart=steps] .mark-rule line").nth(-3).hover(force=True)
-    assert ODD_NAME in opened.locator("#vg-tooltip-element.visible").inner_text()
-    coarse.get_by_text("4 layers as a table").click()
-    assert coarse.locator(".layers .fail td").first.inner_text() == ODD_NAME
-    assert coarse.locator(".layers .fail td").all_inner_texts()[4:6] == ["7 steps", "1 step"]
+    coarse.locator("[data-chart=steps] .mark-symbol.role-mark path").last.hover(force=True)
+    assert ODD_NAME in opened.locator("#tip").inner_text()
+    cells = coarse.locator(".layers .fail td").all_inner_texts()
+    assert (cells[1], cells[4:6]) == (ODD_NAME, ["7 steps", "1 step"])
 
     assert "order 2" in open_case(opened, "unsteady").locator(".builds .differs").inner_text()
-    assert "failed" in chart_texts(open_case(opened, ODD_NAME), "trend")
+    assert "It failed in 1 of 3 runs" in open_case(opened, ODD_NAME).locator(".trend").inner_text()
     assert open_case(opened, "steady").locator(".builds").count() == 0
     assert opened.locator("img").count() == 0
 
@@ -100,26 +98,25 @@ def test_filters_themes_and_a_narrow_window(opened):
 
     open_case(opened, "broken")
     opened.set_viewport_size({"width": 390, "height": 800})
-    opened.wait_for_function("() => document.querySelector('.case:target .chart svg').clientWidth < 390")
+    opened.wait_for_function("() => document.querySelector('.case.current .chart svg').clientWidth < 390")
     assert opened.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def moments(store, summary, model):
     with reading(store) as database:
-        case_details = read_case_details(database, summary.run, summary.cases)
-        found = next(each for each in list(case_details) if each.case.key.model == model)
-    return [(moment.float_sqnr_db, moment.upgrades) for moment in found.moments]
+        (line,) = (line for key, line in timelines_up_to(database, summary) if key.model == model)
+    return [(db, line.upgrades.get(night)) for night, db in enumerate(line["float_sqnr_db"])]
 
 
 def test_a_trend_ends_at_the_run_that_is_reported(stories):
-    assert moments(stories.store, stories.second, "drifted") == [(40, ()), (40, ())]
-    assert moments(stories.store, stories.last, "drifted")[2:] == [(39, ("executorch 1.7.0",))]
+    assert moments(stories.store, stories.second, "drifted") == [(40, None), (40, None)]
+    assert moments(stories.store, stories.last, "drifted")[2:] == [(39, "executorch 1.7.0")]
 
 
 def test_a_gate_has_the_past_of_the_other_store_while_that_is_there(stories, tmp_path):
     assert [db for db, _ in moments(stories.gate_store, stories.gate, "steady")] == [40, 40, 40, 42]
     orphan = replace(stories.gate, run=replace(stories.gate.run, against=str(tmp_path / "gone")))
-    assert moments(stories.gate_store, orphan, "steady") == [(42, ())]
+    assert moments(stories.gate_store, orphan, "steady") == [(42, None)]
 
 
 def test_a_store_of_format_1_is_reported_in_each_format(tmp_path):

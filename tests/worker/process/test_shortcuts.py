@@ -43,6 +43,7 @@ def workers(cases):
     workers.close()
 
 
+@pytest.mark.journeys
 def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
     builds = [f"{case.model.name}:{case.target.name}" for case in cases]
     python = workers.toolchain(cases[0].toolchain).python

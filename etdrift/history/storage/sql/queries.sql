@@ -98,6 +98,7 @@ WITH found AS (
     SEMI JOIN files.commits USING (case_id)
     WHERE model = $model AND target = $target
         AND ($suite IS NULL OR suite = $suite) AND ($toolchain IS NULL OR toolchain = $toolchain)
+        AND ($run_id IS NULL OR run_id = $run_id)
 )
 SELECT coalesce(max(case_id) FILTER (toolchain = 'current'), max(case_id)) AS case_id
 FROM found
@@ -107,6 +108,28 @@ WHERE run_id = (SELECT arg_max(run_id, case_id) FROM found);
 SELECT suite, model, target, toolchain, max(case_id) AS case_id, arg_max(run_id, case_id) AS run_id
 FROM stored.cases
 GROUP BY ALL;
+
+-- name: open_in_suite
+-- The failures that were open at $until, but for the cases of $run_id. A case that a run of the whole suite lacks is gone from it.
+WITH past AS (
+    SELECT * FROM runs WHERE suite = $suite AND started_at <= $until AND trigger <> 'backfill'
+), heads AS (
+    SELECT max(case_id) AS case_id
+    FROM stored.cases
+    SEMI JOIN past USING (run_id)
+    WHERE NOT gate AND started_at >= (
+        SELECT coalesce(max(started_at) FILTER (
+            whole_suite AND status = 'finished' AND against IS NULL AND coalesce(dropped_cases, 0) = 0
+        ), min(started_at)) FROM past
+    )
+    GROUP BY model, target, toolchain
+    HAVING arg_max(run_id, case_id) IS DISTINCT FROM $run_id
+)
+FROM stored.tracked
+SEMI JOIN heads USING (case_id)
+WHERE fixed_run_id IS NULL AND triage <> 'expected'
+    AND NOT (reference_id IS NOT NULL AND case_id IN (SELECT case_id FROM files.acceptances))
+ORDER BY since DESC, model, target, toolchain;
 
 -- name: needed_artifacts
 -- Those of young runs, of baselines, and of the latest run of each case. A failure is kept for as long as
@@ -132,24 +155,14 @@ WHERE run_id IN (
     OR case_id IN (FROM kept)
     OR (model, target, toolchain, run_id) IN (FROM failing);
 
--- name: series_points
-SELECT DISTINCT case_id, run_id, started_at, series, new_series, status, executorch_version, sqnr_db, float_sqnr_db
-FROM files.cases
-SEMI JOIN files.commits USING (case_id)
-WHERE model = $model AND target = $target AND suite = $suite
-    AND ((toolchain = $toolchain AND ($gates OR NOT gate)) OR run_id IN $linked_runs)
-ORDER BY case_id;
-
 -- name: backfill_runs
 SELECT DISTINCT run_id FROM files.runs WHERE trigger = 'backfill' AND suite = $suite;
-
--- name: series_changes
-SELECT case_id, changed, layer, delta_db, cause FROM files.drift WHERE model = $model AND target = $target;
 
 -- name: layer_points
 -- A module may have several taps. Each figure is that of its worst, and the digest covers them all.
 SELECT
     case_id, min(sqnr_db) AS sqnr_db, min(local_sqnr_db) AS local_sqnr_db, min(float_sqnr_db) AS float_sqnr_db,
+    max(local_steps) AS local_steps,
     sum(DISTINCT hash(method, op, occurrence, digest)) AS digest, bool_or(status = 'fail') AS failed
 FROM files.layers
 WHERE model = $model AND target = $target AND layer = $layer
@@ -157,40 +170,6 @@ GROUP BY case_id;
 
 -- name: layer_names
 SELECT DISTINCT layer FROM stored.layers WHERE model = $model AND target = $target;
-
--- name: turning_points
--- Of a case's past, the runs on either side of a change and a few between, which is all that a chart needs.
-WITH past AS (
-    SELECT DISTINCT
-        case_id, run_id, model, target, started_at, status, executorch_version, environment, new_series,
-        sqnr_db, float_sqnr_db,
-        coalesce(CASE WHEN run_id IN $backfills THEN $heir END, toolchain) AS toolchain
-    FROM files.cases
-    SEMI JOIN (SELECT case_id FROM files.commits WHERE case_id BETWEEN $from_id AND $to_id) USING (case_id)
-    WHERE case_id BETWEEN $from_id AND $to_id AND suite = $suite AND model IN $models
-        AND (NOT gate OR run_id = $run_id OR run_id IN $backfills)
-), changes AS (
-    SELECT DISTINCT case_id, changed, layer, delta_db, cause
-    FROM files.drift
-    WHERE case_id BETWEEN $from_id AND $to_id AND model IN $models
-), numbered AS (
-    SELECT
-        *, row_number() OVER earlier - 1 AS nth, count(*) OVER (PARTITION BY model, target, toolchain) AS runs,
-        hash(status, environment, new_series, sqnr_db, float_sqnr_db) AS state
-    FROM past LEFT JOIN changes USING (case_id)
-    WINDOW earlier AS (PARTITION BY model, target, toolchain ORDER BY case_id)
-)
-SELECT * EXCLUDE (runs, state, started_at), started_at::TIMESTAMP AS started_at, nth % (runs // $marks + 1) = 0 AS mark
-FROM numbered
-WINDOW earlier AS (PARTITION BY model, target, toolchain ORDER BY case_id)
-QUALIFY mark OR cause IS NOT NULL
-    OR state IS DISTINCT FROM lag(state) OVER earlier OR state IS DISTINCT FROM lead(state) OVER earlier
-ORDER BY case_id;
-
--- name: versions
-SELECT DISTINCT environment, package, version
-FROM files.packages
-WHERE case_id BETWEEN $from_id AND $to_id AND package IN $packages;
 
 -- name: view_of_run
 FROM {table} WHERE run_id = $run_id;

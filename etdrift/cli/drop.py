@@ -1,0 +1,90 @@
+"""`etdrift drop`."""
+
+import sys
+from collections import Counter
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption
+from etdrift.errors import UserError
+
+if TYPE_CHECKING:
+    from etdrift.history.storage.database import Database
+    from etdrift.history.storage.dropping import Drop
+
+_LISTED = 20
+
+
+def drop(
+    runs: Annotated[
+        list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs, named as for `etdrift show`.")
+    ] = None,
+    before: Annotated[
+        datetime | None,
+        typer.Option(
+            "--before", formats=["%Y-%m-%d"], metavar="DATE", help="Every run before this day, in UTC."
+        ),
+    ] = None,
+    suite: SuiteOption = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """List what removing runs would take from history. Remove them if you agree."""
+    from etdrift.history.storage.dropping import carry_out
+    from etdrift.history.storage.runs import reading
+    from etdrift.history.storage.store import Store
+    from etdrift.report.terminal.text import print_sections, text
+    from etdrift.report.wording import counted
+
+    if bool(runs) == bool(before):
+        raise UserError("name the runs to drop, or give --before a date such as 2026-03-01, but not both")
+    with reading(Store.open(store)) as database:
+        planned = _plan(database, runs or [], before, suite)
+        print_sections([list(map(text, section)) for section in _describe(planned)])
+        if not planned.runs:
+            print("There is nothing to remove")
+            return
+        what = f"{counted(len(planned.cases), 'case')} of {counted(len(planned.runs), 'run')}"
+        if not (yes or (sys.stdin.isatty() and typer.confirm(f"Remove {what} for good?", err=True))):
+            print(f"Nothing was removed; --yes removes {what}")
+            return
+        if _plan(database, runs or [], before, suite) != planned:
+            raise UserError("history changed while the question stood, and nothing was removed; ask again")
+        carry_out(database, planned)
+    print(f"Removed {what}")
+
+
+def _plan(database: "Database", names: list[str], before: datetime | None, suite: str | None) -> "Drop":
+    from etdrift.history.storage.dropping import plan_drop
+    from etdrift.history.storage.runs import find_run, list_runs, unsettled_runs
+
+    if not all(name.strip() for name in names):
+        raise UserError("a run's name is empty; give its id, or `latest`")
+    runs = list(dict.fromkeys(find_run(database, name, suite) for name in names))
+    if before:
+        find_run(database, None, suite)  # says so if the suite has none
+        runs = [run for run in list_runs(database, suite) if run.started_at < before.replace(tzinfo=UTC)]
+    if live := unsettled_runs(database.store) & {run.run_id for run in runs}:
+        raise UserError(f"run {min(live)} is still going; stop it, or wait for its end")
+    return plan_drop(database, sorted(runs, key=lambda run: run.started_at), keep_latest=bool(before))
+
+
+def _describe(planned: "Drop") -> list[list[str]]:
+    from etdrift.report.wording import counted
+
+    cases, whole = Counter(owner.run_id for owner in planned.cases), planned.whole_runs
+    removed = [
+        f"  {run.run_id}  {run.started_at:%Y-%m-%d}  {run.suite}: "
+        + ("the run, with " if run.run_id in whole else "")
+        + counted(cases[run.run_id], "case")
+        for run in planned.runs
+    ]
+    kept = [f"  {owner.run_id}  {owner.key}: {reason}" for owner, reason in planned.kept.items()]
+    sections = {"To remove, with their logs and programs": removed, "To keep, for what each holds": kept}
+    return [
+        [title, *lines[:_LISTED], *([f"  and {len(lines) - _LISTED:,} more"] if len(lines) > _LISTED else [])]
+        for title, lines in sections.items()
+        if lines
+    ]

@@ -1,0 +1,200 @@
+"""A case over all its nights, as columns: a year of a large suite is too many rows for an object each."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from etdrift.case import CaseKey
+from etdrift.history.analysis.changes import MAIN_PACKAGES, NOTHING
+from etdrift.history.queries.figures import FIGURES, Tracked
+from etdrift.history.storage.database import Database
+from etdrift.history.storage.rows import FIRST_RUN, RunStatus
+from etdrift.history.storage.runs import list_runs, planned_keys
+from etdrift.history.storage.statements import queries
+
+if TYPE_CHECKING:
+    import pyarrow
+
+NOT_RUN = "not_run"  # the status of a case that an interrupted run did not get to
+LATEST_ID = 2**63 - 1
+_LINE = ("suite", "model", "target", "line")
+
+
+@dataclass(frozen=True)
+class Move:
+    figure: Tracked
+    before: float
+    after: float
+
+    @property
+    def size(self) -> float:
+        return self.figure.size(self.before, self.after)
+
+    @property
+    def difference(self) -> str:
+        return self.figure.difference(self.before, self.after)
+
+    def __str__(self) -> str:
+        values = " -> ".join(map(self.figure.text, (self.before, self.after)))
+        return ", ".join(filter(None, (f"{self.figure.label} {values}", self.difference)))
+
+
+@dataclass(frozen=True)
+class Change:
+    """A night that differs from the one before."""
+
+    night: int
+    moves: Sequence[Move]
+    notes: Sequence[str]  # what else differs
+    cause: str
+
+
+@dataclass(frozen=True)
+class Timeline:
+    suite: str
+    key: CaseKey
+    columns: Mapping[str, Sequence[Any]]  # those of the query `nights`, oldest first
+    versions: Mapping[str, Mapping[str, str]]  # of the main packages, by environment
+
+    def __len__(self) -> int:
+        return len(self.columns["case_id"])
+
+    def __getitem__(self, column: str) -> Sequence[Any]:
+        return self.columns[column]
+
+    def started_at(self, night: int) -> datetime:
+        return datetime.fromtimestamp(self["started_at"][night] / 1e6, UTC)
+
+    def after(self, past: "Timeline") -> "Timeline":
+        columns = {name: [*past[name], *values] for name, values in self.columns.items()}
+        return replace(self, columns=columns, versions={**past.versions, **self.versions})
+
+    @cached_property
+    def figures(self) -> Mapping[str, Sequence[Any]]:
+        """Those that some night measured. A case that did not execute has no count of layers, and no time."""
+        found = {name: self[name] for name in FIGURES}
+        for name in ("layers_matched", "seconds"):
+            found[name] = [
+                value if ran else None for value, ran in zip(self[name], self["runner"], strict=True)
+            ]
+        return {name: values for name, values in found.items() if values.count(None) < len(values)}
+
+    @cached_property
+    def upgrades(self) -> Mapping[int, str]:
+        """By night, such as "executorch 1.6.0"."""
+        found = {}
+        before: Mapping[str, str] = {}
+        for night, environment in enumerate(self["environment"]):
+            if (now := self.versions.get(environment, before)) is not before:
+                newer = [
+                    name for name in MAIN_PACKAGES if name in now and before.get(name, now[name]) != now[name]
+                ]
+                found[night], before = ", ".join(f"{name} {now[name]}" for name in newer), now
+        return {night: text for night, text in found.items() if text}
+
+    @cached_property
+    def changes(self) -> list[Change]:
+        moves: defaultdict[int, list[Move]] = defaultdict(list)
+        notes: defaultdict[int, list[str]] = defaultdict(list)
+        for name, values in self.figures.items():
+            for before, night in _steps(values) if FIGURES[name].notable else ():
+                old, new = values[before], values[night]
+                in_graph = self["graph_cpu_ops"]
+                if name == "cpu_ops" and in_graph[before] is None and in_graph[night] is not None:
+                    notes[night].append("etdrift now counts the CPU's operators in the file")
+                    new = in_graph[night]
+                if FIGURES[name].has_moved(old, new):
+                    moves[night].append(Move(FIGURES[name], old, new))
+        for before, night in _steps([None if each == NOT_RUN else each for each in self["status"]]):
+            notes[night].append(f"{self['status'][before]} -> {self['status'][night]}")
+        for night, (edit, changed) in enumerate(zip(self["new_series"], self["changed"], strict=True)):
+            if night and edit and edit != FIRST_RUN:
+                notes[night].append("a new series")
+            if bits := [each for each in changed or () if each in ("outputs", "layers", "program", "io")]:
+                where = f" (first at layer {self['layer'][night]})" if self["layer"][night] else ""
+                notes[night].append(f"other {', '.join(bits)}{where}")
+        return [
+            Change(night, moves[night], notes[night], self._cause(night))
+            for night in sorted({*moves, *notes})
+        ]
+
+    def _cause(self, night: int) -> str:
+        failures = self["failures"][night] or ()
+        edit = self["new_series"][night]
+        causes = (
+            self["skip_reason"][night],
+            self["cause"][night],
+            next((each["cause"] for each in failures if each["triage"] == "new"), None),
+            self["fixed_by"][night] != NOTHING and self["fixed_by"][night],
+            edit != FIRST_RUN and edit and edit.partition(";")[0].removeprefix("changed "),
+            self.upgrades.get(night),
+        )
+        return next(filter(None, causes), "")
+
+
+def read_timelines(
+    database: Database,
+    suite: str | None = None,
+    *,
+    from_id: int = 0,
+    to_id: int = LATEST_ID,
+    with_run: str | None = None,
+) -> Iterator[Timeline]:
+    """A gate counts if it is `with_run`; with none named, if its case has had nothing but gates."""
+    chosen = {"run_id": with_run, "lone_gates": with_run is None}
+    return _read(database, "every_line", suite=suite, from_id=from_id, to_id=to_id, **chosen)
+
+
+def read_timeline(
+    database: Database, suite: str, key: CaseKey, linked_runs: Sequence[str] = (), *, gates: bool = False
+) -> Timeline:
+    """`linked_runs` count whatever their toolchain."""
+    span = {"from_id": 0, "to_id": LATEST_ID}
+    (line,) = _read(
+        database, "one_line", suite=suite, linked_runs=linked_runs, gates=gates, **key._asdict(), **span
+    )
+    return line
+
+
+def slices(table: "pyarrow.Table", by: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
+    """Of a table that is sorted by those columns."""
+    start = 0
+    for count in table.group_by(list(by), use_threads=False).aggregate([([], "count_all")])["count_all"]:
+        yield table.slice(start, count.as_py()).to_pydict()
+        start += count.as_py()
+
+
+def _read(database: Database, members: str, **values: Any) -> Iterator[Timeline]:
+    versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+    for row in database.rows("versions", packages=MAIN_PACKAGES):
+        versions[row["environment"]][row["package"]] = row["version"]
+    missed = json.dumps(list(_missed(database, values["suite"], values["from_id"], values["to_id"])))
+    table = database.arrow("nights", queries()[members], figures=list(FIGURES), missed=missed, **values)
+    for columns in slices(table, _LINE):
+        suite, *key = (columns.pop(name)[0] for name in _LINE)
+        yield Timeline(suite, CaseKey(*key), columns, dict(versions))
+
+
+def _missed(database: Database, suite: str | None, from_id: int, to_id: int) -> Iterator[dict[str, str]]:
+    for run in list_runs(database, suite):
+        within = from_id <= run.started_at.timestamp() * 1e9 <= to_id
+        if run.status is RunStatus.INTERRUPTED and within and not run.against:
+            rows = database.rows("cases_of_run", run_id=run.run_id)
+            done = {(row["model"], row["target"], row["toolchain"]) for row in rows}
+            for key in planned_keys(database.store, run.run_id):
+                if key not in done:
+                    yield {"run_id": run.run_id, **key._asdict()}
+
+
+def _steps(values: Sequence[Any]) -> Iterator[tuple[int, int]]:
+    """Each night whose value differs from the last one measured, after that one's night."""
+    last = None
+    for night, value in enumerate(values):
+        if value is not None:
+            if last is not None and value != values[last]:
+                yield last, night
+            last = night

@@ -1,0 +1,1 @@
+"""Static pages over a store's whole history."""

@@ -1,0 +1,106 @@
+"""A run's artifacts in Prefect's UI."""
+
+import base64
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from uuid import UUID
+
+from prefect import get_client
+from prefect.artifacts import MarkdownArtifact
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.runtime import flow_run
+
+from etdrift.case import CaseKey
+from etdrift.history.queries.case_details import timelines_up_to
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.queries.timelines import Timeline
+from etdrift.history.storage.runs import reading
+from etdrift.history.storage.store import Store
+from etdrift.report import wording
+from etdrift.report.html.plots import figure_plot_png, layer_plot_png
+from etdrift.report.links import SiteLinks
+from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown
+from etdrift.report.trend_table import trend_table
+
+logger = logging.getLogger(__name__)
+
+# When hundreds of cases break at once, the first ones tell the story. The report has them all.
+_MOST_PLOTTED = 30
+_MOST_CASES = 100
+
+
+@dataclass(frozen=True)
+class Artifacts:
+    summary: RunSummary
+    store: Store
+    site: SiteLinks | None
+    case_tasks: Mapping[CaseKey, UUID]
+
+    def clear_earlier_tries(self) -> None:
+        if flow_run.run_count > 1:
+            wanted = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
+            with get_client(sync_client=True) as client:
+                for artifact in client.read_artifacts(artifact_filter=wanted):
+                    client.delete_artifact(artifact.id)
+
+    def tables(self) -> None:
+        self._create(
+            "summary", "What is new, and why", summary_markdown(self.summary, self._store_flag, self.site)
+        )
+        self._create("matrix", "Each model on each target", matrix_markdown(self.summary))
+
+    def trends(self) -> None:
+        if self._lines:
+            self._create(
+                "trends", "Figures over the nights", trend_table(list(self._lines.values()), self.site)
+            )
+
+    def failures(self, *, plots: bool = True) -> None:
+        """Each with its case's task."""
+        failed = [case for case in self._first_cases if case.failures]
+        for position, case in enumerate(failed):
+            pictures = self._pictures(case) if plots and position < _MOST_PLOTTED else []
+            markdown = "\n\n".join([case_markdown(case, self._store_flag, self.site), *pictures])
+            self._create(
+                f"layers-{case.key}", "The failure, and its plots", markdown, self.case_tasks.get(case.key)
+            )
+        if plots and len(failed) > _MOST_PLOTTED:
+            logger.info("Plotted the first %d failures; the report has all", _MOST_PLOTTED)
+
+    @property
+    def _store_flag(self) -> str:
+        return wording.store_flag(self.store, elsewhere=True)
+
+    @property
+    def _first_cases(self) -> list[CaseSummary]:
+        return wording.cases_by_urgency(self.summary)[:_MOST_CASES]
+
+    @cached_property
+    def _lines(self) -> Mapping[CaseKey, Timeline]:
+        keys = [case.key for case in self._first_cases]
+        with reading(self.store) as database:
+            found = {key: line for key, line in timelines_up_to(database, self.summary) if key in keys}
+        return {key: found[key] for key in keys if key in found}
+
+    def _pictures(self, case: CaseSummary) -> list[str]:
+        plots = {"Error by layer": layer_plot_png(self.store, self.summary.run_id, case.key)}
+        if (line := self._lines.get(case.key)) and len(line) > 1:
+            names = [*(each.code for each in case.failures if each.code), "float_sqnr_db"]
+            if name := next((name for name in names if name in line.figures), None):
+                plots["Over the nights"] = figure_plot_png(line, name)
+        # An image artifact would print its whole URL.
+        return [
+            f"![{title}](data:image/png;base64,{base64.b64encode(png).decode()})"
+            for title, png in plots.items()
+            if png
+        ]
+
+    def _create(self, name: str, description: str, markdown: str, task_run_id: UUID | None = None) -> None:
+        """Artifacts with one key are versions of each other, night after night."""
+        key = re.sub(r"[^a-z0-9]+", "-", f"{self.summary.run.suite}-{name}".lower()).strip("-")
+        MarkdownArtifact(
+            markdown=markdown, key=key, description=description, task_run_id=task_run_id
+        ).create()
