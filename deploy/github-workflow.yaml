@@ -1,5 +1,7 @@
 # Copy this to .github/workflows/etdrift.yaml in the repository that holds your suite.
 # Set the repository variable ETDRIFT_SOURCE to where etdrift is installed from: git+<URL>@<commit>.
+# To publish the history's site, make GitHub Actions the source of Pages, and set the variable ETDRIFT_SITE_URL to
+# their address. Whoever can open them reads your models' names and messages.
 name: etdrift
 
 on:
@@ -21,6 +23,8 @@ jobs:
     if: github.event_name != 'pull_request'
     runs-on: ubuntu-latest
     concurrency: etdrift-history  # two at once would each save a history that lacks the other
+    outputs:
+      site: ${{ steps.site.outcome }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -38,6 +42,7 @@ jobs:
           restore-keys: etdrift-history-
       - name: Run the suite
         env:
+          ETDRIFT_SITE_URL: ${{ vars.ETDRIFT_SITE_URL }}
           ETDRIFT_WEBHOOK: ${{ secrets.ETDRIFT_WEBHOOK }}  # for `notify: {webhook_env: ETDRIFT_WEBHOOK}`
         run: etdrift run "$SUITE" --direct --junit results/junit.xml --markdown results/summary.md
       # Also after a failure, or tomorrow it would be new again.
@@ -50,7 +55,12 @@ jobs:
         if: always() && hashFiles('results/summary.md') != ''
         run: |
           cat results/summary.md >> "$GITHUB_STEP_SUMMARY"
-          etdrift report --output results/report.html
+          etdrift report --output results/report.html --site site
+      - id: site
+        if: always() && vars.ETDRIFT_SITE_URL != '' && hashFiles('site/index.html') != ''
+        uses: actions/upload-pages-artifact@v3
+        with:
+          path: site
       # GitHub drops a cache that goes unused for a week. This copy is the way back.
       - if: always()
         uses: actions/upload-artifact@v4
@@ -60,6 +70,18 @@ jobs:
           path: |
             results
             .etdrift
+
+  # Also after a failure, which is when people look.
+  publish:
+    needs: nightly
+    if: always() && needs.nightly.outputs.site == 'success'
+    runs-on: ubuntu-latest
+    permissions:
+      pages: write
+      id-token: write
+    environment: github-pages
+    steps:
+      - uses: actions/deploy-pages@v4
 
   # Fails a pull request on what the nightly history does not have already, and leaves that history alone.
   gate:

@@ -25,7 +25,7 @@ def followed(tmp_path_factory):
 def test_every_command_works(followed):
     folder, results = followed
     assert {command: done.stdout + done.stderr for command, done in results.items() if done.returncode} == {}
-    assert "classifier" in (folder / "report.html").read_text()
+    assert all("classifier" in (folder / page).read_text() for page in ("report.html", "site/index.html"))
 
 
 @pytest.mark.journeys

@@ -1,6 +1,6 @@
 """A run as Markdown, for a pull request's comment, a CI job's summary and Prefect's artifacts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report import remarks, wording
@@ -68,10 +68,27 @@ def _head(summary: RunSummary) -> str:
 def _blocks(summary: RunSummary, store_flag: str, site: SiteLinks | None) -> Iterator[str]:
     """Each is whole by itself, so the summary can end after any."""
     groups = wording.failure_groups(summary)
+    yield from _failures([group for group in groups if group.is_news], store_flag, site)
+    news = remarks.news(summary)
+    yield from (_section(section, fold=False) for section in news if section.good)
+    yield from _changed_figures(summary)
+    yield from (_section(section, fold=not summary.run.against) for section in news if not section.good)
+    # In a comment the known failures are beside the point, and get a line each.
+    if site:
+        yield from _failures([group for group in groups if group.triage is Triage.KNOWN], store_flag, site)
+    for triage in (Triage.EXPECTED,) if site else (Triage.KNOWN, Triage.EXPECTED):
+        if cases := [case for group in groups if group.triage is triage for case in group.cases]:
+            yield folded(
+                wording.FailureGroup(triage, None, cases).title, bullets(list(map(_one_line, cases)))
+            )
+    yield from (_section(section, fold=not section.urgent) for section in remarks.gaps(summary))
+
+
+def _failures(
+    groups: Sequence[wording.FailureGroup], store_flag: str, site: SiteLinks | None
+) -> Iterator[str]:
     room = _EXPLAINED_CASES
-    # A gate is about its own change, so there the known failures are only listed.
-    brief = (Triage.KNOWN, Triage.EXPECTED) if summary.run.against else (Triage.EXPECTED,)
-    for group in (group for group in groups if group.triage not in brief):
+    for group in groups:
         yield f"### {group.title}"
         if group.cause:
             when = "" if group.is_news else " when it began"
@@ -82,16 +99,6 @@ def _blocks(summary: RunSummary, store_flag: str, site: SiteLinks | None) -> Ite
             yield from _explanation(case, group.cause, store_flag, site)
         if listed:
             yield bullets(list(map(_one_line, listed)))
-    news = remarks.news(summary)
-    yield from (_section(section, fold=False) for section in news if section.good)
-    yield from _changed_figures(summary)
-    yield from (_section(section, fold=not summary.run.against) for section in news if not section.good)
-    for triage in brief:
-        if cases := [case for group in groups if group.triage is triage for case in group.cases]:
-            yield folded(
-                wording.FailureGroup(triage, None, cases).title, bullets(list(map(_one_line, cases)))
-            )
-    yield from (_section(section, fold=not section.urgent) for section in remarks.gaps(summary))
 
 
 def _explanation(
@@ -131,7 +138,9 @@ def _one_line(case: CaseSummary) -> str:
     line = f"{code(str(case.key))}: {wording.headline(finding)}"
     if finding.expected_reason:
         return f"{line}: {code(finding.expected_reason)}"
-    return f"{line}, layer {code(finding.layer)}" if finding.layer else line
+    said = (finding.message.partition("\n")[0], wording.cause_line(finding))
+    where = f", layer {code(finding.layer)}" if finding.layer else ""
+    return f"{line}{where}: {'; '.join(code(each) for each in said if each)}"
 
 
 def _changed_figures(summary: RunSummary) -> Iterator[str]:

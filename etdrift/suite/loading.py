@@ -26,6 +26,8 @@ BUILT_IN_SUITES = ("smoke", "nightly", "operators")
 MAX_CASES = 50_000
 # Each entry is matched against every model.
 MAX_EXPECTED = 2_000
+# ExecuTorch takes minutes to lower a decoder of 30 layers with dynamic shapes.
+_GENERATION_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -191,7 +193,8 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
             folder,
             models[position],
             target,
-            **case_settings(written, *by_name[name].entries, written.models[position]),
+            **({"timeout": _GENERATION_SECONDS} if models[position].generate else {})
+            | case_settings(written, *by_name[name].entries, written.models[position]),
         )
         for position, name in chosen
         for target in targets[name, written.models[position].quantize]

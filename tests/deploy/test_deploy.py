@@ -110,6 +110,6 @@ def test_the_workflow_uses_flags_that_exist():
             for line in step.get("run", "").splitlines()
             if line.startswith(("etdrift run ", "etdrift report "))
         ]
-        for job in jobs.values()
+        for job in (jobs["nightly"], jobs["gate"])
     )
     assert (bool(nightly[0]["against"]), bool(gate[0]["against"])) == (False, True)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import stat
 from datetime import UTC, datetime
@@ -11,7 +12,9 @@ import httpx
 import pytest
 import yaml
 
-from tests.browser import browser, page  # noqa: F401
+from etdrift.history.storage.store import Store
+from etdrift.server.home import ServerHome
+from tests.browser import browser  # noqa: F401
 from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
 from tests.support import CASES, etdrift, sql
 
@@ -51,12 +54,17 @@ def site(tmp_path_factory):
 
 
 @pytest.fixture
-def ui(site, page):  # noqa: F811
+def ui(site, browser):  # noqa: F811
+    login = dict(zip(("username", "password"), site.served.password.split(":"), strict=True))
+    context = browser.new_context(viewport={"width": 1280, "height": 900}, http_credentials=login)
+    context.set_default_timeout(180_000)
+    page = context.new_page()
     page.goto(site.served.url)
     page.locator("input[type=password]").fill(site.served.password)
     page.keyboard.press("Enter")
     page.wait_for_url("**/dashboard*")
-    return page
+    yield page
+    context.close()
 
 
 def _overdue(served):
@@ -87,6 +95,26 @@ def test_it_is_closed_by_default(site):
         for origin, allowed in ((served.url, True), ("http://127.0.0.1:1", False)):
             headers = client.get("/health", headers={"Origin": origin}).headers
             assert ("access-control-allow-origin" in headers) is allowed
+
+
+def test_the_site_is_behind_the_password(site):
+    served = site.served
+    login = tuple(served.password.split(":"))
+    with httpx.Client(base_url=served.url, timeout=120, trust_env=False, follow_redirects=True) as client:
+        served.until(lambda: client.get("/reports", auth=login).is_success)
+        for wrong in (None, (login[0], "pässword")):
+            assert client.get("/reports/index.html", auth=wrong).status_code == 401
+        for path in ("/reports/nothing.html", "/reports/%2e%2e/format.json"):
+            assert client.get(path, auth=login).status_code == 404
+
+
+def test_a_password_that_prefect_cannot_take_is_refused(tmp_path):
+    home = ServerHome(Store.create(tmp_path))
+    with home.claimed():
+        home.password_file.write_text("etdrift:pässword")
+    done = etdrift("serve", "smoke", "--store", tmp_path, env=environment())
+    shutil.rmtree(home.path)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1) and "ASCII" in done.stderr
 
 
 def test_a_store_and_a_port_are_served_once(site, tmp_path):
@@ -130,7 +158,18 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_role("link", name="demo-summary").click()
     ui.get_by_test_id("markdown-display").get_by_text("layer 2.1 (tanh)").wait_for()
     ui.get_by_test_id("markdown-display").get_by_text(f"--all --store {served.store}").wait_for()
-    ui.go_back()
+    link = ui.get_by_role("link", name="In the report").first.get_attribute("href")
+    assert link.startswith("/reports/")  # so it works through a tunnel on any port
+    ui.goto(served.url + link)
+    ui.locator(".case.current [aria-current]").get_by_text("2.1").wait_for()
+    ui.get_by_role("link", name="Every figure of this case").first.click()
+    ui.locator("[data-figure=float_sqnr_db] svg").wait_for()
+
+    tasks = served.api("/task_runs/filter", {"flow_runs": {"id": {"any_": [run["id"]]}}}).json()
+    (red,) = (task["id"] for task in tasks if task["name"] == "tower / wrong")
+    ui.goto(f"{served.url}/v2/runs/task-run/{red}")
+    ui.get_by_text(re.compile("tower / wrong: mismatch: layer 2.1")).wait_for()
+    ui.get_by_role("tab", name="Artifacts").click()
     ui.get_by_role("link", name="demo-layers-tower-wrong").click()
     plot = ui.get_by_role("img", name="Error by layer")
     assert plot.evaluate("async image => (await image.decode(), image.naturalWidth)") > 500
@@ -157,13 +196,14 @@ def test_a_served_run_is_in_history_and_has_a_report(site, regressed):
     (row,) = sql(site.served.store, "SELECT run_id, trigger, flow_run_id FROM runs WHERE suite = 'demo'")
     assert (row["trigger"], row["flow_run_id"]) == ("manual", regressed["id"])
     report = (site.served.store / "reports/demo/latest.html").read_text()
-    assert row["run_id"] in report and f"--suite demo --store {site.served.store}" in report
+    assert row["run_id"] in report and f"--run {row['run_id']} --store {site.served.store}" in report
     assert "Traceback" not in site.served.output
 
 
 def test_news_reaches_the_webhook_and_the_block(site, regressed):
     received = dict(site.received)
     assert received["/hidden-path"]["url"] == f"{site.served.url}/v2/runs/flow-run/{regressed['id']}"
+    assert received["/hidden-path"]["report_url"].startswith(f"{site.served.url}/reports/runs/")
     assert received["/block"]["subject"] == "etdrift demo: 2 new failures"
     assert "New: tower / wrong, mismatch in layer 2.1" in received["/block"]["body"]
 
@@ -174,6 +214,45 @@ def test_no_secret_is_kept_or_shown(site, regressed):
     assert b"the hub refused [redacted $HUB_TOKEN]" in everything
     assert SECRET.encode() not in everything
     assert not any(b"hidden-path" in content for content in [*kept, site.served.output.encode()])
+
+
+def _artifacts(served, run):
+    found = served.api("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [run["id"]]}}}).json()
+    assert len({each["key"] for each in found}) == len(found)
+    return {each["key"]: each["data"] for each in found}
+
+
+def test_a_retry_has_one_summary_which_explains_a_known_failure(site, regressed):
+    served = site.served
+    served.api(
+        f"/flow_runs/{regressed['id']}/set_state", {"state": {"type": "SCHEDULED", "name": "AwaitingRetry"}}
+    )
+    served.reaches(regressed, "RUNNING")
+    served.ended(regressed)
+    artifacts = _artifacts(served, regressed)
+    assert all(
+        words in artifacts["demo-summary"] for words in ("Known failures", "local SQNR", "[Its first run]")
+    )
+    assert "![Over the nights]" in artifacts["demo-layers-tower-wrong"] and " dB" in artifacts["demo-trends"]
+
+
+def test_a_named_run_of_another_case_keeps_its_name_and_hides_no_failure(site, regressed):
+    served = site.served
+    body = {"name": "my-test", "parameters": {"models": ["tower"], "targets": ["portable"]}}
+    run = served.ended(
+        served.api(f"/deployments/{served.deployment(ON_DEMAND)}/create_flow_run", body).json()
+    )
+    assert (run["name"], run["state_name"]) == ("my-test", "Completed")
+    assert (
+        "no new failure; 2 other cases still failing"
+        in (served.store / "reports/demo/latest.html").read_text()
+    )
+
+
+def test_a_cancellation_that_comes_too_late_leaves_the_verdict(site, regressed):
+    served = site.served
+    served.api(f"/flow_runs/{regressed['id']}/set_state", {"state": {"type": "CANCELLED"}, "force": True})
+    assert served.reaches(regressed, "FAILED")["state_name"] == "Regressed"
 
 
 @pytest.fixture(scope="module")
@@ -208,6 +287,11 @@ def test_cancel_stops_the_workers_and_one_run_covers_the_missed_turns(site, tick
     assert served.ended(ticking)["state_name"] == "Cancelled"
     query = "SELECT r.status, model FROM runs r JOIN cases USING (run_id) WHERE flow_run_id = '{}'"
     assert sql(served.store, query.format(ticking["id"])) == [{"status": "interrupted", "model": "quick"}]
+    assert "slow / portable" in _artifacts(served, ticking)["ticking-summary"].partition("Not run")[2]
+    served.until(lambda: "Running" not in served.tasks(ticking).values())
+    assert [served.tasks(ticking)[name] for name in ("slow / portable", "export slow / portable")] == [
+        "Cancelled"
+    ] * 2
     served.until(lambda: served.output.count("cases of ticking") == 2)
     assert not missed & _overdue(served)
 
@@ -229,15 +313,27 @@ def test_a_kill_a_restart_and_ctrl_c_leave_no_process_and_no_pile_of_runs(site, 
     started = served.output.count("cases of ticking")
     served.until(lambda: served.output.count("cases of ticking") > started or site.gate.worker())
     (abandoned,) = served.runs(TICKING, "RUNNING")
+    added = [
+        {"schedule": {"cron": f"0 {hour} 1 1 *"}, "active": active}
+        for hour, active in ((3, True), (4, False))
+    ]
+    served.api(f"/deployments/{served.deployment(ON_DEMAND)}/schedules", added).raise_for_status()
     missed, family = served.until(lambda: _overdue(served)), served.family()
     served.process.kill()
     all_ended(family)
+    suite = yaml.safe_load((site.folder / "ticking.yaml").read_text())
+    del suite["schedule"]
+    (site.folder / "ticking.yaml").write_text(yaml.safe_dump(suite))
 
     with Served(site.folder, "demo.yaml", "ticking.yaml") as again:
         assert again.ready().password == served.password
         assert again.ended(regressed)["state_name"] == "Regressed"
         assert again.ended(abandoned)["state_name"] == "Crashed"
         assert not missed & {run["id"] for run in again.runs(TICKING)}
+        assert again.runs(TICKING, "SCHEDULED") == []
+        assert "ticking, on demand (it has no `schedule`)" in again.output
+        assert '; at "0 3 1 1 *" UTC (added in the UI)' in again.output
+        assert '; not at "0 4 1 1 *" UTC (added in the UI), which is paused' in again.output
         again.submit("regression/ticking-on-demand")
         again.says("cases of ticking")
         family = again.family()

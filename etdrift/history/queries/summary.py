@@ -21,6 +21,7 @@ from etdrift.runners.table import RUNNERS
 from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
+_USABLE_AGREEMENT = 0.5
 _SWEEPS = (Trigger.BACKFILL, Trigger.BISECT)
 
 
@@ -103,6 +104,8 @@ class CaseSummary:
     @property
     def far_from_eager(self) -> bool:
         """The backend is right, and the model is of no use."""
+        if (agreement := self.figures.top1_agreement) is not None:  # softmax ignores much of a logit's noise
+            return self.status is Status.PASS and agreement < _USABLE_AGREEMENT
         sqnr = self.typical_sqnr_db or self.row.float_sqnr_db
         return self.status is Status.PASS and sqnr is not None and sqnr < USABLE_SQNR_DB
 

@@ -76,7 +76,10 @@ def test_show_explains_a_failure(old: Store) -> None:
     printed = etdrift(old, "show", "previous")
     assert "New failures: 2 cases with one cause: executorch 1.6.0 -> 1.6.1" in printed
     assert "layer blocks.0.act (gelu): local SQNR 74.0 dB" in printed
-    assert f"etdrift repro ffn xnnpack-int8 --run {read_run(old).run_id} --store {old.path}" in printed
+    assert (
+        f"etdrift repro ffn xnnpack-int8 --run {read_run(old, 'previous').run_id} --store {old.path}"
+        in printed
+    )
 
 
 def test_a_large_run_fits_a_few_screens(old: Store, capsys: pytest.CaptureFixture[str]) -> None:

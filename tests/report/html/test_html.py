@@ -79,12 +79,12 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
 
 
 def test_filters_themes_and_a_narrow_window(opened):
-    opened.get_by_role("searchbox").fill("STEADY tosa")
+    opened.locator("#filter").fill("STEADY tosa")
     assert (opened.locator(".case:visible").count(), opened.locator(".matrix tbody tr:visible").count()) == (
         1,
         1,
     )
-    opened.get_by_role("searchbox").fill("")
+    opened.locator("#filter").fill("")
     opened.get_by_label("Only failures and changes").check()
     assert opened.locator("#shown").inner_text() == "9 of 10"
 
