@@ -29,6 +29,8 @@ DEFAULT_SECONDS = 300.0
 _EFFECTS_SHARE = 0.4  # of the time. The search has the rest
 _EXPLAINED = 5
 _ROUNDS = 3  # of building an answer
+# A program's roundings fall otherwise than torch's, so a near miss is not mended by aiming at the very goal.
+_MARGIN_DB = 1.0
 _PROGRESS_SECONDS = 10
 _CASES_NAMED = 4
 
@@ -91,6 +93,7 @@ class _Adviser:
         )
         self._seconds, self._started = seconds, time.monotonic()
         self._said, self._int16_fails = self._started, False
+        self._aim = goal  # in torch
 
     def advice(self) -> Advice:
         survey, goal = self._survey, self._goal
@@ -103,7 +106,9 @@ class _Adviser:
         for raised in self._answers():
             logger.info("Building and running it with %s", _counted(raised))
             target = _with_options(self._case.target, raised.applied_to(self._options))
+            paused = time.monotonic()
             after = _built_and_run(replace(self._case, target=target), self._workers)
+            self._started += time.monotonic() - paused
             if _meets(goal, after):
                 return self._advice(f"The goal is met with {_counted(raised)}.", target, after, met=True)
             trouble = "fails" if after.failures else "misses it"
@@ -112,6 +117,7 @@ class _Adviser:
             if after.failures and not raised.int16:
                 break
             self._int16_fails = bool(after.failures)
+            self._aim = aimed_higher(self._aim, goal, None if after.failures else after.float_sqnr_db)
         if advice:
             return advice
         if not self._has_time():
@@ -146,19 +152,19 @@ class _Adviser:
 
     def _meeting(self, measure: Callable[[Quantization], Quality]) -> Callable[[Raised], bool]:
         @cache
-        def meets(raised: Raised) -> bool:
+        def quality_of(raised: Raised) -> Quality | None:
             try:
                 quality = measure(raised.applied_to(self._options))
             except MachineError:
                 raise
             except EtdriftError as error:  # a quantizer may refuse a mixture
                 logger.info("With %s: %s", _counted(raised), error)
-                return False
+                return None
             metric = "" if quality.metric is None else f", {self._survey.metric_name} {quality.metric:.4g}"
             self._say(f"Searching: {_counted(raised)} give {quality.sqnr_db:.1f} dB{metric}")
-            return self._goal.met_by(quality)
+            return quality
 
-        return meets
+        return lambda raised: (quality := quality_of(raised)) is not None and self._aim.met_by(quality)
 
     def _measure_effects(self) -> list[Effect]:
         survey, effects = self._survey, []
@@ -242,6 +248,18 @@ def _completed(goal: Goal, case: Case, survey: Survey) -> Goal:
         limits.float_sqnr_db,
         max((each for each in (limits.metric, allowed) if each is not None), default=None),
     )
+
+
+def aimed_higher(aim: Goal, goal: Goal, built_sqnr_db: float | None) -> Goal:
+    """By what the program fell short of the goal, and a margin."""
+    if (
+        aim.float_sqnr_db is None
+        or goal.float_sqnr_db is None
+        or built_sqnr_db is None
+        or built_sqnr_db >= goal.float_sqnr_db
+    ):
+        return aim
+    return replace(aim, float_sqnr_db=aim.float_sqnr_db + goal.float_sqnr_db - built_sqnr_db + _MARGIN_DB)
 
 
 def _with_options(target: Target, options: Quantization) -> Target:

@@ -4,8 +4,9 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
-from etdrift.case import Case, ToolchainSpec
+from etdrift.case import Case, ModelSpec, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import references
 from etdrift.suite.document import Document, Location, read_document
@@ -193,7 +194,7 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
             folder,
             models[position],
             target,
-            **({"timeout": _GENERATION_SECONDS} if models[position].generate else {})
+            **_defaults(models[position])
             | case_settings(written, *by_name[name].entries, written.models[position]),
         )
         for position, name in chosen
@@ -221,3 +222,7 @@ def _check_unique(section: str, names: Sequence[str]) -> None:
         if name.casefold() in seen:
             raise EntryError((section, position), f"two are called {name!r}; give each its own `name`")
         seen.add(name.casefold())
+
+
+def _defaults(model: ModelSpec) -> dict[str, Any]:
+    return {"timeout": _GENERATION_SECONDS} if model.generate else {}

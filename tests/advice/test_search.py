@@ -4,9 +4,10 @@ import math
 
 import pytest
 
+from etdrift.advice.advising import aimed_higher
 from etdrift.advice.search import Raised, Search
 from etdrift.case import Quantization
-from etdrift.compare.sensitivity import Effect, Site
+from etdrift.compare.sensitivity import Effect, Goal, Site
 
 WORK = {"a": 100, "b": 100, "c": 10_000, "c.inner": 10, "d": 10, "e": 10}
 
@@ -63,3 +64,9 @@ def test_a_module_costs_what_is_inside_it_too():
 def test_the_users_own_layers_stay():
     options = Raised(frozenset("ab"), frozenset("b")).applied_to(Quantization(skip=("z*",)))
     assert (options.skip, options.int16) == (("z*", "b"), ("a",))
+
+
+def test_after_a_near_miss_the_search_aims_past_the_goal():
+    goal = Goal(12.0, 0.9)
+    assert aimed_higher(goal, goal, 11.5) == Goal(13.5, 0.9)
+    assert aimed_higher(goal, goal, 12.5) == aimed_higher(goal, goal, None) == goal

@@ -145,12 +145,13 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_role("button", name="Select targets").click()
     ui.get_by_role("option", name="wrong").click()
     ui.keyboard.press("Escape")
+    ui.get_by_label("Run Name").fill("Try the wrong pass")
     ui.get_by_role("button", name="Submit").click()
     (run,) = served.until(lambda: served.runs(ON_DEMAND))
     ui.goto("about:blank")  # an open page keeps the server busy
     run = served.ended(run)
     assert (run["state_type"], run["state_name"]) == ("FAILED", "Regressed")
-    assert re.fullmatch(r"demo on wrong, [\d: -]+ UTC", run["name"])
+    assert run["name"] == "Try the wrong pass"
 
     ui.goto(f"{served.url}/v2/runs/flow-run/{run['id']}")
     ui.get_by_role("tab", name="Artifacts").click()
@@ -265,6 +266,7 @@ def ticking(site):
 
 
 def test_the_schedule_fires(site, ticking, ui):
+    assert re.fullmatch(r"ticking, [\d: -]+ UTC", ticking["name"])
     ui.goto(f"{site.served.url}/v2/runs/flow-run/{ticking['id']}")
     ui.get_by_role("link", name="ticking-scheduled").wait_for()
     ui.get_by_text(re.compile(r"pass +quick / portable")).wait_for()
