@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 # When hundreds of cases break at once, the first ones tell the story. The report has them all.
 _MOST_PLOTTED = 30
 _MOST_CASES = 100
+_DAYS = 90
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Artifacts:
     def _lines(self) -> Mapping[CaseKey, Timeline]:
         keys = [case.key for case in self._first_cases]
         with reading(self.store) as database:
-            found = {key: line for key, line in timelines_up_to(database, self.summary) if key in keys}
+            found = {key: line for key, line in timelines_up_to(database, self.summary, _DAYS) if key in keys}
         return {key: found[key] for key in keys if key in found}
 
     def _pictures(self, case: CaseSummary) -> list[str]:

@@ -15,6 +15,7 @@ from etdrift.history.queries.summary import RunSummary, read_flow_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import RunOptions
 from etdrift.pipeline.served_site import site_links, update_site
+from etdrift.report.links import SiteLinks
 from etdrift.tasks.artifacts import Artifacts
 from etdrift.vocabulary import Trigger
 
@@ -33,8 +34,7 @@ def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKe
         artifacts = _artifacts(summary, store, case_tasks)
         _try("summary", artifacts.clear_earlier_tries, artifacts.tables)
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
-        _try("site", partial(update_site, store))
-        _try("report", partial(_write_report, summary, store))
+        _try("site", partial(_update_site, summary, store))
     if has_ui():
         _try("plots", artifacts.trends, artifacts.failures)
 
@@ -67,12 +67,7 @@ def _try(name: str, *steps: Callable[[], None]) -> None:
         logger.warning("Could not publish the %s: %s", name, error)
 
 
-def _write_report(summary: RunSummary, store: Store) -> None:
-    from etdrift.report.html.page import write_report
-
-    latest = store.reports / summary.run.suite / "latest.html"
-    if latest.is_symlink():  # as 0.1 left it
-        latest.unlink()
-    write_report(store, summary.run_id, latest)
-    site = site_links(store.path)
-    logger.info("Report: %s", site.run(summary.run_id) if site else latest)
+def _update_site(summary: RunSummary, store: Store) -> None:
+    update_site(store, summary.run)
+    site = site_links(store.path) or SiteLinks(f"{store.reports}/")
+    logger.info("Report: %s", site.run(summary.run_id))

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 DEFAULT_SECONDS = 300.0
 _EFFECTS_SHARE = 0.4  # of the time. The search has the rest
 _EXPLAINED = 5
-_ROUNDS = 3  # of building an answer
+_ROUNDS = 4  # of building an answer
 # A program's roundings fall otherwise than torch's, so a near miss is not mended by aiming at the very goal.
 _MARGIN_DB = 1.0
 _PROGRESS_SECONDS = 10
@@ -103,7 +103,7 @@ class _Adviser:
         if goal.met_by(survey.quality) and _meets(goal, self._before.result()):
             return self._advice("The target meets the goal as it is.", met=True)
         advice = None
-        for raised in self._answers():
+        for misses, raised in enumerate(self._answers()):
             logger.info("Building and running it with %s", _counted(raised))
             target = _with_options(self._case.target, raised.applied_to(self._options))
             paused = time.monotonic()
@@ -117,7 +117,8 @@ class _Adviser:
             if after.failures and not raised.int16:
                 break
             self._int16_fails = bool(after.failures)
-            self._aim = aimed_higher(self._aim, goal, None if after.failures else after.float_sqnr_db)
+            if misses:  # aiming higher costs layers, and the next move alone often mends one miss
+                self._aim = aimed_higher(self._aim, goal, None if after.failures else after.float_sqnr_db)
         if advice:
             return advice
         if not self._has_time():

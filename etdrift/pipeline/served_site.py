@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from etdrift.errors import MachineError
+from etdrift.history.storage.rows import RunRow
 from etdrift.history.storage.store import Store
 from etdrift.report.links import SiteLinks
 
@@ -33,7 +34,16 @@ def site_command(store: Store) -> list[str]:
     ]
 
 
-def update_site(store: Store) -> None:
-    done = subprocess.run(site_command(store), capture_output=True, text=True, errors="replace")
+def update_site(store: Store, run: RunRow) -> None:
+    """Also writes the run as its suite's `latest.html`."""
+    latest = store.reports / run.suite / "latest.html"
+    if latest.is_symlink():  # as 0.1 left it
+        latest.unlink()
+    done = subprocess.run(
+        [*site_command(store), f"--output={latest}", run.run_id],
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
     if done.returncode:
         raise MachineError(done.stderr.strip().rpartition("\n")[2])

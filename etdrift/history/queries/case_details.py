@@ -15,7 +15,7 @@ from etdrift.history.storage.rows import RunRow
 from etdrift.history.storage.store import Store
 from etdrift.results import BuildRow, OutputRow
 
-_YEAR_NANOSECONDS = 366 * 24 * 3600 * 10**9
+_DAY_NANOSECONDS = 24 * 3600 * 10**9
 
 
 @dataclass(frozen=True)
@@ -44,12 +44,14 @@ def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSumma
     ]
 
 
-def timelines_up_to(database: Database, summary: RunSummary) -> Iterator[tuple[CaseKey, Timeline]]:
-    """Of each of the run's cases, the year that ends with it."""
+def timelines_up_to(
+    database: Database, summary: RunSummary, days: int = 366
+) -> Iterator[tuple[CaseKey, Timeline]]:
+    """Of each of the run's cases, the days that end with it."""
     if not summary.cases:
         return
     run, keys = summary.run, {case.owner.case_id: case.key for case in summary.cases}
-    span = {"from_id": max(keys) - _YEAR_NANOSECONDS, "to_id": max(keys)}
+    span = {"from_id": max(keys) - days * _DAY_NANOSECONDS, "to_id": max(keys)}
     earlier: dict[CaseKey, Timeline] = {}
     with _past(database, run) as past:
         if past is not database:

@@ -1,5 +1,7 @@
 // A Vega-Lite chart of one record, with a window of its rows and a cursor.
 
+const compiledCharts = {}; // compiling takes longer than drawing
+
 class Chart {
   // `snaps(row)` says which rows the pointer finds from nearby, though others lie between.
   constructor(name, { label, tickPixels, describe, choose, snaps, start }) {
@@ -28,18 +30,17 @@ class Chart {
   async embed(record) {
     this.width = this.frame.clientWidth;
     const stride = Math.ceil((record.last - record.first + 1) / Math.max(1, Math.floor((this.width - 60) / this.tickPixels)));
-    const specification = {
-      ...specifications[this.name],
-      datasets: { case: [{ ...record, stride, narrow: this.width < 560 }] },
-      width: this.width,
-      padding: 0,
-      autosize: { type: "fit-x" },
-    };
+    const values = [{ ...record, stride, narrow: this.width < 560 }];
+    const compiled = compiledCharts[this.name];
+    const specification = compiled
+      ? { ...compiled, data: compiled.data.map((each) => (each.name === "case" ? { ...each, values } : each)) }
+      : { ...specifications[this.name], datasets: { case: values }, padding: 0, autosize: { type: "fit-x" } };
     this.frame.style.minHeight = `${this.picture.offsetHeight || 170}px`;
     this.view?.finalize();
     // With `ast` Vega interprets its expressions, and the page needs no eval.
     const options = { actions: false, renderer: "svg", ast: true, tooltip: false, hover: false };
-    this.view = (await vegaEmbed(this.picture, specification, options)).view;
+    const { view, vgSpec } = await vegaEmbed(this.picture, { ...specification, width: this.width }, options);
+    [this.view, compiledCharts[this.name]] = [view, vgSpec];
     this.frame.style.minHeight = "";
     this.mark(this.row);
   }
