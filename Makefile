@@ -10,7 +10,7 @@ install: $(INSTALLED)
 
 # Bytecode is compiled now, since a first import of torch without it takes a minute.
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "etdrift needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14) and "etdrift needs Python 3.11 to 3.13: make PYTHON=python3.11")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install --quiet --constraint constraints.txt uv; }
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraints constraints.txt --editable '.[$(EXTRAS)]'
 	$(BIN)/python -m compileall -q etdrift flows tasks

@@ -10,6 +10,7 @@ from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
 from etdrift import __version__
+from etdrift.errors import UserError
 from etdrift.flows import served
 from etdrift.server.offer import choices
 from etdrift.suite.loading import Suite
@@ -35,10 +36,20 @@ def deployments(suite: Suite, was_scheduled: bool = False) -> list[Deployment]:
     ]
     if not (suite.schedule or was_scheduled):
         return found
-    cron = (
-        CronSchedule(cron=suite.schedule.cron, timezone=suite.schedule.timezone) if suite.schedule else None
-    )
+    cron = _cron(suite)
     return [_deployment(suite, served.regression, "scheduled", "Runs the whole suite.", cron), *found]
+
+
+def _cron(suite: Suite) -> CronSchedule | None:
+    if not suite.schedule:
+        return None
+    try:
+        return CronSchedule(cron=suite.schedule.cron, timezone=suite.schedule.timezone)
+    except ValueError:
+        raise UserError(
+            f"{suite.path}: Prefect cannot schedule {suite.schedule.cron!r}; "
+            "it lacks the forms LW and 5L, so name the days another way"
+        ) from None
 
 
 def _deployment(

@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 _INTERRUPTED = "interrupted; the finished cases are in history"
 
 SuiteArgument = Annotated[
-    str, typer.Argument(help="A suite file, or smoke, nightly or operators.", show_default=False)
+    str,
+    typer.Argument(
+        help="A suite file; smoke, nightly or operators; or a model's source, with --target.",
+        show_default=False,
+    ),
 ]
 ModelOption = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these models.")]
 TargetOption = Annotated[list[str] | None, typer.Option(metavar="GLOB", help="Only these targets.")]

@@ -1,5 +1,8 @@
 """`etdrift run`."""
 
+from contextlib import ExitStack
+from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +20,14 @@ from etdrift.cli.execution import (
     suite_runner,
 )
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.errors import UserError
+from etdrift.support.scratch import scratch_folder
 from etdrift.vocabulary import FailOn
+
+
+class SummaryFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
 
 
 def run(
@@ -53,14 +63,23 @@ def run(
     markdown: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the summary here, as Markdown.")
     ] = None,
+    no_record: Annotated[
+        bool, typer.Option("--no-record", help="Neither read nor write history, as `git bisect run` needs.")
+    ] = False,
+    output_format: Annotated[
+        SummaryFormat, typer.Option("--format", help="How to print the result.")
+    ] = SummaryFormat.TEXT,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a suite, and record it in history."""
     from etdrift.history.storage.store import Store
     from etdrift.report.files import ReportFiles
+    from etdrift.report.run_json import run_json
     from etdrift.report.terminal.summary import print_summary
 
     check_dask(dask, direct)
+    if resume and no_record:
+        raise UserError("--resume finishes a run in history; leave out --no-record")
     files = ReportFiles(junit, markdown)
     files.check_writable()
     options = run_options(
@@ -75,8 +94,15 @@ def run(
         dask=dask,
         against=against and against.expanduser().absolute(),
     )
-    with suite_runner(options, direct) as run_suite:
-        summary = run_suite(options)
-    print_summary(summary, Store.open(options.store))
-    files.write(summary)
-    raise typer.Exit(summary.exit_status(frozenset(fail_on or [FailOn.ANY])))
+    with ExitStack() as stack:
+        if no_record:
+            options = replace(options, store=stack.enter_context(scratch_folder()) / "store", notifies=False)
+        with suite_runner(options, direct) as run_suite:
+            summary = run_suite(options)
+        opened, status = Store.open(options.store), summary.exit_status(frozenset(fail_on or [FailOn.ANY]))
+        if output_format is SummaryFormat.JSON:
+            print(run_json(opened, summary, status))
+        else:
+            print_summary(summary, None if no_record else opened)
+        files.write(summary)
+    raise typer.Exit(status)

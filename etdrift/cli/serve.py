@@ -48,6 +48,10 @@ def _load(names: Sequence[str]) -> list["Suite"]:
 
     suites: dict[str, Suite] = {}
     for suite in map(load_suite, names):
+        if suite.lone_source:
+            raise UserError(
+                f"`serve` takes suites, and {suite.name} is one model; `etdrift init` writes a suite"
+            )
         if (other := suites.setdefault(suite.name, suite)).path != suite.path:
             raise UserError(f"{other.path} and {suite.path} are both called {suite.name}; give one a `name`")
     return list(suites.values())

@@ -137,7 +137,7 @@ def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
         written_at=now,
         git_commit=checkout.commit,
         git_branch=checkout.branch,
-        git_dirty=bool(checkout.changes_digest) if checkout.commit else None,
+        git_dirty=checkout.dirty,
         against=str(request.against) if request.against else None,
         retention_days=request.retention_days,
         flow_run_id=request.flow_run_id,

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -13,6 +13,7 @@ from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.running import RunOptions
 from etdrift.pipeline.served_site import site_links
 from etdrift.report.notification import Notification, breakdown_notification, notification_for
+from etdrift.report.webhooks import webhook_body
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
 from etdrift.suite.loading import load_suite
@@ -71,7 +72,7 @@ class Notifier:
         if not webhook:
             raise DeliveryError("the variable is not set")
         response = httpx.post(
-            webhook, json={**asdict(notification), "url": self.url}, timeout=DELIVERY_SECONDS
+            webhook, json=webhook_body(webhook, notification, self.url), timeout=DELIVERY_SECONDS
         )
         if not response.is_success:
             raise DeliveryError(f"it answered {response.status_code}")
@@ -86,7 +87,7 @@ def notified(
     notifier: Notifier = _WITHOUT_PREFECT,
 ) -> RunSummary:
     """Gates, backfills and bisections have no news of today's history, and whoever stops a run knows."""
-    if options.against or options.trigger in (Trigger.BACKFILL, Trigger.BISECT):
+    if options.against or not options.notifies or options.trigger in (Trigger.BACKFILL, Trigger.BISECT):
         return run_suite(options)
     suite = load_suite(options.suite)
     try:

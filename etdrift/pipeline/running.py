@@ -42,6 +42,7 @@ class RunOptions:
     predecessors: Mapping[str, Predecessor] = field(default_factory=dict)
     dask: str | None = None  # a scheduler's address
     taps: Path | None = None  # a folder for the tensors of every tap
+    notifies: bool = True
 
     def taps_of(self, key: CaseKey) -> Path | None:
         return self.taps and self.taps / digest(*key)
@@ -94,7 +95,10 @@ DIRECT = Engine()
 
 
 def run_suite(options: RunOptions, engine: Engine = DIRECT) -> RunSummary:
-    return run_cases(*options.select(), options, engine)
+    suite, cases = options.select()
+    if suite.unused_targets:
+        logger.warning("No model of %s runs on %s", suite.name, ", ".join(suite.unused_targets))
+    return run_cases(suite, cases, options, engine)
 
 
 def run_cases(

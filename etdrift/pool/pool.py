@@ -1,5 +1,6 @@
 """The fork servers of one process."""
 
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from etdrift.case import Target
+from etdrift.errors import UserError
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.fork_server import ForkServer
 from etdrift.pool.log import Log
@@ -38,6 +40,10 @@ class Pool:
     """Keeps one fork server per Python, hash seed and environment, and replaces those that die."""
 
     def __init__(self) -> None:
+        if sys.platform != "linux":
+            raise UserError(
+                f"etdrift runs cases only on Linux, and this is {sys.platform}; use a container or a VM"
+            )
         self.closed = False
         self._servers: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
         self._annexes: set[Pool] = set()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 from pydantic import (
@@ -23,6 +24,7 @@ from etdrift.support.suggestions import closest, suggestion
 
 # One slip can cause an error in every entry; the first few are enough to mend it.
 _MAX_REPORTED = 10
+_UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 T = TypeVar("T")
 
@@ -97,7 +99,25 @@ def _typed(value: Any) -> Any:
 
 def _whole(value: Any) -> Any:
     """Lets a count be written as 12e6."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}([.,]\d{3})+", value):
+        digits = re.sub(r"\D", "", value)
+        raise ValueError(f"{value} could be a fraction or thousands; write {digits}, or {int(digits):_}")
     return value.typed() if isinstance(value, Unquoted) and value[:1].isdigit() else value
+
+
+def _size(value: Any) -> Any:
+    if not (isinstance(value, str) and (match := re.fullmatch(r"([\d.,_]+)\s*([a-zA-Z]+)", value))):
+        return value
+    number, unit = match.groups()
+    if unit == "KB" or unit.lower() not in _UNITS:
+        raise ValueError(
+            f"{unit!r} is no clear unit; write B, or KiB, MiB and GiB for 1024s, or kB, MB and GB for 1000s"
+        )
+    if not re.fullmatch(r"\d+(_\d+)*|\d+\.(\d{1,2}|\d{4,})|0\.\d+", number):
+        raise ValueError(
+            f"{number} could be a fraction or thousands; write it with no separator, or in a smaller unit"
+        )
+    return int(Decimal(number) * _UNITS[unit.lower()])
 
 
 def _printable(text: str) -> str:
@@ -134,6 +154,9 @@ Text = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_prin
 Name = Annotated[str, Field(min_length=1), AfterValidator(check_name)]
 Count = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole)]
 Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_whole)]
+_WITH_UNIT = BeforeValidator(_size, json_schema_input_type=int | str)
+Bytes = Annotated[Count, _WITH_UNIT]
+PositiveBytes = Annotated[Positive, _WITH_UNIT]
 Amount = Annotated[float, Field(ge=0)]
 # For a `Many` whose entries hold no comma or space.
 WORDS = BeforeValidator(_one_word)
@@ -144,10 +167,14 @@ def validate(shape: type[T], document: Document) -> T:
     try:
         return TypeAdapter(shape).validate_python(document.data)
     except ValidationError as error:
-        problems = list(dict.fromkeys(_describe(document, details) for details in error.errors()))
-    if len(problems) > _MAX_REPORTED:
-        problems[_MAX_REPORTED:] = [f"and {len(problems) - _MAX_REPORTED} more"]
-    raise UserError("\n".join(problems))
+        raise UserError(report([_describe(document, details) for details in error.errors()])) from None
+
+
+def report(problems: Iterable[str]) -> str:
+    lines = list(dict.fromkeys(problems))
+    if len(lines) > _MAX_REPORTED:
+        lines[_MAX_REPORTED:] = [f"and {len(lines) - _MAX_REPORTED} more"]
+    return "\n".join(lines)
 
 
 def _describe(document: Document, error: ErrorDetails) -> str:

@@ -1,8 +1,9 @@
 """Loads a suite, and expands it into cases. Every mistake in the file is found while loading."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from etdrift.errors import UserError
 from etdrift.suite import references
 from etdrift.suite.document import Document, Location, read_document
 from etdrift.suite.expected import KnownFailure, known_failure, select
-from etdrift.suite.fields import EntryError, validate
+from etdrift.suite.fields import EntryError, report, validate
 from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
 from etdrift.suite.models import model_spec
 from etdrift.suite.names import as_name, matching
@@ -29,6 +30,7 @@ MAX_CASES = 50_000
 MAX_EXPECTED = 2_000
 # ExecuTorch takes minutes to lower a decoder of 30 layers with dynamic shapes.
 _GENERATION_SECONDS = 3600
+_YAML = (".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Suite:
     requires: tuple[str, ...]
     pairs: tuple[Case, ...] = field(repr=False)  # each model on each of its targets, in no toolchain yet
     known_failures: tuple[KnownFailure, ...] = field(repr=False)
+    unused_targets: tuple[str, ...] = ()
+    lone_source: bool = False  # it has no file, and offers every built-in target
 
     @property
     def folder(self) -> Path:
@@ -65,6 +69,8 @@ class Suite:
         tags: Sequence[str] = (),
     ) -> list[Case]:
         """`models`, `targets` and `tags` filter, by glob. `toolchains` replaces the suite's."""
+        if self.lone_source and not targets:
+            raise UserError("a model with no suite needs --target, such as xnnpack-fp32 or ethos-u55-128")
         pairs = self._filtered(models, targets, tags)
         specs = list(dict.fromkeys(map(self.toolchain, toolchains))) or self.toolchains
         for spec in specs:
@@ -108,7 +114,9 @@ class Suite:
 
 
 def load_suite(suite: str | Path) -> Suite:
-    """Takes a file's path, a folder that holds suite.yaml, or a built-in suite's name."""
+    """Takes a file's path, a folder that holds suite.yaml, a built-in suite's name, or one model's source."""
+    if _is_source(text := str(suite)):
+        return _of_source(text)
     return suite_of(read_document(_find(str(suite))))
 
 
@@ -117,7 +125,45 @@ def suite_of(document: Document) -> Suite:
     try:
         return _resolve(written, document.path)
     except EntryError as error:
-        raise UserError(document.describe(error.location, str(error))) from None
+        errors = [error, *_entry_errors(written, document.path.parent)]
+        raise UserError(report([document.describe(each.location, str(each)) for each in errors])) from None
+
+
+def _entry_errors(written: SuiteFile, folder: Path) -> Iterator[EntryError]:
+    """The first of each entry that can be judged by itself, so that one reading mends them all."""
+    checks: list[Callable[[], object]] = [
+        *(partial(model_spec, entry, folder, ("models", at)) for at, entry in enumerate(written.models)),
+        *(
+            partial(toolchain_spec, entry, written.requires, folder, ("toolchains", at))
+            for at, entry in enumerate(written.toolchains)
+        ),
+    ]
+    try:
+        checks += [partial(resolve_targets, each, folder, None) for each in lineages(written.targets)]
+    except EntryError as error:
+        yield error
+    for check in checks:
+        try:
+            check()
+        except EntryError as error:
+            yield error
+
+
+def _is_source(text: str) -> bool:
+    path = references.absolute(Path.cwd(), text)
+    is_named = ":" in text and not (
+        references.is_file(path) or references.is_folder(path) or path.suffix in _YAML
+    )
+    return is_named or text.endswith((".pt2", ".py", ".pte"))
+
+
+def _of_source(text: str) -> Suite:
+    written = SuiteFile.model_validate({"models": [text], "targets": list(built_in_targets())})
+    try:
+        name = model_spec(written.models[0], Path.cwd(), ()).name
+        return replace(_resolve(written, Path.cwd() / f"{name}.yaml"), lone_source=True)
+    except EntryError as error:
+        raise UserError(f"{text}: {error}") from None
 
 
 def _find(text: str) -> Path:
@@ -143,6 +189,8 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
     model_names = tuple(dict.fromkeys(pair.model.name for pair in pairs))
     target_names = tuple(dict.fromkeys(pair.target.name for pair in pairs))
     defined = [*target_names, *(entry.name for entry in written.targets)]
+    used = {(pair.target.group or pair.target.name).casefold() for pair in pairs}
+    used |= {entry.extends.casefold() for entry in written.targets if entry.extends}
     if len(written.expected) > MAX_EXPECTED:
         raise EntryError(("expected",), f"more than {MAX_EXPECTED:,} entries; merge them with lists or globs")
     known_failures = tuple(
@@ -161,6 +209,7 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
         requires=tuple(written.requires),
         pairs=tuple(pairs),
         known_failures=known_failures,
+        unused_targets=tuple(entry.name for entry in written.targets if entry.name.casefold() not in used),
     )
 
 

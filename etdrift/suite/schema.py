@@ -10,7 +10,18 @@ from etdrift import case
 from etdrift.errors import UserError
 from etdrift.findings import Kind
 from etdrift.runners.cores import CORES, THIS_CPU
-from etdrift.suite.fields import WORDS, Count, Keywords, Many, Name, Positive, Section, Text, one_of
+from etdrift.suite.fields import (
+    WORDS,
+    Count,
+    Keywords,
+    Many,
+    Name,
+    Positive,
+    PositiveBytes,
+    Section,
+    Text,
+    one_of,
+)
 from etdrift.suite.operations import Destination, Schedule
 from etdrift.suite.settings import MAX_SECONDS, Settings
 from etdrift.toolchains.releases import parse_runtime
@@ -130,7 +141,7 @@ class FvpEntry(Section):
     """Drops NPU timing, and so npu_cycles."""
     time_limit: Seconds = case.Fvp.time_limit
     """Seconds for one execution."""
-    file_pool_bytes: Positive = case.Fvp.file_pool_bytes
+    file_pool_bytes: PositiveBytes = case.Fvp.file_pool_bytes
     """The room that the ELF has for the program and its inputs."""
 
 

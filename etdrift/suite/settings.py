@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from etdrift import case
-from etdrift.suite.fields import WORDS, Amount, Count, Many, Positive, Section, one_of
+from etdrift.suite.fields import WORDS, Amount, Bytes, Count, Many, PositiveBytes, Section, one_of
 from etdrift.vocabulary import Check
 
 # A week: longer than any stage, and short enough for every system call that waits.
@@ -39,8 +39,8 @@ class Limits(Section):
 
     nullable = True
 
-    sram_bytes: Count | None = None
-    pte_bytes: Count | None = None
+    sram_bytes: Bytes | None = None
+    pte_bytes: Bytes | None = None
     cpu_ops: Count | None = None
     npu_cycles: Count | None = None
     float_sqnr_db: float | None = None
@@ -93,7 +93,7 @@ class Settings(Section):
     determinism: Determinism = Determinism()
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = case.Case.timeout
     """Seconds for each stage of a case."""
-    tap_budget_bytes: Positive = case.Case.tap_budget_bytes
+    tap_budget_bytes: PositiveBytes = case.Case.tap_budget_bytes
     """Bytes of intermediate tensors in one build; more are split over several builds."""
     shortcuts: bool = case.Case.shortcuts
     """Whether to cache what torch and ExecuTorch repeat for every build. The programs are the same."""

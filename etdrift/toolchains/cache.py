@@ -96,7 +96,7 @@ def find(names: Sequence[str]) -> list[CachedToolchain]:
 def remove(toolchain: CachedToolchain) -> None:
     folder = toolchain.folder
     try:
-        with _locked(folder), (folder / _MANIFEST).open("rb") as manifest:
+        with _locked(folder), (folder / _MANIFEST).open("r+b") as manifest:  # NFS locks only for a writer
             fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
             _discard(folder)
     except BlockingIOError:

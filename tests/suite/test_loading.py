@@ -242,7 +242,7 @@ def test_a_misplaced_secret_is_not_repeated(load, line):
         ("models: {source: a:b, inputs: [a.npy, b.npy]}", "inputs: takes one value, not a list"),
         (MINIMAL + "tolerance: {}", ":3: tolerance: unknown key; did you mean 'tolerances'"),
         (MINIMAL + "limits:\n  cpu_op: 1", ":4: cpu_op: unknown key; did you mean 'cpu_ops'"),
-        (MINIMAL + "limits: {pte_bytes: 12MB}", ":3: pte_bytes: must be a valid integer, not '12MB'"),
+        (MINIMAL + "limits: {pte_bytes: lots}", ":3: pte_bytes: must be a valid integer, not 'lots'"),
         (MINIMAL + "limits: {float_sqnr_db: nan}", "must be a finite number"),
         (MINIMAL + "timeout: 0", ":3: timeout: must be greater than 0"),
         (MINIMAL + "checks:", ":3: checks: has no value"),

@@ -1,6 +1,7 @@
 """The state of the git repository that a suite is in."""
 
 import hashlib
+import logging
 import os
 import subprocess
 from dataclasses import dataclass
@@ -18,6 +19,9 @@ _BRANCH_VARIABLES = (
     "BRANCH_NAME",
 )
 _GIT_SECONDS = 30
+UNKNOWN = "unknown"
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,23 +30,33 @@ class Checkout:
     branch: str | None = None
     changes_digest: str | None = None  # of the uncommitted changes to tracked files
 
+    @property
+    def dirty(self) -> bool | None:
+        return bool(self.changes_digest) if self.commit and self.changes_digest != UNKNOWN else None
+
 
 def read_checkout(folder: Path) -> Checkout:
-    commit = _git(folder, "rev-parse", "--verify", "HEAD").decode().strip()
-    if not commit:
+    if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
         return Checkout()
-    branch = _git(folder, "symbolic-ref", "--short", "HEAD").decode(errors="replace").strip()
+    branch = (_git(folder, "symbolic-ref", "--short", "HEAD") or b"").decode(errors="replace").strip()
     from_ci = next((os.environ[name] for name in _BRANCH_VARIABLES if os.environ.get(name)), None)
     changes = _git(folder, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD")
-    return Checkout(commit, branch or from_ci, hashlib.sha256(changes).hexdigest() if changes else None)
+    if changes is None:
+        logger.warning("`git diff` failed in %s, so its uncommitted edits are unknown", folder)
+    digest = UNKNOWN if changes is None else hashlib.sha256(changes).hexdigest() if changes else None
+    return Checkout(commit.decode().strip(), branch or from_ci, digest)
 
 
-def _git(folder: Path, *arguments: str) -> bytes:
-    """Empty when there is no git or no repository."""
+def _git(folder: Path, *arguments: str) -> bytes | None:
+    """None when it fails, as it does with no git or no repository."""
     command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_GIT_SECONDS
-        ).stdout
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
     except (OSError, subprocess.SubprocessError):
-        return b""
+        return None
+    if b"safe.directory" in done.stderr:
+        logger.warning(
+            "%s is in another user's repository, so no commit is kept; see git's safe.directory",
+            folder,
+        )
+    return None if done.returncode else done.stdout

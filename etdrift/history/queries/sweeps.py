@@ -31,9 +31,9 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class BisectionStep:
-    toolchain: str
+    name: str  # of a toolchain, or a commit
     verdict: Verdict
-    case: CaseSummary | None  # None when the toolchain could not be set up
+    case: CaseSummary | None  # None when it could not be set up
     note: str = ""
 
 
@@ -42,14 +42,13 @@ class Bisection:
     steps: tuple[BisectionStep, ...]  # from the good end to the bad one; those that were tried
     last_good: CaseSummary
     first_bad: CaseSummary  # the first that was seen to be bad
-    untestable: tuple[str, ...]  # the toolchains between those two, any of which may be the first bad one
+    span: tuple[str, ...]  # the names of those two, with the untestable ones between them
     failures: tuple[FindingRow, ...]  # what was searched for, as `first_bad` has it
     changes: Changes
 
     @property
     def conclusion(self) -> str:
-        suspects = (*self.untestable, self.first_bad.key.toolchain)
-        return f"first bad: {'one of ' if self.untestable else ''}{', '.join(suspects)}"
+        return f"first bad: {'one of ' if self.span[2:] else ''}{', '.join(self.span[1:])}"
 
     def exit_status(self) -> int:
-        return 3 if self.untestable else 0
+        return 3 if self.span[2:] else 0

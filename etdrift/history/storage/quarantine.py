@@ -2,11 +2,14 @@
 
 import logging
 import os
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from etdrift.history.storage import schema
+from etdrift.history.storage.rows import RunRow, RunStatus
 from etdrift.history.storage.store import Store
+from etdrift.vocabulary import Trigger
 
 _MAGIC = b"PAR1"
 _log = logging.getLogger(__name__)
@@ -58,6 +61,8 @@ def _move(store: Store, path: Path) -> bool:
         path.rename(aside)
         if table == schema.COMMITS:
             _restore_commits(store, path.stem)
+        elif table == "runs":
+            _restore_runs(store, path.stem)
     except OSError:
         return not path.exists()
     _log.warning("%s is damaged; it was moved to %s, and the rest of history is read without it", path, aside)
@@ -74,3 +79,25 @@ def _restore_commits(store: Store, batch: str) -> None:
     if cases.exists() and _reads_well(cases):
         commits = pq.ParquetFile(cases).read(list(schema.columns(schema.COMMITS)))
         write_parquet(store.table_file(schema.COMMITS, batch), commits)
+
+
+def _restore_runs(store: Store, batch: str) -> None:
+    """Or the run before would stand in for one whose cases remain. How it ended is lost, so it is no pass."""
+    import pyarrow.parquet as pq
+
+    from etdrift.history.storage.batches import to_arrow, write_parquet
+
+    cases = store.table_file("cases", batch)
+    if cases.exists() and _reads_well(cases):
+        runs = Counter(
+            tuple(row.values())
+            for row in pq.ParquetFile(cases).read(["run_id", "suite", "started_at"]).to_pylist()
+        )
+        # Written at the start, so that any true row of the run that is left counts instead.
+        rows = [
+            RunRow(
+                run_id, suite, started, None, Trigger.CLI, RunStatus.INTERRUPTED, count, written_at=started
+            )
+            for (run_id, suite, started), count in runs.items()
+        ]
+        write_parquet(store.table_file("runs", batch), to_arrow("runs", rows))

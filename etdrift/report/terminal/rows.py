@@ -58,7 +58,7 @@ def _print_csv(names: Sequence[str], rows: Iterable[Row]) -> None:
 def _print_json(names: Sequence[str], rows: Iterable[Row]) -> None:
     opening = "["
     for row in rows:
-        sys.stdout.write(opening + json.dumps(dict(zip(names, map(_json_value, row), strict=True))))
+        sys.stdout.write(opening + json.dumps(dict(zip(names, map(json_value, row), strict=True))))
         opening = ",\n "
     print("[]" if opening == "[" else "]")
 
@@ -83,11 +83,11 @@ def _csv_value(value: object) -> object:
         # A spreadsheet would run it as a formula. The apostrophe keeps it text.
         formula = value.startswith(_FORMULA_STARTS) or value.lstrip().startswith(_FORMULA_STARTS)
         return f"'{value}" if formula else value
-    plain = _json_value(value)
+    plain = json_value(value)
     return json.dumps(plain) if isinstance(plain, list | dict | bool) else plain
 
 
-def _json_value(value: object) -> object:
+def json_value(value: object) -> object:
     match value:
         case float() if not math.isfinite(value):
             return json.dumps(value)  # Infinity, -Infinity or NaN, which JSON can hold only as strings
@@ -98,7 +98,7 @@ def _json_value(value: object) -> object:
         case date() | time():
             return value.isoformat()
         case list() | tuple():
-            return [_json_value(item) for item in value]
+            return [json_value(item) for item in value]
         case dict():
-            return {str(key): _json_value(item) for key, item in value.items()}
+            return {str(key): json_value(item) for key, item in value.items()}
     return str(value)

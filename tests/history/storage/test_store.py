@@ -14,7 +14,7 @@ from etdrift.history.storage import compaction
 from etdrift.history.storage.retention import delete, expired_artifacts
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
-from tests.history.nights import case, copy_of_format_1, night, query, result
+from tests.history.nights import MISMATCH, case, copy_of_format_1, night, query, result
 
 COUNTS = "SELECT (SELECT count(*) FROM runs), (SELECT count(*) FROM cases), (SELECT count(*) FROM layers)"
 WHOLE = [(3, 6, 18)]
@@ -178,3 +178,13 @@ def test_what_a_killed_writer_left_expires_and_the_users_files_do_not(store: Sto
         os.utime(path, (0, 0))
     with reading(store) as database:
         assert [each.path for each in expired_artifacts(database)] == ours
+
+
+def test_a_run_whose_row_is_lost_is_not_taken_for_the_one_before(tmp_path: Path) -> None:
+    store = Store.create(tmp_path)
+    night(store, result())
+    failed = night(store, result(MISMATCH)).owner.run_id
+    (path,) = (store.tables / "runs").glob(f"*{failed}*")
+    path.write_bytes(b"")
+    summary = read_run(store)
+    assert (summary.run_id, summary.exit_status()) == (failed, 3) and summary.cases[0].failures

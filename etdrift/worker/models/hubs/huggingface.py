@@ -4,7 +4,7 @@ import inspect
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 _SEQUENCE_LENGTH = 32  # holds a long sentence, and leaves a short one some padding to mask
 _SECONDS = 4  # of audio, for a model that takes any length
 _SCORING_HEADS = ("Classification", "CausalLM", "LMHeadModel", "MaskedLM", "ForCTC")
-_FETCH_OPTIONS = ("revision", "subfolder", "trust_remote_code")
+_DOWNLOAD_OPTIONS = ("revision", "subfolder", "token", "cache_dir", "local_files_only")
+_FETCH_OPTIONS = (*_DOWNLOAD_OPTIONS, "trust_remote_code")
 
 
 class Wrapper(torch.nn.Module):
@@ -69,10 +70,15 @@ class _Repository:
         if Path(self.name).is_dir():
             return Path(self.name, self.fetch.get("subfolder", ""), file).is_file()
         hub = require("huggingface_hub", f"hf:{self.name}")
+        options = {key: self.fetch[key] for key in _DOWNLOAD_OPTIONS if key in self.fetch}
+        path = str(PurePosixPath(options.get("subfolder") or "", file))
+        # The cache remembers that the hub had no such file, with a mark that is no path.
+        if cached := hub.try_to_load_from_cache(
+            self.name, path, options.get("cache_dir"), options.get("revision")
+        ):
+            return isinstance(cached, str)
         try:
-            hub.hf_hub_download(
-                self.name, file, **{key: self.fetch.get(key) for key in ("revision", "subfolder")}
-            )
+            hub.hf_hub_download(self.name, file, **options)
         except hub.errors.RemoteEntryNotFoundError:
             return False
         return True
