@@ -31,7 +31,9 @@ async function startSeries() {
   let chosen = last;
   let shown = null; // the night whose layers are drawn, and their panel
 
-  const charts = Object.entries(nights.figures).map(([name, figure]) => {
+  const hasMoved = ([, figure]) => figure.moved.includes(true);
+  const movedFirst = Object.entries(nights.figures).sort((one, other) => hasMoved(other) - hasMoved(one));
+  const charts = movedFirst.map(([name, figure]) => {
     const chart = figureChart(nights, name, choose, () => chosen);
     const value = element("b");
     const heading = element("div", { className: "bar" }, element("h3", { title: name }, figure.label), value);
