@@ -22,6 +22,7 @@ from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.results import CaseResult, ToolchainFacts
 from etdrift.runners.table import TOSA_REFERENCE, RunnerTraits, runner_of
+from etdrift.support.text import as_utf8
 from etdrift.vocabulary import CheckName, Stage
 
 logger = logging.getLogger(__name__)
@@ -178,7 +179,7 @@ class Attempt:
     def add(self, findings: Iterable[Finding], check: CheckName | None = None) -> None:
         """`check` is what raised those that do not say so themselves."""
         by_key = {finding.key: finding for finding in self.result.findings}
-        for finding in findings:
+        for finding in (replace(each, message=as_utf8(each.message)) for each in findings):
             by_key.setdefault(finding.key, finding.with_details(check=finding.details.check or check))
         self.update(findings=tuple(by_key.values()))
 

@@ -1,5 +1,7 @@
 """A case's log, bounded however much a model prints."""
 
+from etdrift.support.text import as_utf8
+
 # The start says what ran and the end how it failed. Real logs are a few kilobytes.
 KEPT_BYTES_AT_EACH_END = 2 * 2**20
 
@@ -20,7 +22,7 @@ class Log:
             self._dropped += excess
 
     def heading(self, text: str) -> None:
-        self.write(f"== {text}\n".encode())
+        self.write(f"== {as_utf8(text)}\n".encode())
 
     def content(self) -> bytes:
         gap = f"\n== {self._dropped} bytes left out\n".encode() if self._dropped else b""

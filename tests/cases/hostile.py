@@ -18,6 +18,10 @@ def raises():
     raise KeyError("no such checkpoint")
 
 
+def names_a_latin_1_file():
+    raise OSError("cannot open " + os.fsdecode(b"caf\xe9.pt"))
+
+
 def refused(password):
     raise PermissionError(f"{password} is wrong")
 

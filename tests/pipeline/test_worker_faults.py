@@ -9,6 +9,7 @@ from tests.support import model, run_suite
 
 FINDINGS = {
     "raises": ("error", "load", "no such checkpoint"),
+    "names_a_latin_1_file": ("error", "load", "cannot open caf"),
     "exits": ("error", "load", "SystemExit"),
     "segfaults": ("crash", "load", "SIGSEGV"),
     "reads_stdin": ("error", "load", "EOFError"),

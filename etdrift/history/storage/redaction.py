@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 
+from etdrift.support.text import as_utf8
+
 REDACTED = "[redacted"
 # Shorter values are words like "true", which would blank out ordinary text.
 _SHORTEST_SECRET = 8
@@ -56,8 +58,7 @@ def _redact(secrets: list[tuple[str, str]], text: str) -> str:
         text = text.replace(value, mark)
     for shape in _SECRET_SHAPES:
         text = shape.sub(rf"\g<1>{REDACTED}]", text)
-    # Bytes that were not UTF-8 arrive as lone surrogates, which Parquet refuses.
-    return text.encode(errors="backslashreplace").decode()
+    return as_utf8(text)
 
 
 def restore(text: str) -> str:

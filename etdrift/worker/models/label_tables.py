@@ -137,6 +137,8 @@ def _in_order(path: Path, rows: list[_Row], files: Sequence[str], is_table: bool
         and len(rows[0].cells) > 1
         and (named := next(filter(_FILE_NAME.fullmatch, rows[0].cells), None))
     ):
+        if sum(map(bool, rows[0].cells)) == 1:
+            raise UserError(f"{path}, line {rows[0].line}: {named!r} has no label. Give it one.")
         inputs = f"are such as {files[0]}" if files else "are not files"
         raise UserError(f"{path}, line {rows[0].line}: {named!r} is not among the `inputs`, which {inputs}.")
     column = _label_column(path, header, rows, None) if rows else 0

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from etdrift.support.text import as_utf8
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -31,7 +33,8 @@ class Method:
     def sample_names(self) -> tuple[str, ...]:
         """A file with several samples numbers them."""
         counts, seen = Counter(self.files), defaultdict[str, Iterator[int]](count)
-        return tuple(f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
+        names = (f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
+        return tuple(map(as_utf8, names))
 
 
 @dataclass(frozen=True)
