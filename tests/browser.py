@@ -29,7 +29,7 @@ _FLAGS = (
 )
 _FIREFOX_SETTINGS = {"network.dns.disabled": True, "network.proxy.type": 0}
 # On a busy machine a large page takes far longer than Playwright's 30 seconds.
-_PATIENCE_MS = int(os.environ.get("PATIENCE", 180_000))
+_PATIENCE_MS = 180_000
 
 
 # Playwright keeps an event loop running in this thread, which must end before another module's tests.

@@ -145,7 +145,7 @@ def read_timelines(
     with_run: str | None = None,
 ) -> Iterator[Timeline]:
     """A gate counts if it is `with_run`; with none named, if its case has had nothing but gates."""
-    chosen = {"run_id": with_run, "lone_gates": with_run is None}
+    chosen = {"run_id": with_run, "lone_gates": with_run is None, "model": None}
     return _read(database, "every_line", suite=suite, from_id=from_id, to_id=to_id, **chosen)
 
 

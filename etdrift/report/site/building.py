@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
+import duckdb
+
 from etdrift import __version__
 from etdrift.case import CaseKey
 from etdrift.history.queries.layer_columns import read_layer_columns
@@ -144,7 +146,7 @@ class _Site:
 
 
 def _edition(store: Store) -> str:
-    """Commands in the pages name the store."""
+    """Commands in the pages name the store, and DuckDB's hashes name the files of layers."""
     sources = sorted(Path(__file__).parents[1].rglob("*.*"))
     code = (path.read_bytes() for path in sources if path.suffix in (".py", ".jinja", ".js"))
-    return digest(__version__, repr(store.path), *code)
+    return digest(__version__, duckdb.__version__, repr(store.path), *code)

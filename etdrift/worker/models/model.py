@@ -8,8 +8,6 @@ from typing import Any
 
 import torch
 
-from etdrift.support.text import as_utf8
-
 
 @dataclass(frozen=True)
 class Sample:
@@ -33,8 +31,7 @@ class Method:
     def sample_names(self) -> tuple[str, ...]:
         """A file with several samples numbers them."""
         counts, seen = Counter(self.files), defaultdict[str, Iterator[int]](count)
-        names = (f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
-        return tuple(map(as_utf8, names))
+        return tuple(f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
 
 
 @dataclass(frozen=True)

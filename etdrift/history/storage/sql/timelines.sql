@@ -28,6 +28,7 @@ WHERE model = $model AND target = $target AND suite = $suite
     AND ((toolchain = $toolchain AND ($gates OR NOT gate)) OR run_id IN $linked_runs)
 
 -- name: nights
+-- $model only spares it the other models' rows.
 WITH members AS MATERIALIZED (
 {table}
 ), found AS (
@@ -39,22 +40,24 @@ WITH members AS MATERIALIZED (
         ) FILTER (severity = 'failure') AS failures,
         bool_or(kind = 'unchecked') AS unchecked
     FROM stored.findings SEMI JOIN members USING (case_id)
+    WHERE $model IS NULL OR model = $model
     GROUP BY case_id
 ), checked AS (
     SELECT
         case_id, bool_or(requested AND outcome = 'not_run') AS unchecked,
         bool_or(name = 'determinism' AND outcome <> 'not_run') AS repeated
     FROM stored.checks SEMI JOIN members USING (case_id)
+    WHERE $model IS NULL OR model = $model
     GROUP BY case_id
 ), built AS (
     SELECT case_id, list(hash(digest)) AS programs
     FROM stored.builds SEMI JOIN members USING (case_id)
-    WHERE stage = 'program'
+    WHERE stage = 'program' AND ($model IS NULL OR model = $model)
     GROUP BY case_id
 ), fixed AS (
     SELECT case_id, min(fixed_by) AS fixed_by
     FROM stored.tracked SEMI JOIN members USING (case_id)
-    WHERE fixed_run_id = run_id
+    WHERE fixed_run_id = run_id AND ($model IS NULL OR model = $model)
     GROUP BY case_id
 ), recorded AS (
     SELECT
@@ -72,6 +75,7 @@ WITH members AS MATERIALIZED (
     LEFT JOIN checked USING (case_id)
     LEFT JOIN built USING (case_id)
     LEFT JOIN fixed USING (case_id)
+    WHERE $model IS NULL OR c.model = $model
 ), missed AS (
     SELECT r.suite, model, target, toolchain AS line, toolchain, epoch_ns(r.started_at) AS case_id, run_id, r.started_at, 'not_run' AS status
     FROM (
