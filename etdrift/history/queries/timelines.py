@@ -145,19 +145,26 @@ def read_timelines(
     with_run: str | None = None,
 ) -> Iterator[Timeline]:
     """A gate counts if it is `with_run`; with none named, if its case has had nothing but gates."""
-    chosen = {"run_id": with_run, "lone_gates": with_run is None, "model": None}
-    return _read(database, "every_line", suite=suite, from_id=from_id, to_id=to_id, **chosen)
+    values: dict[str, Any] = {
+        "suite": suite,
+        "from_id": from_id,
+        "to_id": to_id,
+        "model": None,
+        "run_id": with_run,
+    }
+    values |= {"lone_gates": with_run is None, **_shared(database, suite, from_id, to_id)}
+    versions = _versions(database)
+    for columns in slices(database.arrow("nights", queries()["every_line"], **values), _LINE):
+        yield _timeline(columns, versions)
 
 
 def read_timeline(
     database: Database, suite: str, key: CaseKey, linked_runs: Sequence[str] = (), *, gates: bool = False
 ) -> Timeline:
-    """`linked_runs` count whatever their toolchain."""
-    span = {"from_id": 0, "to_id": LATEST_ID}
-    (line,) = _read(
-        database, "one_line", suite=suite, linked_runs=linked_runs, gates=gates, **key._asdict(), **span
-    )
-    return line
+    """`linked_runs` count whatever their toolchain. For one case, Arrow is not worth its import."""
+    values: dict[str, Any] = {"suite": suite, "linked_runs": linked_runs, "gates": gates, **key._asdict()}
+    rows = database.rows("nights", queries()["one_line"], **values, **_shared(database, suite, 0, LATEST_ID))
+    return _timeline({name: [row[name] for row in rows] for name in rows[0]}, _versions(database))
 
 
 def slices(table: "pyarrow.Table", by: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
@@ -168,15 +175,20 @@ def slices(table: "pyarrow.Table", by: Sequence[str]) -> Iterator[dict[str, list
         start += count.as_py()
 
 
-def _read(database: Database, members: str, **values: Any) -> Iterator[Timeline]:
-    versions: defaultdict[str, dict[str, str]] = defaultdict(dict)
+def _timeline(columns: dict[str, list[Any]], versions: Mapping[str, Mapping[str, str]]) -> Timeline:
+    suite, *key = (columns.pop(name)[0] for name in _LINE)
+    return Timeline(suite, CaseKey(*key), columns, versions)
+
+
+def _shared(database: Database, suite: str | None, from_id: int, to_id: int) -> dict[str, Any]:
+    return {"figures": list(FIGURES), "missed": json.dumps(list(_missed(database, suite, from_id, to_id)))}
+
+
+def _versions(database: Database) -> dict[str, dict[str, str]]:
+    versions: dict[str, dict[str, str]] = {}
     for row in database.rows("versions", packages=MAIN_PACKAGES):
-        versions[row["environment"]][row["package"]] = row["version"]
-    missed = json.dumps(list(_missed(database, values["suite"], values["from_id"], values["to_id"])))
-    table = database.arrow("nights", queries()[members], figures=list(FIGURES), missed=missed, **values)
-    for columns in slices(table, _LINE):
-        suite, *key = (columns.pop(name)[0] for name in _LINE)
-        yield Timeline(suite, CaseKey(*key), columns, dict(versions))
+        versions.setdefault(row["environment"], {})[row["package"]] = row["version"]
+    return versions
 
 
 def _missed(database: Database, suite: str | None, from_id: int, to_id: int) -> Iterator[dict[str, str]]:

@@ -48,7 +48,7 @@ class Database:
 
     def rows(self, query: str, table: str = "", /, **values: object) -> list[dict[str, Any]]:
         """Runs one of the named queries in sql/."""
-        statement = bind(queries()[query].format(table=table), values)
+        statement = bind(queries()[query].replace("{table}", table), values)
 
         def fetch(connection: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
             names = [column[0] for column in connection.execute(statement).description]
