@@ -36,7 +36,9 @@ def commands(command, path):
     for option in command.params:
         if option not in arguments:
             for flag in option.opts:
-                yield f"command {path} {flag}{' required' if option.required else ''}"
+                yield f"command {path} {flag} required"  # an optional flag serves those who had to give it
+                if not option.required:
+                    yield f"command {path} {flag}"
     for name, inner in getattr(command, "commands", {}).items():
         yield from commands(inner, f"{path} {name}")
 
