@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.figures import FIGURES, VISIBLE_DB
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.results import GenerationRow
 
@@ -25,8 +26,7 @@ NPU_COSTS = {
     "cpu_macs": "CPU MACs",
 }
 GENERATION_FIGURES = ("departs at", "top-1", "KL", "backend's KL", "perplexity", "eager's")
-# Less would print as no change.
-_VISIBLE_DB = 0.05
+_SQNR = FIGURES["float_sqnr_db"]
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ def generation_figures(row: GenerationRow) -> list[str]:
 
 
 def sqnr_text(value: float | None) -> str:
-    return "" if value is None else "exact" if value == math.inf else f"{value:.1f} dB"
+    return _SQNR.text(value)
 
 
 def _accuracy(now: float, before: float | None) -> Figure:
     label = "accuracy against eager"
-    if before is None or abs(delta := delta_db(before, now)) < _VISIBLE_DB:
+    if before is None or abs(delta := delta_db(before, now)) < VISIBLE_DB:
         return Figure(label, sqnr_text(now))
     change = f"{delta:+.1f} dB" if math.isfinite(delta) else ""
     return Figure(label, sqnr_text(now), sqnr_text(before), change, delta < 0)

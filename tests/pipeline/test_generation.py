@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.cases.language import save_llama
-from tests.support import CASES, etdrift, run_suite
+from tests.support import CASES, etdrift, model, run_suite
 
 pytestmark = pytest.mark.journeys
 
@@ -78,3 +78,11 @@ def test_the_report_has_both_texts(ran, folder):
     row = next(row for row in ran.rows("generations", "llama") if row["first_departure"] is not None)
     page = (folder / "report.html").read_text()
     assert f"{row['eager_text']}</td><td>" in page and row["runtime_text"] in page
+
+
+def test_the_static_cache_wrapper_of_transformers_needs_strict_and_is_told_so(tmp_path):
+    source = "recipes.py:static_cache_wrapper"
+    models = [model(source, "xnnpack-fp32", name=name, strict=name == "strict") for name in ("strict", "lax")]
+    ran = run_suite(tmp_path, models=models, checks=["outputs"])
+    ran.assert_healthy("strict")
+    assert "set `strict: true`" in ran.failure("lax")["message"]

@@ -9,7 +9,7 @@ from etdrift.compare.limits import OUTPUT_SQNR_DB
 # Above this an SQNR is float32's rounding, and moves by many dB with the order of a sum.
 NOISE_FLOOR_DB = OUTPUT_SQNR_DB["float32"]
 # Less would print as no change.
-_VISIBLE_DB = 0.05
+VISIBLE_DB = 0.05
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Tracked:
 
     def has_moved(self, before: float, after: float) -> bool:
         if self.unit == "dB":
-            return abs(after - before) >= _VISIBLE_DB
+            return abs(after - before) >= VISIBLE_DB
         return self.text(before) != self.text(after)
 
     def size(self, before: float, after: float) -> float:

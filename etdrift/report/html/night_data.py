@@ -41,12 +41,16 @@ def night_marks(line: Timeline) -> str:
     return "".join(marks)
 
 
+def failed_nights(line: Timeline) -> list[int]:
+    return [int(status in _FAILED) for status in line["status"]]
+
+
 def night_record(line: Timeline) -> dict[str, Any]:
     return {
         "run": line["run_id"],
         "time": [micros // 10**6 for micros in line["started_at"]],
         "marks": night_marks(line),
-        "failed": [int(status in _FAILED) for status in line["status"]],
+        "failed": failed_nights(line),
         "version": line["executorch_version"],
         "failures": {night: _failures(each) for night, each in enumerate(line["failures"]) if each},
         "upgrades": {night: printable(text) for night, text in line.upgrades.items()},

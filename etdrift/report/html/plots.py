@@ -10,7 +10,7 @@ from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
 from etdrift.report.html.layer_data import layer_record
-from etdrift.report.html.night_data import figure_record, night_record
+from etdrift.report.html.night_data import failed_nights, figure_record
 
 _WIDTH = 680
 _SCALE = 1.5
@@ -40,7 +40,7 @@ def figure_plot_png(line: Timeline, name: str) -> bytes:
     from etdrift.report.html import charts
 
     record = figure_record(line, name) | _window(len(line), _NAMED_NIGHTS)
-    record["failed"] = night_record(line)["failed"]
+    record["failed"] = failed_nights(line)
     record["date"] = [f"{line.started_at(night):%Y-%m-%d}" for night in range(len(line))]
     title = ", ".join(filter(None, (record["label"], record["unit"])))
     return _png([charts.figure_chart(charts.Palette())], record, title)

@@ -85,7 +85,7 @@ class _Site:
 
     def _write_layers(self) -> None:
         """One file for all the nights on which a case's layers were alike."""
-        table = self._database.arrow("layer_states", from_id=0)
+        table = self._database.arrow("layer_states")
         ids, models, states = (table[name].to_pylist() for name in ("case_id", "model", "state"))
         self._states = dict(zip(ids, states, strict=True))
         one_of_each = dict(zip(states, zip(ids, models, strict=True), strict=True))

@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from typer.testing import CliRunner
 
+from etdrift.case import DriftLimits
 from etdrift.cli.main import app
 from etdrift.errors import UserError
 from etdrift.history.queries.timelines import read_timelines
@@ -159,3 +160,13 @@ def test_an_axis_holds_its_values_with_a_few_distinct_labels(values, decibels):
     finite = [value for value in values if value != INFINITE]
     assert axis["yTicks"][0] <= min(finite) and max(finite) <= axis["yTicks"][-1]
     assert 2 <= len(set(axis["yLabels"])) == len(axis["yTicks"]) <= 9
+
+
+def test_new_weights_are_notable_even_where_no_limit_fails_them(store):
+    lenient = case(drift=DriftLimits(sqnr_db=None))
+    nights = [
+        night(store, result(db=db, weights=weights), lenient)
+        for db, weights in ((40, "a"), (40, "a"), (4, "b"))
+    ]
+    assert not nights[-1].failures
+    assert [wording.is_notable(each) for each in nights] == [False, False, True]

@@ -96,7 +96,6 @@ SELECT case_id, model, hex(sum(hash(
     sqnr_db::FLOAT, local_sqnr_db::FLOAT, float_sqnr_db::FLOAT
 ))) AS state
 FROM stored.layers
-WHERE case_id >= $from_id
 GROUP BY ALL;
 
 -- name: layer_columns
