@@ -4,7 +4,7 @@ import copy
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,8 @@ from etdrift.compare.failures import explain_error, judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, unchecked
+from etdrift.pipeline.shared_build import SharedBuild
+from etdrift.pipeline.sharing import LOWER, SharedModel, Shares
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
@@ -54,12 +56,15 @@ class Attempt:
         environment: Mapping[str, str],
         folder: Path,
         keep_taps_in: Path | None = None,
+        shared: tuple[SharedModel, Shares] | None = None,
     ) -> None:
         self.case, self.folder, self.keep_taps_in = case, folder, keep_taps_in
         self.log = Log()
         self.result = CaseResult(toolchain, machine_facts())
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
         self._children = ExitStack()
+        self._shared = shared
+        self._sharing: dict[Child, SharedBuild] = {}
         self.other_cores: Sequence[Attempt] = ()  # that share its later builds too
 
     def __enter__(self) -> Self:
@@ -116,9 +121,33 @@ class Attempt:
         request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
         with ExitStack() as stack:
             pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.annex())
+            sharing = None
+            if self._shared and seed in HASH_SEEDS:
+                sharing = SharedBuild(*self._shared, (seed, frozenset(self._environment.items())))
+                stack.callback(sharing.close)
+            child = sharing and self._adopt(sharing, build_number)
             with _fork_server_watched():
-                child = pool.child(self._toolchain, request, seed, self._environment, self.log)
+                child = child or pool.child(self._toolchain, request, seed, self._environment, self.log)
+            if sharing:
+                self._sharing[child] = sharing
             yield stack.enter_context(child)
+
+    def _adopt(self, sharing: SharedBuild, build_number: int) -> Child | None:
+        """A fork of another case's worker. What goes wrong here is left to show in a worker of its own."""
+        for standing in sharing.origins():
+            timed_as = "rebuild" if build_number > 1 else [*standing.answers][-1]
+            with suppress(EtdriftError, WorkerLostError), ExitStack() as stack:
+                child = stack.enter_context(standing.origin.fork(self.log))
+                if build_number == 1:
+                    self.log.write(standing.log)
+                worker = CASE.proxy(partial(self._call, child, timed_as))
+                sharing.answers = {
+                    **standing.answers,
+                    **worker.adopt(self.case, self.build_folder(build_number)),
+                }
+                stack.pop_all()
+                return child
+        return None
 
     def open(
         self,
@@ -128,9 +157,29 @@ class Attempt:
         timed_as: str | None = None,
     ) -> Interface:
         """The service, with each of its calls logged and timed."""
+        sharing, folder = self._sharing.get(child), self.build_folder(build_number)
         with _fork_server_watched():
-            child.open(service, self.case.timeout, self.case, self.build_folder(build_number), build_number)
-        return service.proxy(partial(self._call, child, timed_as))
+            if not (sharing and sharing.answers):
+                child.open(service, self.case.timeout, self.case, folder, build_number)
+            if (
+                sharing
+                and sharing.shares_lowering
+                and not self._untimed(child).share_lowering(sharing.folder)
+            ):
+                sharing.settle(LOWER)
+        return service.proxy(partial(self._call_or_recall if sharing else self._call, child, timed_as))
+
+    def _untimed(self, child: Child) -> CaseService:
+        return CASE.proxy(partial(child.call, timeout=self.case.timeout))
+
+    def _call_or_recall(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
+        sharing = self._sharing[child]
+        if step in sharing.answers:
+            return sharing.answers[step]
+        answer = self._call(child, timed_as, step, *arguments)
+        with _fork_server_watched():
+            sharing.took(step, answer, child, self._untimed(child).can_fork)
+        return answer
 
     def _call(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
         self.log.heading(step if timed_as is None else f"{timed_as}: {step}")

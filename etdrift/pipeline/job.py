@@ -13,6 +13,7 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
+from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases, switch_core
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
@@ -21,6 +22,7 @@ from etdrift.results import CaseResult
 from etdrift.vocabulary import Check, CheckName, Stage
 
 Step = Callable[[Attempt], None]
+Shared = tuple[SharedModel, Shares]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Job:
     known: frozenset[FindingKey] = frozenset()  # the identities of the failures that history already has
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
     other_cores: tuple["Job", ...] = ()  # of the same model and target, which one build serves
+    shares: Shares | None = None
 
 
 PLAIN_STEPS = Steps()
@@ -48,7 +51,8 @@ PLAIN_STEPS = Steps()
 def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResult:
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
     jobs = (job, *job.other_cores)
-    results = _attempt(jobs, workers, steps)
+    with workers.shared.using(job.shares) as model:
+        results = _attempt(jobs, workers, steps, (model, job.shares) if model and job.shares else None)
     first, *others = (_settled(each, results[each.case.key], workers, steps) for each in jobs)
     return replace(first, other_cores=tuple(others))
 
@@ -86,7 +90,9 @@ def _deserves_second_try(finding: Finding, job: Job) -> bool:
     )
 
 
-def _attempt(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKey, CaseResult]:
+def _attempt(
+    jobs: Sequence[Job], workers: Workers, steps: Steps, shared: Shared | None = None
+) -> dict[CaseKey, CaseResult]:
     toolchain, results = None, {}
     try:
         toolchain, ready = workers.toolchain(jobs[0].case.toolchain), []
@@ -97,7 +103,7 @@ def _attempt(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKe
                 results[job.case.key] = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
         while left := [job for job in ready if job.case.key not in results]:
             try:
-                results |= _run_steps(left, workers, steps)
+                results |= _run_steps(left, workers, steps, shared)
             except WorkerLostError:  # the pool replaces a dead fork server
                 results |= _run_steps(left, workers, steps)
         return results
@@ -111,7 +117,9 @@ def _attempt(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKe
     return {job.case.key: results.get(job.case.key, ending) for job in jobs}
 
 
-def _run_steps(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[CaseKey, CaseResult]:
+def _run_steps(
+    jobs: Sequence[Job], workers: Workers, steps: Steps, shared: Shared | None = None
+) -> dict[CaseKey, CaseResult]:
     """Leaves out the cores that come after one which cost the worker."""
 
     def folder() -> Path:
@@ -119,7 +127,7 @@ def _run_steps(jobs: Sequence[Job], workers: Workers, steps: Steps) -> dict[Case
 
     case = jobs[0].case
     toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-    with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in) as first:
+    with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in, shared) as first:
         built = _completes(first, steps.export, steps.lower)
         attempts = [first, *(first.for_core(job.case, folder(), job.keep_taps_in) for job in jobs[1:])]
         matched = []

@@ -4,8 +4,8 @@ import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
@@ -16,13 +16,14 @@ from etdrift.history.queries.summary import RunSummary, read_run
 from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
+from etdrift.pipeline.planning import plan_jobs
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.pool.machine import default_jobs
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
 from etdrift.suite.loading import Suite, load_suite
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend, Trigger
+from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
 
@@ -120,11 +121,12 @@ def run_cases(
         prepare_run(cases, options, workers)
         store = Store.create(options.store)
         with (
+            closing(workers.shared),
             engine.executor(options, workers) as executor,
             resume_run(store, suite.name) if options.resume else begin_run(store, request) as run,
         ):
             logger.info("Run %s: %s of %s", run.run_id, counted(len(run.remaining), "case"), suite.name)
-            for case, result in as_finished(_plan_jobs(run, options), executor):
+            for case, result in as_finished(plan_jobs(run, options.taps_of), executor):
                 engine.record(run, case, result, workers)
     return read_run(store, run.run_id)
 
@@ -144,20 +146,6 @@ def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) ->
         Store.open(options.against, read_only=True)
     if not options.resume and not options.dask:
         workers.warm_up(cases)
-
-
-def _plan_jobs(run: Run, options: RunOptions) -> list[Job]:
-    """The longest first, so that no core idles at the end. One that never ran counts as long."""
-
-    def length(case: Case) -> tuple[float, bool, bool]:
-        slow_backend = case.target.backend not in (Backend.PORTABLE, Backend.XNNPACK)
-        return run.last_seconds(case) or float("inf"), slow_backend, case.target.quantization is not None
-
-    builds: dict[CaseKey, list[Job]] = {}
-    for case in sorted(run.remaining, key=length, reverse=True):
-        job = Job(case, run.known_failures(case), options.taps_of(case.key))
-        builds.setdefault(case.key._replace(target=case.target.group or case.target.name), []).append(job)
-    return [replace(first, other_cores=tuple(others)) for first, *others in builds.values()]
 
 
 def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case, CaseResult]]:

@@ -3,11 +3,12 @@
 import atexit
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 
 from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
+from etdrift.pipeline.sharing import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
 from etdrift.runners.table import runner_of
@@ -24,6 +25,7 @@ class Workers:
         self._held = ExitStack()
         self.scratch = self._held.enter_context(scratch_folder())
         self.start_pool()
+        self.shared = self._held.enter_context(closing(SharedModels(self.scratch)))
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
         self._launches: dict[tuple[ToolchainSpec, str | None, str | None], Launch] = {}
         self._lock = threading.Lock()

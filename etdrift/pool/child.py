@@ -4,14 +4,16 @@ import contextlib
 import os
 import pickle
 import signal
+import socket
 import time
 from functools import partial
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import send_handle
 from typing import Any, Self
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
 from etdrift.pool.log import Log
-from etdrift.protocol import Arguments, Interface, Service
+from etdrift.protocol import STAND_STILL, Arguments, Interface, Service
 
 # A service may have its backend to import, which no limit on the user's model is meant for.
 _OPEN_SECONDS = 600
@@ -67,6 +69,16 @@ class Child:
             if not self.alive:
                 self._lost = type(error)(f"its worker was lost in {name}: {error}")
             raise
+
+    def stand_still(self, control: socket.socket) -> None:
+        """It takes no more calls, but forks when asked through `control`, and ends when that closes."""
+        with contextlib.suppress(OSError):  # asking for a fork then fails
+            self._connection.send(STAND_STILL)
+            send_handle(self._connection, control.fileno(), self.pid)
+
+    def swap(self, other: "Child") -> None:
+        """Each goes on with the other's process."""
+        self.__dict__, other.__dict__ = other.__dict__, self.__dict__
 
     def _call(self, name: str, arguments: tuple[Any, ...], timeout: float) -> Any:
         try:

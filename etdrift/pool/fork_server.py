@@ -29,6 +29,24 @@ _QUIET = {
 }
 
 
+def request_fork(control: socket.socket, request: str, log: Log) -> Child | None:
+    """None if the process at the other end has died."""
+    ours, theirs = Pipe()
+    log_read, log_write = os.pipe()
+    status_read, status_write = os.pipe()
+    with theirs, contextlib.suppress(OSError):
+        socket.send_fds(control, [request.encode()], [theirs.fileno(), log_write, status_write])
+    os.close(log_write)
+    os.close(status_write)
+    pid = read_number(status_read) if wait([status_read], _START_SECONDS) else None
+    if pid is not None:
+        return Child(pid, ours, log_read, status_read, log)
+    ours.close()
+    os.close(log_read)
+    os.close(status_read)
+    return None
+
+
 class ForkServer:
     def __init__(self, python: Path, hash_seed: int, environment: Mapping[str, str]) -> None:
         self.has_forked = False
@@ -58,20 +76,9 @@ class ForkServer:
             self._control.send(request.encode())
 
     def fork(self, request: str, log: Log) -> Child:
-        ours, theirs = Pipe()
-        log_read, log_write = os.pipe()
-        status_read, status_write = os.pipe()
-        with theirs, contextlib.suppress(OSError):
-            socket.send_fds(self._control, [request.encode()], [theirs.fileno(), log_write, status_write])
-        os.close(log_write)
-        os.close(status_write)
-        pid = read_number(status_read) if wait([status_read], _START_SECONDS) else None
-        if pid is not None:
+        if child := request_fork(self._control, request, log):
             self.has_forked = True
-            return Child(pid, ours, log_read, status_read, log)
-        ours.close()
-        os.close(log_read)
-        os.close(status_read)
+            return child
         self.stop()
         self._output.seek(0)
         output = self._output.read()

@@ -174,7 +174,12 @@ class Session(Builder):
         """A tapped build has another schedule, and a fault of Vela's in that alone is not one that ships."""
         matcher = self.layer_matcher(method, keep_in)
         if not self._equals_its_tosa:
+            if matcher.executable.runner.threaded:  # it needs no more than the file
+                cores_folder = self.build.path.parent if self.case.target.group else None
+                matcher.shared_in = self.shared_folder or cores_folder
             return matcher.match()
+        # Another accelerator's build has no graphs, which only an unhealthy one needs.
+        matcher.shared_in = None if self.case.target.lower else self.shared_folder
         if measures := matcher.match_if_healthy():
             return measures
         on_tosa = replace(self._executable(), runner=TOSA_REFERENCE)

@@ -4,9 +4,11 @@ import os
 import tempfile
 import traceback
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
@@ -20,9 +22,10 @@ from etdrift.worker.builder.backends.select import backend_class
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.identity import causes, identify
-from etdrift.worker.builder.lowering import Lowered, lower
+from etdrift.worker.builder.lowering import Lowered, lower, saved_again
 from etdrift.worker.builder.precision import LayerIndex, Precision
 from etdrift.worker.builder.quantized_io import quantize_io
+from etdrift.worker.builder.recompiling import recompiled
 from etdrift.worker.graphs import (
     downstream_of,
     is_quantized,
@@ -35,28 +38,62 @@ from etdrift.worker.graphs import (
 from etdrift.worker.models.exported_method import ExportedMethod, sources
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.user_code import resolve
+from etdrift.worker.process import shortcuts
 from etdrift.worker.process.heap import scatter_heap
+from etdrift.worker.process.isolation import can_fork
 from etdrift.worker.runners.base import Build
 
 
 class Builder:
+    shared_folder: Path | None = None  # if other cases share its lowering
+
     def __init__(self, case: Case, folder: Path, build_number: int = 1) -> None:
         self.case, self.folder = case, folder
         self.backend = backend_class(case.target.backend)(case.target)
         self.methods: list[ExportedMethod] = []
         self._build_number = build_number
         self._stages: list[StageDigest] = []
+        self._lowered: Lowered | None = None
         self._holes = scatter_heap() if build_number > 1 else []
 
     def load(self) -> Loaded:
         os.chdir(self.case.folder)  # a factory may open its files by relative paths
         self.model = load_model(self.case.model, self.case.folder, int8_io=self.case.target.io == "int8")
-        loaded = Loaded(identify(self.model), causes(self.case))
-        self._stages.append(StageDigest(BuildStage.WEIGHTS, loaded.identity.weights_digest))
+        self._loaded = Loaded(identify(self.model), causes(self.case))
+        self._stages.append(StageDigest(BuildStage.WEIGHTS, self._loaded.identity.weights_digest))
+        self._enter_folder()
+        return self._loaded
+
+    def share_lowering(self, folder: Path) -> bool:
+        """Asks it to keep what another case's `adopt` would need, and says whether it will."""
+        if shortcuts.shown_to_hold():
+            folder.mkdir(exist_ok=True)
+            self.shared_folder = folder
+        return self.shared_folder is not None
+
+    def can_fork(self) -> bool:
+        return can_fork()
+
+    def adopt(self, case: Case, folder: Path) -> Mapping[str, Any]:
+        """Goes on as another case, in a fork. Gives the answers so far that differ for that one."""
+        self.shared_folder = self.shared_folder if self._lowered else None
+        before, self.case, self.folder = self.case.target, case, folder
+        self.backend = backend_class(case.target.backend)(case.target)
+        self._enter_folder()
+        answers: dict[str, Any] = {"load": replace(self._loaded, causes=causes(case))}
+        if self._lowered:
+            path = folder / "program.pte"
+            if case.target.vela == before.vela:
+                lowered = saved_again(self._lowered, path)
+            else:
+                lowered = recompiled(self._lowered, self.backend, path, reports=self._build_number == 1)
+            answers["lower"] = self._measure(lowered)
+        return answers
+
+    def _enter_folder(self) -> None:
         # Each build has a folder of its own, so that a path which leaks into the program shows.
         os.chdir(self.folder)
         tempfile.tempdir = str(self.folder)
-        return loaded
 
     def export(self) -> tuple[Comparison, ...]:
         target = self.case.target
@@ -84,8 +121,11 @@ class Builder:
 
     def lower(self) -> Built:
         shipped = self.case.model.program
-        lowered = self._shipped(shipped) if shipped else self._lower()
-        self.build = lowered.build
+        return self._measure(self._shipped(shipped) if shipped else self._lower())
+
+    def _measure(self, lowered: Lowered) -> Built:
+        self.build, shipped = lowered.build, self.case.model.program
+        self._lowered = lowered if self.shared_folder else None  # it holds a copy of every weight
         weights = [] if shipped else self._weight_shares()
         built = measure_build(
             lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)

@@ -1,7 +1,7 @@
 """The lower step: exported programs to a saved .pte."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from etdrift.worker.runners.base import Build
 class Lowered:
     build: Build
     compilations: tuple[VelaCompilation, ...] = ()
+    manager: Any = None  # what `to_executorch` returned
 
 
 def lower(
@@ -55,11 +56,23 @@ def lower(
         raise UserError(
             f"{case.target.lower} returned {type(result).__name__}: return the result of `to_executorch()`"
         )
+    return saved(result, path, graphs, compilations)
+
+
+def saved(
+    manager: Any, path: Path, graphs: Mapping[str, ExportedProgram], compilations: Sequence[VelaCompilation]
+) -> Lowered:
     with path.open("wb") as file:
-        result.write_to_file(file)
+        manager.write_to_file(file)
     vela = {compilation.blob: compilation for compilation in compilations}
-    build = Build(path, read_program(path), _save_data(result, path), graphs, vela)
-    return Lowered(build, tuple(compilations))
+    return Lowered(
+        Build(path, read_program(path), _save_data(manager, path), graphs, vela), tuple(compilations), manager
+    )
+
+
+def saved_again(lowered: Lowered, path: Path) -> Lowered:
+    """From memory, since the first case's files go when it ends."""
+    return saved(lowered.manager, path, lowered.build.graphs, lowered.compilations)
 
 
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:

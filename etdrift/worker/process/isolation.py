@@ -2,12 +2,14 @@
 
 import ctypes
 import errno
+import gc
 import os
 import pickle
 import re
 import signal
 import sys
 import sysconfig
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Pipe
@@ -35,8 +37,15 @@ _NODE_DUMP = re.compile(
 )
 
 
-def die_with_parent() -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+def die_with_parent(of: signal.Signals = signal.SIGKILL) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, of)
+
+
+def can_fork() -> bool:
+    """A fork has none of the other threads, so a model that counts on one would hang in it."""
+    others = [each for each in threading.enumerate() if each is not threading.main_thread()]
+    only_progress_bars = all(type(each).__module__.startswith("tqdm.") for each in others)
+    return only_progress_bars and int(sys.modules["torch"].get_num_threads()) == 1
 
 
 def reply_to(function: Callable[[], object]) -> bytes:
@@ -59,6 +68,7 @@ def isolated(function: Callable[[], T], timeout: float | None = None) -> T:
     if not pid:
         try:
             die_with_parent()
+            gc.freeze()  # collecting the parent's objects would copy the pages that they lie in
             sender.send_bytes(reply_to(function))
         finally:
             os._exit(0)

@@ -12,6 +12,7 @@ from etdrift.case import Quantization, Target
 from etdrift.vocabulary import Backend
 from etdrift.worker import compat
 from etdrift.worker.process import shortcuts
+from etdrift.worker.process.shortcuts import patterns
 
 _ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
 _failures: dict[str, str] = {}
@@ -35,6 +36,14 @@ def warm_up(request: str) -> None:
     except Exception:
         # It also serves other backends. One that cannot be imported fails again in its own cases.
         _failures[request] = traceback.format_exc()
+
+
+def catch_up() -> None:
+    """Does what several forks have each had to do."""
+    try:
+        patterns.make_popular()
+    except Exception:
+        _failures["patterns"] = traceback.format_exc()
 
 
 def shortcuts_taken() -> int:
@@ -63,7 +72,7 @@ def _backend_class(backend: Backend) -> Any:
 
 @functools.cache
 def _rehearse(backend: Backend, quantized: bool) -> None:
-    """A first build pays for late imports and for the patterns of passes. Its program is never loaded."""
+    """A first build pays for late imports and for caches. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     from etdrift.worker.builder.precision import Precision

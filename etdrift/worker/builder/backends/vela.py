@@ -43,15 +43,19 @@ class VelaCompilation:
     layers: tuple[NpuLayerRow, ...]
     flags: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # that Vela printed, though it ended well
+    nodes: tuple[Any, ...] = ()  # that became the TOSA, in order; they give `layers` their names
 
 
 @contextmanager
-def watch_vela(reports: bool = True, keep_outputs: bool = False) -> Iterator[list[VelaCompilation]]:
+def watch_vela(
+    reports: bool = True, keep_outputs: bool = False, nodes: Sequence[Any] = ()
+) -> Iterator[list[VelaCompilation]]:
     """Yields a list that grows by each compilation. Without `reports`, their `layers` are empty.
 
     `keep_outputs` does change the program, so it is only for a tapped Ethos-U build.
+    `nodes` are those of a TOSA that was made earlier.
     """
-    watcher = _Watcher(reports, keep_outputs)
+    watcher = _Watcher(reports, keep_outputs, nodes)
     with ExitStack() as undo:
         if ETHOS_U_BACKEND in sys.modules:
             watcher.attach(undo)
@@ -61,11 +65,11 @@ def watch_vela(reports: bool = True, keep_outputs: bool = False) -> Iterator[lis
 
 
 class _Watcher:
-    def __init__(self, reports: bool, keep_outputs: bool) -> None:
+    def __init__(self, reports: bool, keep_outputs: bool, nodes: Sequence[Any]) -> None:
         self.reports = reports
         self.keep_outputs = keep_outputs
         self.compilations: list[VelaCompilation] = []
-        self._nodes: list[Any] = []  # serialized to TOSA since the last compilation
+        self._nodes = list(nodes)  # serialized to TOSA since the last compilation
 
     def attach(self, undo: ExitStack) -> None:
         def wrap(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
@@ -115,6 +119,7 @@ class _Watcher:
                 layers,
                 tuple(_words(flags[:given])),
                 tuple(dict.fromkeys(errors)),
+                tuple(nodes) if self.reports else (),
             )
         )
         return result

@@ -45,6 +45,7 @@ class LayerMatcher:
     backend: PortableBackend
     executable: Executable
     keep_in: Path | None = None  # a folder for the tensors of every tap
+    shared_in: Path | None = None  # a folder for the tapped builds, if other cases can use them
     taps: list[Tap] = field(init=False, default_factory=list)  # those of the last match
 
     def __post_init__(self) -> None:
@@ -141,7 +142,9 @@ class LayerMatcher:
         """It returns the group, the taps that feed it, and the real outputs."""
         wanted = {position for tap in group for position in (tap.position, *tap.upstream)}
         taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
-        return TappedBuild(self.method, taps, self.other_methods, self.case, self.backend, self.executable)
+        return TappedBuild(
+            self.method, taps, self.other_methods, self.case, self.backend, self.executable, self.shared_in
+        )
 
     def _match_all(self, blame: bool = True) -> list[TapMeasure]:
         measures: list[TapMeasure] = []

@@ -1,6 +1,5 @@
 """A build that also returns some taps, and gives back each tensor under its identity."""
 
-import json
 from collections import deque
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,18 +16,16 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
-from etdrift.pte.reader import read_program
 from etdrift.support.digests import digest
 from etdrift.worker import compat
 from etdrift.worker.builder.backends.base import PortableBackend
-from etdrift.worker.builder.build_facts import misdeclared_outputs
-from etdrift.worker.builder.lowering import lower
+from etdrift.worker.builder.lowering import Lowered, lower
 from etdrift.worker.checks.comparing import compare, real_values
 from etdrift.worker.checks.taps.selection import Tap
+from etdrift.worker.checks.taps.shared_builds import family_build, own_build, same_build
 from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.interpreter import Interpreter, Values
-from etdrift.worker.runners.base import Build
 from etdrift.worker.runners.execution import Executable, SampleRunner
 from etdrift.worker.runners.graph import LOWERED_GRAPH
 from etdrift.worker.tensors import values_digest
@@ -46,6 +43,7 @@ class TappedBuild:
         case: Case,
         backend: PortableBackend,
         plain: Executable,
+        shared_in: Path | None = None,
     ) -> None:
         """`method` has the functional program that the taps were chosen in."""
         self._method, self._taps = method, taps
@@ -56,22 +54,18 @@ class TappedBuild:
             return
         path = plain.folder / "tapped.pte"
 
-        def lowered(path: Path) -> Build:
+        def lowered(path: Path) -> Lowered:
             programs = {**other_methods, method.name: _returning(method.program, self._added)}
-            return lower(programs, case, backend, path, tapped=True).build
+            return lower(programs, case, backend, path, tapped=True)
 
         self._lower_again = partial(lowered, path)
-        if case.target.group:  # its cores share their tapped builds too
-            name = digest(method.name, *(tap.returned.name for tap in self._added))
-            path = plain.build.path.with_name(f"tapped-{name}.pte")
-        note = path.with_suffix(".json")
-        if case.target.group and note.exists():
-            self.order_in_doubt, has_data = json.loads(note.read_text())
-            build = Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None)
+        name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
+        if shared_in is None:
+            build, self.order_in_doubt = own_build(lowered, path)
+        elif plain.runner.simulates:
+            build, self.order_in_doubt = family_build(lowered, shared_in / name, path, backend)
         else:
-            build = lowered(path)
-            self.order_in_doubt = any(misdeclared_outputs(build))
-            note.write_text(json.dumps([self.order_in_doubt, bool(build.data_path)]))
+            build, self.order_in_doubt = same_build(lowered, shared_in / name)
         self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
@@ -93,7 +87,7 @@ class TappedBuild:
         return True
 
     def run_in_torch(self) -> Iterator[Returned]:
-        build = self._executable.build if self._executable.build.graphs else self._lower_again()
+        build = self._executable.build if self._executable.build.graphs else self._lower_again().build
         for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH, build=build)):
             yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 

@@ -1,12 +1,6 @@
-"""Work that torch and ExecuTorch repeat for every build, done once.
+"""What is repeated for each node, in each of a build's passes."""
 
-These reach into private code, and a program must stay byte for byte what a plain process builds. So they
-are on only for the releases on which tests/worker/process/test_shortcuts.py has shown that.
-"""
-
-import copy
 import importlib
-import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -14,75 +8,14 @@ from unittest import mock
 
 import numpy as np
 import torch
+from torch.fx.immutable_collections import immutable_dict, immutable_list
 
-from etdrift.worker import compat
-
-# ExecuTorch's version, and torch's minor version. A source checkout has a version of its own.
-_SHOWN_TO_HOLD = frozenset({("1.6.0", "2.15")})
 # Their results' shapes and dtypes depend on their arguments' alone.
 _PURE_OPERATORS = (
     "quantized_decomposed::quantize_per",
     "quantized_decomposed::dequantize_per",
     "tosa::RESCALE",
 )
-_taken: set[Callable[[], None]] = set()
-
-
-def shown_to_hold() -> bool:
-    return (
-        compat.release().removesuffix("+cpu"),
-        ".".join(torch.__version__.split(".")[:2]),
-    ) in _SHOWN_TO_HOLD
-
-
-def take(xnnpack: bool) -> None:
-    general = [list_operators_once, register_kernels_quickly, keep_shapes_of_quantization, generate_code_late]
-    general += [search_histograms_quickly, keep_node_names]
-    for shortcut in general + [keep_conv_bn_patterns] * xnnpack:
-        if shortcut not in _taken:
-            _taken.add(shortcut)
-            shortcut()
-
-
-def taken() -> int:
-    return len(_taken)
-
-
-def list_operators_once() -> None:
-    """Each decomposition asks the dispatcher for all composite operators, once for each of 50 namespaces."""
-    utilities: Any = importlib.import_module("torch._export.utils")
-    materialize = utilities._materialize_cpp_cia_ops
-    seen: tuple[int, ...] = ()
-
-    def materialize_if_new() -> None:
-        nonlocal seen
-        # An operator arrives with a Python registration, a loaded library or an imported extension.
-        now = (len(torch.library._impls), len(torch.ops.loaded_libraries), len(sys.modules))
-        if now != seen:
-            materialize()
-            seen = now
-
-    utilities._materialize_cpp_cia_ops = materialize_if_new
-
-
-def register_kernels_quickly() -> None:
-    """Each decomposition registers 12,000 kernels, and spends most of that on evaluating annotations."""
-    operator: Any = torch._ops.OperatorBase
-    original = operator.py_impl
-    dispatch_key = torch._C.DispatchKey
-
-    def py_impl(self: Any, key: Any) -> Any:
-        if type(key) is not dispatch_key or key is dispatch_key.Python or key in self.py_kernels:
-            return original(self, key)
-
-        def register(kernel: Any) -> Any:
-            self.py_kernels[key] = kernel
-            self._dispatch_cache.clear()
-            return kernel
-
-        return register
-
-    operator.py_impl = py_impl
 
 
 def keep_shapes_of_quantization() -> None:
@@ -156,17 +89,49 @@ def keep_node_names() -> None:
     graph._snake_case = lru_cache(maxsize=4096)(graph._snake_case)
 
 
-def keep_conv_bn_patterns() -> None:
-    """XNNPACK's quantizer exports the same twelve patterns for every model."""
-    utilities: Any = importlib.import_module("executorch.backends.xnnpack.quantizer.xnnpack_quantizer_utils")
-    export_pattern: Callable[..., Any] = utilities._get_aten_graph_module_for_pattern
-    kept: dict[tuple[Any, ...], Any] = {}
+def walk_arguments_directly() -> None:
+    """To map or list a node's arguments, torch first describes their nesting, and leaves that as garbage."""
+    trees: Any = importlib.import_module("torch.utils._pytree")
+    containers, general_map, general_leaves = trees.SUPPORTED_NODES, trees.tree_map, trees.tree_leaves
+    sequences, mappings = {tuple, list, immutable_list}, {dict, immutable_dict}
+    traced = torch.compiler.is_dynamo_compiling  # it knows torch's own functions, and not these
 
-    def kept_pattern(pattern: Any, inputs: tuple[torch.Tensor, ...], is_cuda: bool) -> Any:
-        function = pattern.fn
-        key = (function.__code__, *(cell.cell_contents for cell in function.__closure__), is_cuda)
-        if key not in kept:
-            kept[key] = export_pattern(pattern, inputs, is_cuda)
-        return copy.deepcopy(kept[key])  # the matcher edits it
+    def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
+        kind = type(tree)
+        if kind in sequences:
+            return kind([mapped(function, each) for each in tree])
+        if kind in mappings:
+            return kind({key: mapped(function, each) for key, each in tree.items()})
+        return (
+            general_map(function, tree) if kind in containers or issubclass(kind, tuple) else function(tree)
+        )
 
-    utilities._get_aten_graph_module_for_pattern = kept_pattern
+    def collected(tree: Any, leaves: list[Any]) -> list[Any]:
+        kind = type(tree)
+        if kind in sequences or kind in mappings:
+            for each in tree.values() if kind in mappings else tree:
+                collected(each, leaves)
+        elif kind in containers or issubclass(kind, tuple):
+            leaves += general_leaves(tree)
+        else:
+            leaves.append(tree)
+        return leaves
+
+    def tree_map(func: Callable[..., Any], tree: Any, *rests: Any, is_leaf: Any = None) -> Any:
+        if traced() or rests or is_leaf:
+            return general_map(func, tree, *rests, is_leaf=is_leaf)
+        return mapped(func, tree)
+
+    def tree_leaves(tree: Any, is_leaf: Any = None) -> Any:
+        return general_leaves(tree, is_leaf) if traced() or is_leaf else collected(tree, [])
+
+    trees.tree_map, trees.tree_leaves = tree_map, tree_leaves
+
+
+SHORTCUTS = (
+    keep_shapes_of_quantization,
+    generate_code_late,
+    search_histograms_quickly,
+    keep_node_names,
+    walk_arguments_directly,
+)
