@@ -186,6 +186,7 @@ class ToolchainFacts:
     commit: str | None = None  # of a source checkout of ExecuTorch
     changes_digest: str | None = None  # of that checkout's uncommitted changes
     folders: tuple[Path, ...] = ()  # of the package executorch
+    other_folders: tuple[Path, ...] = ()  # of the quantizer and of Vela
 
 
 @dataclass(frozen=True)
@@ -223,6 +224,8 @@ class CaseResult:
     causes: Mapping[str, str] = field(default_factory=dict)
     # By file name: log.txt, program.pte, program.ptd, tensors.npz. Bytes when they crossed machines.
     artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
+    fingerprint: str | None = None  # of all that could change the result; None when that is in doubt
+    unchanged: bool = False  # it has the fingerprint that its job was given, and so went no further
     other_cores: tuple["CaseResult", ...] = ()  # on their way back from a job that has `other_cores`
 
     @property

@@ -5,7 +5,7 @@ import re
 import pytest
 import typer
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.findings import Kind
 from tests.support import ROOT, run_documented
 
@@ -32,7 +32,8 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("page", "names"), [("commands", list(typer.main.get_command(app).commands)), ("findings", list(Kind))]
+    ("page", "names"),
+    [("commands", list(typer.main.get_command(create_app()).commands)), ("findings", list(Kind))],
 )
 def test_a_page_to_look_things_up_has_them_all(page, names):
     first_cells = " ".join(re.findall(r"^\|([^|]+)\|", (ROOT / f"docs/{page}.md").read_text(), re.M))

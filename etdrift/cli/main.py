@@ -1,65 +1,46 @@
 """The `etdrift` command.
 
-Command modules import what is heavy inside their function, so that `--help` and `sql` start quickly.
+Only the command that was asked for is imported. Each imports what is heavy inside its function, so that
+`--help` is quick too.
 """
 
+import atexit
+import gc
 import logging
 import sys
 import traceback
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
 from etdrift import __version__
-from etdrift.cli import (
-    accept,
-    advise,
-    backfill,
-    bisect,
-    check,
-    diff,
-    doctor,
-    drop,
-    init,
-    inspect,
-    prune,
-    report,
-    repro,
-    run,
-    runners,
-    serve,
-    show,
-    sql,
-    toolchains,
-    trend,
-)
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.redaction import redact
 
-# Plain help: the rich one shows a value, `<bool>`, after each flag that takes none.
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+# Each is a module here, with a function of its name or, for a group, an `app`.
+_COMMANDS = (
+    *("run", "serve", "init", "show", "report", "sql", "doctor", "trend", "diff", "repro", "advise"),
+    *("bisect", "backfill", "accept", "prune", "drop", "check", "inspect", "runners", "toolchains"),
 )
-app.command("run")(run.run)
-app.command("serve")(serve.serve)
-app.command("init")(init.init)
-app.command("show")(show.show)
-app.command("report")(report.report)
-app.command("sql")(sql.sql)
-app.command("doctor")(doctor.doctor)
-app.command("trend")(trend.trend)
-app.command("diff")(diff.diff)
-app.command("repro")(repro.repro)
-app.command("advise")(advise.advise)
-app.command("bisect")(bisect.bisect)
-app.command("backfill")(backfill.backfill)
-app.command("accept")(accept.accept)
-app.command("prune")(prune.prune)
-app.command("drop")(drop.drop)
-app.command("check")(check.check)
-app.command("inspect")(inspect.inspect)
-app.add_typer(runners.app, name="runners")
-app.add_typer(toolchains.app, name="toolchains")
+# They are over in a moment, and most of that is imports, which leave nothing to collect.
+_BRIEF = ("show", "sql", "trend")
+
+
+def create_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+    # Plain help: the rich one shows a value, `<bool>`, after each flag that takes none.
+    app = typer.Typer(
+        no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_options)
+    for name in commands:
+        module = import_module(f"etdrift.cli.{name}")
+        if hasattr(module, "app"):
+            app.add_typer(module.app, name=name)
+        else:
+            app.command(name)(getattr(module, name))
+    return app
 
 
 def _print_version(wanted: bool) -> None:
@@ -68,7 +49,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -95,8 +75,12 @@ def _show_progress() -> None:
 
 def main() -> None:
     _show_progress()
+    named = [name for name in sys.argv[1:2] if name in _COMMANDS]
+    if named and named[0] in _BRIEF:
+        gc.disable()
+    atexit.register(gc.freeze)  # or Python searches everything for cycles on its way out
     try:
-        app(prog_name="etdrift")
+        create_app(named or _COMMANDS)(prog_name="etdrift")
     except EtdriftError as error:
         _end(f"etdrift: {error}", error.exit_status)
     except OSError as error:  # such as a full temporary folder

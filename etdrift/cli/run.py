@@ -51,6 +51,12 @@ def run(
         Path | None,
         typer.Option(metavar="STORE", help="Take baselines and triage from this store, read-only."),
     ] = None,
+    changed: Annotated[
+        bool,
+        typer.Option(
+            "--changed", help="Only the cases that could have changed since they last ran, here or --against."
+        ),
+    ] = False,
     fail_on: Annotated[
         list[FailOn] | None,
         typer.Option(
@@ -80,6 +86,8 @@ def run(
     check_dask(dask, direct)
     if resume and no_record:
         raise UserError("--resume finishes a run in history; leave out --no-record")
+    if changed and no_record and not against:
+        raise UserError("--changed needs history: leave out --no-record, or name a store with --against")
     files = ReportFiles(junit, markdown)
     files.check_writable()
     options = run_options(
@@ -91,6 +99,7 @@ def run(
         toolchains=tuple(toolchain or ()),
         tags=tuple(tag or ()),
         resume=resume,
+        only_changed=changed,
         dask=dask,
         against=against and against.expanduser().absolute(),
     )

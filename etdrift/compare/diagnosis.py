@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from etdrift.compare.metrics import Array, decibels, ordinary, rms, unmatched
+from etdrift.compare.difference import decibels
+from etdrift.compare.metrics import Array, ordinary, rms, unmatched
 from etdrift.compare.slices import other_axes, slice_name, sliced_axes
 
 # An explanation counts when it removes this much of the error: nine tenths of its amplitude.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from etdrift.case import Tolerances
-from etdrift.compare.metrics import Difference, decibels
+from etdrift.compare.difference import Difference, decibels
 
 # One layer alone. Healthy float32 layers stay above 115 dB and a wrong GELU variant gives 74;
 # healthy float16 layers stay above 58 dB; bfloat16 has three bits fewer, which is 18 dB.

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from etdrift.compare.difference import Difference
+
 Array = NDArray[Any]
 
 # Attention masks hold the dtype's minimum. Scored with the rest, it would hide every other error.
@@ -14,25 +16,6 @@ MASK_MAGNITUDE = 1e30
 HALF_MASK_MAGNITUDE = 6e4
 # Arithmetic on a mask value rounds like any other, so "equal" allows for its last bits.
 _MASK_RELATIVE_ERROR = 1e-2
-
-
-@dataclass(frozen=True)
-class Difference:
-    signal: float  # RMS of the reference's ordinary values
-    noise: float  # RMS of their error
-    max_abs_err: float
-    unmatched: int = 0  # elements where only one side is a NaN, an infinity or a mask value
-
-    def sqnr_db(self, least_signal: float = 0.0) -> float:
-        if self.unmatched:
-            return -math.inf
-        return decibels(max(self.signal, least_signal), self.noise)
-
-
-def decibels(signal: float, noise: float) -> float:
-    if noise == 0:
-        return math.inf
-    return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
 
 
 def ordinary(values: Array) -> NDArray[np.bool_]:

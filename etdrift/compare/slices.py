@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etdrift.compare.difference import Difference
 from etdrift.compare.limits import Flaw, Score
-from etdrift.compare.metrics import Array, Difference, ordinary
+from etdrift.compare.metrics import Array, ordinary
 
 # A slice may be this much noisier than its tensor's limit allows.
 _SLICE_MARGIN_DB = 6.0

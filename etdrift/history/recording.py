@@ -15,6 +15,7 @@ from etdrift.findings import FindingKey
 from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
 from etdrift.history.analysis.checkout import Checkout, read_checkout
 from etdrift.history.analysis.judging import Judge
+from etdrift.history.analysis.repeating import standing_fingerprint, unchanged_row
 from etdrift.history.queries.summary import CaseSummary, summarize_case
 from etdrift.history.storage.artifacts import keep_artifacts
 from etdrift.history.storage.batches import BatchWriter
@@ -43,6 +44,7 @@ class RunRequest:
     retention_days: int | None = 30  # None keeps artifacts for ever
     flow_run_id: str | None = None
     whole_suite: bool | None = None
+    only_changed: bool = False
 
 
 class Run:
@@ -74,6 +76,20 @@ class Run:
     def last_seconds(self, case: Case) -> float | None:
         last = self._judge.finder.last(case.key)
         return last.row.seconds if last else None
+
+    def standing_fingerprint(self, case: Case) -> str | None:
+        """With this one, the case need not run again."""
+        last = self._judge.finder.last(case.key)
+        if not (last and self.request.only_changed):
+            return None
+        return standing_fingerprint(case, self._judge.finder.of(case.key, last.row.series))
+
+    def record_unchanged(self, case: Case) -> None:
+        """It gets no row of `cases`, so nothing takes it for a result."""
+        last = self._judge.finder.last(case.key)
+        assert last is not None
+        self._writer.add("unchanged", [unchanged_row(self.run_id, last)])
+        self._done.add(case.key)
 
     def record(self, case: Case, result: CaseResult) -> CaseSummary:
         """The case is on the disk when this returns. Its artifacts are copied, and may then be removed."""
@@ -143,6 +159,7 @@ def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
         flow_run_id=request.flow_run_id,
         etdrift_version=__version__,
         whole_suite=request.whole_suite,
+        only_changed=request.only_changed,
     )
     with _recording(store, row, request, checkout) as run:
         yield run
@@ -193,6 +210,7 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
 @contextmanager
 def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
     recorded = database.rows("cases_of_run", run_id=row.run_id) if row.status is RunStatus.INTERRUPTED else []
+    recorded += database.rows("view_of_run", "unchanged", run_id=row.run_id) if row.only_changed else []
     done = {CaseKey(each["model"], each["target"], each["toolchain"]) for each in recorded}
     with ExitStack() as stack:
         source = database

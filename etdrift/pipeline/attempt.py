@@ -44,6 +44,7 @@ class WorkerLostError(Exception):
 class Attempt:
     worker: CaseService  # of the first build
     loaded: Loaded
+    fingerprint: str | None = None  # of the model
     built: Built
     executed: Executed
     outputs: Outputs
@@ -161,16 +162,18 @@ class Attempt:
         with _fork_server_watched():
             if not (sharing and sharing.answers):
                 child.open(service, self.case.timeout, self.case, folder, build_number)
-            if (
-                sharing
-                and sharing.shares_lowering
-                and not self._untimed(child).share_lowering(sharing.folder)
-            ):
+            if sharing and sharing.shares_lowering and not self.untimed(child).share_lowering(sharing.folder):
                 sharing.settle(LOWER)
         return service.proxy(partial(self._call_or_recall if sharing else self._call, child, timed_as))
 
-    def _untimed(self, child: Child) -> CaseService:
-        return CASE.proxy(partial(child.call, timeout=self.case.timeout))
+    def untimed(self, child: Child) -> CaseService:
+        """For the calls that are no step of the case."""
+
+        def call(name: str, *arguments: Any) -> Any:
+            with _fork_server_watched():
+                return child.call(name, *arguments, timeout=self.case.timeout)
+
+        return CASE.proxy(call)
 
     def _call_or_recall(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
         sharing = self._sharing[child]
@@ -178,7 +181,7 @@ class Attempt:
             return sharing.answers[step]
         answer = self._call(child, timed_as, step, *arguments)
         with _fork_server_watched():
-            sharing.took(step, answer, child, self._untimed(child).can_fork)
+            sharing.took(step, answer, child, self.untimed(child).can_fork)
         return answer
 
     def _call(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
+from etdrift.pipeline.fingerprints import case_fingerprint
 from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases, switch_core
 from etdrift.pipeline.workers import Workers
@@ -43,6 +44,7 @@ class Job:
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
     other_cores: tuple["Job", ...] = ()  # of the same model and target, which one build serves
     shares: Shares | None = None
+    unless: str | None = None  # it stops after export if this is its fingerprint, and each core's is too
 
 
 PLAIN_STEPS = Steps()
@@ -127,8 +129,13 @@ def _run_steps(
 
     case = jobs[0].case
     toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
+    around = workers.surroundings(case.toolchain)
     with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in, shared) as first:
-        built = _completes(first, steps.export, steps.lower)
+        exported = _completes(first, steps.export)
+        fingerprints = _fingerprints(first, jobs, around) if exported else {}
+        if all(job.unless and job.unless == fingerprints.get(job.case.key) for job in jobs):
+            return {job.case.key: CaseResult(toolchain, machine_facts(), unchanged=True) for job in jobs}
+        built = exported and _completes(first, steps.lower)
         attempts = [first, *(first.for_core(job.case, folder(), job.keep_taps_in) for job in jobs[1:])]
         matched = []
         for position, attempt in enumerate(attempts if built else ()):
@@ -145,7 +152,24 @@ def _run_steps(
         _completes(matched[0], steps.rebuild)
     if workers.pool.closed:
         raise PoolClosedError
-    return {each.case.key: replace(each.result, artifacts=_artifacts(each)) for each in attempts}
+    return {
+        each.case.key: replace(
+            each.result, artifacts=_artifacts(each), fingerprint=fingerprints.get(each.case.key)
+        )
+        for each in attempts
+    }
+
+
+def _fingerprints(attempt: Attempt, jobs: Sequence[Job], around: str | None) -> dict[CaseKey, str | None]:
+    def causes(case: Case) -> Mapping[str, str]:
+        launch = case.target.launch  # the worker has prepared the first core's alone
+        return {**attempt.loaded.causes, **launch.causes} if launch else attempt.result.causes
+
+    model = attempt.fingerprint
+    return {
+        job.case.key: case_fingerprint(job.case, attempt.result, causes(job.case), model, around)
+        for job in jobs
+    }
 
 
 def _completes(attempt: Attempt, *steps: Step) -> bool:

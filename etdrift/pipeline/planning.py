@@ -24,7 +24,7 @@ def plan_jobs(run: Run, taps_of: Callable[[CaseKey], Path | None]) -> list[Job]:
 
     builds: defaultdict[CaseKey, list[Job]] = defaultdict(list)
     for case in sorted(run.remaining, key=length, reverse=True):
-        job = Job(case, run.known_failures(case), taps_of(case.key))
+        job = Job(case, run.known_failures(case), taps_of(case.key), unless=run.standing_fingerprint(case))
         builds[case.key._replace(target=case.target.group or case.target.name)].append(job)
     shares = plan_shares([first.case for first, *_ in builds.values()], run.run_id)
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)

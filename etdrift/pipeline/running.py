@@ -44,6 +44,7 @@ class RunOptions:
     dask: str | None = None  # a scheduler's address
     taps: Path | None = None  # a folder for the tensors of every tap
     notifies: bool = True
+    only_changed: bool = False
 
     def taps_of(self, key: CaseKey) -> Path | None:
         return self.taps and self.taps / digest(*key)
@@ -70,6 +71,9 @@ class Executor:
 
 
 def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
+    if result.unchanged:
+        run.record_unchanged(case)
+        return
     summary = run.record(case, result)
     discard(result, workers)
     total = len(run.request.cases)
@@ -115,7 +119,8 @@ def run_cases(
         options.predecessors,
         suite.retention_days,
         engine.flow_run_id,
-        _is_whole(suite, cases),
+        _is_whole(suite, cases) and not options.only_changed,
+        options.only_changed,
     )
     with local_workers() as workers:
         prepare_run(cases, options, workers)

@@ -30,6 +30,7 @@ def export(attempt: Attempt) -> None:
         attempt.update(causes={**loaded.causes, **attempt.worker.prepare_runner()})
     with attempt.required(Stage.EXPORT):
         attempt.conclude(CheckName.EXPORT, accuracy.judge_export(attempt.worker.export()))
+        attempt.fingerprint = attempt.untimed(attempt.child).fingerprint()
     attempt.finish(Stage.EXPORT)
 
 

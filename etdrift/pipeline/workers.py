@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
+from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.sharing import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
@@ -28,6 +29,7 @@ class Workers:
         self.shared = self._held.enter_context(closing(SharedModels(self.scratch)))
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
         self._launches: dict[tuple[ToolchainSpec, str | None, str | None], Launch] = {}
+        self._surroundings: dict[ToolchainSpec, str | None] = {}
         self._lock = threading.Lock()
 
     def start_pool(self) -> None:
@@ -38,6 +40,13 @@ class Workers:
             if spec not in self._toolchains:
                 self._toolchains[spec] = prepare(spec)
             return self._toolchains[spec]
+
+    def surroundings(self, spec: ToolchainSpec) -> str | None:
+        toolchain = self.toolchain(spec)
+        with self._lock:
+            if spec not in self._surroundings:
+                self._surroundings[spec] = surroundings(toolchain)
+            return self._surroundings[spec]
 
     def equipped(self, case: Case) -> Case:
         """With this machine's way to start its runner, if that is a native one."""

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from etdrift.case import CaseKey
 from etdrift.history.queries.summary import CaseSummary, RunSummary
-from etdrift.history.storage.rows import FindingRow, RunStatus
+from etdrift.history.storage.rows import FindingRow, RunStatus, UnchangedRow
 from etdrift.report import wording
 from etdrift.report.output import write_output
 from etdrift.report.printable import printable
@@ -23,7 +24,8 @@ def write_junit(summary: RunSummary, path: Path) -> None:
         if value:
             suite.add_property(name, printable(value))
     tests = [_test(case) for case in summary.cases]
-    if run.status is not RunStatus.FINISHED or len(tests) < run.expected_cases:
+    tests += [_not_run_again(each, run.suite) for each in summary.unchanged]
+    if run.status is not RunStatus.FINISHED or summary.missing:
         tests.append(_unfinished(summary))
     suite.add_testcases(tests)
     document = JUnitXml("etdrift")
@@ -34,10 +36,19 @@ def write_junit(summary: RunSummary, path: Path) -> None:
     write_output(path, content.getvalue())
 
 
+def _named(key: CaseKey, suite: str, seconds: float = 0) -> TestCase:
+    name = key.target if key.toolchain == "current" else f"{key.target} ({key.toolchain})"
+    return TestCase(printable(name), printable(f"{suite}.{key.model}"), round(seconds, 3))
+
+
+def _not_run_again(row: UnchangedRow, suite: str) -> TestCase:
+    test, kind = _named(row.key, suite), Failure if row.open_failure else Skipped
+    test.result = [kind(printable(f"not run again: {wording.last_result(row)}"), "unchanged")]
+    return test
+
+
 def _test(case: CaseSummary) -> TestCase:
-    model, target, toolchain = case.key
-    name = target if toolchain == "current" else f"{target} ({toolchain})"
-    test = TestCase(printable(name), printable(f"{case.row.suite}.{model}"), round(case.row.seconds or 0, 3))
+    test = _named(case.key, case.row.suite, case.row.seconds or 0)
     if case.failures:
         test.result = [_result(case)]
     elif case.lost_its_failures:
@@ -79,6 +90,7 @@ def _unfinished(summary: RunSummary) -> TestCase:
     """Without it, a run that died after three passes would read as three passes."""
     run = summary.run
     test = TestCase("every case ran", printable(run.suite))
-    message = f"the run is {run.status}, with {len(summary.cases)} of its {run.planned_cases} cases"
+    done = len(summary.cases) + len(summary.unchanged)
+    message = f"the run is {run.status}, with {done} of its {run.planned_cases} cases"
     test.result = [Error(message, "unfinished")]
     return test

@@ -8,7 +8,7 @@ from etdrift.case import CaseKey
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, CoreDifference, RunSummary
-from etdrift.history.storage.rows import FIRST_RUN, FindingRow
+from etdrift.history.storage.rows import FIRST_RUN, FindingRow, UnchangedRow
 from etdrift.report import wording
 from etdrift.vocabulary import Status, Triage
 
@@ -81,6 +81,7 @@ def gaps(summary: RunSummary) -> list[Section]:
         if each.finding.triage is not Triage.EXPECTED
     ]
     elsewhere = [Remark(key, wording.placed(found[0])) for key, found in summary.open_elsewhere.items()]
+    settled = [_last_result(each) for each in summary.unchanged if not each.open_failure]
     skipped: dict[str | None, list[Remark]] = {}
     stood_in: dict[str, list[Remark]] = {}
     for case in cases:
@@ -91,6 +92,12 @@ def gaps(summary: RunSummary) -> list[Section]:
     return _filled(
         Section("Not run", [Remark(key) for key in summary.not_run], urgent=True),
         Section("Still failing, in cases that this run does not have", elsewhere, urgent=True),
+        Section(
+            "Still failing, and not run again",
+            [_last_result(each) for each in summary.still_failing],
+            urgent=True,
+        ),
+        Section("Not run again", settled, reason="nothing that they depend on has changed"),
         Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Section("Not checked", unchecked),
@@ -101,6 +108,10 @@ def gaps(summary: RunSummary) -> list[Section]:
         *(Section("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
+
+
+def _last_result(row: UnchangedRow) -> Remark:
+    return Remark(row.key, wording.last_result(row))
 
 
 def notices(case: CaseSummary) -> list[FindingRow]:

@@ -11,7 +11,7 @@ from etdrift.case import CaseKey
 from etdrift.history.analysis.changes import NOTHING, describe_cause
 from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
-from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus
+from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus, UnchangedRow
 from etdrift.history.storage.store import Store, default_store
 from etdrift.runners.table import QEMU, SIMULATOR
 from etdrift.vocabulary import Status, Triage
@@ -107,13 +107,22 @@ def tally(summary: RunSummary) -> str:
     }
     words[Status.PASS] += f" ({said})" if (said := caveats(summary)) else ""
     parts = [f"{counts[name]} {word}" for name, word in words.items() if counts[name]]
-    if (missing := summary.run.expected_cases - len(summary.cases)) > 0:
+    if summary.unchanged:
+        failing = f" ({len(summary.still_failing)} still failing)" if summary.still_failing else ""
+        parts.append(f"{len(summary.unchanged)} not run again{failing}")
+    if missing := summary.missing:
         parts.append(f"{missing} {'lost' if summary.run.status is RunStatus.FINISHED else 'not run'}")
     if summary.run.dropped_cases:
         parts.append(f"{summary.run.dropped_cases} dropped from history")
     new, fixed = _triages(summary)[Triage.NEW], sum(bool(case.fixes) for case in summary.cases)
     news = [text for count, text in ((new, counted(new, "new failure")), (fixed, f"{fixed} fixed")) if count]
     return (", ".join(parts) or "no cases") + (f" ({', '.join(news)})" if news else "")
+
+
+def last_result(row: UnchangedRow) -> str:
+    passed = "passed, not fully checked," if row.unchecked else "passed"
+    outcome = row.open_failure or (passed if row.last_status is Status.PASS else "failed as expected")
+    return f"{outcome} in run {row.last_run_id}"
 
 
 def headline(finding: FindingRow) -> str:
@@ -151,6 +160,7 @@ def verdict(summary: RunSummary) -> str:
     parts = (
         _gravest(summary),
         others and f"{counted(others, 'other case')} still failing",
+        summary.unchanged and f"{counted(len(summary.unchanged), 'case')} not run again",
         dropped and f"{counted(dropped, 'case')} dropped from history",
         caveats(summary),
     )
@@ -177,12 +187,14 @@ def _gravest(summary: RunSummary) -> str:
     for triage in (Triage.NEW, Triage.FLAKY):
         if triages[triage]:
             return counted(triages[triage], f"{triage} failure")
-    if triages[None] or len(summary.cases) < summary.run.expected_cases:
+    if triages[None] or summary.missing:
         return "not every case could run"
     if not summary.is_whole:
         return "some results are lost"
-    if triages[Triage.KNOWN]:
-        return f"no new failure, {triages[Triage.KNOWN]:,} known"
+    if known := triages[Triage.KNOWN] + len(summary.still_failing):
+        return f"no new failure, {known:,} known"
+    if summary.unchanged and not summary.cases:
+        return "nothing has changed"
     if summary.counts[Status.SKIPPED] == len(summary.cases):
         return "nothing ran"
     if summary.open_elsewhere or summary.run.dropped_cases:

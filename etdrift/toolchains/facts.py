@@ -55,5 +55,7 @@ def _facts(name: str, python: Path, description: dict[str, Any]) -> ToolchainFac
             f"toolchain {name}: {python} has no ExecuTorch; install it there, or name a release such as 1.6.0"
         )
     commit, changes_digest = source_state(description["origin"], description["folders"])
-    folders = tuple(map(Path, description["folders"]))
-    return ToolchainFacts(name, python, version, description["packages"], commit, changes_digest, folders)
+    folders, others = (tuple(map(Path, description[key])) for key in ("folders", "other_folders"))
+    return ToolchainFacts(
+        name, python, version, description["packages"], commit, changes_digest, folders, others
+    )

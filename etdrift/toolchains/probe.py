@@ -18,13 +18,18 @@ def describe() -> "dict[str, Any]":
             packages[normal] = version[1]
             if normal == "executorch":
                 origin = distribution.read_text("direct_url.json")
-    spec = util.find_spec("executorch")
     return {
         "python_version": platform.python_version(),
         "packages": dict(sorted(packages.items())),
         "origin": json.loads(origin) if origin else {},
-        "folders": list(spec.submodule_search_locations or []) if spec else [],
+        "folders": _folders("executorch"),
+        "other_folders": _folders("torchao") + _folders("ethosu"),
     }
+
+
+def _folders(package: str) -> "list[str]":
+    spec = util.find_spec(package)
+    return list(spec.submodule_search_locations or []) if spec else []
 
 
 if __name__ == "__main__":

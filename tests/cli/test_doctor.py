@@ -1,6 +1,6 @@
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 
 
 def test_a_suite(tmp_path, monkeypatch):
@@ -15,7 +15,7 @@ targets:
   - {name: on-board, extends: ethos-u55-128, command: [sh, "{program}"]}
 """)
     result = CliRunner().invoke(
-        app, ["doctor", str(tmp_path), "--store", str(tmp_path / "store")], catch_exceptions=False
+        create_app(), ["doctor", str(tmp_path), "--store", str(tmp_path / "store")], catch_exceptions=False
     )
     store, current, release, own = result.stdout.split("\n\n")
     parts = {line.split()[1]: line.split()[0] for line in current.splitlines()[1:]}

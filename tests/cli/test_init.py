@@ -1,7 +1,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from etdrift.pool.pool import Pool
 from etdrift.protocol import DOCTOR
@@ -10,7 +10,7 @@ from etdrift.toolchains.prepare import prepare
 
 
 def init(*words):
-    return CliRunner().invoke(app, ["init", *words], catch_exceptions=False).stdout
+    return CliRunner().invoke(create_app(), ["init", *words], catch_exceptions=False).stdout
 
 
 @pytest.mark.journeys

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from tests.worker.checks.inspection.recordings import MODELS, record
 
@@ -16,7 +16,7 @@ def test_a_wrong_tensor_gives_rows_and_status_1(tmp_path: Path) -> None:
     recording.debug_buffer.write_bytes(data.replace(total.tobytes(), (2 * total).tobytes()))
     files = [f"--etrecord={recording.etrecord}", f"--etdump={recording.etdump}"]
     done = CliRunner().invoke(
-        app, ["inspect", *files, f"--debug-buffer={recording.debug_buffer}", "--format=json"]
+        create_app(), ["inspect", *files, f"--debug-buffer={recording.debug_buffer}", "--format=json"]
     )
     rows = json.loads(done.stdout)
     assert done.exit_code == 1
@@ -30,4 +30,6 @@ def test_a_wrong_tensor_gives_rows_and_status_1(tmp_path: Path) -> None:
 
 def test_a_missing_file_is_named() -> None:
     with pytest.raises(UserError, match=r"no readable file at nowhere\.bin"):
-        CliRunner().invoke(app, ["inspect", "--etrecord=nowhere.bin", "--etdump=x"], catch_exceptions=False)
+        CliRunner().invoke(
+            create_app(), ["inspect", "--etrecord=nowhere.bin", "--etdump=x"], catch_exceptions=False
+        )

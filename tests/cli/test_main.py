@@ -38,7 +38,7 @@ def test_an_error_is_no_failed_case_and_shows_no_secret(monkeypatch, capsys, err
     logger = logging.getLogger("etdrift")
     for name, value in {"handlers": [], "propagate": logger.propagate, "level": logger.level}.items():
         monkeypatch.setattr(logger, name, value)  # so that what `main` sets is undone
-    monkeypatch.setattr(main, "app", command)
+    monkeypatch.setattr(main, "create_app", lambda _: command)
     with pytest.raises(SystemExit) as ended:
         main.main()
     progress, message = capsys.readouterr().err.split("\n", 1)

@@ -9,9 +9,9 @@ from etdrift.case import Tolerances
 from etdrift.compare.bounds import judge_probes
 from etdrift.compare.determinism import judge_runs, locate_difference
 from etdrift.compare.diagnosis import diagnose
+from etdrift.compare.difference import Difference
 from etdrift.compare.limits import Conditioning, Score, score_local, score_quantized_output
 from etdrift.compare.measurements import Comparison, Executed, Probe, Slot
-from etdrift.compare.metrics import Difference
 from etdrift.errors import ProgramCrashError, ProgramError
 
 VALUES = np.random.default_rng(0).normal(size=(4, 6, 5))

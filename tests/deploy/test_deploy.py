@@ -12,7 +12,7 @@ import pytest
 import typer
 import yaml
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.server.offer import Offer
 from etdrift.server.process import NO_ANALYTICS, embedded_server
 from etdrift.suite.loading import load_suite
@@ -49,7 +49,7 @@ def _run(program, *arguments, **options):
 
 def _parse(words):
     """Raises if etdrift has no such command or flag."""
-    command = typer.main.get_command(app).commands[words[0]]
+    command = typer.main.get_command(create_app()).commands[words[0]]
     return command.make_context(words[0], list(words[1:])).params
 
 

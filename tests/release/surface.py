@@ -8,7 +8,7 @@ from typing import get_args, get_type_hints
 import typer.main
 
 from etdrift import vocabulary
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.findings import Kind
 from etdrift.flows import served
 from etdrift.history.queries.user_sql import ask
@@ -24,7 +24,13 @@ from etdrift.support.digests import digest
 
 
 def surface(store):
-    parts = (commands(typer.main.get_command(app), "etdrift"), suite_keys(), views(store), flows(), stored())
+    parts = (
+        commands(typer.main.get_command(create_app()), "etdrift"),
+        suite_keys(),
+        views(store),
+        flows(),
+        stored(),
+    )
     return sorted({line for part in parts for line in part})
 
 

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 from etdrift.case import ToolchainSpec
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import MachineError, UserError
 from etdrift.toolchains import cache
 from etdrift.toolchains.prepare import prepare
@@ -120,7 +120,7 @@ def test_a_killed_build_and_a_lost_python_are_built_again(index):
 
 def test_list_and_remove(index):
     def command(*words):
-        return CliRunner().invoke(app, ["toolchains", *words], catch_exceptions=False).stdout
+        return CliRunner().invoke(create_app(), ["toolchains", *words], catch_exceptions=False).stdout
 
     holder = (
         "from tests.toolchains.test_toolchains import *; prepare(OLD); print(flush=True); sys.stdin.read()"

@@ -103,6 +103,7 @@ class Judge:
             cpu_flags=result.machine.cpu_flags,
             cpu=case.target.cpu,
             definition=to_json(case),
+            fingerprint=result.fingerprint,
         )
         return Record(
             owner,

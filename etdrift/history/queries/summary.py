@@ -12,7 +12,15 @@ from etdrift.findings import Kind
 from etdrift.history.queries.predictions import Classification, read_classifications
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases, read_rows
-from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, RunRow, RunStatus, TrackedRow
+from etdrift.history.storage.rows import (
+    CaseRow,
+    FindingRow,
+    Owner,
+    RunRow,
+    RunStatus,
+    TrackedRow,
+    UnchangedRow,
+)
 from etdrift.history.storage.runs import find_run, list_runs, planned_keys, reading
 from etdrift.history.storage.schema import from_columns
 from etdrift.history.storage.store import Store
@@ -139,6 +147,7 @@ class RunSummary:
     open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(
         default_factory=dict
     )  # in the suite's other cases
+    unchanged: tuple[UnchangedRow, ...] = ()  # not run again
 
     @property
     def run_id(self) -> str:
@@ -149,10 +158,19 @@ class RunSummary:
         return Counter(case.status for case in self.cases)
 
     @property
+    def missing(self) -> int:
+        """How many of its cases have not run yet, or were lost."""
+        return max(0, self.run.expected_cases - len(self.cases) - len(self.unchanged))
+
+    @property
+    def still_failing(self) -> tuple[UnchangedRow, ...]:
+        return tuple(each for each in self.unchanged if each.open_failure)
+
+    @property
     def is_whole(self) -> bool:
         """False when a case has not run, or a damaged file took it or its failures."""
         lost = any(case.lost_its_failures for case in self.cases)
-        return len(self.cases) >= self.run.expected_cases and not lost
+        return not self.missing and not lost
 
     def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
         """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
@@ -160,12 +178,15 @@ class RunSummary:
             return 3
         skipped = self.counts[Status.SKIPPED]
         regressions = [finding for case in self.cases for finding in case.regressions]
+        failing = bool(regressions or self.still_failing)
         if FailOn.NEW in fail_on and FailOn.ANY not in fail_on:
-            regressions = [finding for finding in regressions if finding.triage is Triage.NEW]
-        if skipped == len(self.cases) and not regressions:
+            failing = any(finding.triage is Triage.NEW for finding in regressions)
+        if skipped == len(self.cases) and not (failing or self.unchanged):
             return 3
-        unchecked = FailOn.UNCHECKED in fail_on and any(case.unchecked for case in self.cases)
-        if regressions or unchecked or (skipped and FailOn.SKIPPED in fail_on):
+        unchecked = any(case.unchecked for case in self.cases) or any(
+            each.unchecked for each in self.unchanged
+        )
+        if failing or (unchecked and FailOn.UNCHECKED in fail_on) or (skipped and FailOn.SKIPPED in fail_on):
             return 1
         machine_failed = any(each.machine_fault for case in self.cases for each in case.failures)
         return 3 if machine_failed or not self.is_whole else 0
@@ -195,9 +216,12 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
         database, "generations", [case.owner for case in cases if case.figures.kl is not None]
     )
     planned = [] if run.status is RunStatus.FINISHED else planned_keys(database.store, run.run_id)
-    done = {case.key for case in cases}
+    rows = database.rows("view_of_run", "unchanged", run_id=run.run_id) if run.only_changed else []
+    unchanged = {each.key: each for each in (from_columns(UnchangedRow, row) for row in rows)}
+    done = {case.key for case in cases} | unchanged.keys()
     aside = run.against or run.trigger in _SWEEPS or any(case.in_memory for case in cases)
     covered = run.whole_suite and run.status is RunStatus.FINISHED
+    elsewhere = {} if aside or covered else open_failures(database, run.suite, run.started_at, run.run_id)
     return RunSummary(
         run,
         cases,
@@ -205,7 +229,8 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
         classifications,
         dict(generations),
         tuple(key for key in planned if key not in done),
-        {} if aside or covered else open_failures(database, run.suite, run.started_at, run.run_id),
+        {key: found for key, found in elsewhere.items() if key not in unchanged},
+        tuple(unchanged[key] for key in sorted(unchanged)),
     )
 
 

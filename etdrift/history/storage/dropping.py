@@ -55,6 +55,7 @@ def carry_out(database: Database, drop: Drop) -> None:
         for table in (schema.COMMITS, "acceptances", *schema.CASE_TABLES):
             gone = ids - holders if table in (schema.COMMITS, "packages") else ids
             _remove_rows(store.tables / table, "case_id", gone)
+        _remove_rows(store.tables / "unchanged", "run_id", [run.run_id for run in drop.runs])
         _remove_rows(store.tables / "runs", "run_id", whole)
         for run in drop.runs:
             store.plan(run.run_id).unlink(missing_ok=True)

@@ -42,6 +42,7 @@ class RunRow:
     etdrift_version: str | None = None
     whole_suite: bool | None = None  # it set out to run every case that the suite then had
     dropped_cases: int = 0
+    only_changed: bool = False  # the cases that it did not run again are in `unchanged`
 
     @property
     def expected_cases(self) -> int:
@@ -134,6 +135,25 @@ class CaseRow:
     artifact_folder: str | None = None
     definition: str | None = None  # the Case, as JSON
     previous: Previous = Previous()
+    fingerprint: str | None = None
+
+
+@dataclass(frozen=True)
+class UnchangedRow:
+    """A case that a run did not run again, with how it last ended. That may be in another store."""
+
+    run_id: str
+    model: str
+    target: str
+    toolchain: str
+    last_run_id: str
+    last_status: Status
+    open_failure: str | None = None  # the first that is not expected
+    unchecked: bool = False
+
+    @property
+    def key(self) -> CaseKey:
+        return CaseKey(self.model, self.target, self.toolchain)
 
 
 @dataclass(frozen=True)

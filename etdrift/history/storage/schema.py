@@ -37,6 +37,7 @@ COMMITS = "commits"
 TABLES: Mapping[str, type] = {
     "runs": rows.RunRow,
     "acceptances": rows.AcceptanceRow,
+    "unchanged": rows.UnchangedRow,
     **CASE_TABLES,
     COMMITS: rows.CommitRow,
 }

@@ -133,7 +133,12 @@ class _Site:
 
     def _write_run(self, run: RunRow) -> None:
         summary = summarize_run(self._database, run)
-        keys = [*(case.key for case in summary.cases), *summary.open_elsewhere, *summary.not_run]
+        keys = [
+            *(case.key for case in summary.cases),
+            *summary.open_elsewhere,
+            *summary.not_run,
+            *(each.key for each in summary.unchanged),
+        ]
         lines: Mapping[CaseKey, CaseKey] = {
             key: line for key in keys if (line := self._lines.get((run.suite, key)))
         }

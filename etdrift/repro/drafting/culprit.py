@@ -7,9 +7,10 @@ from typing import Any
 
 from torch.fx import Node
 
+from etdrift.compare.difference import decibels
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, Score
 from etdrift.compare.measurements import TapMeasure
-from etdrift.compare.metrics import decibels, rms
+from etdrift.compare.metrics import rms
 from etdrift.repro.drafting.cutting import nodes_behind
 from etdrift.repro.drafts import Limits
 from etdrift.worker.builder.backends.base import Arithmetic

@@ -21,6 +21,7 @@ from etdrift.worker.builder import quantizing
 from etdrift.worker.builder.backends.select import backend_class
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
+from etdrift.worker.builder.fingerprint import fingerprint
 from etdrift.worker.builder.identity import causes, identify
 from etdrift.worker.builder.lowering import Lowered, lower, saved_again
 from etdrift.worker.builder.precision import LayerIndex, Precision
@@ -54,6 +55,7 @@ class Builder:
         self._build_number = build_number
         self._stages: list[StageDigest] = []
         self._lowered: Lowered | None = None
+        self._fingerprint: str | None = None
         self._holes = scatter_heap() if build_number > 1 else []
 
     def load(self) -> Loaded:
@@ -105,7 +107,12 @@ class Builder:
             self.methods.append(method)
             comparisons += found
         self._note_stage(BuildStage.EXPORT)
+        if self._build_number == 1:  # here, so that the cases which share the export share this
+            self._fingerprint = fingerprint(self.case, self.model, self.methods)
         return tuple(comparisons)
+
+    def fingerprint(self) -> str | None:
+        return self._fingerprint
 
     def quantize(self) -> tuple[IoRow, ...]:
         rows: list[IoRow] = []

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from etdrift.compare.diagnosis import diagnose
+from etdrift.compare.difference import Difference
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.limits import Flaw, Score
 from etdrift.compare.measurements import Comparison
-from etdrift.compare.metrics import Array, Difference, difference
+from etdrift.compare.metrics import Array, difference
 from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 

@@ -49,7 +49,9 @@ def top1_accuracy(labels: Labels, sample_count: int, scores_output: int) -> Metr
             if label != _IGNORED_LABEL
         ]
 
-    return Metric("top1", lambda outputs: float(np.mean([each.right for each in predict(outputs)])), predict)
+    return Metric(
+        "top1", lambda outputs: float(np.mean([each.right for each in predict(outputs)])), predict, labels
+    )
 
 
 def user_metric(
@@ -83,7 +85,7 @@ def user_metric(
                 return top1_accuracy(labels, sample_count, scores_output).predict(outputs)
         return []
 
-    return Metric(name, score, predict)
+    return Metric(name, score, predict, labels)
 
 
 def _class_indices(labels: Labels) -> list[int]:

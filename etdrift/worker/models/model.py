@@ -53,6 +53,7 @@ class Metric:
     # Takes, for each sample, the method's output tensors in order.
     score: Callable[[Sequence[Sequence[torch.Tensor]]], float]
     predict: Callable[[Sequence[Sequence[torch.Tensor]]], list[Prediction]]  # empty for no classifier
+    labels: Any = None  # that it scores against
 
 
 @dataclass(frozen=True)

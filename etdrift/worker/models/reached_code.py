@@ -36,6 +36,19 @@ def reached_code(roots: Iterable[tuple[ModuleType, str]]) -> set[str]:
     return search.code
 
 
+def code_run_on_import(modules: Iterable[ModuleType]) -> set[str]:
+    """Of those that are the user's: all that could have an effect, whether or not anything names it."""
+    search = _Search()
+    for module in modules:
+        if file := _own_file(getattr(module, "__spec__", None)):
+            for statement in ast.parse(file.path.read_bytes()).body:
+                if isinstance(statement, ast.Import | ast.ImportFrom):
+                    search.code.add(_canonical(statement))
+                elif not _is_docstring(statement) and getattr(statement, "decorator_list", True):
+                    search.add(file, statement)
+    return search.code
+
+
 def is_installed(path: Path) -> bool:
     return bool(_INSTALL_FOLDERS.intersection(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
 
@@ -62,9 +75,9 @@ class _Search:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self._follow_import(file, statement, dotted)
             else:
-                self._add(file, statement)
+                self.add(file, statement)
 
-    def _add(self, file: _File, statement: ast.stmt) -> None:
+    def add(self, file: _File, statement: ast.stmt) -> None:
         self.code.add(_canonical(statement))
         global_names = set(_global_names(_scope(statement)))
         imports = [node for node in ast.walk(statement) if isinstance(node, ast.Import | ast.ImportFrom)]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.queries.summary import read_run
@@ -26,7 +26,7 @@ def old(tmp_path_factory: pytest.TempPathFactory) -> Store:
 
 
 def etdrift(store: Store, *arguments: str) -> str:
-    done = CliRunner().invoke(app, [*arguments, "--store", str(store.path)], catch_exceptions=False)
+    done = CliRunner().invoke(create_app(), [*arguments, "--store", str(store.path)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import begin_run
@@ -16,7 +16,7 @@ EVERYTHING = ("--before", f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d}")
 
 
 def etdrift(store, *arguments):
-    done = CliRunner().invoke(app, [*arguments, "--store", str(store.path)], catch_exceptions=False)
+    done = CliRunner().invoke(create_app(), [*arguments, "--store", str(store.path)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return done.stdout
 

@@ -101,7 +101,7 @@ def _work(job: str, path: str, kill_at: int, file_bytes: int | None) -> None:
     if file_bytes is not None:
         resource.setrlimit(resource.RLIMIT_FSIZE, (file_bytes, file_bytes))
     if job in _JOBS:
-        cli.app = lambda **_: _JOBS[job](Store.create(Path(path)))  # type: ignore[assignment]
+        cli.create_app = lambda _: lambda **_: _JOBS[job](Store.create(Path(path)))  # type: ignore[assignment]
     sys.argv = ["etdrift", *job.split(), "--store", path]
     cli.main()
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.history.queries.case_details import timelines_up_to
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
@@ -15,7 +15,7 @@ from tests.report.stories import ODD_NAME, ODD_TEXT_SHOWN, UPGRADE
 
 
 def command(*arguments):
-    done = CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
+    done = CliRunner().invoke(create_app(), ["report", *map(str, arguments)], catch_exceptions=False)
     assert done.exit_code == 0, done.output
 
 

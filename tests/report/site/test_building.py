@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from etdrift.case import DriftLimits
-from etdrift.cli.main import app
+from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from etdrift.history.queries.timelines import read_timelines
 from etdrift.history.storage.runs import reading
@@ -23,7 +23,9 @@ from tests.report.stories import ODD_NAME
 
 
 def etdrift(store, *arguments):
-    done = CliRunner().invoke(app, [*map(str, arguments), "--store", str(store.path)], catch_exceptions=False)
+    done = CliRunner().invoke(
+        create_app(), [*map(str, arguments), "--store", str(store.path)], catch_exceptions=False
+    )
     assert done.exit_code == 0, done.output
     return done.stdout
 

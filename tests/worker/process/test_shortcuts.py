@@ -2,24 +2,37 @@
 
 import os
 import subprocess
+from collections import OrderedDict, namedtuple
 
 import psutil
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.fx.immutable_collections import immutable_dict, immutable_list
+from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.observer import HistogramObserver
 
 from etdrift.pipeline.job import Job, run_job
+from etdrift.pipeline.sharing import plan_shares
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.pool import HASH_SEEDS
 from etdrift.protocol import Service
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
-from etdrift.worker.process import shortcuts
+from etdrift.worker.process.shortcuts import patterns, tracing
 from tests.support import CASES, model, write_suite
 
 BUILDS = {
-    "corners.py:in_place_residual": ["xnnpack-int8", "xnnpack-fp32", "ethos-u55-128", "portable"],
+    "corners.py:in_place_residual": [
+        "xnnpack-int8",
+        "xnnpack-fp32",
+        "ethos-u55-128",
+        "ethos-u55-32",
+        "portable",
+    ],
     "corners.py:minimum_mask": ["xnnpack-int8", "tosa-fp"],
+    "corners.py:repeated_value": ["ethos-u55-256", "ethos-u55-64"],
     "corners.py:late_operator": ["xnnpack-fp32"],
 }
 
@@ -50,7 +63,13 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
     path = f"{python.parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PYTHONHASHSEED": str(HASH_SEEDS[0]), "OMP_NUM_THREADS": "1", "PATH": path}
     subprocess.run([python, CASES / "plain_build.py", *builds], cwd=tmp_path, env=environment, check=True)
-    ours = {build: run_job(Job(case), workers) for build, case in zip(builds, cases, strict=True)}
+    shares = plan_shares(cases, "run")
+    ours = {
+        build: run_job(Job(case, shares=shares.get(case.key)), workers)
+        for build, case in zip(builds, cases, strict=True)
+    }
+    recompiled = [build for build, result in ours.items() if "quantize" not in result.seconds]
+    assert recompiled == ["in_place_residual:ethos-u55-32", "repeated_value:ethos-u55-64"]
     assert {build: result.figures.pte_digest for build, result in ours.items()} == {
         build: file_digest(tmp_path / f"{build}.pte") for build in builds
     }
@@ -71,8 +90,62 @@ def test_the_quick_search_of_a_histogram_finds_the_same_range(monkeypatch):
 
     plain, search = list(ranges()), HistogramObserver._non_linear_param_search
     monkeypatch.setattr(HistogramObserver, "_non_linear_param_search", search)  # so that it is put back
-    shortcuts.search_histograms_quickly()
+    tracing.search_histograms_quickly()
     assert HistogramObserver._non_linear_param_search is not search and list(ranges()) == plain
+
+
+Pair = namedtuple("Pair", ["left", "right"])
+trees = st.recursive(
+    st.none() | st.integers() | st.just(torch.Size([2, 3])),
+    lambda inner: st.one_of(
+        *(st.lists(inner, max_size=3).map(kind) for kind in (list, tuple, immutable_list)),
+        *(
+            st.dictionaries(st.text(max_size=1), inner, max_size=3).map(kind)
+            for kind in (dict, immutable_dict, OrderedDict)
+        ),
+        st.builds(Pair, inner, inner),
+    ),
+)
+
+
+def test_the_direct_walk_gives_what_torch_gives(monkeypatch):
+    general_map, general_leaves = pytree.tree_map, pytree.tree_leaves
+    monkeypatch.setattr(pytree, "tree_map", general_map)  # so that they are put back
+    monkeypatch.setattr(pytree, "tree_leaves", general_leaves)
+    tracing.walk_arguments_directly()
+
+    @settings(derandomize=True, deadline=None)
+    @given(trees)
+    def check(tree):
+        assert pytree.tree_flatten(pytree.tree_map(repr, tree)) == pytree.tree_flatten(
+            general_map(repr, tree)
+        )
+        assert pytree.tree_leaves(tree) == general_leaves(tree)
+
+    check()
+
+
+@pytest.mark.journeys
+def test_a_graph_that_lacks_a_witness_cannot_hold_the_pattern(monkeypatch):
+    from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+    from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils as utilities
+
+    made, export = [], utilities._get_aten_graph_module_for_pattern
+    monkeypatch.setattr(
+        utilities,
+        "_get_aten_graph_module_for_pattern",
+        lambda *given: made.append(export(*given)) or made[-1],
+    )
+    real = [(patterns.ATTENTION, sdpa.get_graphs()), (patterns.BILINEAR, bilinear_2d.get_graphs())]
+    for ours, transposed in ((patterns.CONVOLUTION, False), (patterns.TRANSPOSED_CONVOLUTION, True)):
+        for has_relu in (False, True):
+            utilities._do_annotate_conv_bn(
+                torch.fx.symbolic_trace(torch.nn.Identity()), None, None, has_relu, transposed
+            )
+        real.append((ours, made[-6:]))
+    assert [[ours.may_be_in(each.graph) for each in graphs] for ours, graphs in real] == [
+        [True] * n for n in (2, 4, 6, 6)
+    ]
 
 
 def shortcuts_in(child):
@@ -84,7 +157,7 @@ def shortcuts_in(child):
 def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
     toolchain = workers.toolchain(cases[0].toolchain)
     with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
-        assert shortcuts_in(child) == (7, {})
+        assert shortcuts_in(child) == (11, {})
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 

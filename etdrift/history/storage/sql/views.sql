@@ -65,6 +65,8 @@ JOIN stored.cases AS c USING (case_id);
 
 CREATE VIEW acceptances AS SELECT DISTINCT * EXCLUDE (case_id, level) FROM files.acceptances;
 
+CREATE VIEW unchanged AS SELECT DISTINCT * EXCLUDE (level) FROM files.unchanged;
+
 CREATE VIEW determinism AS
 SELECT
     model, target, toolchain, suite,

@@ -9,8 +9,9 @@ from torch.fx import Node
 from etdrift.case import Tolerances
 from etdrift.compare import limits
 from etdrift.compare.diagnosis import diagnose
+from etdrift.compare.difference import decibels
 from etdrift.compare.limits import Score
-from etdrift.compare.metrics import Array, decibels, difference
+from etdrift.compare.metrics import Array, difference
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.checks.inspection.reference import Expectation, grid_of

@@ -67,6 +67,14 @@ def register_kernels_at_once() -> None:
     programs._override_composite_implicit_decomp = override_at_once
 
 
+def keep_the_core_table() -> None:
+    """It picks the same decompositions out of the registry, by name."""
+    module: Any = importlib.import_module("torch._decomp")
+    pick, registry = module._core_aten_decompositions_post_autograd, module.decomposition_table
+    kept = cache(lambda _registered: pick())
+    module._core_aten_decompositions_post_autograd = lambda: dict(kept(len(registry)))
+
+
 def track_no_random_state() -> None:
     """It fakes twelve tensors for the state of CUDA's generator, which only one setting ever reads."""
     tracker: Any = importlib.import_module("torch._decomp.decompositions_for_rng").PhiloxStateTracker
@@ -74,4 +82,4 @@ def track_no_random_state() -> None:
     tracker.reset = staticmethod(lambda: reset() if settings.functionalize_rng_ops else None)
 
 
-SHORTCUTS = (list_operators_once, register_kernels_at_once, track_no_random_state)
+SHORTCUTS = (list_operators_once, register_kernels_at_once, keep_the_core_table, track_no_random_state)
