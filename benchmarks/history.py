@@ -209,6 +209,9 @@ def time_long_history(folder: Path, runs: int) -> None:
     store = made_store(folder, runs, cases)
     trend = ("trend", "model3", "target2", "--layer", "blocks.50")
     show("trend --layer", (command(store, *trend) for _ in range(REPEATS)))
+    latest = "SELECT model, target, float_sqnr_db FROM latest"
+    show("sql, the latest results", (command(store, "sql", latest) for _ in range(REPEATS)))
+    show("trend", (command(store, *trend[:3]) for _ in range(REPEATS)))
     show("show", (command(store, "show") for _ in range(REPEATS)))
     show("triage, all changed", (apart(triage, store, cases, 1) for _ in range(REPEATS)))
     show("triage, writing and maintenance", [apart(record, store, cases, 1)])

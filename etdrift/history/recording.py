@@ -25,7 +25,7 @@ from etdrift.history.storage.files import write_text
 from etdrift.history.storage.maintenance import maintain
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
-from etdrift.history.storage.runs import alive, list_runs, mark_dead_runs, reading
+from etdrift.history.storage.runs import alive, interrupted_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.results import CaseResult
 from etdrift.vocabulary import Trigger
@@ -169,7 +169,7 @@ def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
 def resume_run(store: Store, suite: str) -> Iterator[Run]:
     """Goes on with the suite's latest interrupted run, as that was planned."""
     with reading(store) as database:
-        runs = [run for run in list_runs(database, suite) if run.status is RunStatus.INTERRUPTED]
+        runs = interrupted_runs(database, suite)
     if not runs or not store.plan(runs[0].run_id).exists():
         raise UserError(f"{store.path} has no interrupted run of {suite} to resume; run it without --resume")
     row = runs[0]

@@ -78,7 +78,8 @@ def test_a_run_that_ran_nothing_again(store, tmp_path):
         assert done.exit_code == 0, done.output
         return done.output
 
-    command("report", "--output", tmp_path / "run.html", "--markdown", tmp_path / "run.md")
+    for name in ("run.html", "run.md"):
+        command("report", "--output", tmp_path / name)
     command("report", "--site", tmp_path / "site")
     pages = (tmp_path / "run.html", tmp_path / "run.md", tmp_path / f"site/runs/{run.run_id}.html")
     for text in (command("show"), *(each.read_text() for each in pages)):

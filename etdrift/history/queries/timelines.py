@@ -12,8 +12,8 @@ from etdrift.case import CaseKey
 from etdrift.history.analysis.changes import MAIN_PACKAGES, NOTHING
 from etdrift.history.queries.figures import FIGURES, Tracked
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.rows import FIRST_RUN, RunStatus
-from etdrift.history.storage.runs import list_runs, planned_keys
+from etdrift.history.storage.rows import FIRST_RUN
+from etdrift.history.storage.runs import interrupted_runs, planned_keys
 from etdrift.history.storage.statements import queries
 
 if TYPE_CHECKING:
@@ -192,9 +192,9 @@ def _versions(database: Database) -> dict[str, dict[str, str]]:
 
 
 def _missed(database: Database, suite: str | None, from_id: int, to_id: int) -> Iterator[dict[str, str]]:
-    for run in list_runs(database, suite):
+    for run in interrupted_runs(database, suite):
         within = from_id <= run.started_at.timestamp() * 1e9 <= to_id
-        if run.status is RunStatus.INTERRUPTED and within and not run.against:
+        if within and not run.against:
             rows = database.rows("cases_of_run", run_id=run.run_id)
             done = {(row["model"], row["target"], row["toolchain"]) for row in rows}
             for key in planned_keys(database.store, run.run_id):

@@ -119,11 +119,15 @@ def _layer_points(line: Timeline, points: Sequence[Point], layers: Mapping[int, 
     for point, case_id, series in zip(points, line["case_id"], line["series"], strict=True):
         layer = layers.get(case_id)
         figures = {name: layer and layer[name] for name in LAYER_FIGURES}
-        own = replace(point, figures=figures, delta_db=None, change=None, cause=None)
         if layer is None:
-            yield replace(
-                own, status="uncompared" if point.status in (Status.PASS, Status.FAIL) else point.status
-            )
+            status = "uncompared" if point.status in (Status.PASS, Status.FAIL) else point.status
+        else:
+            status = Status.FAIL if layer["failed"] else Status.PASS
+        own = Point(
+            point.run_id, point.started_at, point.toolchain, point.executorch_version, status, figures
+        )
+        if layer is None:
+            yield own
             continue
         if earlier and series not in earlier:
             own = replace(own, change="a new series", cause=point.cause)
@@ -133,4 +137,4 @@ def _layer_points(line: Timeline, points: Sequence[Point], layers: Mapping[int, 
             delta = None if None in pair else delta_db(*pair)
             own = replace(own, delta_db=delta, change="other values", cause=point.cause)
         earlier[series] = layer
-        yield replace(own, status=Status.FAIL if layer["failed"] else Status.PASS)
+        yield own

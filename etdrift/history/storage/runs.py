@@ -34,15 +34,22 @@ def list_runs(database: Database, suite: str | None = None) -> list[RunRow]:
     return [from_columns(RunRow, row) for row in database.rows("runs", run_id=None, suite=suite)]
 
 
+def interrupted_runs(database: Database, suite: str | None) -> list[RunRow]:
+    """Newest first."""
+    rows = database.rows("interrupted_runs", suite=suite)
+    return [from_columns(RunRow, row) for row in rows]
+
+
 def find_run(database: Database, name: str | None, suite: str | None = None) -> RunRow:
     """`name` is an id, its start or end, `latest` or `previous`. None is the latest."""
-    if name and (exact := database.rows("runs", run_id=name, suite=suite)):
+    latest = not name or name == "latest"
+    if exact := database.rows("latest_run" if latest else "runs", run_id=name, suite=suite):
         return from_columns(RunRow, exact[0])
     runs = list_runs(database, suite)
     if not runs:
         what = f"no run of the suite {suite}" if suite else "no run yet"
         raise UserError(f"{database.store.path} has {what}; record one with `etdrift run SUITE`")
-    if not name or name == "latest":
+    if not name or latest:  # it began a moment ago
         return runs[0]
     if name == "previous":
         found = [run for run in runs if run.suite == runs[0].suite][1:2]

@@ -46,6 +46,15 @@ WHERE ($run_id IS NULL OR run_id = $run_id) AND ($suite IS NULL OR suite = $suit
 QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY written_at DESC) = 1
 ORDER BY started_at DESC;
 
+-- name: latest_run
+FROM files.runs WHERE $suite IS NULL OR suite = $suite ORDER BY started_at DESC, written_at DESC LIMIT 1;
+
+-- name: interrupted_runs
+FROM files.runs
+WHERE $suite IS NULL OR suite = $suite
+QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY written_at DESC) = 1 AND status = 'interrupted'
+ORDER BY started_at DESC;
+
 -- name: core_differences
 SELECT model, target, toolchain, other_target, same_outputs, method, layer
 FROM core_differences

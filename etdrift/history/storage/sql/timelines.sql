@@ -22,15 +22,19 @@ QUALIFY NOT gate OR backfilled OR run_id = $run_id
     OR ($lone_gates AND bool_and(gate) OVER (PARTITION BY suite, model, target, line))
 
 -- name: one_line
-SELECT case_id, $toolchain AS line
-FROM stored.cases
+SELECT DISTINCT case_id, $toolchain AS line
+FROM files.cases
 WHERE model = $model AND target = $target AND suite = $suite
     AND ((toolchain = $toolchain AND ($gates OR NOT gate)) OR run_id IN $linked_runs)
 
 -- name: nights
 -- $model only spares it the other models' rows.
 WITH members AS MATERIALIZED (
+    -- With their levels, so that one pass over the commits serves every table.
+    SELECT case_id, line, max(level) AS level FROM files.commits JOIN (
 {table}
+    ) USING (case_id)
+    GROUP BY ALL
 ), found AS (
     SELECT
         case_id,
@@ -39,24 +43,24 @@ WITH members AS MATERIALIZED (
             ORDER BY triage IS DISTINCT FROM 'new', triage = 'expected', kind, layer
         ) FILTER (severity = 'failure') AS failures,
         bool_or(kind = 'unchecked') AS unchecked
-    FROM stored.findings SEMI JOIN members USING (case_id)
+    FROM files.findings SEMI JOIN members USING (case_id, level)
     WHERE $model IS NULL OR model = $model
     GROUP BY case_id
 ), checked AS (
     SELECT
         case_id, bool_or(requested AND outcome = 'not_run') AS unchecked,
         bool_or(name = 'determinism' AND outcome <> 'not_run') AS repeated
-    FROM stored.checks SEMI JOIN members USING (case_id)
+    FROM files.checks SEMI JOIN members USING (case_id, level)
     WHERE $model IS NULL OR model = $model
     GROUP BY case_id
 ), built AS (
     SELECT case_id, list(hash(digest)) AS programs
-    FROM stored.builds SEMI JOIN members USING (case_id)
+    FROM files.builds SEMI JOIN members USING (case_id, level)
     WHERE stage = 'program' AND ($model IS NULL OR model = $model)
     GROUP BY case_id
 ), fixed AS (
     SELECT case_id, min(fixed_by) AS fixed_by
-    FROM stored.tracked SEMI JOIN members USING (case_id)
+    FROM files.tracked SEMI JOIN members USING (case_id, level)
     WHERE fixed_run_id = run_id AND ($model IS NULL OR model = $model)
     GROUP BY case_id
 ), recorded AS (
@@ -68,9 +72,9 @@ WITH members AS MATERIALIZED (
         coalesce(found.unchecked, false) OR coalesce(checked.unchecked, false) AS unchecked,
         -- 0.1 kept no outcomes.
         coalesce(repeated, len(programs) > 1) AS repeated
-    FROM stored.cases AS c
-    JOIN members USING (case_id)
-    LEFT JOIN stored.drift AS d USING (case_id)
+    FROM files.cases AS c
+    JOIN members USING (case_id, level)
+    LEFT JOIN files.drift AS d USING (case_id, level)
     LEFT JOIN found USING (case_id)
     LEFT JOIN checked USING (case_id)
     LEFT JOIN built USING (case_id)
