@@ -4,7 +4,7 @@ EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install run test test-journeys test-releases check bench constraints
+.PHONY: install run test test-journeys test-releases check bench bench-detection constraints
 
 install: $(INSTALLED)
 
@@ -38,6 +38,8 @@ bench: install
 	$(BIN)/python benchmarks/throughput.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/history.py
+
+bench-detection: install
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/mutations.py
 

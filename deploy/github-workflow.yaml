@@ -107,7 +107,7 @@ jobs:
           fail-on-cache-miss: true  # run the nightly job once first
       - name: Run the suite against the nightly history
         run: >-
-          etdrift run "$SUITE" --direct --against .etdrift --fail-on new
+          etdrift run "$SUITE" --direct --against .etdrift --changed --fail-on new
           --junit results/junit.xml --markdown results/summary.md
       - name: Write the summary and the report
         if: always() && hashFiles('results/summary.md') != ''

@@ -5,7 +5,7 @@ from typing import Any
 
 from etdrift.pipeline.sharing import EXPORT, LOWER, Place, SharedModel, Shares, Standing
 from etdrift.pool.child import Child
-from etdrift.pool.origin import Origin
+from etdrift.pool.origin import Origin, has_room_for
 
 _STEPS = ("load", EXPORT, "quantize", LOWER)
 
@@ -32,7 +32,7 @@ class SharedBuild:
     def took(self, step: str, answer: Any, child: Child, can_fork: Callable[[], bool]) -> None:
         if step in _STEPS:
             self.answers[step] = answer
-        if step in self._owed and can_fork():
+        if step in self._owed and has_room_for(child) and can_fork():
             self._owed[step].standing = Standing(Origin(child), dict(self.answers), child.log.content())
         self.settle(step)
 

@@ -25,13 +25,15 @@ def machine_facts() -> MachineFacts:
 
 
 def default_jobs() -> int:
-    cores, memory = len(os.sched_getaffinity(0)), psutil.virtual_memory().available
+    cores = len(os.sched_getaffinity(0))
     # In a container, the host's figures are not ours to use.
     if quota := _cgroup_numbers("cpu.max"):
         cores = min(cores, quota[0] // quota[1])
-    if limit := _cgroup_numbers("memory.max"):
-        memory = min(memory, limit[0])
-    return max(1, min(cores, memory // MEMORY_PER_JOB_BYTES))
+    return max(1, min(cores, free_memory() // MEMORY_PER_JOB_BYTES))
+
+
+def free_memory() -> int:
+    return min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")[:1]])
 
 
 def _cgroup_numbers(name: str) -> list[int]:

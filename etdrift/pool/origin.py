@@ -2,9 +2,22 @@
 
 import socket
 
+import psutil
+
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.fork_server import request_fork
 from etdrift.pool.log import Log
+from etdrift.pool.machine import free_memory
+
+# An origin keeps its memory while other cases work, and a model may have six.
+_SHARE_OF_FREE_MEMORY = 0.1
+
+
+def has_room_for(child: Child) -> bool:
+    try:
+        return bool(psutil.Process(child.pid).memory_full_info().uss < _SHARE_OF_FREE_MEMORY * free_memory())
+    except psutil.Error:  # its next call will say how it died
+        return False
 
 
 class Origin:

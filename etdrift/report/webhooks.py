@@ -7,7 +7,10 @@ from urllib.parse import urlsplit
 
 from etdrift.report.notification import Notification
 
-_TEAMS = (".webhook.office.com", ".logic.azure.com", ".api.powerplatform.com")
+_TEAMS_CONNECTOR = ".webhook.office.com"
+_TEAMS = (_TEAMS_CONNECTOR, ".logic.azure.com", ".api.powerplatform.com")
+# The tightest limit is Teams' 28 KB, which it counts in UTF-16. A run's news has fewer lines.
+_MOST_LINES, _LINE_BYTES = 28, 400
 
 
 def webhook_body(webhook: str, notification: Notification, url: str | None) -> dict[str, Any]:
@@ -15,14 +18,15 @@ def webhook_body(webhook: str, notification: Notification, url: str | None) -> d
     whole = {**asdict(notification), "url": url}
     if host == "chat.googleapis.com":
         # It refuses a field that it does not know, and has no escape for the < of a mention.
-        return {"text": text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}")}
+        return {"text": _fitted(text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}"))}
     if host == "hooks.slack.com":
-        return whole | {"text": html.escape(text, quote=False)}
+        return whole | {"text": _fitted(html.escape(text, quote=False))}
     if host.endswith(_TEAMS):
         # A TextBlock would read Markdown, and a TextRun does not.
         lines = [
             {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": each}]}
-            for each in text.splitlines()
+            for each in _fitted(text).splitlines()
+            if each
         ]
         card = {"type": "AdaptiveCard", "version": "1.2", "body": lines}
         attachment = {
@@ -30,5 +34,22 @@ def webhook_body(webhook: str, notification: Notification, url: str | None) -> d
             "contentUrl": None,
             "content": card,
         }
-        return whole | {"type": "message", "attachments": [attachment]}
+        # A workflow may read the other fields. A connector only counts them against its limit.
+        return ({} if host.endswith(_TEAMS_CONNECTOR) else whole) | {
+            "type": "message",
+            "attachments": [attachment],
+        }
     return whole
+
+
+def _fitted(text: str) -> str:
+    """The last lines stay, since they have the links."""
+    lines = text.splitlines()
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES - 4 : -3] = ["…"]
+    return "\n".join(map(_cut, lines))
+
+
+def _cut(line: str) -> str:
+    data = line.encode()
+    return line if len(data) <= _LINE_BYTES else data[:_LINE_BYTES].decode(errors="ignore") + "…"

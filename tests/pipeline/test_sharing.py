@@ -1,9 +1,15 @@
 """A model's cases share its loading, export and TOSA, and each still gives what it gives alone."""
 
+from contextlib import closing
+
+import psutil
 import pytest
 
+from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.sharing import plan_shares
+from etdrift.pipeline.workers import Workers
 from etdrift.suite.loading import load_suite
+from tests.flows.harness import all_ended
 from tests.support import CASES, model, run_suite, with_pass, write_suite
 
 FAMILY = ["ethos-u55-128", "ethos-u55-32"]
@@ -80,3 +86,45 @@ def test_a_fork_draws_what_its_origin_would_have(ran):
 def test_a_model_with_a_thread_is_not_shared(ran):
     assert [each["status"] for each in ran.rows("cases", "pooled")] == ["pass", "pass"]
     assert len(ran.rows("timings", "pooled", step="load")) == 2
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with closing(Workers()) as workers:
+        yield workers
+
+
+@pytest.fixture
+def jobs(tmp_path):
+    suite = write_suite(
+        tmp_path, models=["zoo:relu_plain"], targets=["portable", "xnnpack-fp32"], checks=["outputs"]
+    )
+    cases = load_suite(str(suite)).cases()
+    shares = plan_shares(cases, str(tmp_path))
+    return [Job(case, shares=shares[case.key]) for case in cases]
+
+
+def forks():
+    servers = [each for each in psutil.Process().children() if "boot.py" in " ".join(each.cmdline())]
+    return [each for server in servers for each in server.children() if each.status() != psutil.STATUS_ZOMBIE]
+
+
+def test_an_origin_that_is_killed_costs_no_case(workers, jobs):
+    before = set(forks())
+    run_job(jobs[0], workers)
+    (origin,) = set(forks()) - before
+    origin.kill()
+    result = run_job(jobs[1], workers)
+    assert (result.status, "load" in result.seconds) == ("pass", True)
+
+
+def test_nothing_is_kept_when_memory_is_short(workers, jobs, monkeypatch):
+    monkeypatch.setattr("etdrift.pool.origin.free_memory", lambda: 2**20)
+    assert all("load" in run_job(job, workers).seconds for job in jobs)
+
+
+def test_a_run_leaves_no_origin(workers, jobs):
+    before = set(forks())
+    assert ["load" in run_job(job, workers).seconds for job in jobs] == [True, False]
+    workers.shared.close()
+    assert all_ended(set(forks()) - before)

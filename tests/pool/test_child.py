@@ -8,10 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, WorkerError
+from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, UserError, WorkerError
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
-from etdrift.pool.pool import hash_seed
+from etdrift.pool.pool import Pool, hash_seed
 
 
 @pytest.fixture
@@ -71,3 +71,9 @@ def test_a_worker_that_hangs_is_killed_and_later_calls_blame_the_same_timeout(wo
 def test_no_two_builds_share_a_hash_seed():
     seeds = [hash_seed(number) for number in range(1, 51)]
     assert seeds[0] == 1 and len(set(seeds)) == len(seeds)
+
+
+def test_another_platform_is_told_so(monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(UserError, match="only on Linux, and this is darwin"):
+        Pool()

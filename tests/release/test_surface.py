@@ -1,4 +1,7 @@
-"""What a release offered stays. Lines are only ever added to surface.txt."""
+"""What a release offered stays.
+
+surface.txt has the first release's, and lines are only ever added to added.txt.
+"""
 
 import subprocess
 import sys
@@ -10,7 +13,8 @@ from tests.release.surface import surface
 
 
 def test_all_that_was_released_is_still_there(tmp_path):
-    released = set(Path(__file__).with_name("surface.txt").read_text().splitlines())
+    files = (Path(__file__).with_name(name) for name in ("surface.txt", "added.txt"))
+    released = {line for file in files for line in file.read_text().splitlines()}
     assert len(released) > 900
     assert sorted(released - set(surface(Store.create(tmp_path)))) == []
 

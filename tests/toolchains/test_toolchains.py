@@ -1,5 +1,7 @@
 """Builds with the real uv, from empty wheels in a local folder, so that nothing is downloaded."""
 
+import errno
+import fcntl
 import os
 import subprocess
 import sys
@@ -116,6 +118,23 @@ def test_a_killed_build_and_a_lost_python_are_built_again(index):
     python.unlink()
     assert prepare(OLD).python.exists()
     assert folders() == [name]
+
+
+def test_locks_are_those_that_nfs_grants(index, monkeypatch):
+    """It takes them as byte ranges: an exclusive one needs a file open for writing."""
+    flock = fcntl.flock
+
+    def as_on_nfs(file, kind):
+        if kind & fcntl.LOCK_EX and fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY:
+            raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+        flock(file, kind)
+
+    monkeypatch.setattr(fcntl, "flock", as_on_nfs)
+    prepare(OLD)
+    (toolchain,) = cache.cached_toolchains()
+    cache._in_use.pop(toolchain.folder).close()
+    cache.remove(toolchain)
+    assert folders() == []
 
 
 def test_list_and_remove(index):

@@ -14,6 +14,7 @@ import torch
 
 from etdrift.case import ModelSpec, Source, SourceKind
 from etdrift.errors import MachineError, UserError
+from etdrift.support.digests import digest
 from etdrift.worker.models.hubs import stock
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
@@ -193,10 +194,52 @@ def test_a_hub_that_is_down_is_no_fault_of_the_model(
     tmp_path: Path,
     monkeypatch: pytest.MonkeyPatch,
 ) -> None:
-    address = addresses[hub]
+    use_hub(addresses[hub], tmp_path, monkeypatch)
+    with pytest.raises(error, match=source):
+        load(source)
+
+
+def test_a_private_checkpoint_with_no_tokenizer_loads_again_offline(tmp_path, monkeypatch):
+    transformers.BertModel(transformers.BertConfig(vocab_size=32, **TINY)).save_pretrained(
+        tmp_path / "served"
+    )
+
+    class PrivateHub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            if self.headers["Authorization"] != "Bearer ours":
+                self.content = b""
+                return self.send_error(401)
+            file = tmp_path / "served" / self.path.rpartition("/")[2]
+            self.content = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if self.content else 404)
+            found = {"ETag": digest(self.content)} if self.content else {"X-Error-Code": "EntryNotFound"}
+            for name, value in {
+                **found,
+                "X-Repo-Commit": "1" * 40,
+                "Content-Length": len(self.content),
+            }.items():
+                self.send_header(name, value)
+            return self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.content)
+
+    options = {"token": "ours", "cache_dir": str(tmp_path / "own"), "sequence_length": 4}
+    with HTTPServer(("127.0.0.1", 0), PrivateHub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        use_hub(f"http://127.0.0.1:{server.server_port}", tmp_path / "default", monkeypatch)
+        online = outputs(load("hf:team/private", options))
+        server.shutdown()
+    assert not list((tmp_path / "default").glob("models--*"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert values_digest(outputs(load("hf:team/private", options)).values()) == values_digest(online.values())
+
+
+def use_hub(address, cache, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("TORCH_HOME", str(cache))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
     monkeypatch.setattr(constants, "ENDPOINT", address)
     monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # a client that remembers its endpoint
     monkeypatch.setattr(
@@ -206,5 +249,3 @@ def test_a_hub_that_is_down_is_no_fault_of_the_model(
         torchvision.models.SqueezeNet1_1_Weights.DEFAULT.value, "url", f"{address}/weights.pth"
     )
     monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
-    with pytest.raises(error, match=source):
-        load(source)
