@@ -28,6 +28,8 @@ def build(name: str, target: str) -> bytes:
     assert factory is not None
     made = factory()
     spec = EthosUCompileSpec(target, *MEMORY[target.split("-")[1]])
+    # First, as in etdrift: quantizing adds its settings to the spec, and they would be copied into the file.
+    partitioner = EthosUPartitioner(spec)
     quantizer = EthosUQuantizer(spec)
     quantizer.set_global(get_symmetric_quantization_config(is_per_channel=True))
     with torch.no_grad():
@@ -38,7 +40,7 @@ def build(name: str, target: str) -> bytes:
         program = torch.export.export(convert_pt2e(prepared), made["inputs"][0], strict=False)
     edge = to_edge_transform_and_lower(
         program,
-        partitioner=[EthosUPartitioner(spec)],
+        partitioner=[partitioner],
         compile_config=EdgeCompileConfig(_check_ir_validity=False),
     )
     return bytes(edge.to_executorch(ExecutorchBackendConfig(extract_delegate_segments=False)).buffer)

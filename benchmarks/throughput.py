@@ -6,8 +6,10 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -55,6 +57,11 @@ VARIANTS = {
 HERE = Path(__file__).parent
 
 
+class Timing(NamedTuple):
+    seconds: float
+    programs: Sequence[str] = ()  # their digests
+
+
 def timed(*command: str | Path, **variables: str) -> float:
     started = time.monotonic()
     done = subprocess.run(
@@ -65,8 +72,20 @@ def timed(*command: str | Path, **variables: str) -> float:
     return time.monotonic() - started
 
 
-def time_etdrift(variant: str, models: Sequence[str], targets: Sequence[str], baseline: float) -> list[str]:
-    """Gives the programs' digests."""
+def tester(models: Sequence[str]) -> Timing:
+    return Timing(timed(HERE / "tester_loop.py", *models))
+
+
+def arm_script(models: Sequence[str], targets: Sequence[str]) -> Timing:
+    with tempfile.NamedTemporaryFile("r") as digests:
+        arguments = HERE / "arm_loop.py", ",".join(targets), ",".join(models), digests.name
+        # The seed and the thread count of a worker, on which the bytes may depend.
+        return Timing(
+            timed(*arguments, PYTHONHASHSEED="1", OMP_NUM_THREADS="1"), sorted(digests.read().split())
+        )
+
+
+def run(models: Sequence[str], targets: Sequence[str], variant: str) -> Timing:
     keys, flags = VARIANTS[variant]
     with tempfile.TemporaryDirectory() as folder:
         suite, store = Path(folder) / "suite.yaml", Path(folder) / "store"
@@ -74,41 +93,46 @@ def time_etdrift(variant: str, models: Sequence[str], targets: Sequence[str], ba
             yaml.safe_dump({"models": [f"zoo:{name}" for name in models], "targets": targets, **keys})
         )
         seconds = timed("-m", "etdrift", "run", suite, "--store", store, *flags)
-        print(f"  {variant:30} {seconds:5.1f} s  {baseline / seconds:.2f}x", flush=True)
         with etdrift.connect(store) as history:
-            return [each for (each,) in history.sql("SELECT pte_digest FROM cases").fetchall()]
+            return Timing(
+                seconds, sorted(each for (each,) in history.sql("SELECT pte_digest FROM cases").fetchall())
+            )
 
 
-def against_tester(title: str, models: Sequence[str]) -> None:
-    baseline = timed(HERE / "tester_loop.py", *models)
-    print(f"{title}: Tester, in one process, {baseline:.1f} s", flush=True)
-    for variant in VARIANTS:
-        time_etdrift(variant, models, XNNPACK, baseline)
-
-
-def against_arm_script(title: str, targets: Sequence[str]) -> None:
-    with tempfile.NamedTemporaryFile("r") as digests:
-        # The seed and the thread count of a worker, on which the bytes may depend.
-        arguments = HERE / "arm_loop.py", ",".join(targets), ",".join(MODELS), digests.name
-        baseline = timed(*arguments, PYTHONHASHSEED="1", OMP_NUM_THREADS="1")
-        print(f"Ethos-U, {title}: a plain script, {baseline:.1f} s", flush=True)
-        if sorted(time_etdrift("outputs, --direct", MODELS, targets, baseline)) != sorted(
-            digests.read().split()
-        ):
+def compare(
+    title: str,
+    baseline: Callable[[], Timing],
+    ours: Callable[[str], Timing],
+    variants: Sequence[str],
+    rounds: int,
+) -> None:
+    """They take turns, so that a slow spell of the machine falls on both. The best of each counts."""
+    timings = [[baseline(), *map(ours, variants)] for _ in range(rounds)]
+    theirs, *rest = map(min, zip(*timings, strict=True))
+    print(f"{title}: {theirs.seconds:.1f} s")
+    for variant, best in zip(variants, rest, strict=True):
+        print(f"  {variant:30} {best.seconds:5.1f} s  {theirs.seconds / best.seconds:.2f}x", flush=True)
+        if theirs.programs and theirs.programs != best.programs:
             sys.exit("etdrift and the script built different bytes")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["xnnpack", "arm"])
-    only = parser.parse_args().only
+    parser.add_argument("--rounds", type=int, default=2)
+    options, variants = parser.parse_args(), list(VARIANTS)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for flatc
-    if only != "arm":
-        against_tester("XNNPACK", MODELS)
-        against_tester("XNNPACK, other models", OTHER_MODELS)
-    if only != "xnnpack":
+    if options.only != "arm":
+        direct = [each for each in variants if "--direct" in each]
+        for title, models, chosen in (
+            ("Tester", MODELS, variants),
+            ("Tester, other models", OTHER_MODELS, direct),
+        ):
+            compare(title, partial(tester, models), partial(run, models, XNNPACK), chosen, options.rounds)
+    if options.only != "xnnpack":
         for title, targets in ARM.items():
-            against_arm_script(title, targets)
+            baseline, ours = partial(arm_script, MODELS, targets), partial(run, MODELS, targets)
+            compare(f"A plain script, {title}", baseline, ours, variants[:1], options.rounds)
 
 
 if __name__ == "__main__":
