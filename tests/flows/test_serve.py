@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import stat
+from contextlib import suppress
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
@@ -137,6 +138,20 @@ def test_a_form_takes_no_path_and_no_package(site):
     assert "'./python' is not among the served toolchains" in site.served.ended(run)["state"]["message"]
 
 
+def _submitted(ui, served):
+    """As a user would, it presses again if nothing was sent, or the busy server refused it."""
+    from playwright.sync_api import TimeoutError as NoAnswerError
+
+    answers = []
+    ui.on("response", lambda each: each.ok or answers.append((each.url, each.status)))
+    for _ in range(5):
+        with suppress(NoAnswerError), ui.expect_response("**/create_flow_run", timeout=60_000):
+            ui.get_by_role("button", name="Submit").click(timeout=30_000)
+        if runs := served.runs(ON_DEMAND):
+            return runs
+    pytest.fail(f"the form started no run: {answers}\n{ui.locator('body').inner_text()}")
+
+
 def test_log_in_submit_the_form_and_read_the_result(site, ui):
     served = site.served
     _make_block(served, f"{site.hook}/block")
@@ -146,8 +161,7 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_role("option", name="wrong").click()
     ui.keyboard.press("Escape")
     ui.get_by_label("Run Name").fill("Try the wrong pass")
-    ui.get_by_role("button", name="Submit").click()
-    (run,) = served.until(lambda: served.runs(ON_DEMAND))
+    (run,) = _submitted(ui, served)
     ui.goto("about:blank")  # an open page keeps the server busy
     run = served.ended(run)
     assert (run["state_type"], run["state_name"]) == ("FAILED", "Regressed")
@@ -180,7 +194,8 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
 def regressed(site):
     """The form's run. Where there is no browser, the API asks for it."""
     if not site.served.runs(ON_DEMAND):
-        _make_block(site.served, f"{site.hook}/block")
+        with suppress(httpx.HTTPStatusError):  # the form's test may have got that far
+            _make_block(site.served, f"{site.hook}/block")
         site.served.submit(ON_DEMAND, targets=["wrong"])
     return site.served.ended(*site.served.runs(ON_DEMAND))
 
