@@ -65,6 +65,17 @@ def environment(**more):
     return {**inherited, "PATH": os.defpath, "PREFECT_PROFILES_PATH": os.devnull, **more}
 
 
+class ApiClient(httpx.Client):
+    """Asks again, as Prefect's clients do, on the 503 of a request that met another's write in SQLite."""
+
+    def __init__(self, url, login):
+        super().__init__(base_url=f"{url}/api", auth=tuple(login.split(":")), timeout=120, trust_env=False)
+
+    def send(self, request, **options):
+        send = super().send
+        return until(lambda: (response := send(request, **options)).status_code != 503 and response)
+
+
 class Command:
     def __init__(self, folder, *arguments, program=ETDRIFT, **variables):
         self.log = folder / f"output-{time.time_ns()}.txt"
@@ -131,14 +142,7 @@ class Served(Command):
         return self
 
     def api(self, path, body=None):
-        """Tries again when SQLite is busy, as Prefect's own clients do."""
-        while (response := self._request(path, body)).status_code == 503:
-            time.sleep(1)
-        return response
-
-    def _request(self, path, body):
-        auth = tuple(self.password.split(":"))
-        with httpx.Client(base_url=f"{self.url}/api", auth=auth, timeout=120, trust_env=False) as client:
+        with ApiClient(self.url, self.password) as client:
             if body is None:
                 return client.get(path)
             if not self._token:

@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from etdrift.server.process import NO_ANALYTICS
-from tests.flows.harness import QUICK, Command, Served, environment, model, until
+from tests.flows.harness import QUICK, ApiClient, Command, Served, environment, model, until
 from tests.support import ETDRIFT, etdrift, sql, write_suite
 
 pytestmark = pytest.mark.journeys
@@ -92,12 +92,7 @@ def team_server(tmp_path_factory):
     start = "server", "start", "--host", "127.0.0.1", "--port", port, "--no-ui"
     with (
         Command(folder, *start, program=Path(ETDRIFT).with_name("prefect"), **settings) as server,
-        httpx.Client(
-            base_url=f"http://127.0.0.1:{port}/api",
-            auth=tuple(LOGIN.split(":")),
-            timeout=120,
-            trust_env=False,
-        ) as api,
+        ApiClient(f"http://127.0.0.1:{port}", LOGIN) as api,
     ):
 
         def answers():
