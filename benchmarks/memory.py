@@ -1,4 +1,4 @@
-"""Peak memory: of the orchestrator on the whole operator suite, and of all processes on a language model."""
+"""Peak memory of all processes on a language model. `--only operators`: the orchestrator's, on that suite."""
 
 import argparse
 import contextlib
@@ -71,7 +71,7 @@ def main() -> None:
             if arguments.only in (None, name):
                 (suite := Path(scratch) / f"{name}.yaml").write_text(text)
                 measure(f"{name}, all processes", str(suite), stores / name, whole_tree, "--jobs=1")
-        if arguments.only in (None, "operators"):
+        if arguments.only == "operators":
             flags = [f"--target={name}" for name in ("portable", "xnnpack-fp32", "xnnpack-int8", "tosa-int")]
             measure("operators, the orchestrator", "operators", stores / "operators", own_peak, *flags)
 
