@@ -1,13 +1,14 @@
 """The Arm cores that a target's `cpu` can name. Each takes other kernels of XNNPACK's."""
 
 import functools
-import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 ARM = "aarch64"
 THIS_CPU = "native"  # among a target's cores
+# These x86 wheels were built without XNNPACK's AVX512-FP16 kernels. A build from source may have them.
+_WHEEL_WITHOUT_FLOAT16 = re.compile(r"1\.[0-4]\.\d+(\+cpu)?")
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,17 @@ def is_own_core(name: str | None) -> bool:
     return part is not None and parts == {("0x41", f"{part:#x}")}
 
 
-def has_float16(name: str | None) -> bool:
-    """None is this machine."""
-    return CORES[name].float16 if name else any("asimdhp" in each.split() for each in _cpuinfo("Features"))
+def sums_in_float16(name: str | None, runtime_release: str) -> bool:
+    """Whether that release's XNNPACK does, on that core. None is this machine."""
+    if name:
+        return CORES[name].float16
+    # Arm's kernels list "Features", and x86's "flags".
+    features = {word for line in (*_cpuinfo("Features"), *_cpuinfo("flags")) for word in line.split()}
+    if "avx512_fp16" in features:
+        return not _WHEEL_WITHOUT_FLOAT16.fullmatch(runtime_release)
+    return "asimdhp" in features
 
 
 @functools.cache
 def _cpuinfo(field: str) -> list[str]:
-    if platform.machine() != ARM:
-        return []
     return re.findall(rf"^{field}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)

@@ -79,6 +79,27 @@ def test_an_arm_machine_needs_no_qemu_for_its_own_core(suite, monkeypatch, parts
 
 
 @pytest.mark.parametrize(
+    ("field", "features", "cpu", "release", "in_float16"),
+    [
+        ("flags", "avx2 f16c avx512f avx512_bf16", None, "1.6.0", False),
+        ("flags", "avx512f avx512_fp16", None, "1.6.0", True),
+        ("flags", "avx512f avx512_fp16", None, "1.5.0", True),
+        ("flags", "avx512f avx512_fp16", None, "1.10.0", True),
+        ("flags", "avx512f avx512_fp16", None, "1.4.1", False),
+        ("flags", "avx512f avx512_fp16", None, "1.1.0+cpu", False),
+        ("flags", "avx512f avx512_fp16", None, "1.4.0a0+1a2b3c4", True),
+        ("flags", "avx512f avx512_fp16", "cortex-a53", "1.6.0", False),
+        ("flags", "avx2", "cortex-a76", "1.6.0", True),
+        ("Features", "fp asimd asimdhp", None, "1.4.1", True),
+        ("Features", "fp asimd", None, "1.6.0", False),
+    ],
+)
+def test_who_sums_in_float16(monkeypatch, field, features, cpu, release, in_float16):
+    monkeypatch.setattr(cores, "_cpuinfo", lambda asked: [features] * 2 if asked == field else [])
+    assert cores.sums_in_float16(cpu, release) is in_float16
+
+
+@pytest.mark.parametrize(
     ("keys", "words"),
     [
         ("portable, cpu: cortex-a67", "cortex-a76"),

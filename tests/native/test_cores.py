@@ -28,6 +28,7 @@ def ran(tmp_path_factory, arm_tools):
     passes, recipes = f"{CASES}/passes.py", f"{CASES}/recipes.py"
     targets = [
         on(["native", "cortex-a76"], "both", "xnnpack-fp32"),
+        "xnnpack-fp16",
         on(THREE, "half", "xnnpack-fp16"),
         on(THREE, "int8", "xnnpack-int8"),
         on(THREE, "wrong", "xnnpack-fp16", passes=[f"{passes}:wrong_kernel"]),
@@ -41,6 +42,7 @@ def ran(tmp_path_factory, arm_tools):
         *(model(f"corners.py:{name}", "both", checks=["outputs", "layers", "bounds"]) for name in CORNERS),
         model("corners.py:every_dtype", "both", **LAYERS),
         model("corners.py:long_sums", "half"),
+        model("corners.py:long_sums", "xnnpack-fp16", name="on_this_cpu", **LAYERS),
         model("corners.py:sums_of_one_sign", "half", **LAYERS),
         model("corners.py:long_sums", "int8", "four-bit", name="quantized", **LAYERS),
         model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
@@ -92,6 +94,12 @@ def test_a_sum_in_float16_is_shown_by_layer_and_is_no_fault(ran):
     assert "cortex-a76 sums in float16, and loses most in 1 (2,048 terms" in ran.stdout
     ran.assert_healthy("long_sums", target="half@cortex-a53")
     assert {row["limit_db"] for row in ran.rows("layers", "long_sums", target="half@cortex-a53")} == {50}
+
+
+def test_this_cpu_gets_the_lower_limit_exactly_when_it_needs_it(ran):
+    first = min(ran.rows("layers", "on_this_cpu"), key=lambda row: row["position"])
+    assert ran.case("on_this_cpu")["status"] == "pass"
+    assert (first["limit_db"] < 50) == (first["local_sqnr_db"] < 50)
 
 
 def test_terms_of_one_sign_lose_far_more_and_are_no_fault_either(ran):

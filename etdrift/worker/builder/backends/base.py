@@ -10,8 +10,9 @@ from torch.fx import Node
 
 from etdrift.case import Quantization, Target
 from etdrift.errors import UserError
-from etdrift.runners.cores import has_float16
+from etdrift.runners.cores import sums_in_float16
 from etdrift.runners.table import runner_of
+from etdrift.worker import compat
 from etdrift.worker.builder.precision import Precision
 from etdrift.worker.reference.interpreter import Override, Values
 
@@ -58,4 +59,5 @@ class PortableBackend:
 
     @property
     def _sums_in_float16(self) -> bool:
-        return runner_of(self.target).threaded and has_float16(self.target.cpu)
+        release = self.target.runtime or compat.release()
+        return runner_of(self.target).threaded and sums_in_float16(self.target.cpu, release)
