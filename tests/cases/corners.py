@@ -172,6 +172,24 @@ def long_sums():
     return module, (torch.randn(8, 2048),)
 
 
+def sums_that_swell():
+    """An outlier comes first and is cancelled last, so each term between is rounded at the outlier's size."""
+
+    class Swelling(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fc, self.conv = nn.Linear(256, 32), nn.Conv1d(256, 32, 3, padding=1)
+            self.fc.weight.data[:, [0, -1]] = 1
+            self.conv.weight.data[:, [0, -1]] = 1
+
+        def forward(self, x):
+            return self.fc(x), self.conv(x.transpose(1, 2)).relu()
+
+    x = torch.randn(1, 8, 256)
+    x[..., 0], x[..., -1] = 60, -60
+    return Swelling(), (x,)
+
+
 def every_dtype():
     class Moving(nn.Module):
         def forward(self, tensors, count, factor, flag):

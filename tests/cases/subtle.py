@@ -57,6 +57,10 @@ def last_channel(program):
     return _on_xnnpack(program, 2, 0.02 * (torch.arange(2049) == 2048))
 
 
+def nudges_a_bias(program):
+    return _on_xnnpack(program, "fc", 0.06)
+
+
 def hides_from_taps(program):
     return _shifted(program, 0 if len(program.graph_signature.user_outputs) > 1 else 40)
 

@@ -30,6 +30,7 @@ def ran(tmp_path_factory, arm_tools):
         on(["native", "cortex-a76"], "both", "xnnpack-fp32"),
         "xnnpack-fp16",
         on(THREE, "half", "xnnpack-fp16"),
+        on("cortex-a76", "nudged", "xnnpack-fp16", lower=f"{CASES}/subtle.py:nudges_a_bias"),
         on(THREE, "int8", "xnnpack-int8"),
         on(THREE, "wrong", "xnnpack-fp16", passes=[f"{passes}:wrong_kernel"]),
         on(THREE[1:], "four-bit", "xnnpack-fp32", quantize=f"{recipes}:four_bit_weights"),
@@ -44,6 +45,7 @@ def ran(tmp_path_factory, arm_tools):
         model("corners.py:long_sums", "half"),
         model("corners.py:long_sums", "xnnpack-fp16", name="on_this_cpu", **LAYERS),
         model("corners.py:sums_of_one_sign", "half", **LAYERS),
+        model("corners.py:sums_that_swell", "half", "nudged", **LAYERS),
         model("corners.py:long_sums", "int8", "four-bit", name="quantized", **LAYERS),
         model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
         model("subtle.py:shared_state", "shares", options={"calls": True}, checks=["outputs", "bounds"]),
@@ -106,6 +108,16 @@ def test_terms_of_one_sign_lose_far_more_and_are_no_fault_either(ran):
     assert [case["status"] for case in ran.rows("cases", "sums_of_one_sign")] == ["pass"] * 3
     (layer,) = ran.rows("layers", "sums_of_one_sign", target="half@cortex-a76", layer="fc")
     assert layer["local_sqnr_db"] - 10 < layer["limit_db"] < layer["local_sqnr_db"] < 30
+
+
+def test_a_sum_that_swells_passes_since_it_is_its_replay(ran):
+    assert ran.case("sums_that_swell", target="half@cortex-a76")["status"] == "pass"
+    lossy = ran.rows("layers", "sums_that_swell", target="half@cortex-a76", layer="fc")[0]
+    assert lossy["limit_db"] < lossy["local_sqnr_db"] < 40
+
+
+def test_a_fault_smaller_than_such_a_sum_s_loss_is_still_found(ran):
+    assert ran.failure("sums_that_swell", target="nudged")["layer"] == "fc"
 
 
 def test_cores_that_disagree_are_told_with_the_first_layer(ran):

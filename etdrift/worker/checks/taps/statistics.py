@@ -1,6 +1,6 @@
 """Reduces one tap's tensors to figures, sample by sample."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ class Expectation:
     conditioning: Conditioning
     unrounded: Any = None  # what a quantized value was before it was quantized
     draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done by lot
+    replay: Callable[[], Any] | None = None  # gives it again, with its sums in float16
 
 
 class TapStatistics:
@@ -72,9 +73,29 @@ class TapStatistics:
                 self._tally.add(self._in_steps(got), self._in_steps(wanted))
             # One value may be several outputs, and counts once.
             comparison = compare(tap.layer, got, wanted, scorer, finer=None if index and step else finer)
+            if not (comparison.score.passed or tap.qparams):
+                comparison = self._explained_by_half_sums(got, expectation) or comparison
             departed = self._sequence and self.worst and not self.worst.score.passed
             if self.worst is None or (not departed and _severity(comparison) > _severity(self.worst)):
                 self.worst = comparison.at(self._method, sample, self._sequence)
+
+    def _explained_by_half_sums(self, got: Any, expectation: Expectation) -> Comparison | None:
+        """Only a result that is the replay's, within the usual limit, is allowed what the replay loses."""
+        if not expectation.replay or self._tolerances.local_sqnr_db is not None:
+            return None
+        replayed = expectation.replay()
+        strict = Conditioning(expectation.conditioning.magnitude)
+        if not self._compare_float(got, Expectation(replayed, strict)).score.passed:
+            return None
+        return self._compare_float(got, replace(expectation, draws=[replayed]))
+
+    def _compare_float(self, got: Any, expectation: Expectation) -> Comparison:
+        conditioning, finer = self._float_rules(expectation)
+        dtype = dtype_name(expectation.value)
+        scorer = partial(
+            score_local, dtype=dtype, step=None, conditioning=conditioning, tolerances=self._tolerances
+        )
+        return compare(self.tap.layer, got, expectation.value, scorer, finer=finer)
 
     def _float_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
         wanted = to_numpy(expectation.value)

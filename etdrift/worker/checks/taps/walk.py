@@ -20,6 +20,7 @@ from etdrift.worker.graphs import first_input, quantize_params
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.half_replay import HalfReplays
 from etdrift.worker.reference.interpreter import Interpreter, Values
 
 _DRAWS = 4
@@ -68,6 +69,7 @@ class Walk:
                 for interpreter in filter(None, (self._plain, self._refed, self._float, *self._drawing)):
                     interpreter.reset()
             self._tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
+            self._replays = HalfReplays()
             inputs = self._method.inputs(sample)
             for interpreter in self._drawing:
                 interpreter.run(inputs, self._draw)
@@ -83,6 +85,8 @@ class Walk:
 
     def _local(self, node: Node, value: Any, values: Values) -> Any:
         self._tracker.visit(node, value, values)
+        if self._arithmetic.half_sums:
+            self._replays.visit(node, value, values)
         if node.op == "placeholder":
             self._placeholders[node] = value
         if statistics := self._statistics.get(node):
@@ -90,9 +94,8 @@ class Walk:
             source = first_input(node) if tap.qparams else node
             unrounded = values[source] if tap.qparams else None
             draws = self._draws.pop(node, [])
-            statistics.add_local(
-                actuals, Expectation(value, self._tracker[source], unrounded, draws), self._sample
-            )
+            expectation = Expectation(value, self._tracker[source], unrounded, draws, self._replays.get(node))
+            statistics.add_local(actuals, expectation, self._sample)
             worst = statistics.worst
             if worst and worst is not before and (self._keep_all or not worst.score.passed):
                 self.evidence[tap.position] = evidence_of(
@@ -100,6 +103,7 @@ class Walk:
                 )
         if self._returned.get(node):
             self._tracker.forget(node)
+            self._replays.forget(node)
         return self._fed_back(node, value)
 
     def _fed_back(self, node: Node, value: Any) -> Any:
