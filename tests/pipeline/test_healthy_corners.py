@@ -1,7 +1,10 @@
 """No false alarm where rounding, masks, state or odd values make a right answer look wrong."""
 
+from importlib.metadata import version
+
 import pytest
 
+from etdrift.runners.cores import sums_in_float16
 from tests.support import model, run_suite
 
 XNNPACK = ["xnnpack-fp32", "xnnpack-fp16", "xnnpack-int8", "xnnpack-int8-dynamic"]
@@ -37,9 +40,10 @@ def ran(tmp_path_factory):
 @pytest.mark.parametrize("name", NUMERIC)
 def test_rounding_is_no_fault(ran, name, target):
     findings = ran.rows("findings", name, target=target)
-    assert [
-        row["message"] for row in findings if row["code"] not in ("no delegate", "nothing quantized")
-    ] == []
+    remarks = ["no delegate", "nothing quantized"]
+    if target == "xnnpack-fp16" and sums_in_float16(None, version("executorch")):
+        remarks.append("float16 sums")
+    assert [row["message"] for row in findings if row["code"] not in remarks] == []
     case = ran.case(name, target=target)
     assert case["status"] == "pass" and case["layers_matched"] > 0
 
