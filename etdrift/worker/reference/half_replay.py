@@ -14,6 +14,7 @@ from torch.fx import Node, map_arg
 from torch.nn import functional
 
 from etdrift.worker.reference.interpreter import Values
+from etdrift.worker.tensors import cloned
 
 # From a product to its tap. Over more, small differences grow until the replay shows nothing.
 _MOST_OPERATORS = 8
@@ -49,10 +50,8 @@ class HalfReplays:
         given = {source: values[source] for source in node.all_input_nodes}
 
         def argument(source: Node) -> Any:
-            found = earlier[source].value() if source in earlier else given[source]
-            return (
-                found.detach().clone() if isinstance(found, Tensor) else found
-            )  # an operator may write to it
+            # A copy, since an operator may write to it.
+            return cloned(earlier[source].value() if source in earlier else given[source])
 
         def replay() -> Any:
             return function(*map_arg(node.args, argument), **map_arg(node.kwargs, argument))

@@ -16,7 +16,7 @@ from etdrift.compare.slices import worst_part
 from etdrift.results import LayerRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.checks.comparing import Finer, compare, real_values, sqnr_between, unlike
+from etdrift.worker.checks.comparing import Finer, Scorer, compare, real_values, sqnr_between, unlike
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
@@ -49,7 +49,7 @@ class TapStatistics:
 
     def add_local(self, actuals: Sequence[Any], expectation: Expectation, sample: int) -> None:
         tap, expected = self.tap, expectation.value
-        self._dtype = dtype = dtype_name(expected)
+        self._dtype = dtype_name(expected)
         self._shape = self._shape or str(list(getattr(expected, "shape", ())))
         if not actuals:
             self._reason = "a duplicate of another output took its place"
@@ -63,16 +63,15 @@ class TapStatistics:
         rules = self._quantized_rules if tap.qparams else self._float_rules
         conditioning, finer = rules(expectation)
         self._half_terms = max(self._half_terms, conditioning.half_terms)
-        step = tap.qparams.scale if tap.qparams else None
-        scorer = partial(
-            score_local, dtype=dtype, step=step, conditioning=conditioning, tolerances=self._tolerances
-        )
+        scorer = self._scorer(expected, conditioning)
         for index, actual in enumerate(actuals):
             got = real_values(actual, tap.qparams)
             if tap.qparams and not index and not unlike(got, wanted):
                 self._tally.add(self._in_steps(got), self._in_steps(wanted))
             # One value may be several outputs, and counts once.
-            comparison = compare(tap.layer, got, wanted, scorer, finer=None if index and step else finer)
+            comparison = compare(
+                tap.layer, got, wanted, scorer, finer=None if index and tap.qparams else finer
+            )
             if not (comparison.score.passed or tap.qparams):
                 comparison = self._explained_by_half_sums(got, expectation) or comparison
             departed = self._sequence and self.worst and not self.worst.score.passed
@@ -91,11 +90,14 @@ class TapStatistics:
 
     def _compare_float(self, got: Any, expectation: Expectation) -> Comparison:
         conditioning, finer = self._float_rules(expectation)
-        dtype = dtype_name(expectation.value)
-        scorer = partial(
-            score_local, dtype=dtype, step=None, conditioning=conditioning, tolerances=self._tolerances
-        )
+        scorer = self._scorer(expectation.value, conditioning)
         return compare(self.tap.layer, got, expectation.value, scorer, finer=finer)
+
+    def _scorer(self, expected: Any, conditioning: Conditioning) -> Scorer:
+        dtype, step = dtype_name(expected), self.tap.qparams.scale if self.tap.qparams else None
+        return partial(
+            score_local, dtype=dtype, step=step, conditioning=conditioning, tolerances=self._tolerances
+        )
 
     def _float_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
         wanted = to_numpy(expectation.value)
