@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -11,11 +11,12 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     TypeAdapter,
     ValidationError,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
 from etdrift.suite.document import Document, Location, Unquoted
@@ -44,21 +45,31 @@ class Section(BaseModel):
     nullable: ClassVar[tuple[str, ...] | bool] = ()  # the keys that null switches off
     other_keys: ClassVar[str] = ""  # advice for a key that resembles none of the section's
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _check_keys(cls, data: Any) -> Any:
+    def _check_keys(cls, data: Any, check_values: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
-            return {cls.shorthand: data} if cls.shorthand and data is not None else data
+            return check_values({cls.shorthand: data} if cls.shorthand and data is not None else data)
         fields = cls.model_fields
-        kept = {}
+        kept, wrong_keys = {}, []
         for key, value in data.items():
             if key not in fields:
-                raise cls._unknown_key(key)
-            if value is not None or cls.nullable is True or key in (cls.nullable or ()):
+                wrong_keys.append(cls._unknown_key(key))
+            elif value is not None or cls.nullable is True or key in (cls.nullable or ()):
                 kept[key] = value
             elif not isinstance(fields[key].default, list | dict | Section):
-                raise _key_error(key, "has no value; give it one, or remove the key")
-        return kept
+                wrong_keys.append(_key_error(key, "has no value; give it one, or remove the key"))
+        if not wrong_keys:
+            return check_values(kept)
+        errors = [InitErrorDetails(type=error, loc=(), input=data) for error in wrong_keys]
+        try:
+            check_values(kept)
+        except ValidationError as error:
+            # A key that is missing here is likely one of the wrong ones.
+            errors += [
+                _again(each) for each in error.errors() if each["type"] != "missing" or each["loc"][1:]
+            ]
+        raise ValidationError.from_exception_data(cls.__name__, errors)
 
     @classmethod
     def _unknown_key(cls, key: str) -> PydanticCustomError:
@@ -76,6 +87,11 @@ class Section(BaseModel):
 
 def _key_error(key: str, problem: str, shown: str | None = None) -> PydanticCustomError:
     return PydanticCustomError("key", "{problem}", {"problem": problem, "key": key, "shown": shown})
+
+
+def _again(error: ErrorDetails) -> InitErrorDetails:
+    kind = PydanticCustomError(error["type"], error["msg"], error.get("ctx"))
+    return InitErrorDetails(type=kind, loc=error["loc"], input=error["input"])
 
 
 def _listed(value: Any) -> Any:

@@ -1,10 +1,10 @@
 """A suite file as it is written. The docstrings are what an editor shows."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from etdrift import case
 from etdrift.errors import UserError
@@ -244,9 +244,9 @@ class SuiteFile(Settings):
     """Days that a run's artifacts are kept; null keeps them for ever."""
     notify: Many[Destination] = Field(default=[])
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")  # so that it comes before the check of keys
     @classmethod
-    def _drop_anchors(cls, data: Any) -> Any:
+    def _drop_anchors(cls, data: Any, check: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
             raise ValueError("a suite is a mapping with `models` and `targets`; `etdrift init` writes one")
-        return {key: value for key, value in data.items() if not key.startswith(("x-", "."))}
+        return check({key: value for key, value in data.items() if not key.startswith(("x-", "."))})

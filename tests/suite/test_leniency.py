@@ -47,6 +47,18 @@ def test_every_entry_that_is_wrong_is_reported_at_once(tmp_path):
     assert [line.split(":")[1] for line in str(refusal.value).splitlines()] == ["2", "3", "5"]
 
 
+def test_a_wrong_key_hides_no_other_mistake(tmp_path):
+    text = (
+        "models: [zoo:attention]\ntimeot: 3\nshedule: daily\nchecks: [outpts]\n"
+        "targets:\n- nme: portable\n  limits: {pte_bytes: 500.000}\n"
+    )
+    with pytest.raises(UserError) as refusal:
+        load(tmp_path, text)
+    lines = sorted(str(refusal.value).splitlines())
+    assert [line.split(":")[1] for line in lines] == ["2", "3", "4", "6", "7"]
+    assert "'outputs'" in lines[2] and "'name'" in lines[3] and "write 500000" in lines[4]
+
+
 def test_a_target_that_no_model_uses_is_named_unless_another_extends_it(tmp_path):
     targets = "[{name: base, extends: portable}, {name: ours, extends: base}, tosa-int]"
     suite = load(tmp_path, f"models: [{{source: 'zoo:attention', targets: [ours]}}]\ntargets: {targets}\n")
