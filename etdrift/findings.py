@@ -13,6 +13,8 @@ VELA = "vela"
 GUARDS = "guarded memory"  # the code of what only the native runner can see
 IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
+SAFE_DEFAULTS = "0.3.0"  # the release that began to judge by float64, and to fail what went unchecked
+REWRITE = "rewrite"  # the code of a quantizer's or a recipe's change to the float function
 
 
 class Scenario(StrEnum):
@@ -20,6 +22,7 @@ class Scenario(StrEnum):
 
     FINISHES = "finishes"
     EXPORT = "export"  # the exported graph against eager
+    REWRITE = "rewrite"  # the quantizer's graph, still in float, against eager
     OUTPUTS = "outputs"
     BOUNDS = "bounds"
     PLAN = "plan"
@@ -84,6 +87,7 @@ _SCENARIOS = {
     PAST_THE_BOUNDS: Scenario.BOUNDS,
     "repeat": Scenario.REPEATS,
     "thread count": Scenario.THREADS,
+    REWRITE: Scenario.REWRITE,
     GUARDS: None,
     "inputs": None,
     "calls": None,
@@ -113,6 +117,8 @@ class FindingKey(NamedTuple):
         """Which raises it, as far as the key tells. `Details.check` knows better."""
         if self.code in (AT_THE_BOUNDS, PAST_THE_BOUNDS):
             return CheckName.BOUNDS
+        if self.code == REWRITE:
+            return CheckName.QUANTIZATION
         if self.kind is Kind.MISMATCH and self.layer is not None:
             return CheckName.LAYERS
         return CheckName.EXPORT if self.scenario is Scenario.EXPORT else self.kind.traits.check
