@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from etdrift.compare.measurements import Comparison
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -67,6 +69,8 @@ class Prompt:
 class Generation:
     prompts: tuple[Prompt, ...]
     decode: Callable[[Sequence[int]], str]
+    # The first step at which the static-cache wrapper is not the plain model. Its `form` is the cause.
+    departure: Comparison | None = None
 
 
 @dataclass(frozen=True)
