@@ -2,6 +2,7 @@
 # A model's first tag is its family, and the others are its variations (docs/models.md).
 # Half-precision models leave out the int8 targets, whose quantizers take float32.
 name: operators
+allow_idle_target: true  # many of these operators are ones that a backend leaves to the CPU, or in float
 targets:
   - portable
   - xnnpack-fp32

@@ -132,6 +132,7 @@ class Target:
     partitioner: Mapping[str, Any] = field(default_factory=dict)  # its keyword arguments
     lower: CodeRef | None = None
     initialize_buffers: bool = False
+    check_ir_validity: bool | None = None  # unless set, as the backend's documented lowering has it
     tosa_spec: str | None = None
     vela: Vela | None = None
     fvp: Fvp | None = None
@@ -220,6 +221,17 @@ class Determinism:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """The worst figure that a failure may have."""
+
+    value: float
+    unit: str  # as in `Details`
+
+    def __str__(self) -> str:
+        return f"{self.value:.15g} {self.unit}"
+
+
+@dataclass(frozen=True)
 class Expected:
     """A known failure of this case. A stage or layer that is unset matches any."""
 
@@ -227,6 +239,8 @@ class Expected:
     reason: str
     stage: Stage | None = None
     layer: str | None = None
+    code: str | None = None
+    bound: Bound | None = None
 
     def covers(self, key: FindingKey) -> bool:
         return (
@@ -261,6 +275,7 @@ class Case:
     timeout: float = 600  # seconds per stage
     tap_budget_bytes: int = 512 * 2**20  # of tapped tensors in one build
     shortcuts: bool = True  # see `worker.process.shortcuts`
+    allow_idle_target: bool = False  # it may delegate nothing, or quantize nothing
 
     @property
     def key(self) -> CaseKey:

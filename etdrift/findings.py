@@ -15,6 +15,17 @@ IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own mode
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
 SAFE_DEFAULTS = "0.3.0"  # the release that began to judge by float64, and to fail what went unchecked
 REWRITE = "rewrite"  # the code of a quantizer's or a recipe's change to the float function
+STATIC_CACHE = "static cache"  # the code of a wrapper of `generate` that is not the plain model
+LOST = "lost "  # begins the code of a check that ran before, and now cannot
+NO_DELEGATE, NOTHING_QUANTIZED = "no delegate", "nothing quantized"
+# The codes of a target that did nothing, each with its check.
+IDLE_TARGET = {NO_DELEGATE: CheckName.DELEGATION, NOTHING_QUANTIZED: CheckName.QUANTIZATION}
+# The units of a failure's figure, each with the sign of a change for the worse.
+UNITS = {
+    **dict.fromkeys(("dB", "float_sqnr_db", "metric", "top1_agreement", "first_departure"), -1),
+    **dict.fromkeys(("steps", "share", "metric_drop", "kl", "perplexity", "cpu_ops", "latency_ms"), 1),
+    **dict.fromkeys(("pte_bytes", "planned_bytes", "sram_bytes", "npu_cycles", "npu_cycles_estimated"), 1),
+}
 
 
 class Scenario(StrEnum):
@@ -81,6 +92,7 @@ class Kind(StrEnum):
     UNCHECKED = "unchecked", KindTraits()
 
 
+_CHECKS = frozenset(CheckName)
 # These codes have another scenario than their kind's.
 _SCENARIOS = {
     AT_THE_BOUNDS: Scenario.BOUNDS,
@@ -89,6 +101,7 @@ _SCENARIOS = {
     "thread count": Scenario.THREADS,
     REWRITE: Scenario.REWRITE,
     GUARDS: None,
+    STATIC_CACHE: None,
     "inputs": None,
     "calls": None,
     "written input": None,
@@ -107,7 +120,11 @@ class FindingKey(NamedTuple):
     def identity(self) -> "FindingKey":
         """Without what may differ between two sightings of one failure."""
         if self.kind is Kind.CRASH:  # a corrupt heap ends in one signal or another
-            return self._replace(code=None)
+            return self._replace(layer=None, code=None)
+        if self.kind.traits.unfinished:  # its layer is known only at times, and before 0.3 seldom
+            return self._replace(layer=None)
+        if self.kind is Kind.UNCHECKED and (check := IDLE_TARGET.get(self.code or "", self.code)) in _CHECKS:
+            return self._replace(stage=Stage.RUN, code=f"{LOST}{check}")  # whether or not it ever ran
         if (self.kind, self.code) == (Kind.MISMATCH, IN_THE_TOSA):  # 0.1 put these at `run`
             return self._replace(stage=Stage.RUN, code=None)
         return self
@@ -125,7 +142,7 @@ class FindingKey(NamedTuple):
 
     @property
     def scenario(self) -> Scenario | None:
-        if (self.kind, self.stage) == (Kind.MISMATCH, Stage.EXPORT):
+        if (self.kind, self.stage) == (Kind.MISMATCH, Stage.EXPORT) and self.code not in _SCENARIOS:
             return Scenario.EXPORT
         usual = self.kind.traits.scenario
         return usual and _SCENARIOS.get(self.code or "", usual)

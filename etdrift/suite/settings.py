@@ -1,17 +1,21 @@
 """The keys that judge a case. A model's override its target's, which override the suite's."""
 
+import math
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from etdrift import case
+from etdrift.findings import UNITS
 from etdrift.suite.fields import WORDS, Amount, Bytes, Count, Many, PositiveBytes, Section, one_of
+from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Check
 
 # A week: longer than any stage, and short enough for every system call that waits.
 MAX_SECONDS = 7 * 24 * 3600
 # A fault that shows in one build of ten is missed by this many once in 30,000 nights.
 MAX_REPEATS = 100
+_PLAIN_KEYS = frozenset({"checks", "timeout", "tap_budget_bytes", "shortcuts", "allow_idle_target"})
 
 
 class LayerTolerances(Section):
@@ -97,6 +101,24 @@ class Settings(Section):
     """Bytes of intermediate tensors in one build; more are split over several builds."""
     shortcuts: bool = case.Case.shortcuts
     """Whether to cache what torch and ExecuTorch repeat for every build. The programs are the same."""
+    allow_idle_target: bool = case.Case.allow_idle_target
+    """Lets a case pass in which the target delegated nothing, or quantized nothing."""
+
+
+def _bound(text: Any) -> case.Bound:
+    number, _, unit = str(text).strip().partition(" ")
+    try:
+        value = float(number)
+    except ValueError:
+        value = math.nan
+    if math.isnan(value) or not unit:
+        raise ValueError("must be a number, a space and its unit, such as `77 dB` or `7 steps`")
+    if unit.strip() not in UNITS:
+        raise ValueError(f"unknown unit {unit!r}; {suggestion(unit, UNITS)}")
+    return case.Bound(value, unit.strip())
+
+
+Bound = Annotated[case.Bound, PlainValidator(_bound, json_schema_input_type=str)]
 
 
 def case_settings(*levels: Settings) -> dict[str, Any]:
@@ -112,9 +134,7 @@ def case_settings(*levels: Settings) -> dict[str, Any]:
         for pattern, entry in (level.tolerances.layers or {}).items()
     )
     settings: dict[str, Any] = {
-        key: getattr(level, key)
-        for level in levels
-        for key in level.model_fields_set & {"checks", "timeout", "tap_budget_bytes", "shortcuts"}
+        key: getattr(level, key) for level in levels for key in level.model_fields_set & _PLAIN_KEYS
     }
     return settings | {
         "checks": frozenset({Check.OUTPUTS, *settings.get("checks", Check)}),
