@@ -30,7 +30,7 @@ _HINTS = {
     rb"\xc2\xa0": "replace the no-break spaces here with plain ones",
     rb"```": "remove the ``` around the YAML",
     rb"\n---": "a file holds one suite",
-    rb"[\s\[,][*@]|\{\w+\}": "put quotes around a value that starts with * or @, or holds { }",
+    rb"[\s\[,][*@]|\{[\w:]+\}": "put quotes around a value that starts with * or @, or holds { }",
     rb"\w: [^\n\"'{]*\w: ": "put quotes around a value that holds ': '",
 }
 

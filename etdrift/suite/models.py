@@ -8,6 +8,7 @@ from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
 from etdrift.suite.names import as_name
 from etdrift.suite.schema import ModelEntry
+from etdrift.support.variables import REFERENCE, texts_in
 
 
 def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
@@ -22,6 +23,10 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
     source = references.source(folder, entry.source, (*at, "source"))
     if source.kind is SourceKind.PT2 and entry.options:
         raise EntryError((*at, "options"), "a .pt2 file is already exported, and takes no options")
+    if any("${env:" in REFERENCE.sub("", text) for text in texts_in(entry.options)):
+        raise EntryError(
+            (*at, "options"), "write a variable as ${env:NAME}, with a name of letters, digits and _"
+        )
     program, program_data = path("program"), path("program_data")
     if program_data and not program:
         raise EntryError((*at, "program_data"), "needs the `program` that it belongs to")

@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from etdrift.case import CodeRef, ModelSpec, SourceKind
 from etdrift.errors import UserError
 from etdrift.support.digests import digest
 from etdrift.support.suggestions import suggestion_sentence
+from etdrift.support.variables import resolved_options
 from etdrift.worker.models.data import DataReader
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
@@ -63,10 +65,10 @@ def _seed() -> None:
 
 
 def _define(spec: ModelSpec, folder: Path) -> Definition:
-    location = spec.source.location
+    location, options = spec.source.location, resolved_options(spec)
     match spec.source.kind:
         case SourceKind.CODE:
-            return _from_code(spec, folder)
+            return _from_code(spec, options, folder)
         case SourceKind.PT2:
             if spec.options:
                 raise UserError(f"{location} is already exported, so it takes no `options`.")
@@ -76,25 +78,26 @@ def _define(spec: ModelSpec, folder: Path) -> Definition:
                 hint = suggestion_sentence(location, catalog.names())
                 raise UserError(f"The zoo has no model `{location}`.{hint}")
             origin = f"zoo:{location}"
-            return from_result(call_factory(factory, spec.options, origin), origin)
+            return from_result(call_factory(factory, options, origin), origin)
         case SourceKind.TIMM:
-            return load_timm(location, dict(spec.options))
+            return load_timm(location, options)
         case SourceKind.TORCHVISION:
-            return load_torchvision(location, dict(spec.options))
+            return load_torchvision(location, options)
         case SourceKind.HF:
-            return load_huggingface(location, dict(spec.options), spec.generate)
+            return load_huggingface(location, options, spec.generate)
 
 
-def _from_code(spec: ModelSpec, folder: Path) -> Definition:
+def _from_code(spec: ModelSpec, options: dict[str, Any], folder: Path) -> Definition:
     ref = CodeRef(spec.source.location, spec.source.name)
     found = resolve(ref, folder)
     factory = found if ref.name else from_model_file(found, str(ref))
     _seed()  # whatever the import drew, and whether or not it had already happened
-    definition = from_result(call_factory(factory, spec.options, str(ref)), str(ref))
+    definition = from_result(call_factory(factory, options, str(ref)), str(ref))
     model = definition.model
     code = code_digest(factory, model.module, model.reference)
-    options = json.dumps(dict(spec.options), sort_keys=True, default=str)
-    return replace(definition, model=replace(model, code_digest=digest(code, options, model.code_digest)))
+    # Without the values of variables, so that a new token starts no new series.
+    written = json.dumps(dict(spec.options), sort_keys=True, default=str)
+    return replace(definition, model=replace(model, code_digest=digest(code, written, model.code_digest)))
 
 
 def _with_suite_data(
