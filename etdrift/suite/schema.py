@@ -23,7 +23,7 @@ from etdrift.suite.fields import (
     one_of,
 )
 from etdrift.suite.operations import Destination, Schedule
-from etdrift.suite.settings import MAX_SECONDS, Settings
+from etdrift.suite.settings import MAX_SECONDS, Bound, Settings
 from etdrift.toolchains.releases import parse_runtime
 from etdrift.vocabulary import Backend, Stage
 
@@ -83,7 +83,7 @@ class ModelEntry(Settings):
     source: Text
     """file.py:factory, file.py, package.module:factory, model.pt2, zoo:, timm:, torchvision: or hf:."""
     options: Keywords = Field(default={})
-    """Keyword arguments of the source."""
+    """Keyword arguments of the source. ${env:NAME} in a value is read from the environment."""
     tags: Annotated[Many[Name], WORDS] = Field(default=[])
     targets: Globs | None = None
     """In place of all the suite's targets: names, globs, or other built-in targets."""
@@ -177,6 +177,8 @@ class TargetEntry(Settings):
     """file.py:function, from an exported program to an ExecuTorch program."""
     initialize_buffers: bool = False
     """Stores the initial values of mutated buffers in the program."""
+    check_ir_validity: bool | None = None
+    """ExecuTorch's `_check_ir_validity`. By default, as the backend documents it."""
     tosa_spec: Text | None = None
     """Such as TOSA-1.0+INT+int16."""
     accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
@@ -212,7 +214,7 @@ class ToolchainEntry(Section):
 
 
 class ExpectedEntry(Section):
-    """A known failure. A key that is left out matches anything."""
+    """A known failure. It excuses one failure of each of its kinds, in each of its cases."""
 
     model: Globs | None = None
     target: Globs | None = None
@@ -220,6 +222,11 @@ class ExpectedEntry(Section):
     kind: Annotated[Many[Annotated[Kind, one_of(Kind)]], Field(min_length=1), WORDS]
     stage: Annotated[Stage, one_of(Stage)] | None = None
     layer: Text | None = None
+    """A module's path. A glob excuses a failure in each layer that it matches."""
+    code: Text | None = None
+    """The finding's code: an error code, an exception's type or a figure's name."""
+    bound: Bound | None = None
+    """The worst figure that is excused, with its unit, such as `77 dB`. By default, history decides."""
     reason: Text
 
 
