@@ -15,12 +15,14 @@ from etdrift.case import Case, Limits, Quantization, Target
 from etdrift.compare.sensitivity import Effect, Goal, Quality, Survey
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.history.analysis.drift import median_sample, worst
+from etdrift.history.storage.redaction import redact, register_secrets
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.running import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import ADVICE, AdviceService
 from etdrift.suite.loading import load_suite
+from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Backend, Check
 
 logger = logging.getLogger(__name__)
@@ -52,6 +54,8 @@ def advise(
         raise UserError(f"{case.key} has no limit on its accuracy: give --metric or --float-sqnr-db")
     if not seconds > 0:
         raise UserError(f"the time budget is {seconds:g} seconds; give more than 0")
+    read_variables(case.model)
+    register_secrets(case.model.options)
     with local_workers() as workers, ThreadPoolExecutor(1) as aside, closed_on_error(workers):
         folder = Path(tempfile.mkdtemp(dir=workers.scratch))
         attempt = Attempt(
@@ -69,6 +73,9 @@ def advise(
                 return _Adviser(case, workers, worker, survey, goal, seconds, before).advice()
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
+        except EtdriftError as error:
+            error.args = (redact(str(error)),)
+            raise
 
 
 class _Adviser:
@@ -159,7 +166,7 @@ class _Adviser:
             except MachineError:
                 raise
             except EtdriftError as error:  # a quantizer may refuse a mixture
-                logger.info("With %s: %s", _counted(raised), error)
+                logger.info("With %s: %s", _counted(raised), redact(str(error)))
                 return None
             metric = "" if quality.metric is None else f", {self._survey.metric_name} {quality.metric:.4g}"
             self._say(f"Searching: {_counted(raised)} give {quality.sqnr_db:.1f} dB{metric}")
@@ -275,7 +282,7 @@ def _built_and_run(case: Case, workers: Workers) -> Outcome:
     result = run_job(Job(plain), workers)
     discard(result, workers)
     figures = result.figures
-    failures = [f"{each.kind}: {each.message}" for each in result.failures]
+    failures = [redact(f"{each.kind}: {each.message}") for each in result.failures]
     return Outcome(
         figures.runner,
         figures.metric_runtime,

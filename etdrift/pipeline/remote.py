@@ -5,13 +5,15 @@ import os
 import platform
 import threading
 from collections.abc import Collection, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 
 from etdrift import __version__
 from etdrift.case import CodeRef, Source
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import MachineError
+from etdrift.history.storage.artifacts import LOG
+from etdrift.history.storage.redaction import redact
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Steps, run_job
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
@@ -44,7 +46,22 @@ def run_remote_job(remote: RemoteJob, steps: Steps = PLAIN_STEPS) -> CaseResult:
         if remote.owner not in _workers:
             _workers[remote.owner] = Workers(remote=True)
         workers = _workers[remote.owner]
-    return run_job(remote.job, workers, steps)
+    return _without_secrets(run_job(remote.job, workers, steps))
+
+
+def _without_secrets(result: CaseResult) -> CaseResult:
+    """This machine may have secrets that the flow's does not know."""
+    artifacts = dict(result.artifacts)
+    if isinstance(log := artifacts.get(LOG), bytes):
+        artifacts[LOG] = redact(log.decode(errors="replace")).encode()
+    return replace(
+        result,
+        findings=tuple(replace(each, message=redact(each.message)) for each in result.findings),
+        skip_reason=result.skip_reason and redact(result.skip_reason),
+        checks_done={name: reason and redact(reason) for name, reason in result.checks_done.items()},
+        artifacts=artifacts,
+        other_cores=tuple(map(_without_secrets, result.other_cores)),
+    )
 
 
 def close_workers(keep: Collection[str] = ()) -> None:

@@ -13,7 +13,8 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, U
 from etdrift.findings import VELA, Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.lookup import StoredCase
-from etdrift.history.storage.redaction import REDACTED
+from etdrift.history.storage.files import written_aside
+from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.workers import local_workers
@@ -25,6 +26,7 @@ from etdrift.repro.script import write_script
 from etdrift.repro.vela_report import VelaReport, write_vela_report
 from etdrift.runners.table import runner_of
 from etdrift.suite.toolchains import check_present
+from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Stage, Triage
 
 logger = logging.getLogger(__name__)
@@ -57,9 +59,11 @@ def reproduce(
     _check_output(output, case.folder, force)
     if REDACTED in repr(case.model):
         raise UserError(
-            f"the options of {case.model.name} hold a secret that was not stored. Put it in a variable with "
-            "a name like MODEL_TOKEN, run the case again, and keep the variable set for `etdrift repro`"
+            f"the options of {case.model.name} hold a secret that was not stored. Write the option as "
+            "${env:NAME}, run the case again, and keep that variable set for `etdrift repro`"
         )
+    read_variables(case.model)
+    register_secrets(case.model.options)
     check_present(case.toolchain)
     with local_workers() as workers:
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
@@ -85,12 +89,12 @@ def reproduce(
 def _copy(folder: Path, output: Path, case: Case, force: bool) -> None:
     _check_output(output, case.folder, force)
     try:
-        output.mkdir(parents=True, exist_ok=True)
-        for path in folder.iterdir():
-            if path.is_dir():
-                shutil.copytree(path, output / path.name, dirs_exist_ok=True)
-            else:
-                shutil.copyfile(path, output / path.name)
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            place = output / path.relative_to(folder)
+            if not place.parent.resolve().is_relative_to(output.resolve()):
+                raise UserError(f"{place.parent} is a link that leads out of {output}; name a new folder")
+            with written_aside(place) as aside:  # which replaces a link, and never writes through it
+                shutil.copyfile(path, aside)
     except OSError as error:
         raise MachineError(f"cannot write into {output}: {error.strerror or error}") from None
 
@@ -159,7 +163,7 @@ def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, Sc
             if fallback is None and draft.scope is not Scope.LAYER:
                 fallback = draft, run
     if fallback is None:
-        raise EtdriftError(f"no reproducer can be written for {stored.case.key}: {problem}")
+        raise EtdriftError(f"no reproducer can be written for {stored.case.key}: {redact(str(problem))}")
     return fallback
 
 
@@ -215,7 +219,8 @@ def _draft(attempt: Attempt, strategy: _Strategy) -> list[Draft]:
 def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
     with attempt.start_child(1) as child:
         scripts = child.open(SCRIPTS, _STAGES_IN_A_SCRIPT * attempt.case.timeout)
-        return scripts.run(draft.folder, plan.hash_seed)
+        run = scripts.run(draft.folder, plan.hash_seed)
+    return replace(run, output=redact(run.output))
 
 
 def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:

@@ -215,7 +215,7 @@ def test_no_secret_is_stored_and_no_name_steers_a_path(store: Store, monkeypatch
 
 def test_a_secret_in_a_models_options_is_not_stored(store: Store) -> None:
     secrets = {"password": "made-up-word", "login": [{"Api-Key": "made-up-key"}], "token": "made-up-token"}
-    ordinary = {"pad_token": "<|endoftext|>", "key": "encoder.weight", "secret": "short"}
+    ordinary = {"pad_token": "<|endoftext|>", "key": "encoder.weight", "max_tokens": 32}
     plain = case("private")
     private = replace(plain, model=replace(plain.model, options=secrets | ordinary))
     leaky = result(Finding(Kind.ERROR, Stage.LOAD, "401 for made-up-word"))

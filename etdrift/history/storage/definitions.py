@@ -1,11 +1,13 @@
 """Cases and plans as JSON, without their secrets."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import is_dataclass
+from enum import Enum
 from typing import TypeVar
 
-from etdrift.history.storage.redaction import redactor, restore
+from etdrift.case import Command, Expected, ModelSpec
+from etdrift.history.storage.redaction import Redactor, redactor, restore
 
 Value = TypeVar("Value")
 
@@ -20,18 +22,32 @@ def from_json(kind: type[Value], text: str) -> Value:
     return TypeAdapter(kind).validate_python(_restored(json.loads(text)))
 
 
-def _plain(value: object, redact: Callable[[str], str]) -> object:
+def _plain(value: object, secrets: Redactor) -> object:
     if value is None or isinstance(value, int | float):
         return value
+    if isinstance(value, Enum):
+        return str(value)
     if is_dataclass(value):
-        return _plain(vars(value), redact)
+        return _plain(vars(value) | _free_text(value, secrets), secrets)
     if isinstance(value, Mapping):
-        return {str(key): _plain(item, redact) for key, item in value.items()}
+        return {str(key): _plain(item, secrets) for key, item in value.items()}
     if isinstance(value, frozenset | set):
-        return _plain(sorted(value), redact)
+        return _plain(sorted(value), secrets)
     if isinstance(value, list | tuple):
-        return [_plain(item, redact) for item in value]
-    return redact(str(value))
+        return [_plain(item, secrets) for item in value]
+    return secrets.name(str(value))
+
+
+def _free_text(value: object, secrets: Redactor) -> dict[str, object]:
+    """The fields in which a user may have written a short secret."""
+    match value:
+        case ModelSpec():
+            return {"options": secrets.options(value.options)}
+        case Command():
+            return {"arguments": [secrets.setting(each) for each in value.arguments]}
+        case Expected():
+            return {"reason": secrets.setting(value.reason)}
+    return {}
 
 
 def _restored(value: object) -> object:

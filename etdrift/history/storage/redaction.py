@@ -1,87 +1,232 @@
 """Keeps secrets out of the store, and so out of everything that is made from it."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import takewhile
+from operator import eq
+from urllib.parse import quote, quote_plus
 
+from etdrift.history.storage.secret_names import (
+    LONG_SECRET,
+    is_secret_option,
+    is_secret_variable,
+    is_switch,
+    may_be_secret_variable,
+)
 from etdrift.support.text import as_utf8
+from etdrift.support.variables import REFERENCE, variables_in
 
 REDACTED = "[redacted"
-# Shorter values are words like "true", which would blank out ordinary text.
-_SHORTEST_SECRET = 8
-_SECRET_NAME = re.compile(
-    r"(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|APIKEY|(^|_)(KEY|AUTH|PASS|PAT|WEBHOOK))(_|$)",
-    re.I,
-)
-# Stricter than for variables: `pad_token` and `key` are a model's ordinary arguments.
-_SECRET_OPTION = re.compile(
-    r"^token$|(^|[_-])(password|passwd|passphrase|secret|credentials?|(api|access|secret)[_-]?key"
-    r"|(api|access|auth|hf|hub)[_-]token)$",
-    re.I,
-)
-_SECRET_SHAPES = (
+NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
+_MARK = f"{REDACTED}]"
+# A mark or a reference to a variable is no secret, whatever it resembles.
+_KEPT = re.compile(r"(\[redacted(?: \$\w+)?\]|\$\{env:\w+\})")
+_SHAPES = (
     # A password may hold an @. `git` is everybody's name in an SSH URL.
     re.compile(r"(://)(?!git@)[^/\s@]+(?:@[^/\s@'\",]+)*(?=@)"),
     re.compile(r"(\bBearer\s+|\bAuthorization['\"]?:\s*['\"]?(?:Basic|token)\s+)[\w.~+/=-]{8,}", re.I),
     re.compile(r"([?&][\w-]{0,30}(?:token|signature|sig|key|secret|password|credential)=)[^&\s'\"]+", re.I),
     re.compile(r"()\b(?:hf_[A-Za-z0-9]{20,}|gh[pousr]_[A-Za-z0-9]{30,}|github_pat_\w{30,}|AKIA[0-9A-Z]{16})"),
+    re.compile(r"(-----BEGIN [A-Z ]*PRIVATE KEY-----)(?:(?:\s|\\+[rn])+[A-Za-z0-9+/=]{4,})+"),
+    # As the repr of a configuration shows one that only the user's code knows.
+    re.compile(r"((?:password|api_?key|(?:access|auth)_?token)['\"]?(?:=|: )['\"])[^'\"\s]+(?=['\"])", re.I),
 )
-_NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
-_registered: set[str] = set()
+# A message may escape, indent or join a secret's lines.
+_SPACE = r"(?:\s|\\+[rnt])+"
+# Below this, a value counts only in quotes or after its name.
+_WORD_SECRET = 4
+_ELLIPSES = ("…", "...")
+_PLAIN_WORD = re.compile(r"[\W_]*([A-Z]?[a-z]{,10}|[A-Z]{,11})[\W_]*")
+_URL_HOST = re.compile(r"^\w+://([^/@]*(?=/|$))?")
+
+_literals: set[tuple[str, str]] = set()  # each option's name and value
+_variables: set[str] = set()
 
 
-def register_secrets(options: object, key: str = "") -> None:
-    """From now on, this process also removes the values that a model's options name as secrets."""
-    if isinstance(options, Mapping):
-        for name, value in options.items():
-            register_secrets(value, str(name))
-    elif isinstance(options, list | tuple):
-        for value in options:
-            register_secrets(value, key)
-    elif isinstance(options, str) and _SECRET_OPTION.search(key):
-        _registered.add(options)
+def register_secrets(options: object) -> None:
+    """From now on, this process also removes a model's secret options, and the variables that they read."""
+    _variables.update(variables_in(options))
+    _literals.update(_secret_options(options))
 
 
 def redact(text: str) -> str:
-    """Removes the values of secret-looking environment variables, credentials in URLs, and tokens."""
-    return _redact(_secrets(), text)
+    """For messages and logs: removes secrets whole, escaped or in part."""
+    return redactor().message(text)
 
 
-def redactor() -> Callable[[str], str]:
-    """`redact` for many texts: it reads the environment once."""
-    return partial(_redact, _secrets())
-
-
-def _redact(secrets: list[tuple[str, str]], text: str) -> str:
-    for mark, value in secrets:
-        text = text.replace(value, mark)
-    for shape in _SECRET_SHAPES:
-        text = shape.sub(rf"\g<1>{REDACTED}]", text)
-    return as_utf8(text)
+def redactor() -> "Redactor":
+    """For many texts: it reads the environment once."""
+    found = []
+    for name, is_sure in _secret_variables(tuple(os.environ), frozenset(_variables)):
+        value = os.environ.get(name, "").strip()
+        if (is_sure or len(value) >= LONG_SECRET) and _could_be_secret(value):
+            found.append(_Secret(name, value, f"{REDACTED} ${name}]"))
+    # A variable's mark comes first, since that one can be restored.
+    return _redactor((*found, *(_Secret(name, value, _MARK) for name, value in sorted(_literals.copy()))))
 
 
 def restore(text: str) -> str:
     """Puts back the values of the variables that are set now, so that a stored case can run again."""
-    return _NAMED_MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]), text)
+    return NAMED_MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]).strip(), text)
 
 
-def _secrets() -> list[tuple[str, str]]:
-    """Each with its mark. A variable's comes first, since that one can be restored."""
-    found = [(f"{REDACTED} ${name}]", os.environ[name].strip()) for name in _secret_names(tuple(os.environ))]
-    found += [(f"{REDACTED}]", value) for value in tuple(_registered)]
-    secrets = [
-        (mark, value) for mark, value in found if len(value) >= _SHORTEST_SECRET and not _is_path(value)
-    ]
-    # One secret may hold another.
-    return sorted(secrets, key=lambda secret: -len(secret[1]))
+@dataclass(frozen=True)
+class _Secret:
+    name: str
+    value: str
+    mark: str
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """Its group `secret` is the whole value. The shorter that is, the more its surroundings must say."""
+        texts = (_SPACE.join(map(re.escape, each.split())) for each in _spellings(self.value))
+        whole = f"(?P<secret>{'|'.join(texts)})"
+        is_number = re.fullmatch(r"[-+.\d]+", self.value)
+        if is_number:  # and no part of another figure or of a digest
+            whole = rf"(?<![^\W_])(?<!\d\.){whole}(?![^\W_]|\.\d)"
+        elif len(self.value) < LONG_SECRET:
+            whole = rf"(?:(?<![^\W_])|(?<=\\[nrt])){whole}(?![^\W_])"
+        if len(self.value) >= _WORD_SECRET or re.search(r"\d[^\W\d]|[^\W\d]\d", self.value):
+            return re.compile(whole)
+        return re.compile(rf"(?:(?i:{re.escape(self.name)})['\"]?[\s:=]+|['\"](?=\S+['\"])){whole}")
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """What a part of it is a part of. A webhook's host is in every other URL of that service."""
+        spellings = _spellings(_URL_HOST.sub("", self.value))
+        return [line.strip() for each in spellings for line in each.splitlines()]
+
+
+class Redactor:
+    def __init__(self, secrets: tuple[_Secret, ...]) -> None:
+        self._secrets = sorted(secrets, key=lambda secret: -len(secret.value))  # one may hold another
+
+    def message(self, text: str) -> str:
+        return self._without(text, self._secrets, in_part=True)
+
+    def setting(self, text: str) -> str:
+        """For what must work when it is restored, such as a command's argument."""
+        return self._without(text, [each for each in self._secrets if len(each.value) >= _WORD_SECRET])
+
+    def name(self, text: str) -> str:
+        """For names, paths and code, in which a short secret would be a coincidence."""
+        return self._without(text, [each for each in self._secrets if len(each.value) >= LONG_SECRET])
+
+    def options(self, options: object, names: tuple[str, ...] = ()) -> object:
+        """A secret option is replaced whole, whatever its type and length."""
+        if isinstance(options, Mapping):
+            return {key: self.options(value, (*names, str(key))) for key, value in options.items()}
+        if isinstance(options, list | tuple):
+            return [self.options(value, names) for value in options]
+        if _is_literal_secret(names, options):
+            return next((each.mark for each in self._secrets if each.value == options), _MARK)
+        if not isinstance(options, str):
+            return options
+        # Another option may hold the secret, as a URL does. If it is the same short word, that is chance.
+        return self.name(options) if options.isalpha() else self.setting(options)
+
+    def _without(self, text: str, secrets: list[_Secret], *, in_part: bool = False) -> str:
+        pieces = _KEPT.split(text)
+        pieces[::2] = [self._piece_without(piece, secrets, in_part) for piece in pieces[::2]]
+        return as_utf8("".join(pieces))
+
+    def _piece_without(self, text: str, secrets: list[_Secret], in_part: bool) -> str:
+        spans = [
+            (*found.span("secret"), each.mark) for each in secrets for found in each.pattern.finditer(text)
+        ]
+        spans += self._parts(text) if in_part else ()
+        spans += [(found.end(1), found.end(), _MARK) for shape in _SHAPES for found in shape.finditer(text)]
+        kept, done = [], 0
+        for start, end, mark in sorted(spans, key=lambda span: (span[0], -span[1])):
+            if start >= done:
+                kept += [text[done:start], mark]
+            done = max(done, end)
+        return "".join([*kept, text[done:]])
+
+    @cached_property
+    def _places(self) -> dict[str, list[tuple[_Secret, str, int]]]:
+        """Where each run of a few characters is in the secrets."""
+        places: dict[str, list[tuple[_Secret, str, int]]] = {}
+        for secret in self._secrets:
+            for line in dict.fromkeys(secret.lines):
+                for at in range(len(line) - _WORD_SECRET + 1):
+                    places.setdefault(line[at : at + _WORD_SECRET], []).append((secret, line, at))
+        return places
+
+    def _parts(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """What is left of a secret that was cut short, or one of its lines."""
+        places = self._places
+        for start in range(len(text) if places else 0):
+            for secret, line, at in places.get(text[start : start + _WORD_SECRET], ()):
+                if start and at and text[start - 1] == line[at - 1]:
+                    continue  # it was seen from an earlier start
+                rest = line[at:]
+                length = sum(takewhile(bool, map(eq, text[start : start + len(rest)], rest)))
+                if _gives_away(text, start, start + length, is_head=not at, is_tail=length == len(rest)):
+                    yield start, start + length, secret.mark
+
+
+def _gives_away(text: str, start: int, end: int, *, is_head: bool, is_tail: bool) -> bool:
+    """Whether text that a secret also has is from that secret, and no word or figure that they share."""
+    part, around = text[start:end], text[max(start - 1, 0) : start] + text[end : end + 1]
+    if (is_head and text.startswith(_ELLIPSES, end)) or (is_tail and text.endswith(_ELLIPSES, 0, start)):
+        return True
+    if len(part) < LONG_SECRET or _PLAIN_WORD.fullmatch(part):
+        return False
+    if re.fullmatch(r"[\d.]+", part) and re.search(r"[\d.]", around):
+        return False
+    return is_head or is_tail or len(part) >= 2 * LONG_SECRET or bool(re.search(r"\d|[a-z][A-Z]", part))
+
+
+_redactor = lru_cache(maxsize=1)(Redactor)
+
+
+def _spellings(value: str) -> list[str]:
+    """As repr, JSON and URLs show it, longest first. An exception's repr escapes once more."""
+    escaped, raw = {value}, os.fsencode(value)
+    for _ in range(2):
+        escaped |= {each for text in escaped for each in _escapes(text)}
+    return sorted({*escaped, quote(raw), quote(raw, safe=""), quote_plus(raw)}, key=len, reverse=True)
+
+
+def _escapes(text: str) -> Iterator[str]:
+    # With a " in it, repr escapes each ' too.
+    yield from (repr(text)[1:-1], repr(f'{text}"')[1:-2], ascii(text)[1:-1], repr(os.fsencode(text))[2:-1])
+    yield from (json.dumps(text, ensure_ascii=plain)[1:-1] for plain in (True, False))
+
+
+def _secret_options(options: object, names: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    if isinstance(options, Mapping):
+        for name, value in options.items():
+            yield from _secret_options(value, (*names, str(name)))
+    elif isinstance(options, list | tuple):
+        for value in options:
+            yield from _secret_options(value, names)
+    elif _is_literal_secret(names, options):
+        yield names[-1], str(options).strip()
+
+
+def _is_literal_secret(names: tuple[str, ...], value: object) -> bool:
+    """`names` are the keys that lead to it: all that is under `credentials` is secret."""
+    text = str(value).strip()
+    return (
+        any(is_secret_option(name, value) for name in names)
+        and _could_be_secret(text)
+        and not REFERENCE.search(text)
+    )
 
 
 @lru_cache(maxsize=1)
-def _secret_names(names: tuple[str, ...]) -> list[str]:
-    return [name for name in names if _SECRET_NAME.search(name)]
+def _secret_variables(names: tuple[str, ...], read: frozenset[str]) -> list[tuple[str, bool]]:
+    """Each with whether it is one for sure."""
+    sure = {name: name in read or is_secret_variable(name) for name in names}
+    return [(name, is_sure) for name, is_sure in sure.items() if is_sure or may_be_secret_variable(name)]
 
 
-def _is_path(value: str) -> bool:
+def _could_be_secret(value: str) -> bool:
     """SSH_AUTH_SOCK and the like say where a secret is."""
-    return value.startswith("/") and os.access(value, os.F_OK)
+    return not is_switch(value) and not (value.startswith("/") and os.access(value, os.F_OK))
