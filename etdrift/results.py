@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
 
 from etdrift.findings import Finding, FindingKey
@@ -143,6 +144,15 @@ class Identity:
     code_digest: str
 
 
+class Shortcuts(StrEnum):
+    """How a case was built. A plain build has nothing of torch or ExecuTorch patched, and shares nothing."""
+
+    ON = "on"
+    CONFIRMED = "confirmed"  # on, and a plain build gave the same bytes
+    OFF = "off"
+    DIFFERED = "differed"  # they gave other bytes, so this is the result of a plain build
+
+
 @dataclass(frozen=True)
 class Figures:
     """A case's own columns. What was not measured is None."""
@@ -168,11 +178,14 @@ class Figures:
     metric_eager: float | None = None
     metric_quantized: float | None = None
     metric_runtime: float | None = None
+    metric_samples: int | None = None  # how many rows of outputs it scored
+    metric_chance: float | None = None  # what a user's metric gives for eager's outputs, shuffled
     # Of the worst prompt, each.
     kl: float | None = None
     perplexity: float | None = None
     top1_agreement: float | None = None
     first_departure: int | None = None  # the count of tokens, when none departs
+    shortcuts: Shortcuts | None = None
 
 
 @dataclass(frozen=True)

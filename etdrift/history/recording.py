@@ -28,6 +28,7 @@ from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow
 from etdrift.history.storage.runs import alive, interrupted_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.results import CaseResult
+from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Trigger
 
 __all__ = ["Predecessor", "Run", "RunRequest", "begin_run", "resume_run"]
@@ -137,7 +138,6 @@ class Run:
 @contextmanager
 def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
     """A run that is left with cases to go, for whatever reason, is marked interrupted."""
-    register_secrets([case.model.options for case in request.cases])
     if request.against:
         request = replace(request, against=Store.open(request.against, read_only=True).path)
     checkout = read_checkout(request.folder)
@@ -179,7 +179,8 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
         raise UserError(f"the plan of run {row.run_id} is damaged; run the suite without --resume") from error
     if REDACTED in repr(request):
         raise UserError(
-            f"run {row.run_id} needs a secret that was not stored; run the suite without --resume"
+            f"run {row.run_id} needs a secret that was not stored; run the suite without --resume. "
+            "An option that is written as ${env:NAME} can be resumed"
         )
     with _recording(store, row, request, read_checkout(request.folder)) as run:
         yield run
@@ -187,6 +188,9 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
 
 @contextmanager
 def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
+    for case in request.cases:
+        read_variables(case.model)  # an unset variable stops the run before it records anything
+        register_secrets(case.model.options)
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
         with alive(store, row.run_id), _opened(database, row, request, checkout) as run:

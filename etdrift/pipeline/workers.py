@@ -1,6 +1,7 @@
 """The worker processes, toolchains and scratch space of this process."""
 
 import atexit
+import os
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,6 +15,7 @@ from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
 from etdrift.runners.table import runner_of
 from etdrift.support.scratch import scratch_folder
+from etdrift.support.variables import variables_in
 from etdrift.toolchains.native.launching import prepare_launch
 from etdrift.toolchains.prepare import prepare
 from etdrift.toolchains.vulkan import vulkan_environment
@@ -23,6 +25,7 @@ from etdrift.vocabulary import Check
 class Workers:
     def __init__(self, remote: bool = False) -> None:
         self.remote = remote  # the flow is on another machine, and cannot read our files
+        self._inherited = dict(os.environ)
         self._held = ExitStack()
         self.scratch = self._held.enter_context(scratch_folder())
         self.start_pool()
@@ -60,7 +63,13 @@ class Workers:
     def environment(self, case: Case) -> Mapping[str, str]:
         needs_vulkan = runner_of(case.target).needs_vulkan
         vulkan = vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
-        return {**vulkan, "ETDRIFT_SHORTCUTS": "1" if case.shortcuts else ""}
+        # A fork server that is already warm lacks what the caller has set since.
+        changed = {
+            name: value
+            for name in variables_in(case.model.options)
+            if (value := os.environ.get(name, "")) != self._inherited.get(name, "")
+        }
+        return {**vulkan, **changed, "ETDRIFT_SHORTCUTS": "1" if case.shortcuts else ""}
 
     def warm_up(self, cases: Iterable[Case]) -> None:
         """Sets up each toolchain, and has its fork servers start their imports."""

@@ -19,6 +19,8 @@ from etdrift.vocabulary import Backend
 # The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
 # partition tags the other way round from 1 and 2.
 HASH_SEEDS = (1, 4, 2, 6)
+# In a child's environment, it asks for the fork server that has taken the shortcuts.
+SHORTCUTS = "ETDRIFT_SHORTCUTS"
 
 
 def hash_seed(build_number: int) -> int:

@@ -16,7 +16,7 @@ SELECT
     metric_name, metric_eager, metric_quantized, metric_runtime,
     series, new_series, previous_run_id, baseline_run_id, host, cpu_model, cpu_flags,
     programs.file AS pte_path, {root} || ptd_file AS ptd_path, {root} || log_file AS log_path, case_id,
-    cpu, cpu_macs, median_float_sqnr_db
+    cpu, cpu_macs, median_float_sqnr_db, shortcuts
 FROM stored.cases
 LEFT JOIN glob({programs}) AS programs ON programs.file = {root} || pte_file;
 

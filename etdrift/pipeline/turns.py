@@ -1,0 +1,45 @@
+"""Cases that share a `command:` take turns, since it usually reaches one board."""
+
+import errno
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from etdrift.case import Case
+from etdrift.pool.pool import PoolClosedError
+from etdrift.support.digests import digest
+
+# The worker's calls that execute no program, and so need no turn.
+_BUILDING = frozenset({"load", "prepare_runner", "export", "quantize", "lower", "adopt", "switch_core"})
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def in_turn(case: Case, step: str, stopped: Callable[[], bool]) -> Iterator[None]:
+    """Waits until no other thread or process of this machine is using the case's command.
+
+    The lock is a name among Linux's abstract sockets, on which nothing listens. Unlike a file, it is the same
+    for every user and TMPDIR, and is gone as soon as its holder is.
+    """
+    if case.target.command is None or step in _BUILDING:
+        yield
+        return
+    # Two checkouts of a suite, such as the nightly's and a pull request's, reach the same board.
+    arguments = [each.removeprefix(f"{case.folder}/") for each in case.target.command.arguments]
+    with socket.socket(socket.AF_UNIX) as lock:
+        while not _take(lock, f"\0etdrift-command-{digest(ascii(arguments))}"):
+            if stopped():
+                raise PoolClosedError
+            time.sleep(_POLL_SECONDS)
+        yield
+
+
+def _take(lock: socket.socket, name: str) -> bool:
+    try:
+        lock.bind(name)
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            raise
+        return False
+    return True
