@@ -17,6 +17,10 @@ class UserError(EtdriftError):
     exit_status = 2
 
 
+class AmbiguousDataError(UserError):
+    """Data that can be read in two ways. Before 0.3.0, etdrift took one of them without a word."""
+
+
 class MachineError(EtdriftError):
     """The disk, the memory or the network failed. No model is to blame."""
 
@@ -79,6 +83,10 @@ class TapsInterfereError(EtdriftError):
 
 class OutputsChangedError(TapsInterfereError):
     """Two builds of one graph give other outputs."""
+
+
+class TapsRoundError(TapsInterfereError):
+    """Every tap changes the outputs, by no more than the roundings that a backend fuses can explain."""
 
 
 def death_error(exit_code: int) -> EtdriftError:

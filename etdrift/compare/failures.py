@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from etdrift.errors import (
+    AmbiguousDataError,
     EtdriftError,
     InputWrittenError,
     MachineError,
@@ -12,7 +13,7 @@ from etdrift.errors import (
     StreamError,
     WorkerError,
 )
-from etdrift.findings import FINER_CHECKS, GUARDS, VELA, Details, Finding, Kind
+from etdrift.findings import FINER_CHECKS, GUARDS, SAFE_DEFAULTS, VELA, Details, Finding, Kind
 from etdrift.vocabulary import CheckName, Stage
 
 # ExecuTorch's runtime/core/error.h, each with what it usually comes from.
@@ -73,6 +74,7 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
         context + explain_error(error),
         code=getattr(error, "code", None),
         machine_fault=isinstance(error, MachineError),
+        details=Details(new_in=SAFE_DEFAULTS if isinstance(error, AmbiguousDataError) else None),
     )
 
 

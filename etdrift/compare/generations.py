@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from etdrift.case import Limits
 from etdrift.compare.budgets import over_budget, unmeasured
-from etdrift.findings import Finding
+from etdrift.compare.measurements import Comparison
+from etdrift.compare.wording import against_limit, with_form
+from etdrift.findings import SAFE_DEFAULTS, STATIC_CACHE, Finding, Kind
 from etdrift.results import GenerationRow
 from etdrift.vocabulary import Stage
 
@@ -14,6 +16,22 @@ WORSE = {"kl": 1, "perplexity": 1, "top1_agreement": -1, "first_departure": -1}
 
 def worst_figures(rows: Sequence[GenerationRow]) -> dict[str, float]:
     return {name: _figure(_worst(rows, name), name) for name in WORSE}
+
+
+def judge_wrapper(departure: Comparison | None) -> Iterator[Finding]:
+    if departure:
+        message = (
+            "with the static cache that `generate` gives it, the model computes other scores than by itself, "
+            f"first at {departure.name}: {against_limit(departure.score)}"
+        )
+        finding = Finding(
+            Kind.MISMATCH,
+            Stage.EXPORT,
+            with_form(message, departure),
+            code=STATIC_CACHE,
+            details=departure.details,
+        )
+        yield finding.with_details(new_in=SAFE_DEFAULTS)
 
 
 def judge_limits(limits: Limits, rows: Sequence[GenerationRow]) -> Iterator[Finding]:

@@ -133,6 +133,8 @@ class Metrics:
     quantized: float | None
     runtime: float | None
     predictions: tuple[PredictionRow, ...] = ()
+    samples: int | None = None  # rows of outputs that it scored
+    chance: float | None = None  # a user's metric on eager's outputs, shuffled
 
 
 @dataclass(frozen=True)
@@ -154,6 +156,7 @@ class Outputs:
     shared_buffers: tuple[str, ...] = ()  # one method writes to these, and another uses them
     has_calls: bool = False
     generations: tuple[GenerationRow, ...] = ()
+    wrapper_departure: Comparison | None = None  # of `generate`'s static cache, from the plain model
 
     @property
     def wrong(self) -> bool:

@@ -111,7 +111,10 @@ def match(attempt: Attempt) -> None:
             metric_eager=metrics.eager,
             metric_quantized=metrics.quantized,
             metric_runtime=metrics.runtime,
+            metric_samples=metrics.samples,
+            metric_chance=metrics.chance,
         )
+    attempt.add(generations.judge_wrapper(outputs.wrapper_departure), CheckName.OUTPUTS)
     if rows := outputs.generations:
         attempt.update(generations=rows)
         attempt.measured(**generations.worst_figures(rows))
@@ -135,7 +138,7 @@ def match(attempt: Attempt) -> None:
     applicable = applicable_checks(case)
     if CheckName.QUANTIZATION in applicable:
         attempt.conclude(CheckName.QUANTIZATION, coverage.judge_quantization(attempt.built))
-    if CheckName.LIMITS in applicable:
+    if CheckName.LIMITS in applicable or metrics:  # a metric has a limit by default
         attempt.add(budgets.judge_loss(case.limits, outputs, taps), CheckName.LIMITS)
         attempt.add(generations.judge_limits(case.limits, outputs.generations), CheckName.LIMITS)
         attempt.conclude(CheckName.LIMITS, budgets.judge_metric(case.limits, attempt.result.figures))

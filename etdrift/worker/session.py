@@ -116,6 +116,7 @@ class Session(Builder):
             has_calls=bool(self.model.calls),
             metrics=self._metrics(matchers[0]),
             generations=self._generations(matchers[0]),
+            wrapper_departure=self.model.generation.departure if self.model.generation else None,
             wrong_when_lowered=any(
                 part.wrong and self._wrong_when_lowered(method, matcher)
                 for method, matcher, part in zip(self.methods, matchers, parts, strict=True)

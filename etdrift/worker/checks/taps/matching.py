@@ -16,7 +16,14 @@ from torch.fx import Node
 from etdrift.case import Case
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
-from etdrift.errors import EtdriftError, MachineError, OutputsChangedError, ProgramError, TapsInterfereError
+from etdrift.errors import (
+    EtdriftError,
+    MachineError,
+    OutputsChangedError,
+    ProgramError,
+    TapsInterfereError,
+    TapsRoundError,
+)
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
@@ -118,7 +125,7 @@ class LayerMatcher:
         keep(kept := harmless_subset(candidates, is_harmless, seconds))
         measures = self._match_all()
         if not kept and not _any_failed(measures):
-            raise TapsInterfereError("every tap changes the outputs, by no more than rounding can explain")
+            raise TapsRoundError("every tap changes the outputs, by no more than rounding can explain")
         return measures
 
     def _is_faithful(self, group: Sequence[Tap]) -> bool:
