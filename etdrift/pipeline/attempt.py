@@ -17,10 +17,11 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, unchecked
 from etdrift.pipeline.shared_build import SharedBuild
 from etdrift.pipeline.sharing import LOWER, SharedModel, Shares
+from etdrift.pipeline.turns import in_turn
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
-from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
+from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.results import CaseResult, ToolchainFacts
 from etdrift.runners.table import TOSA_REFERENCE, RunnerTraits, runner_of
@@ -45,6 +46,7 @@ class Attempt:
     worker: CaseService  # of the first build
     loaded: Loaded
     fingerprint: str | None = None  # of the model
+    audited = False  # its second build is a plain one, which checks the shortcuts too
     built: Built
     executed: Executed
     outputs: Outputs
@@ -117,18 +119,20 @@ class Attempt:
         return self.folder / f"build-{build_number}"
 
     @contextmanager
-    def start_child(self, build_number: int) -> Iterator[Child]:
+    def start_child(self, build_number: int, plain: bool = False) -> Iterator[Child]:
+        """A `plain` one takes no shortcuts, and shares nothing."""
+        environment = {**self._environment, SHORTCUTS: ""} if plain else self._environment
         self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
         request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
         with ExitStack() as stack:
             pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.annex())
             sharing = None
-            if self._shared and seed in HASH_SEEDS:
+            if self._shared and seed in HASH_SEEDS and not plain:
                 sharing = SharedBuild(*self._shared, (seed, frozenset(self._environment.items())))
                 stack.callback(sharing.close)
             child = sharing and self._adopt(sharing, build_number)
             with _fork_server_watched():
-                child = child or pool.child(self._toolchain, request, seed, self._environment, self.log)
+                child = child or pool.child(self._toolchain, request, seed, environment, self.log)
             if sharing:
                 self._sharing[child] = sharing
             yield stack.enter_context(child)
@@ -185,16 +189,17 @@ class Attempt:
         return answer
 
     def _call(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
-        self.log.heading(step if timed_as is None else f"{timed_as}: {step}")
-        started = time.monotonic()
-        try:
-            with _fork_server_watched():
-                return child.call(step, *arguments, timeout=self.case.timeout)
-        finally:
-            elapsed, name = time.monotonic() - started, timed_as or step
-            self.update(seconds={**self.result.seconds, name: self.result.seconds.get(name, 0) + elapsed})
-            if elapsed > _SLOW_STEP_SECONDS:
-                logger.info("        %s: %s took %.0f s", self.case.key, name.replace("_", " "), elapsed)
+        with in_turn(self.case, step, lambda: self.stopped):  # waiting is neither timed nor limited
+            self.log.heading(step if timed_as is None else f"{timed_as}: {step}")
+            started = time.monotonic()
+            try:
+                with _fork_server_watched():
+                    return child.call(step, *arguments, timeout=self.case.timeout)
+            finally:
+                elapsed, name = time.monotonic() - started, timed_as or step
+                self.update(seconds={**self.result.seconds, name: self.result.seconds.get(name, 0) + elapsed})
+                if elapsed > _SLOW_STEP_SECONDS:
+                    logger.info("        %s: %s took %.0f s", self.case.key, name.replace("_", " "), elapsed)
 
     @contextmanager
     def required(self, stage: Stage) -> Iterator[None]:

@@ -10,6 +10,7 @@ from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, CoreDifference, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, UnchangedRow
 from etdrift.report import wording
+from etdrift.results import Shortcuts
 from etdrift.vocabulary import Status, Triage
 
 _RUINED = (
@@ -18,6 +19,10 @@ _RUINED = (
 )
 _NAMED = 3
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
+_SHORTCUTS_OFF = (
+    "with etdrift's shortcuts, these cases built other bytes than a plain script does; "
+    "the run went on without them, and its results are those of plain builds"
+)
 _OTHER_KERNELS = "one program takes other kernels on each, which may round otherwise"
 
 
@@ -82,6 +87,7 @@ def gaps(summary: RunSummary) -> list[Section]:
     ]
     elsewhere = [Remark(key, wording.placed(found[0])) for key, found in summary.open_elsewhere.items()]
     settled = [_last_result(each) for each in summary.unchanged if not each.open_failure]
+    differed = [Remark(case.key) for case in cases if case.figures.shortcuts is Shortcuts.DIFFERED]
     skipped: dict[str | None, list[Remark]] = {}
     stood_in: dict[str, list[Remark]] = {}
     for case in cases:
@@ -91,6 +97,7 @@ def gaps(summary: RunSummary) -> list[Section]:
             skipped.setdefault(case.row.skip_reason, []).append(Remark(case.key))
     return _filled(
         Section("Not run", [Remark(key) for key in summary.not_run], urgent=True),
+        Section("Shortcuts turned off", differed, reason=_SHORTCUTS_OFF, urgent=True),
         Section("Still failing, in cases that this run does not have", elsewhere, urgent=True),
         Section(
             "Still failing, and not run again",
