@@ -278,7 +278,8 @@ def _with_options(target: Target, options: Quantization) -> Target:
 
 
 def _built_and_run(case: Case, workers: Workers) -> Outcome:
-    plain = replace(case, checks=frozenset({Check.OUTPUTS}), limits=Limits())
+    unlimited = Limits(metric_drop=None)  # the goal judges the metric
+    plain = replace(case, checks=frozenset({Check.OUTPUTS}), limits=unlimited, allow_idle_target=True)
     result = run_job(Job(plain), workers)
     discard(result, workers)
     figures = result.figures
