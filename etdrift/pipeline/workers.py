@@ -11,7 +11,7 @@ from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.sharing import SharedModels
-from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
+from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
 from etdrift.runners.table import runner_of
 from etdrift.support.scratch import scratch_folder
@@ -69,7 +69,7 @@ class Workers:
             for name in variables_in(case.model.options)
             if (value := os.environ.get(name, "")) != self._inherited.get(name, "")
         }
-        return {**vulkan, **changed, "ETDRIFT_SHORTCUTS": "1" if case.shortcuts else ""}
+        return {**vulkan, **changed, SHORTCUTS: "1" if case.shortcuts else ""}
 
     def warm_up(self, cases: Iterable[Case]) -> None:
         """Sets up each toolchain, and has its fork servers start their imports."""
@@ -82,10 +82,11 @@ class Workers:
             ): case
             for case in cases
         }
-        for (spec, request, _, rebuilds), case in kinds.items():
+        for (spec, request, shortcuts, rebuilds), case in kinds.items():
             for seed in HASH_SEEDS[: 2 if rebuilds else 1]:
                 with suppress(RunnerUnavailableError):  # its cases will be skipped
-                    self.pool.server(self.toolchain(spec), seed, self.environment(case)).warm_up(request)
+                    server = self.pool.server(self.toolchain(spec), seed, self.environment(case))
+                    server.warm_up(request, plain=not shortcuts)
 
     def close(self) -> None:
         self._held.close()

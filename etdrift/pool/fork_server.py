@@ -52,13 +52,16 @@ class ForkServer:
         self.has_forked = False
         self._python = python
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._plain_control, twins = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (lives as long as the process)
         variables = {**os.environ, **_ONE_THREAD, **_QUIET, **environment, "PYTHONHASHSEED": str(hash_seed)}
         # ExecuTorch looks on PATH for tools that its environment installed.
         variables["PATH"] = os.pathsep.join([str(python.parent), variables.get("PATH", os.defpath)])
-        with theirs:
+        boot = Path(etdrift.__file__).parent / "worker/process/boot.py"
+        with theirs, twins:
             self._process = subprocess.Popen(
-                [python, "-P", Path(etdrift.__file__).parent / "worker/process/boot.py"],
+                [python, "-P", boot, str(twins.fileno())],
+                pass_fds=[twins.fileno()],
                 stdin=theirs.fileno(),
                 stdout=self._output,
                 stderr=subprocess.STDOUT,
@@ -70,13 +73,13 @@ class ForkServer:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def warm_up(self, request: str) -> None:
+    def warm_up(self, request: str, plain: bool) -> None:
         """Starts the imports without waiting for them."""
         with contextlib.suppress(OSError):  # `fork` reports a dead fork server
-            self._control.send(request.encode())
+            (self._plain_control if plain else self._control).send(request.encode())
 
-    def fork(self, request: str, log: Log) -> Child:
-        if child := request_fork(self._control, request, log):
+    def fork(self, request: str, log: Log, plain: bool) -> Child:
+        if child := request_fork(self._plain_control if plain else self._control, request, log):
             self.has_forked = True
             return child
         self.stop()
@@ -90,6 +93,7 @@ class ForkServer:
 
     def stop(self) -> None:
         self._control.close()
+        self._plain_control.close()
         try:
             self._process.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:

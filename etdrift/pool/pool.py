@@ -67,12 +67,14 @@ class Pool:
     ) -> Child:
         """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
         server = partial(self.server, toolchain, hash_seed, environment or {})
+        plain = not (environment and environment.get(SHORTCUTS))
         if (known := server()).has_forked:
             with suppress(ForkServerDiedError):  # one that is dying still counts as alive
-                return known.fork(request, log or Log())
-        return server().fork(request, log or Log())
+                return known.fork(request, log or Log(), plain)
+        return server().fork(request, log or Log(), plain)
 
     def server(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> ForkServer:
+        environment = {name: value for name, value in environment.items() if name != SHORTCUTS}
         key = (toolchain.python, hash_seed, frozenset(environment.items()))
         with self._lock:
             if self.closed:

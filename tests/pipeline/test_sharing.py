@@ -5,6 +5,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from etdrift.case import ToolchainSpec
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.sharing import plan_shares
 from etdrift.pipeline.workers import Workers
@@ -91,6 +92,8 @@ def test_a_model_with_a_thread_is_not_shared(ran):
 @pytest.fixture(scope="module")
 def workers():
     with closing(Workers()) as workers:
+        with workers.pool.child(workers.toolchain(ToolchainSpec())):
+            pass  # the fork server has its twin now
         yield workers
 
 

@@ -54,7 +54,7 @@ def reply_to(function: Callable[[], object]) -> bytes:
         return pickle.dumps(function())
     except BaseException as error:  # a model may call sys.exit
         traceback.print_exc()
-        return pickle.dumps(_portable(error))
+        return pickle.dumps(portable_error(error))
     finally:
         sys.stdout.flush()
         sys.stderr.flush()
@@ -91,7 +91,7 @@ def isolated(function: Callable[[], T], timeout: float | None = None) -> T:
     return result
 
 
-def _portable(error: BaseException) -> EtdriftError:
+def portable_error(error: BaseException) -> EtdriftError:
     """An error that the orchestrator, which has no torch, can unpickle."""
     if isinstance(error, EtdriftError):
         return error

@@ -1,8 +1,8 @@
 """What a fork server does once, so that no case has to."""
 
+import contextlib
 import functools
 import importlib
-import os
 import traceback
 from typing import Any
 
@@ -18,19 +18,25 @@ _ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
 _failures: dict[str, str] = {}
 
 
-@functools.cache
-def warm_up(request: str) -> None:
-    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
-    name, _, quantized = request.partition(" ")
-    backend = Backend(name)
+def import_what_all_need() -> None:
     torch.set_num_threads(1)
     _start_autograd()
     compat.register_kernels()
+    with contextlib.suppress(Exception):  # it fails again in `warm_up`
+        importlib.import_module("etdrift.worker.session")
+
+
+@functools.cache
+def warm_up(request: str, plain: bool) -> None:
+    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
+    name, _, quantized = request.partition(" ")
+    backend = Backend(name)
     try:
         importlib.import_module("etdrift.worker.session")
         _backend_class(backend)
-        if os.environ.get("ETDRIFT_SHORTCUTS") and shortcuts.shown_to_hold():
+        if not plain:
             shortcuts.take(xnnpack=backend is Backend.XNNPACK)
+        if not plain and shortcuts.shown_to_hold():
             # Vela and the VGF converter keep no caches that are worth their time.
             _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
     except Exception:
@@ -55,7 +61,6 @@ def failures() -> dict[str, str]:
     return _failures
 
 
-@functools.cache
 def _start_autograd() -> None:
     """For factories that train. The first backward pass starts a thread for each device.
 

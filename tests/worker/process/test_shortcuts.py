@@ -1,8 +1,11 @@
 """A fork server's shortcuts must leave every program byte for byte what a plain process builds."""
 
+import importlib.util
 import os
+import pickle
 import subprocess
 from collections import OrderedDict, namedtuple
+from pathlib import Path
 
 import psutil
 import pytest
@@ -20,7 +23,7 @@ from etdrift.pool.pool import HASH_SEEDS
 from etdrift.protocol import Service
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
-from etdrift.worker.process.shortcuts import patterns, tracing
+from etdrift.worker.process.shortcuts import patterns, sources, tracing
 from tests.support import CASES, model, write_suite
 
 BUILDS = {
@@ -148,6 +151,71 @@ def test_a_graph_that_lacks_a_witness_cannot_hold_the_pattern(monkeypatch):
     ]
 
 
+def test_the_installed_sources_are_the_tested_ones():
+    """After an upgrade: copy the new digests, and run this file's journeys."""
+    assert {each: sources.source_digest(each) for each in sources.TESTED} == sources.TESTED
+
+
+def edited_copy(folder, file):
+    """A package of links to the installed one, in which one file has a further line."""
+    package, *inner = Path(file).parts
+    original, copy = Path(importlib.util.find_spec(package).submodule_search_locations[0]), folder / package
+    for part in inner:
+        copy.mkdir()
+        for each in original.iterdir():
+            if each.name not in (part, "__pycache__"):
+                (copy / each.name).symlink_to(each)
+        original, copy = original / part, copy / part
+    copy.write_bytes(original.read_bytes() + b"\nEDITED = True\n")
+
+
+def test_an_edited_file_turns_off_what_relies_on_it(cases, workers, tmp_path):
+    edited_copy(tmp_path, "torchao/quantization/pt2e/observer.py")
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    environment = {**workers.environment(cases[0]), "PYTHONPATH": path}
+    with workers.pool.child(workers.toolchain(cases[0].toolchain), "xnnpack", 1, environment) as child:
+        taken = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.shortcuts")
+        assert (taken.taken(), taken.shown_to_hold()) == (10, False)
+
+
+def forgetful(edit):
+    """What a script sees of a graph that it has edited, before and after `recompile()`."""
+    module = torch.fx.symbolic_trace(lambda x: (x.relu() + 1) * 2)
+    module.inner = inner = torch.fx.symbolic_trace(lambda x: x + 1)
+    for each in (module, inner):
+        edit(each.graph, next(node for node in each.graph.nodes if node.name == "add"))
+
+    def seen():
+        pickled = pickle.loads(pickle.dumps(module))
+        return [(each(torch.tensor(-3.0)).item(), each.code) for each in (module, inner, pickled)]
+
+    stale = [(each(torch.tensor(-3.0)).item(), each.code) for each in (module, inner)]
+    module.recompile()
+    return stale, seen()
+
+
+def inserted(graph, node):
+    with graph.inserting_before(node):
+        node.update_arg(0, graph.call_function(torch.exp, (node.args[0],)))
+
+
+EDITS = {
+    "target": lambda graph, node: setattr(node, "target", torch.sub),
+    "argument": lambda graph, node: node.update_arg(1, 5),
+    "inserted": inserted,
+    "erased": lambda graph, node: [node.replace_all_uses_with(node.args[0]), graph.erase_node(node)],
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_late_code_does_not_hide_a_forgotten_recompile(monkeypatch, edit):
+    plain = forgetful(EDITS[edit])
+    for name in ("recompile", "code", "__str__", "__reduce__", "__reduce_package__"):
+        monkeypatch.setattr(torch.fx.GraphModule, name, vars(torch.fx.GraphModule)[name])  # to be put back
+    tracing.generate_code_late()
+    assert forgetful(EDITS[edit]) == plain and plain[0][0] != plain[1][0]
+
+
 def shortcuts_in(child):
     """How many were taken, and the warm-ups that failed."""
     process = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.warmup")
@@ -161,13 +229,9 @@ def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
         assert psutil.Process(child.pid).parent().num_threads() == 1
 
 
-def test_a_suite_can_turn_them_off(tmp_path):
+def test_a_suite_can_turn_them_off(workers, tmp_path):
     suite = write_suite(tmp_path, models=["zoo:attention"], targets=["portable"], shortcuts=False)
-    (case,), workers = load_suite(str(suite)).cases(), Workers()
-    try:
-        with workers.pool.child(
-            workers.toolchain(case.toolchain), environment=workers.environment(case)
-        ) as child:
-            assert shortcuts_in(child) == (0, {})
-    finally:
-        workers.close()
+    (case,) = load_suite(str(suite)).cases()
+    toolchain = workers.toolchain(case.toolchain)
+    with workers.pool.child(toolchain, "xnnpack", environment=workers.environment(case)) as child:
+        assert shortcuts_in(child) == (0, {})

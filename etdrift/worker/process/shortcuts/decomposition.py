@@ -82,4 +82,24 @@ def track_no_random_state() -> None:
     tracker.reset = staticmethod(lambda: reset() if settings.functionalize_rng_ops else None)
 
 
-SHORTCUTS = (list_operators_once, register_kernels_at_once, keep_the_core_table, track_no_random_state)
+# Each with the sources that it patches or stands in for.
+SHORTCUTS = {
+    list_operators_once: (
+        "torch/_export/utils.py",
+        "torch/export/exported_program.py",
+        "torch/export/decomp_utils.py",
+        "torch/library.py",
+    ),
+    register_kernels_at_once: (
+        "torch/export/exported_program.py",
+        "torch/_export/utils.py",
+        "torch/_higher_order_ops/utils.py",
+        "torch/_ops.py",
+    ),
+    keep_the_core_table: ("torch/_decomp/__init__.py",),
+    track_no_random_state: (
+        "torch/_decomp/decompositions_for_rng.py",
+        "torch/_functorch/aot_autograd.py",
+        "torch/_functorch/_aot_autograd/graph_capture_wrappers.py",
+    ),
+}

@@ -112,4 +112,14 @@ def spare_patterns_of_quantizer() -> None:
     utilities._do_annotate_conv_bn = annotate_if_needed
 
 
-SHORTCUTS = (spare_patterns_of_passes, spare_patterns_of_quantizer)
+SHORTCUTS: dict[Callable[[], None], tuple[str, ...]] = {
+    spare_patterns_of_passes: (
+        "executorch/backends/xnnpack/_passes/convert_to_sdpa.py",
+        "executorch/backends/xnnpack/_passes/convert_to_upsample_bilinear2d.py",
+        "executorch/backends/xnnpack/partition/graphs",
+    ),
+    spare_patterns_of_quantizer: (
+        "executorch/backends/xnnpack/quantizer/xnnpack_quantizer_utils.py",
+        "torchao/quantization/pt2e/utils.py",
+    ),
+}

@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
+from torch.fx.node import map_arg
 
 # Their results' shapes and dtypes depend on their arguments' alone.
 _PURE_OPERATORS = (
@@ -49,25 +50,57 @@ class _Ungenerated:
         return getattr(self._generate(), name)
 
 
+def _as_it_is_now(graph: torch.fx.Graph) -> Callable[[], torch.fx.Graph]:
+    """A copy that is cheap until it is asked for, since a node's arguments are immutable."""
+    states = [
+        (node, node.op, node.target, node.name, node.type, node.args, node.kwargs) for node in graph.nodes
+    ]
+
+    def copied() -> torch.fx.Graph:
+        twin, twins = torch.fx.Graph(), {}
+        twin._co_fields = graph._co_fields
+        for node, op, target, name, annotation, _, _ in states:
+            twins[node] = twin.create_node(op, target, name=name, type_expr=annotation)
+            twins[node].name, twins[node].meta = name, node.meta
+        for node, *_, args, kwargs in states:
+            twins[node].args, twins[node].kwargs = map_arg((args, kwargs), lambda each: twins.get(each, each))
+        return twin
+
+    return copied
+
+
 def generate_code_late() -> None:
-    """Each of a build's hundreds of passes writes and compiles Python for a graph that is never called."""
+    """Each of a build's hundreds of passes writes and compiles Python for a graph that is never called.
+
+    The code is that of the graph as it was at `recompile()`, so an edit that forgets to call it stays unseen.
+    """
     graph_module: Any = torch.fx.GraphModule
-    generate, code, describe = graph_module.recompile, graph_module.code.fget, graph_module.__str__
+    generate, usual = graph_module.recompile, vars(torch.fx.graph.CodeGen())
+
+    def generate_from(self: Any, earlier: Callable[[], torch.fx.Graph]) -> Any:
+        own, graph = vars(self), self.graph
+        own.update(_graph=earlier(), _recompile_submodules=list)  # those have had their `recompile()`
+        try:
+            return generate(self)
+        finally:
+            own["_graph"] = graph
+            del own["_recompile_submodules"]
 
     def recompile(self: Any) -> Any:
         # One that takes structured arguments is made to be called.
-        if type(self.graph._codegen) is not torch.fx.graph.CodeGen:
+        if type(codegen := self.graph._codegen) is not torch.fx.graph.CodeGen or vars(codegen) != usual:
             return generate(self)
-        type(self).forward = pending = _Ungenerated(partial(generate, self))
+        type(self).forward = pending = _Ungenerated(partial(generate_from, self, _as_it_is_now(self.graph)))
         self._recompile_submodules()
         return pending
 
-    def generated(read: Callable[[Any], str]) -> Callable[[Any], str]:
-        return lambda self: self.forward and read(self)
+    def generated(read: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda self, *arguments: self.forward and read(self, *arguments)
 
     graph_module.recompile = recompile
-    graph_module.code = property(generated(code))
-    graph_module.__str__ = generated(describe)
+    graph_module.code = property(generated(graph_module.code.fget))
+    for name in ("__str__", "__reduce__", "__reduce_package__"):
+        setattr(graph_module, name, generated(getattr(graph_module, name)))
 
 
 def search_histograms_quickly() -> None:
@@ -128,10 +161,14 @@ def walk_arguments_directly() -> None:
     trees.tree_map, trees.tree_leaves = tree_map, tree_leaves
 
 
-SHORTCUTS = (
-    keep_shapes_of_quantization,
-    generate_code_late,
-    search_histograms_quickly,
-    keep_node_names,
-    walk_arguments_directly,
-)
+SHORTCUTS = {
+    keep_shapes_of_quantization: (
+        "torch/_subclasses/fake_tensor.py",
+        "torch/ao/quantization/fx/_decomposed.py",
+        "executorch/backends/arm/tosa/dialect",
+    ),
+    generate_code_late: ("torch/fx/graph_module.py", "torch/fx/graph.py", "torch/fx/node.py"),
+    search_histograms_quickly: ("torchao/quantization/pt2e/observer.py",),
+    keep_node_names: ("torch/fx/graph.py",),
+    walk_arguments_directly: ("torch/utils/_pytree.py", "torch/fx/immutable_collections.py"),
+}
