@@ -47,6 +47,8 @@ def advise(
 ) -> Advice:
     """`seconds` are for measuring and searching. A goal with nothing in it is the case's `limits`."""
     case = _one_case(suite, model, target, toolchain)
+    if isinstance(case.limits.metric_drop, str):  # the default limit is no goal
+        case = replace(case, limits=replace(case.limits, metric_drop=None))
     if (
         goal == Goal()
         and (case.limits.float_sqnr_db, case.limits.metric, case.limits.metric_drop) == (None,) * 3
@@ -251,7 +253,8 @@ def _completed(goal: Goal, case: Case, survey: Survey) -> Goal:
         )
     if goal != Goal():
         return goal
-    allowed = None if limits.metric_drop is None or eager is None else round(eager - limits.metric_drop, 12)
+    drop = limits.metric_drop
+    allowed = round(eager - drop, 12) if isinstance(drop, int | float) and eager is not None else None
     return Goal(
         limits.float_sqnr_db,
         max((each for each in (limits.metric, allowed) if each is not None), default=None),
