@@ -3,17 +3,22 @@
 History stores cases as JSON, so a field that is added later needs a default.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, Self
 
-from etdrift.findings import FindingKey, Kind
+from etdrift.findings import UNITS, FindingKey, Kind
 from etdrift.vocabulary import Backend, Check, Stage
 
 # The module through which workers reach what a caller of the library holds in memory.
 IN_MEMORY = "etdrift_in_memory"
+# A limit that follows from the metric and the number of samples: see `compare.metric_falls`.
+Auto = Literal["auto"]
+AUTO: Final = "auto"
 
 
 @dataclass(frozen=True)
@@ -188,7 +193,7 @@ class Limits:
     npu_cycles: int | None = None
     float_sqnr_db: float | None = None
     metric: float | None = None
-    metric_drop: float | None = None  # from the eager model to the runtime
+    metric_drop: float | Auto | None = AUTO  # from the eager model to the runtime
     # Of generations, on the worst prompt. The last two are lower bounds.
     kl: float | None = None
     perplexity: float | None = None
@@ -206,7 +211,7 @@ class DriftLimits:
     pte_bytes_percent: float | None = 5.0
     planned_bytes_percent: float | None = 5.0
     npu_cycles_percent: float | None = 5.0
-    metric: float | None = None
+    metric: float | Auto | None = AUTO
     latency_percent: float | None = None  # timings depend on the machine's load
     kl_percent: float | None = 100.0  # as 3 dB are
     perplexity_percent: float | None = None
@@ -230,10 +235,24 @@ class Bound:
     def __str__(self) -> str:
         return f"{self.value:.15g} {self.unit}"
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        number, unit = text.split()
+        return cls(float(number), unit)
+
+    def holds(self, value: float | None, unit: str | None) -> bool:
+        if unit != self.unit:
+            # A share of values that round the wrong way is measured only within the limit in steps.
+            return (unit, self.unit) == ("share", "steps")
+        if value is None:
+            return False
+        sign = UNITS[self.unit]
+        return round(math.inf if math.isnan(value) else sign * value, 12) <= round(sign * self.value, 12)
+
 
 @dataclass(frozen=True)
 class Expected:
-    """A known failure of this case. A stage or layer that is unset matches any."""
+    """A known failure of this case. What is unset matches any. `analysis.excuses` says which one it takes."""
 
     kind: Kind
     reason: str
@@ -246,7 +265,11 @@ class Expected:
         return (
             self.kind is key.kind
             and self.stage in (None, key.stage, key.identity.stage)
-            and self.layer in (None, key.layer)
+            and (
+                self.layer in (None, key.layer)
+                or bool(key.layer and fnmatchcase(key.layer, self.layer or ""))
+            )
+            and self.code in (None, key.code)
         )
 
 

@@ -168,6 +168,8 @@ class Details:
     fault_of: str | None = None  # vela, when the TOSA that it was given is right
     repeated: bool | None = None  # false when a second try did not have it
     told: float | None = None  # the value when it was last a new failure
+    entry: str | None = None  # a digest of the `expected` entry that is about this failure
+    held_to: str | None = None  # the bound that history keeps for that entry, if it has none of its own
     seen: int | None = None  # for one that comes and goes: in how many runs it showed
     looked: int | None = None  # of how many that looked for it
 
@@ -211,6 +213,11 @@ def unchecked(
 ) -> Finding:
     details = Details(check, partial=partial or None)
     return Finding(Kind.UNCHECKED, stage, message, code=code, severity=Severity.NOTICE, details=details)
+
+
+def failing(gap: Finding) -> Finding:
+    """An `unchecked` finding that leaves a pass without meaning."""
+    return replace(gap, severity=Severity.FAILURE).with_details(new_in=SAFE_DEFAULTS)
 
 
 def _finite(value: Any) -> Any:

@@ -13,6 +13,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="Make a test of each case of this suite.",
     )
     group.addoption("--etdrift-against", metavar="STORE", help="Take baselines from this store, read-only.")
+    group.addoption(
+        "--etdrift-fail-on",
+        action="append",
+        choices=["any", "new", "skipped", "unchecked"],
+        help="What fails a case's test, as `etdrift run --fail-on` takes it.",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -99,6 +99,16 @@ class Trigger(StrEnum):
     BISECT = "bisect"
 
 
+class Verdict(StrEnum):
+    """What a case counts as. Exit statuses, `Result.ok` and pytest's outcomes all come from it."""
+
+    FAILED = "failed"
+    INCONCLUSIVE = "inconclusive"  # the machine failed, or the result is lost
+    SKIPPED = "skipped"
+    EXCUSED = "excused"  # its failures are expected, or known while only new ones count
+    PASSED = "passed"
+
+
 class FailOn(StrEnum):
     ANY = "any"
     NEW = "new"

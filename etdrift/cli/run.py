@@ -62,7 +62,7 @@ def run(
         typer.Option(
             metavar="WHAT",
             help="Exit 1 on `any` failure (the default), on `new` ones, or also on `skipped` cases "
-            "or `unchecked` ones, where a check did not run.",
+            "or `unchecked` ones, where a check did not run or left something out.",
         ),
     ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML here.")] = None,

@@ -1,13 +1,15 @@
 """Verdicts on a case's `limits`."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from etdrift.case import Limits
+from etdrift.case import AUTO, Limits
 from etdrift.compare import wording
 from etdrift.compare.measurements import Built, Outputs, Share, TapMeasure
+from etdrift.compare.metric_falls import allowed_drop
 from etdrift.compare.noise import with_added_noise
-from etdrift.findings import Details, Finding, Kind
+from etdrift.findings import SAFE_DEFAULTS, Details, Finding, Kind
 from etdrift.results import Figures
 from etdrift.vocabulary import Stage
 
@@ -63,24 +65,30 @@ def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> 
 
 def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
     eager, runtime = figures.metric_eager, figures.metric_runtime
-    for name, limit in (("metric", limits.metric), ("metric_drop", limits.metric_drop)):
-        if limit is None:
-            continue
-        if eager is None or runtime is None:
-            yield unmeasured(
-                name, Stage.RUN, "the model has no `labels`, or its outputs have the wrong shape"
-            )
-        elif not (runtime >= limit if name == "metric" else round(eager - runtime, 12) <= limit):
-            quantized = (
-                "" if figures.metric_quantized is None else f", quantized {figures.metric_quantized:.4g}"
-            )
+    floor, drop = limits.metric, limits.metric_drop
+    if eager is None or runtime is None:
+        reason = "the model has no `labels`, or its outputs have the wrong shape"
+        for name, limit in (("metric", floor), ("metric_drop", drop)):
+            if limit not in (None, AUTO):
+                yield unmeasured(name, Stage.RUN, reason)
+        return
+    quantized = "" if figures.metric_quantized is None else f", quantized {figures.metric_quantized:.4g}"
+    scores = f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}"
+    fall = round(eager - runtime, 12)
+    if floor is not None and not runtime >= floor:
+        yield over_budget("metric", Stage.RUN, runtime, floor, f"{scores}; the limit is `metric: {floor:g}`")
+    if isinstance(drop, str):
+        # A suite that gives the least score has said what it accepts.
+        if floor is None and math.isfinite(eager) and not fall <= (allowed := allowed_drop(figures)):
             message = (
-                f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}; "
-                f"the limit is `{name}: {limit:g}`"
+                f"{scores}; by default it may fall by {allowed:.3g} on these samples. "
+                "To accept more, set `metric_drop` under `limits`"
             )
-            yield over_budget(
-                name, Stage.RUN, runtime if name == "metric" else eager - runtime, limit, message
-            )
+            finding = over_budget("metric_drop", Stage.RUN, fall, allowed, message)
+            yield finding.with_details(new_in=SAFE_DEFAULTS)
+    elif drop is not None and not fall <= drop:
+        message = f"{scores}; the limit is `metric_drop: {drop:g}`"
+        yield over_budget("metric_drop", Stage.RUN, fall, drop, message)
 
 
 def _at_most(

@@ -8,9 +8,20 @@ from statistics import median
 
 from etdrift.case import Determinism
 from etdrift.compare import wording
+from etdrift.compare.failures import explain_error
 from etdrift.compare.limits import QUANTIZATION_MARGIN_DB
 from etdrift.compare.measurements import Built, Outputs, Probe, TapMeasure, Watched
-from etdrift.findings import FINER_CHECKS, Finding, unchecked
+from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableError, TapsRoundError
+from etdrift.findings import (
+    FINER_CHECKS,
+    IDLE_TARGET,
+    NO_DELEGATE,
+    NOTHING_QUANTIZED,
+    Finding,
+    Kind,
+    failing,
+    unchecked,
+)
 from etdrift.results import OutputRow, PredictionRow
 from etdrift.vocabulary import Backend, CheckName, Severity, Stage
 
@@ -25,13 +36,32 @@ SHIPPED_PROGRAM = unchecked(
 def judge_delegation(backend: Backend, built: Built) -> Iterator[Finding]:
     if not built.partitions:
         message = f"the partitioner delegated nothing, so this case tests CPU kernels and not {backend}"
-        yield unchecked(CheckName.DELEGATION, "no delegate", message, Stage.PARTITION)
+        yield unchecked(CheckName.DELEGATION, NO_DELEGATE, message, Stage.PARTITION)
 
 
 def judge_quantization(built: Built) -> Iterator[Finding]:
     if not built.quantized:
         message = "the quantizer quantized nothing, so this case ran in float"
-        yield _blank(CheckName.QUANTIZATION, "nothing quantized", message, Stage.QUANTIZE)
+        yield _blank(CheckName.QUANTIZATION, NOTHING_QUANTIZED, message, Stage.QUANTIZE)
+
+
+def judge_idleness(finding: Finding, allowed: bool) -> Finding:
+    """Makes a failure of the notice that a target did nothing. Other findings stay as they are."""
+    if allowed or finding.kind is not Kind.UNCHECKED or finding.code not in IDLE_TARGET:
+        return finding
+    remedy = "If that is intended, set `allow_idle_target: true`"
+    return failing(replace(finding, message=f"{finding.message}. {remedy}"))
+
+
+def judge_interruption(check: CheckName, consequence: str, error: EtdriftError, on_device: bool) -> Finding:
+    """A check that broke off fails. One that the runner or the backend rules out is a notice."""
+    reason, by_design = explain_error(error), isinstance(error, RunnerUnavailableError | NotSimulatedError)
+    if isinstance(error, TapsRoundError):
+        # A backend may fuse roundings. On a device, nothing tells that from a device that is wrong.
+        by_design = not on_device
+        reason = "the device gives other outputs as soon as any layer is tapped" if on_device else reason
+    gap = unchecked(check, check.value, f"{consequence}: {reason}")
+    return gap if by_design else failing(gap)
 
 
 def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:

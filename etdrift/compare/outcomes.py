@@ -1,6 +1,6 @@
 """Says of each of a case's checks whether it passed, failed or did not run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from etdrift.case import Case, Limits
 from etdrift.findings import Finding, Kind
@@ -19,7 +19,7 @@ def applicable_checks(case: Case, delegated: bool = False) -> list[CheckName]:
     applies = {
         CheckName.EXPORT: True,
         CheckName.QUANTIZATION: bool(target.quantization or target.quantize),
-        CheckName.DELEGATION: target.backend in _DELEGATING and not target.lower,
+        CheckName.DELEGATION: target.backend in _DELEGATING,
         CheckName.SIMULATION: runner_of(target).simulates and bool(delegated),
         CheckName.LIMITS: case.limits != Limits(),
     }
@@ -37,6 +37,11 @@ def check_rows(case: Case, result: CaseResult) -> Iterator[CheckRow]:
             yield CheckRow(name, Outcome.NOT_RUN, SWITCHED_OFF, requested=False)
         else:
             yield _row(name, [each for each in result.findings if _concerns(each, name)], result)
+
+
+def is_incomplete(checks: Iterable[CheckRow]) -> bool:
+    """A check that was asked for did not run, or left something out. Either has a reason."""
+    return any(each.requested and (not each.ran or each.reason) for each in checks)
 
 
 def _concerns(finding: Finding, name: CheckName) -> bool:

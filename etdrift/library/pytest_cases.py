@@ -10,9 +10,9 @@ from etdrift.case import Case
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.store import Store
 from etdrift.library.running import CallFolder, run_in_folder
-from etdrift.report import remarks
+from etdrift.report import remarks, wording
 from etdrift.suite.loading import Suite, load_suite
-from etdrift.vocabulary import Status
+from etdrift.vocabulary import FailOn, Verdict
 
 
 class CaseWarning(UserWarning):
@@ -64,17 +64,19 @@ class CaseItem(pytest.Item):
         (case,) = summary.cases
         if case.failures and case.log_path:
             self.add_report_section("call", "etdrift log", case.log_path.read_text("utf-8", "replace"))
-        if case.status is Status.SKIPPED and not case.regressions:
+        verdict = case.verdict(list(map(FailOn, self.config.getoption("etdrift_fail_on") or [FailOn.ANY])))
+        if verdict is Verdict.SKIPPED:
             raise pytest.skip.Exception(case.row.skip_reason or "", _use_item_location=True)
-        if not result.ok:
+        if verdict in (Verdict.FAILED, Verdict.INCONCLUSIVE):
             pytest.fail(str(result), pytrace=False)
         for section in remarks.gaps(summary):
             for remark in section.remarks:
                 self.warn(
                     CaseWarning(": ".join(filter(None, (section.title, remark.text or section.reason))))
                 )
-        if case.failed_as_expected:
-            pytest.xfail("; ".join(dict.fromkeys(each.expected_reason or "" for each in case.failures)))
+        if verdict is Verdict.EXCUSED:
+            reasons = (each.expected_reason or wording.headline(each) for each in case.failures)
+            pytest.xfail("; ".join(dict.fromkeys(reasons)))
         if case.row.expected_passing:
             self.add_marker(pytest.mark.xfail(reason="; ".join(case.row.expected_passing)))
 

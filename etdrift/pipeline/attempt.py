@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, Self
 
 from etdrift.case import Case
-from etdrift.compare.failures import explain_error, judge_failure
+from etdrift.compare.coverage import judge_idleness, judge_interruption
+from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
-from etdrift.findings import Finding, unchecked
+from etdrift.findings import Finding
 from etdrift.pipeline.shared_build import SharedBuild
 from etdrift.pipeline.sharing import LOWER, SharedModel, Shares
 from etdrift.pipeline.turns import in_turn
@@ -215,13 +216,13 @@ class Attempt:
 
     @contextmanager
     def optional(self, check: CheckName, consequence: str) -> Iterator[None]:
-        """For a check whose own failure is not the program's. It is reported, and the others go on."""
+        """For a check that the others can go on without."""
         try:
             yield
         except MachineError as error:
             self.add([judge_failure(error, Stage.RUN)], check)
         except EtdriftError as error:
-            self.add([unchecked(check, check.value, f"{consequence}: {explain_error(error)}")])
+            self.add([judge_interruption(check, consequence, error, self.runner.external)])
 
     def finish(self, *stages: Stage) -> None:
         self.update(stages_done=self.result.stages_done | set(stages))
@@ -236,7 +237,10 @@ class Attempt:
     def add(self, findings: Iterable[Finding], check: CheckName | None = None) -> None:
         """`check` is what raised those that do not say so themselves."""
         by_key = {finding.key: finding for finding in self.result.findings}
-        for finding in (replace(each, message=as_utf8(each.message)) for each in findings):
+        for each in findings:
+            finding = judge_idleness(
+                replace(each, message=as_utf8(each.message)), self.case.allow_idle_target
+            )
             by_key.setdefault(finding.key, finding.with_details(check=finding.details.check or check))
         self.update(findings=tuple(by_key.values()))
 

@@ -8,6 +8,7 @@ from etdrift.report.figures import figures_of
 from etdrift.report.links import SiteLinks
 from etdrift.report.markup import LISTED, MESSAGE_LINES, bullets, code, fence, folded, table, wrapped
 from etdrift.report.matrix import legend, matrices
+from etdrift.report.printable import printable
 from etdrift.vocabulary import Triage
 
 # GitHub takes 65,536 characters in a comment. The rest is for whatever a workflow adds.
@@ -113,6 +114,8 @@ def _explanation(
         lines = [*lines[:MESSAGE_LINES], "..."] if len(lines) > MESSAGE_LINES + 1 else lines
         lines += [line for each in details for line in wrapped(each)[:MESSAGE_LINES]]
         yield f"**{code(str(case.key))}**: {wording.headline(finding)}\n\n{fence(lines)}"
+        if finding in case.regressions and (entry := wording.entry_to_paste(case, finding)):
+            yield f"To excuse it, add to `expected`:\n\n{fence([printable(entry)])}"
     if len(case.failures) > _FINDINGS_OF_A_CASE:
         yield f"And {len(case.failures) - _FINDINGS_OF_A_CASE:,} more in this case."
     if site:

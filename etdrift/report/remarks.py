@@ -17,6 +17,7 @@ _RUINED = (
     "the backend is right, and quantization itself has lost most of an output; "
     "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
 )
+_UNBOUNDED = "without history, these are excused however bad they get; put these entries in their place"
 _NAMED = 3
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
 _SHORTCUTS_OFF = (
@@ -44,6 +45,13 @@ class Section:
 def news(summary: RunSummary) -> list[Section]:
     cases = summary.cases
     passing = [Remark(case.key, each) for case in cases for each in case.row.expected_passing]
+    unbounded = [
+        Remark(case.key, entry)
+        for case in cases
+        for each in case.failures
+        if each.expected_reason and each.data.held_to and not case.row.previous_run_id
+        if (entry := wording.entry_to_paste(case, each))
+    ]
     # A case's first run is no news.
     edited = [
         Remark(case.key, case.row.new_series)
@@ -53,6 +61,7 @@ def news(summary: RunSummary) -> list[Section]:
     return _filled(
         *_by_cause("Fixed", _fixes(cases), good=True),
         Section("Expected to fail, but did not: take these out of `expected`", passing),
+        Section("Expected, with no bound", unbounded, reason=_UNBOUNDED),
         *_by_cause("Changes within their limits", _changes(cases)),
         Section("New series", edited),
     )

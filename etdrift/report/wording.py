@@ -1,19 +1,26 @@
 """The phrases and the order that every summary shares."""
 
+import json
 import math
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.case import CaseKey
+import yaml
+
+from etdrift.case import CaseKey, DriftLimits
+from etdrift.findings import IDLE_TARGET, Kind
 from etdrift.history.analysis.changes import NOTHING, describe_cause
 from etdrift.history.analysis.lost_checks import is_lost
+from etdrift.history.analysis.worsening import bound_for
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus, UnchangedRow
 from etdrift.history.storage.store import Store, default_store
 from etdrift.runners.table import QEMU, SIMULATOR
+from etdrift.toolchains.releases import looks_like_release
 from etdrift.vocabulary import Status, Triage
 
 # What needs attention most comes first.
@@ -145,13 +152,15 @@ def cause_line(finding: FindingRow) -> str | None:
     if finding.cause is None:
         return None
     label = "changed" if finding.triage is Triage.NEW else "changed when it began"
+    cause = explained(finding.cause)
     if finding.kind.traits.unsteady:
-        return f"it can show by chance, so it may be older than this. {label.capitalize()}: {finding.cause}"
-    return f"{label}: {describe_cause(explained(finding.cause), finding.first_stage)}"
+        return f"it can show by chance, so it may be older than this. {label.capitalize()}: {cause}"
+    return f"{label}: {describe_cause(cause, finding.first_stage)}"
 
 
 def explained(cause: str) -> str:
-    return "nothing on record, which points to nondeterminism" if cause == NOTHING else cause
+    """It guesses no further: a file that a pass reads is as likely as chance."""
+    return cause.replace(NOTHING, "nothing on record", 1) if cause.partition(";")[0] == NOTHING else cause
 
 
 def verdict(summary: RunSummary) -> str:
@@ -225,6 +234,36 @@ def details(finding: FindingRow) -> list[str]:
     """What follows a finding's message."""
     reason = finding.expected_reason and f"expected: {finding.expected_reason}"
     return [line for line in (reason, cause_line(finding)) if line]
+
+
+def entry_to_paste(case: CaseSummary, finding: FindingRow) -> str | None:
+    """The entry of `expected` that excuses this failure and no other, as YAML or, for `verify`, as Python."""
+    idle = finding.kind is Kind.UNCHECKED and finding.code in IDLE_TARGET
+    if finding.machine_fault or finding.kind.traits.from_history or idle:
+        return None  # `accept` and `allow_idle_target` are for those
+    model, target, toolchain = case.key
+    data, unsteady = finding.data, finding.kind.traits.unsteady
+    keys = {
+        "model": model,
+        "target": target,
+        # A suite may name any release, and no Python that only the command line gave.
+        "toolchain": toolchain if looks_like_release(toolchain) else None,
+        "kind": finding.kind,
+        "stage": finding.stage,
+        "layer": finding.layer,
+        "code": None if unsteady or finding.kind is Kind.CRASH else finding.code,  # theirs varies
+        "bound": bound_for(data.value, data.unit, DriftLimits(), case.figures),
+        "reason": finding.expected_reason or "WHY",
+    }
+    entry = {key: str(value) for key, value in keys.items() if value is not None}
+    if case.in_memory:
+        return json.dumps(entry, ensure_ascii=False)
+    return f"- {{{', '.join(f'{key}: {_yaml_text(value)}' for key, value in entry.items())}}}"
+
+
+def _yaml_text(text: str) -> str:
+    plain = re.fullmatch(r"[A-Za-z][\w.@+-]*", text) and yaml.safe_load(text) == text
+    return text if plain else json.dumps(text, ensure_ascii=False)
 
 
 def accuracy(case: CaseSummary) -> str:

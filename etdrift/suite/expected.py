@@ -56,7 +56,9 @@ def known_failure(
         raise EntryError((*at, "toolchain"), str(error)) from None
     possible = [*toolchains, CURRENT.name, *known_releases(), *filter(looks_like_release, patterns)]
     select(patterns, possible, "toolchain", (*at, "toolchain"))
-    failures = tuple(Expected(kind, entry.reason, entry.stage, entry.layer) for kind in entry.kind)
+    failures = tuple(
+        Expected(kind, entry.reason, entry.stage, entry.layer, entry.code, entry.bound) for kind in entry.kind
+    )
     return KnownFailure(chosen_models, chosen_targets, tuple(patterns), failures)
 
 

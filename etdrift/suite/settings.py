@@ -3,7 +3,7 @@
 import math
 from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator
+from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter
 
 from etdrift import case
 from etdrift.findings import UNITS
@@ -16,6 +16,16 @@ MAX_SECONDS = 7 * 24 * 3600
 # A fault that shows in one build of ten is missed by this many once in 30,000 nights.
 MAX_REPEATS = 100
 _PLAIN_KEYS = frozenset({"checks", "timeout", "tap_budget_bytes", "shortcuts", "allow_idle_target"})
+
+
+def _fall(value: Any) -> float | case.Auto:
+    if value == case.AUTO:
+        return case.AUTO
+    return TypeAdapter[float](Amount, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+
+
+# A plain union would report a mistake once for each of its members.
+Fall = Annotated[float | case.Auto, PlainValidator(_fall, json_schema_input_type=Amount | case.Auto)]
 
 
 class LayerTolerances(Section):
@@ -51,8 +61,8 @@ class Limits(Section):
     """The least SQNR of an output against eager."""
     metric: float | None = None
     """The least value of the model's metric on the runtime."""
-    metric_drop: Amount | None = None
-    """The most that the metric may fall from eager to the runtime."""
+    metric_drop: Fall | None = case.Limits.metric_drop
+    """The most that the metric may fall from eager to the runtime. auto goes by the number of samples."""
     kl: Amount | None = None
     """With `generate`: the most mean KL divergence from eager, on any prompt."""
     perplexity: Amount | None = None
@@ -73,7 +83,8 @@ class Drift(Section):
     pte_bytes_percent: Amount | None = case.DriftLimits.pte_bytes_percent
     planned_bytes_percent: Amount | None = case.DriftLimits.planned_bytes_percent
     npu_cycles_percent: Amount | None = case.DriftLimits.npu_cycles_percent
-    metric: Amount | None = case.DriftLimits.metric
+    metric: Fall | None = case.DriftLimits.metric
+    """auto goes by the number of samples."""
     latency_percent: Amount | None = case.DriftLimits.latency_percent
     kl_percent: Amount | None = case.DriftLimits.kl_percent
     perplexity_percent: Amount | None = None
@@ -106,16 +117,15 @@ class Settings(Section):
 
 
 def _bound(text: Any) -> case.Bound:
-    number, _, unit = str(text).strip().partition(" ")
     try:
-        value = float(number)
+        bound = case.Bound.parse(str(text))
     except ValueError:
-        value = math.nan
-    if math.isnan(value) or not unit:
+        bound = None
+    if bound is None or math.isnan(bound.value):
         raise ValueError("must be a number, a space and its unit, such as `77 dB` or `7 steps`")
-    if unit.strip() not in UNITS:
-        raise ValueError(f"unknown unit {unit!r}; {suggestion(unit, UNITS)}")
-    return case.Bound(value, unit.strip())
+    if bound.unit not in UNITS:
+        raise ValueError(f"unknown unit {bound.unit!r}; {suggestion(bound.unit, UNITS)}")
+    return bound
 
 
 Bound = Annotated[case.Bound, PlainValidator(_bound, json_schema_input_type=str)]

@@ -137,11 +137,11 @@ def test_wrong_tosa_is_a_fault_of_lowering_and_an_older_entry_still_covers_it(ra
 @pytest.mark.parametrize(
     ("name", "target", "check", "status"),
     [
-        ("convs", "crashes_when_tapped", "layers", "pass"),
+        ("convs", "crashes_when_tapped", "layers", "fail"),
         ("shared_state", "portable", "calls", "pass"),
         ("zeros", "tosa-int", "outputs", "pass"),
         ("zeros", "tosa-int", "layers", "pass"),
-        ("lone_sigmoid", "xnnpack-int8", "quantization", "pass"),
+        ("lone_sigmoid", "xnnpack-int8", "quantization", "fail"),
         ("nan_weight", "portable", "outputs", "fail"),
     ],
 )

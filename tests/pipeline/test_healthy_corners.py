@@ -31,7 +31,9 @@ STRUCTURAL = {
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
-    models = [model(f"corners.py:{name}", *XNNPACK, checks=["layers"]) for name in NUMERIC]
+    models = [
+        model(f"corners.py:{name}", *XNNPACK, checks=["layers"], allow_idle_target=True) for name in NUMERIC
+    ]
     models += [model(f"corners.py:{name}", *targets) for name, targets in STRUCTURAL.items()]
     return run_suite(tmp_path_factory.mktemp("corners"), models=models, targets=["portable"])
 

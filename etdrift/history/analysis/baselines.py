@@ -1,7 +1,8 @@
 """Finds the earlier records that a run's cases are judged against."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from etdrift.case import CaseKey
 from etdrift.history.analysis.layer_digests import LayerDigests
@@ -31,6 +32,7 @@ class Baselines:
     fallen_behind: Sequence[Record] = ()  # what the failures that are still open were measured against
     border: Record | None = None  # when the series is new: the latest that executed in the one before
     unfinished_runs: Collection[str] = ()  # they told nobody of what they found
+    in_run: Callable[[str], Record | None] = lambda _: None  # the case's record in an earlier run
 
 
 class BaselineFinder:
@@ -81,10 +83,16 @@ class BaselineFinder:
             accepted=baseline is not None and baseline.owner.case_id != source.row.lineage.baseline_id,
             fallen_behind=[each for each in fallen_behind if each],
             unfinished_runs=self._unfinished_runs,
+            in_run=partial(self._in_run, source.owner.key),
         )
         if anchor is None:
             return replace(shared, border=previous)
         return replace(shared, anchor=anchor, previous=previous, baseline=baseline)
+
+    def _in_run(self, key: CaseKey, run_id: str) -> Record | None:
+        rows = self._database.rows("cases_of_run", run_id=run_id)
+        ids = (row["case_id"] for row in rows if (row["model"], row["target"], row["toolchain"]) == key)
+        return self._record(next(ids, None))
 
     def _references(self, anchor: Record) -> list[int | None]:
         lineage = anchor.row.lineage

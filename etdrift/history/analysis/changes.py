@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from etdrift.history.analysis.provenance import SOURCE_FILE
+from etdrift.findings import Kind
+from etdrift.history.analysis.provenance import ETDRIFT, ETDRIFT_SOURCE, SOURCE_FILE, SUITE_CAUSES
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.rows import FindingRow, SeriesParts
 from etdrift.results import BuildRow
@@ -15,6 +16,7 @@ NOTHING = "nothing"
 MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
 # An upgrade moves dozens of others. The `packages` view has them all.
 _OTHER_PACKAGES_SHOWN = 3
+_OF_ETDRIFT = (ETDRIFT, ETDRIFT_SOURCE)  # only the first that differs is named
 _USERS_CODE = ("pass ", "quantize ", "lower ")
 _PART_NAMES = {
     "weights_digest": "weights",
@@ -56,9 +58,13 @@ def what_changed(before: Record, after: Record) -> Changes:
         causes += _package_changes(before.packages, after.packages)
     if before.causes and after.causes:
         both_ran = bool(before.row.figures.runner and after.row.figures.runner)
-        names = (
-            before.causes.keys() | after.causes.keys() if both_ran else before.causes.keys() & after.causes
-        )
+        shared = before.causes.keys() & after.causes
+        upgrade = [name for name in _OF_ETDRIFT if differ(before.causes.get(name), after.causes.get(name))]
+        # Another etdrift may record other things.
+        names = before.causes.keys() | after.causes.keys() if both_ran and not upgrade else shared
+        names -= {*_OF_ETDRIFT} - {*upgrade[:1]}
+        if upgrade and not other_bits(before, after):
+            names -= {*SUITE_CAUSES}  # the commit that brought the upgrade changed nothing else of this case
         # A file changes with every model in it, so it counts only where the model's own digests are missing.
         unloaded = any(_did_not_load(each) for each in (before, after))
         causes += [
@@ -70,15 +76,26 @@ def what_changed(before: Record, after: Record) -> Changes:
     return Changes(tuple(causes), first_differing_stage(before.builds, after.builds))
 
 
+def other_bits(before: Record, after: Record) -> bool:
+    """The program or its outputs are known to differ."""
+    old, new = before.row.figures, after.row.figures
+    return differ(old.pte_digest, new.pte_digest) or differ(old.output_digest, new.output_digest)
+
+
 def new_check(finding: FindingRow, before: Record, after: Record) -> str | None:
     """The cause of a finding that the earlier run's etdrift could not have had."""
-    old, now = (each.causes.get("etdrift") for each in (before, after))
+    old, now = (each.causes.get(ETDRIFT) for each in (before, after))
     if old is None or now is None or _release(old) >= _release(now) or finding.kind.traits.unsteady:
         return None
-    if (new_in := finding.data.new_in) and _release(old) < _release(new_in):
-        return f"the check is new in etdrift {new_in}, and the fault may be older"
+    data = finding.data
+    if finding.kind is Kind.UNCHECKED and any(each.name == data.check and each.ran for each in before.checks):
+        return None  # it is lost, which every release has reported
+    others = [each for each in what_changed(before, after).causes if not each.startswith(f"{ETDRIFT} ")]
+    if data.new_in and _release(old) < _release(data.new_in):
+        also = f"; also changed: {', '.join(others)}" if others else ""
+        return f"the check is new in etdrift {data.new_in}, and the fault may be older{also}"
     same_program = before.row.figures.pte_digest == after.row.figures.pte_digest
-    if same_program and finding.kind.traits.check and len(what_changed(before, after).causes) == 1:
+    if same_program and finding.kind.traits.check and not others:
         return f"the check is new since etdrift {old}, and the program is the same"
     return None
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 
-from etdrift.case import DriftLimits
+from etdrift.case import AUTO, Auto, DriftLimits
 from etdrift.compare.generations import WORSE
 from etdrift.compare.limits import OUTPUT_SQNR_DB
-from etdrift.findings import Kind
+from etdrift.compare.metric_falls import allowed_drift
+from etdrift.findings import SAFE_DEFAULTS, Kind
 from etdrift.history.analysis.changes import delta_db, edited_parts
 from etdrift.history.storage.records import Record
 from etdrift.results import Figures, IoRow, OperatorRow, OutputRow
@@ -35,6 +36,7 @@ class Measure:
     over_limit: bool
     value: float
     limit: float | None  # None when it is switched off
+    new_in: str | None = None  # the release that gave it a limit by default
 
 
 @dataclass(frozen=True)
@@ -135,15 +137,16 @@ def _accuracy(before: Record, after: Record, limit: float | None) -> Iterator[Me
     yield Measure(Kind.DRIFT, Stage.RUN, ACCURACY, text, False, False, over, fallen.after, limit)
 
 
-def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Measure]:
+def _metric(before: Record, after: Record, setting: float | Auto | None) -> Iterator[Measure]:
     old, new = before.row.figures, after.row.figures
     if old.metric_runtime is None or new.metric_runtime is None or old.metric_name != new.metric_name:
         return
+    limit = allowed_drift(old, new) if isinstance(setting, str) else setting
     fall = round(old.metric_runtime - new.metric_runtime, 12)  # so that 0.91 - 0.90 is not over 0.01
     lost = math.isnan(new.metric_runtime) and not math.isnan(old.metric_runtime)
     over = limit is not None and (fall > limit or lost)
     text = f"{new.metric_name} {old.metric_runtime:.4g} -> {new.metric_runtime:.4g}"
-    text += f", a fall of more than {limit:g}" if over else ""
+    text += f", a fall of more than {limit:.3g}" if over and not lost else ""
     yield Measure(
         Kind.DRIFT,
         Stage.RUN,
@@ -154,6 +157,7 @@ def _metric(before: Record, after: Record, limit: float | None) -> Iterator[Meas
         over,
         new.metric_runtime,
         limit,
+        SAFE_DEFAULTS if setting == AUTO else None,
     )
 
 

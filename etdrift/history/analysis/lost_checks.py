@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 
-from etdrift.findings import FINER_CHECKS, Details, Finding, Kind
+from etdrift.findings import FINER_CHECKS, LOST, Details, Finding, Kind
 from etdrift.history.storage.records import Record
 from etdrift.vocabulary import CheckName, Stage, Status
 
 SKIPPED = "skipped"  # the code of a case that no longer runs
-_LOST = "lost "
 
 
 def lost_checks(earlier: Record, now: Record) -> Iterator[Finding]:
@@ -27,12 +26,12 @@ def lost_checks(earlier: Record, now: Record) -> Iterator[Finding]:
             ):
                 message = f"the `{check.name}` check ran in {run}, and now cannot: {check.reason}"
                 yield Finding(
-                    Kind.UNCHECKED, Stage.RUN, message, code=_LOST + check.name, details=Details(check.name)
+                    Kind.UNCHECKED, Stage.RUN, message, code=LOST + check.name, details=Details(check.name)
                 )
 
 
 def is_lost(kind: Kind, code: str | None) -> bool:
-    return kind is Kind.UNCHECKED and (code == SKIPPED or (code or "").startswith(_LOST))
+    return kind is Kind.UNCHECKED and (code == SKIPPED or (code or "").startswith(LOST))
 
 
 def _ran(name: str, earlier: Record, now: Record) -> bool:

@@ -2,10 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from etdrift import __version__
-from etdrift.case import Case, DriftLimits, Limits, Quantization
+from etdrift.case import AUTO, Case, DriftLimits, Limits, Quantization
 from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
@@ -15,6 +16,7 @@ from etdrift.support.digests import digest, file_digest
 
 # These move with every commit to the user's repository, whatever it touches.
 SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
+ETDRIFT, ETDRIFT_SOURCE = "etdrift", "etdrift's source"
 SOURCE_FILE = "the file "
 _SERIES_LENGTH = 16
 _LATER = frozenset(
@@ -44,6 +46,7 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
         _as_first_released(case.drift),
         case.determinism,
         case.timeout,
+        *(["allow_idle_target"] if case.allow_idle_target else []),
     )
     # The fields that are left are those that etdrift's own defaults fill in.
     options = (
@@ -52,7 +55,8 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
         case.target.vela and replace(case.target.vela, config=None),
     )
     found = {
-        "etdrift": __version__,
+        ETDRIFT: __version__,
+        ETDRIFT_SOURCE: _source_digest(),
         "CPU": result.machine.cpu_model,
         "CPU flags": digest(*sorted(result.machine.cpu_flags.split())),
         "checks and limits": digest(to_json(settings)),
@@ -71,9 +75,17 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     return own | {redact(name): redact(value) for name, value in result.causes.items()}
 
 
+@cache
+def _source_digest() -> str:
+    """An installation from git changes while its version stays."""
+    return digest(*map(file_digest, sorted(Path(__file__).parents[2].rglob("*.py"))))
+
+
 def _as_first_released(options: Quantization | Limits | DriftLimits) -> dict[str, object]:
-    """An option that came later counts only where it is set, so that an upgrade is no change."""
+    """An option or a default that came later counts only where it is set, so that an upgrade is no change."""
     defaults = vars(type(options)())
     return {
-        name: value for name, value in vars(options).items() if name not in _LATER or value != defaults[name]
+        name: None if value == AUTO else value
+        for name, value in vars(options).items()
+        if name not in _LATER or value != defaults[name]
     }

@@ -70,7 +70,7 @@ class Comparison:
                     name = "the baseline, run" if reference is baselines.baseline else "run"
                     message = f"{each.text} (against {name} {reference.owner.run_id})"
                     message += f"; the first layer that changed is {layer}" if layer else ""
-                    details = Details(CheckName.DRIFT, each.value, each.limit, each.code)
+                    details = Details(CheckName.DRIFT, each.value, each.limit, each.code, new_in=each.new_in)
                     _add(
                         found,
                         reference,

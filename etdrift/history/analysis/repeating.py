@@ -1,6 +1,7 @@
 """Whether a case's last result can stand for another run of the same case."""
 
 from etdrift.case import Case
+from etdrift.compare.outcomes import is_incomplete
 from etdrift.findings import Kind
 from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.storage.records import Record
@@ -38,9 +39,7 @@ def unchanged_row(run_id: str, last: Record) -> UnchangedRow:
         for each in last.findings
         if each.fails and each.triage is not Triage.EXPECTED
     ]
-    unchecked = any(each.kind is Kind.UNCHECKED for each in last.findings) or any(
-        each.requested and not each.ran for each in last.checks
-    )
+    unchecked = any(each.kind is Kind.UNCHECKED for each in last.findings) or is_incomplete(last.checks)
     return UnchangedRow(
         run_id, *last.owner.key, last.owner.run_id, last.row.status, next(iter(failures), None), unchecked
     )

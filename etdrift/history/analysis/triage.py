@@ -6,10 +6,12 @@ from functools import cached_property
 from typing import Any
 
 from etdrift.case import Case
-from etdrift.findings import Details, FindingKey, Kind
+from etdrift.findings import LOST, SAFE_DEFAULTS, Details, FindingKey, Kind
 from etdrift.history.analysis.baselines import Baselines
-from etdrift.history.analysis.changes import NOTHING, Changes, new_check, what_changed
+from etdrift.history.analysis.changes import NOTHING, Changes, differ, new_check, other_bits, what_changed
+from etdrift.history.analysis.excuses import Excuse, Sighting, find_excuses, is_about
 from etdrift.history.analysis.looking import Sight
+from etdrift.history.analysis.provenance import ETDRIFT
 from etdrift.history.analysis.regressions import Regressions
 from etdrift.history.analysis.worsening import has_worsened, told_value
 from etdrift.history.storage.records import Record
@@ -42,23 +44,29 @@ class Triager:
     regressions: Regressions
 
     def triage(self, findings: Sequence[FindingRow]) -> Triaged:
-        triaged = [self._label(finding) for finding in findings]
+        labelled = [self._label(finding) for finding in findings]
+        excuses = self._excuses([each for each in labelled if each.fails and each.triage])
+        triaged = [self._excused(each, excuses.get(each.key)) if each.fails else each for each in labelled]
         failures = {each.key.identity: each for each in triaged if each.fails and each.triage}
         tracked = [self._track(each) for each in failures.values() if not self._stands_for_layers(each)]
         # Wrong outputs that now have a layer are the same failure, under its better name.
         named = any(_is_wrong_layer(key) for key in failures)
+        # A gap that the suite now allows, or a check that it has switched off, is neither open nor fixed.
+        allowed = {each.key.identity for each in triaged if each.kind is Kind.UNCHECKED and not each.fails}
+        allowed |= {_lost(each.name) for each in self.record.checks if not each.requested}
         absent = (
             self._follow(entry)
             for key, entry in self._earlier.items()
-            if key not in failures and not (named and _is_wrong_output(key))
+            if key not in failures and key not in allowed and not (named and _is_wrong_output(key))
         )
         hidden = {each.kind for each in failures.values() if _is_wrong_output(each.key.identity)}
+        used = {each.entry for each in excuses.values() if not each.other}
         passing = (
             f"{each.kind}: {redact(each.reason)}"
             for each in self.case.expected
-            if not any(each.covers(failure.key) for failure in failures.values())
+            if each not in used
             and each.kind not in hidden
-            and self._sight.would_show(FindingKey(each.kind, each.stage, each.layer, None), Details())
+            and self._sight.would_show(FindingKey(each.kind, each.stage, each.layer, each.code), Details())
         )
         return Triaged(triaged, [*tracked, *filter(None, absent)], tuple(passing))
 
@@ -79,12 +87,21 @@ class Triager:
     def _changes(self) -> Changes | None:
         return what_changed(self.baselines.last, self.record) if self.baselines.last else None
 
-    @property
-    def _nothing_changed(self) -> bool:
+    def _last_look(self, finding: FindingRow) -> Record | None:
+        """The latest record that could have had the finding. A skip or an early error says nothing of it."""
         last = self.baselines.last
-        return bool(
-            last and last.row.series == self.record.row.series and self._changes and not self._changes.causes
-        )
+        if last is None or last.row.figures.runner or _got_as_far_as(last, finding):
+            return last
+        return self.baselines.previous or self.baselines.border
+
+    def _nothing_changed(self, finding: FindingRow) -> bool:
+        before = self._last_look(finding)
+        if before is None or before.row.series != self.record.row.series:
+            return False
+        changes = what_changed(before, self.record)
+        # A build that repeats within a night and differs between two has an input that is not on record.
+        unsteady = any(each.kind.traits.unsteady for each in (*before.findings, *self.record.findings))
+        return not changes.causes and (changes.first_stage is None or unsteady)
 
     def _label(self, finding: FindingRow) -> FindingRow:
         if finding.machine_fault:
@@ -94,20 +111,41 @@ class Triager:
             before = last.findings if last and not finding.kind.traits.from_history else ()
             repeated = next((each for each in before if each.key == finding.key and each.triage), None)
             return _continued(finding, repeated, Triage.KNOWN) if repeated else self._new(finding)
-        earlier = self._earlier.get(finding.key.identity) or self._under_another_name(finding)
+        earlier = self._past_of(finding)
         finding = self._again(finding, earlier) if earlier else self._new(finding)
         if finding.key.identity in self.result.flaky:
             finding = _with_details(finding, repeated=False)
             finding = replace(finding, message=f"{finding.message}. A second try did not repeat it")
-        if expected := next((each for each in self.case.expected if each.covers(finding.key)), None):
-            return replace(finding, triage=Triage.EXPECTED, expected_reason=redact(expected.reason))
-        if earlier and earlier.finding.expected_reason and self._stands_for_layers(finding):
-            return replace(finding, triage=Triage.EXPECTED, expected_reason=earlier.finding.expected_reason)
+        return finding
+
+    def _past_of(self, finding: FindingRow) -> TrackedRow | None:
+        return self._earlier.get(finding.key.identity) or self._under_another_name(finding)
+
+    def _excuses(self, failures: Sequence[FindingRow]) -> dict[FindingKey, Excuse]:
+        sightings = [
+            Sighting(
+                each, past.finding if (past := self._past_of(each)) else None, self._stands_for_layers(each)
+            )
+            for each in failures
+        ]
+        past_failures = [each.finding for each in self._earlier.values()]
+        return find_excuses(self.case, self.record.row.figures, sightings, past_failures)
+
+    def _excused(self, finding: FindingRow, excuse: Excuse | None) -> FindingRow:
+        if excuse is None:
+            return finding
+        finding = _with_details(finding, **excuse.details)
+        if excuse.refusal is None:
+            return replace(finding, triage=Triage.EXPECTED, expected_reason=redact(excuse.entry.reason))
+        finding = replace(finding, message=f"{finding.message}. {excuse.refusal}")
+        past = self._past_of(finding)
+        if past and past.finding.triage is Triage.EXPECTED:
+            return self._new(_with_details(finding, told=None, new_in=SAFE_DEFAULTS))
         return finding
 
     def _again(self, finding: FindingRow, earlier: TrackedRow) -> FindingRow:
         before, by_chance = earlier.finding, finding.kind.traits.unsteady
-        if earlier.fixed_run_id and not (by_chance or self._nothing_changed):
+        if earlier.fixed_run_id and not (by_chance or self._nothing_changed(finding)):
             return self._new(finding)
         if not earlier.fixed_run_id and self._untold(earlier):
             return _continued(finding, before, Triage.NEW)
@@ -115,7 +153,7 @@ class Triager:
         if (
             earlier.fixed_run_id
             or (by_chance and earlier.seen_runs < earlier.checked_runs)
-            or (unsteady and (by_chance or self._nothing_changed))
+            or (unsteady and (by_chance or self._nothing_changed(finding)))
         ):
             finding = _with_details(finding, seen=earlier.seen_runs + 1, looked=earlier.checked_runs + 1)
             # What changed on the night that it first happened to show is no cause of it.
@@ -124,15 +162,23 @@ class Triager:
             return _continued(finding, before, Triage.KNOWN)
         told = told_value(before.data)
         fell_again = finding.kind.traits.from_history and finding.code in self.regressions.fallen_again
-        if has_worsened(before.data, finding.data, self.case.drift) or (told is None and fell_again):
-            was = (
-                ""
-                if told is None
-                else f", when it was {told:,.6g}{' dB' if before.data.unit == 'dB' else ''}"
-            )
-            message = f"{finding.message}. It has got worse since it was reported{was}"
-            return self._new(replace(finding, message=message), self.baselines.last)
+        worse = has_worsened(before.data, finding.data, self.case.drift, self.record.row.figures)
+        if worse or (told is None and fell_again):
+            message = f"{finding.message}. {self._how_it_worsened(before)}"
+            return self._new(replace(finding, message=message), self._last_look(finding))
         return _continued(_with_details(finding, told=told), before, Triage.KNOWN)
+
+    def _how_it_worsened(self, before: FindingRow) -> str:
+        if (told := told_value(before.data)) is None:
+            return "It has got worse since it was reported"
+        figure, last = f"{told:,.6g}{' dB' if before.data.unit == 'dB' else ''}", self._last_look(before)
+        if (
+            last
+            and differ(last.causes.get(ETDRIFT), self.record.causes.get(ETDRIFT))
+            and not other_bits(last, self.record)
+        ):
+            return f"Its outputs are the same as when etdrift {last.causes[ETDRIFT]} measured {figure}"
+        return f"It has got worse since it was reported, when it was {figure}"
 
     def _under_another_name(self, finding: FindingRow) -> TrackedRow | None:
         """One fault is a wrong layer while layers are matched, and wrong outputs while they are not."""
@@ -162,11 +208,12 @@ class Triager:
         finding = replace(
             finding, triage=Triage.NEW, since=record.row.started_at, since_run_id=record.owner.run_id
         )
-        reference = reference or self.regressions.references.get(finding.key, self.baselines.last)
+        looked = self._last_look(finding)
+        reference = reference or self.regressions.references.get(finding.key, looked)
         if reference is None:
             return finding
         changes = what_changed(reference, record)
-        cause = new_check(finding, reference, record) or changes.cause
+        cause = new_check(finding, looked or reference, record) or changes.cause
         if cause == NOTHING and self.result.identity is None:
             cause = "something that the model needs in order to load"
         return replace(finding, cause=cause, first_stage=changes.first_stage)
@@ -194,9 +241,11 @@ class Triager:
         if entry.fixed_run_id:
             # It is remembered for as long as its return would mean that it is flaky.
             by_chance = finding.kind.traits.unsteady and entry.quiet_runs < _REMEMBERED_RUNS
-            return entry if by_chance or self._nothing_changed else None
+            # And for as long as its `expected` entry stands, which must not pass on to another failure.
+            excused = any(is_about(each, finding) for each in self.case.expected)
+            return entry if by_chance or excused or self._nothing_changed(finding) else None
         if looked and self._changes and self._is_gone(entry, self._changes):
-            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=self._changes.cause)
+            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=self._since(entry).cause)
         if self._untold(entry):
             return entry
         if looked and finding.triage is not Triage.EXPECTED:
@@ -208,6 +257,13 @@ class Triager:
             else entry
         )
 
+    def _since(self, entry: TrackedRow) -> Changes:
+        """What changed since it last showed, which need not be in the last run."""
+        last = self.baselines.last
+        assert last is not None
+        seen = None if entry.seen_run_id == last.owner.run_id else self.baselines.in_run(entry.seen_run_id)
+        return what_changed(seen or last, self.record)
+
     def _is_gone(self, entry: TrackedRow, changes: Changes) -> bool:
         """One quiet run says little of a failure that shows by chance, unless something explains it."""
         if not entry.finding.kind.traits.unsteady:
@@ -217,6 +273,21 @@ class Triager:
             return True
         frequency = entry.seen_runs / (entry.checked_runs - entry.quiet_runs + 1)
         return (1 - frequency) ** entry.quiet_runs < _CHANCE_OF_SILENCE
+
+
+def _got_as_far_as(record: Record, finding: FindingRow) -> bool:
+    """For a record that did not execute. Of all the checks, only the export's needs no execution."""
+    stages = list(Stage)
+    stop = next((each.stage for each in record.findings if each.kind.traits.unfinished), None)
+    if stop is None or finding.stage is None:
+        return False
+    if finding.kind.traits.unfinished:
+        return stages.index(stop) >= stages.index(finding.stage)
+    return finding.stage is Stage.EXPORT and stages.index(stop) > stages.index(Stage.EXPORT)
+
+
+def _lost(check: str) -> FindingKey:
+    return FindingKey(Kind.UNCHECKED, Stage.RUN, None, LOST + check)
 
 
 def _is_wrong_layer(identity: FindingKey) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
+from etdrift.compare.outcomes import is_incomplete
 from etdrift.findings import Kind
 from etdrift.history.queries.predictions import Classification, read_classifications
 from etdrift.history.storage.database import Database
@@ -26,10 +27,11 @@ from etdrift.history.storage.schema import from_columns
 from etdrift.history.storage.store import Store
 from etdrift.results import CheckRow, Figures, GenerationRow
 from etdrift.runners.table import RUNNERS
-from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger
+from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
 _USABLE_AGREEMENT = 0.5
+_GAPS = frozenset({FailOn.SKIPPED, FailOn.UNCHECKED})
 _SWEEPS = (Trigger.BACKFILL, Trigger.BISECT)
 
 
@@ -91,7 +93,24 @@ class CaseSummary:
     def unchecked(self) -> bool:
         """A check that was asked for did not run, or left something out."""
         notice = any(each.kind is Kind.UNCHECKED for each in self.findings)
-        return notice or any(each.requested and not each.ran for each in self.checks)
+        return notice or is_incomplete(self.checks)
+
+    @property
+    def skipped(self) -> bool:
+        """Its runner is missing. Its status is `fail` if its build had a failure before that showed."""
+        return self.status is Status.SKIPPED or bool(self.row.skip_reason and not self.figures.runner)
+
+    def verdict(self, fail_on: Collection[FailOn] = (FailOn.ANY,)) -> Verdict:
+        new = any(each.triage is Triage.NEW for each in self.regressions)
+        if _fails(
+            fail_on, new=new, known=bool(self.regressions), unchecked=self.unchecked, skipped=self.skipped
+        ):
+            return Verdict.FAILED
+        if self.lost_its_failures or any(each.machine_fault for each in self.failures):
+            return Verdict.INCONCLUSIVE
+        if self.skipped:
+            return Verdict.SKIPPED
+        return Verdict.EXCUSED if self.failures else Verdict.PASSED
 
     @property
     def stand_in(self) -> str | None:
@@ -172,24 +191,33 @@ class RunSummary:
         lost = any(case.lost_its_failures for case in self.cases)
         return not self.missing and not lost
 
-    def exit_status(self, fail_on: Collection[FailOn] = frozenset({FailOn.ANY})) -> int:
-        """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
+    def exit_status(self, fail_on: Collection[FailOn] = (FailOn.ANY,)) -> int:
         if self.run.status is not RunStatus.FINISHED:
             return 3
-        skipped = self.counts[Status.SKIPPED]
-        regressions = [finding for case in self.cases for finding in case.regressions]
-        failing = bool(regressions or self.still_failing)
-        if FailOn.NEW in fail_on and FailOn.ANY not in fail_on:
-            failing = any(finding.triage is Triage.NEW for finding in regressions)
-        if skipped == len(self.cases) and not (failing or self.unchanged):
+        verdicts = {case.verdict(fail_on) for case in self.cases}
+        verdicts |= {
+            Verdict.FAILED
+            if _fails(fail_on, known=bool(each.open_failure), unchecked=each.unchecked)
+            else Verdict.PASSED
+            for each in self.unchanged
+        }
+        nothing_ran = not self.unchanged and all(case.skipped for case in self.cases)
+        if nothing_ran and all(
+            case.verdict(set(fail_on) - _GAPS) is not Verdict.FAILED for case in self.cases
+        ):
             return 3
-        unchecked = any(case.unchecked for case in self.cases) or any(
-            each.unchecked for each in self.unchanged
-        )
-        if failing or (unchecked and FailOn.UNCHECKED in fail_on) or (skipped and FailOn.SKIPPED in fail_on):
+        if Verdict.FAILED in verdicts:
             return 1
-        machine_failed = any(each.machine_fault for case in self.cases for each in case.failures)
-        return 3 if machine_failed or not self.is_whole else 0
+        return 3 if Verdict.INCONCLUSIVE in verdicts or self.missing else 0
+
+
+def _fails(
+    fail_on: Collection[FailOn], *, known: bool, unchecked: bool, new: bool = False, skipped: bool = False
+) -> bool:
+    """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
+    only_new = FailOn.NEW in fail_on and FailOn.ANY not in fail_on
+    gap = (unchecked and FailOn.UNCHECKED in fail_on) or (skipped and FailOn.SKIPPED in fail_on)
+    return new or (known and not only_new) or gap
 
 
 def read_run(store: Store, run_id: str | None = None, suite: str | None = None) -> RunSummary:

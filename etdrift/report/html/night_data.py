@@ -83,7 +83,7 @@ def figure_record(line: Timeline, name: str) -> dict[str, Any]:
     decibels = figure.unit == "dB"
     values = numbers(line.figures[name], digits=2 if decibels else 9 if name == "kl" else 5)
     moved = {
-        change.night: change.cause.partition(";")[0]
+        change.night: wording.explained(change.cause).partition(";")[0]
         for change in line.changes
         if _has_moved(figure, line.figures[name], change)
     }
@@ -127,7 +127,10 @@ def _failure_mark(triages: set[str | None], otherwise: str) -> str:
 
 def _failures(failures: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     return [
-        {name: value and printable(value) for name, value in each.items()}
+        {
+            name: value and printable(wording.explained(value) if name == "cause" else value)
+            for name, value in each.items()
+        }
         for each in failures[:_FAILURES_OF_A_NIGHT]
     ]
 

@@ -8,7 +8,7 @@ from etdrift.case import CaseKey
 from etdrift.history.queries.differences import CaseDifference, RunDifference
 from etdrift.report.terminal.grid import OUTCOME_STYLES
 from etdrift.report.terminal.text import columns, print_sections, text
-from etdrift.report.wording import counted
+from etdrift.report.wording import counted, explained
 
 
 def print_diff(difference: RunDifference) -> None:
@@ -29,7 +29,7 @@ def print_diff(difference: RunDifference) -> None:
     print_sections(
         [
             columns(["", "run", "suite", "started (UTC)", "branch", "commit"], runs),
-            *([text(f"Changed: {cause}", "bold"), *lines] for cause, lines in by_cause.items()),
+            *([text(f"Changed: {explained(cause)}", "bold"), *lines] for cause, lines in by_cause.items()),
             _only("Only before", difference.only_before),
             _only("Only after", difference.only_after),
             [

@@ -144,6 +144,8 @@ class _Writer:
             details = [line for line in wording.details(finding) if line not in said]
             lines += [text(_INDENT + line) for line in (*message, *details) if line]
             said.add(wording.cause_line(finding))
+            if finding in case.regressions and (entry := wording.entry_to_paste(case, finding)):
+                lines.append(text(f"{_INDENT}to excuse it, add to `expected`: {entry}", "dim"))
         if rest := failures[len(shown) :]:
             self._has_cut = True
             lines.append(

@@ -10,7 +10,7 @@ from etdrift.report.sparklines import sparkline
 from etdrift.report.terminal.grid import OUTCOME_STYLES
 from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.report.terminal.text import columns, print_sections, text
-from etdrift.report.wording import counted, decibels
+from etdrift.report.wording import counted, decibels, explained
 
 _CHANGES_SHOWN = 40
 _FIGURES = {
@@ -84,7 +84,7 @@ def _table(points: Sequence[Point], figures: Sequence[str]) -> list[Text]:
             text(point.status, OUTCOME_STYLES.get(point.status, "")),
             *(_FIGURES[name].text(point.figures[name]) for name in figures),
             decibels(point.delta_db, signed=True),
-            "; cause: ".join(filter(None, (point.change, point.cause))),
+            "; cause: ".join(filter(None, (point.change, point.cause and explained(point.cause)))),
         ]
         for point in points
     ]

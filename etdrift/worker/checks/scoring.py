@@ -1,14 +1,22 @@
 """Scores eager, the quantized reference and the runtime by the model's metric."""
 
+import math
 from collections.abc import Sequence
+from statistics import mean
 from typing import Any
 
+import torch
+
 from etdrift.compare.measurements import Metrics
+from etdrift.compare.metric_falls import TOP1
+from etdrift.errors import UserError
 from etdrift.results import PredictionRow
 from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Metric
+
+_SHUFFLES = 3
 
 
 def score_method(
@@ -35,4 +43,37 @@ def score_method(
         metric.score(quantized) if quantized else None,
         metric.score(runtime) if runtime else None,
         tuple(predictions),
+        len(rows) or _count(metric, len(eager)),
+        None if metric.name == TOP1 else _by_chance(metric, eager),
     )
+
+
+def _count(metric: Metric, samples: int) -> int:
+    """A sample may be a batch, and then it has a label for each row."""
+    labels: Any = getattr(metric.labels, "values", None)
+    is_list = isinstance(labels, list | tuple) or (hasattr(labels, "ndim") and labels.ndim)
+    return len(labels) if is_list else samples
+
+
+def _by_chance(metric: Metric, outputs: Sequence[Sequence[Any]]) -> float | None:
+    """What outputs score that know nothing of the labels, which gives a user's metric its scale."""
+    generator = torch.Generator().manual_seed(0)
+
+    def score() -> float:
+        columns = [_shuffled(each, generator) for each in zip(*outputs, strict=True)]
+        return metric.score(list(zip(*columns, strict=True)))
+
+    try:
+        scores = [score() for _ in range(_SHUFFLES)]
+    except UserError:  # it may refuse such outputs, as it would boxes that are inside out
+        return None
+    return mean(scores) if all(map(math.isfinite, scores)) else None
+
+
+def _shuffled(samples: Sequence[Any], generator: torch.Generator) -> Sequence[Any]:
+    """One output's values, exchanged among all its samples."""
+    if not all(isinstance(each, torch.Tensor) for each in samples):
+        return samples
+    values = torch.cat([each.reshape(-1) for each in samples])
+    parts = values[torch.randperm(len(values), generator=generator)].split([each.numel() for each in samples])
+    return [part.reshape(each.shape) for part, each in zip(parts, samples, strict=True)]

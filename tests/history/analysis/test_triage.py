@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 
 from etdrift.case import Case, DriftLimits, Expected, Limits
-from etdrift.findings import Finding, Kind, unchecked
+from etdrift.findings import NO_DELEGATE, Finding, Kind, failing, unchecked
 from etdrift.history.analysis import provenance
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.recording import begin_run
@@ -36,6 +36,7 @@ SKIPPED = replace(
     result(runner=None), skip_reason="no FVP", stages_done=frozenset(Stage) - {Stage.RUN}, checks_done={}
 )
 UNTAPPED = unchecked(CheckName.LAYERS, "layers", "the tapped build crashed")
+IDLE = unchecked(CheckName.DELEGATION, NO_DELEGATE, "nothing was delegated", Stage.PARTITION)
 WRONG_OUTPUTS = Finding(Kind.MISMATCH, Stage.RUN, "the output is wrong")
 OTHER_BYTES = Finding(Kind.NONDETERMINISTIC_BUILD, Stage.PARTITION, "two builds differ")
 OVERFLOW = Finding(Kind.BUFFER_OVERFLOW, Stage.LOWER, "the plan is unsound", code="overlap")
@@ -103,6 +104,21 @@ STORIES: Mapping[str, Sequence[Night]] = {
         Night(untapped(UNTAPPED), "fail, new unchecked"),
         Night(untapped(UNTAPPED), "fail, known unchecked"),
         Night(result(), "pass, fixed unchecked"),
+    ],
+    "a check breaks off": [
+        Night(untapped(failing(UNTAPPED)), "fail, new unchecked"),
+        Night(untapped(failing(UNTAPPED)), "fail, known unchecked"),
+        Night(NO_LAYERS, "pass", OUTPUTS_ONLY),
+    ],
+    "a lost check breaks off": [
+        PASS,
+        Night(untapped(UNTAPPED), "fail, new unchecked"),
+        Night(untapped(failing(UNTAPPED)), "fail, known unchecked"),
+        Night(result(), "pass, fixed unchecked"),
+    ],
+    "an idle target is allowed": [
+        Night(result(failing(IDLE)), "fail, new unchecked"),
+        Night(result(IDLE), "pass, notice unchecked", case(allow_idle_target=True)),
     ],
     "a check that never ran": [Night(untapped(UNTAPPED), "pass, notice unchecked")] * 2,
     "a check is switched off": [PASS, Night(NO_LAYERS, "pass", OUTPUTS_ONLY), PASS],

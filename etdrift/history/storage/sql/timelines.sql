@@ -48,7 +48,7 @@ WITH members AS MATERIALIZED (
     GROUP BY case_id
 ), checked AS (
     SELECT
-        case_id, bool_or(requested AND outcome = 'not_run') AS unchecked,
+        case_id, bool_or(requested AND (outcome = 'not_run' OR reason IS NOT NULL)) AS unchecked,
         bool_or(name = 'determinism' AND outcome <> 'not_run') AS repeated
     FROM files.checks SEMI JOIN members USING (case_id, level)
     WHERE $model IS NULL OR model = $model

@@ -1,0 +1,144 @@
+"""Says which failure each entry of `expected` excuses.
+
+An entry is about one failure: the one that history has it down for, or else the first that it matches.
+It excuses that as far as its bound. Without one, history keeps a bound near the failure's first figure.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+from etdrift.case import Bound, Case, Expected
+from etdrift.findings import FindingKey
+from etdrift.history.analysis.worsening import bound_for
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.rows import FindingRow
+from etdrift.results import Figures
+from etdrift.support.digests import digest
+
+_DIGEST_LENGTH = 12
+
+
+class Sighting(NamedTuple):
+    finding: FindingRow
+    earlier: FindingRow | None  # as history last had it
+    stands_for_layer: bool  # it is wrong outputs, and `earlier` is the layer that could not be matched now
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """What an entry makes of a failure that it matches."""
+
+    entry: Expected
+    bound: Bound | None = None
+    within: bool = False
+    other: FindingRow | None = None  # the failure that the entry is about, when that is not this one
+
+    @property
+    def refusal(self) -> str | None:
+        if other := self.other:
+            place = f"in layer {other.layer}" if other.layer else f"at {other.stage}"
+            place += f" ({other.code})" if other.code else ""
+            return f"An entry of `expected` excuses one failure, and the one that matches is for that {place}"
+        return None if self.within else f"`expected` excuses it only as far as {self.bound}"
+
+    @property
+    def details(self) -> dict[str, str | None]:
+        """What the next run must know."""
+        if self.other:
+            return {}
+        held_to = None if self.entry.bound or not self.bound else str(self.bound)
+        return {"entry": _digest(self.entry), "held_to": held_to}
+
+
+def find_excuses(
+    case: Case, figures: Figures, sightings: Sequence[Sighting], past: Collection[FindingRow]
+) -> dict[FindingKey, Excuse]:
+    """For each failure that some entry matches. `past` is what history has, open or lately fixed."""
+    entries = sorted(dict.fromkeys(case.expected), key=_vagueness)
+    sightings = sorted(sightings, key=lambda each: each.earlier is None)  # an entry is older than news
+    pairs = [(entry, each) for entry, each in product(entries, sightings) if _matches(entry, each)]
+    found: dict[FindingKey, Excuse] = {}
+    taken: defaultdict[Expected, list[FindingRow]] = defaultdict(list)
+    further: dict[FindingKey, Excuse] = {}
+    # Every entry that can excuse its failure does so, before any is spent on one that is past its bound.
+    for within, (entry, sighting) in product((True, False), pairs):
+        key = sighting.finding.key
+        if key in found:
+            continue
+        if other := _other_failure(entry, sighting, taken[entry], past):
+            further.setdefault(key, Excuse(entry, other=other))
+        elif (excuse := _weighed(entry, sighting, case, figures)).within == within:
+            found[key] = excuse
+            taken[entry].append(sighting.finding)
+    return further | found
+
+
+def is_about(entry: Expected, earlier: FindingRow) -> bool:
+    """Whether history has the entry down for this failure. An entry that is edited starts afresh."""
+    if known := earlier.data.entry:
+        return known == _digest(entry)
+    return entry.covers(earlier.key) and earlier.expected_reason == redact(entry.reason)  # before 0.3
+
+
+def _digest(entry: Expected) -> str:
+    return digest(*map(str, vars(entry).values()))[:_DIGEST_LENGTH]
+
+
+def _vagueness(entry: Expected) -> tuple[bool, ...]:
+    return entry.layer is None, _is_glob(entry), entry.code is None, entry.stage is None, entry.bound is None
+
+
+def _is_glob(entry: Expected) -> bool:
+    return "*" in (entry.layer or "") or "?" in (entry.layer or "")
+
+
+def _matches(entry: Expected, sighting: Sighting) -> bool:
+    finding, earlier, stands_for_layer = sighting
+    return entry.covers(finding.key) or bool(earlier and stands_for_layer and entry.covers(earlier.key))
+
+
+def _other_failure(
+    entry: Expected, sighting: Sighting, taken: Sequence[FindingRow], past: Collection[FindingRow]
+) -> FindingRow | None:
+    before = [each for each in past if is_about(entry, each)]
+    if _is_glob(entry):  # it is about one failure in each layer
+        before, taken = (
+            [row for row in rows if row.layer == sighting.finding.layer] for rows in (before, taken)
+        )
+    if taken:
+        return taken[0]
+    renamed = (
+        sighting.earlier
+        if sighting.earlier and sighting.earlier.key.identity != sighting.finding.key.identity
+        else None
+    )
+    if any(_same(each, sighting.finding) or each is renamed for each in before):
+        return None
+    return next(iter(before), None)
+
+
+def _same(one: FindingRow, other: FindingRow) -> bool:
+    if one.kind.traits.unsteady:  # which variation shows it is chance too
+        return (one.kind, one.stage) == (other.kind, other.stage)
+    layers_agree = one.layer == other.layer or None in (one.layer, other.layer)
+    return one.key.identity == other.key.identity and layers_agree
+
+
+def _weighed(entry: Expected, sighting: Sighting, case: Case, figures: Figures) -> Excuse:
+    finding, earlier, _ = sighting
+    if not entry.covers(finding.key):  # a layer's bound says nothing of an output
+        return Excuse(entry, within=True)
+    now, bound = finding.data, entry.bound
+    if bound is None:
+        comparable = (
+            earlier and earlier.key.identity == finding.key.identity and earlier.data.value is not None
+        )
+        first = earlier.data if earlier and comparable else now
+        if first.held_to and first.entry == _digest(entry):
+            bound = Bound.parse(first.held_to)
+        else:
+            bound = bound_for(first.value, first.unit, case.drift, figures)
+    return Excuse(entry, bound, bound is None or bound.holds(now.value, now.unit))
