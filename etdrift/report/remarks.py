@@ -45,13 +45,6 @@ class Section:
 def news(summary: RunSummary) -> list[Section]:
     cases = summary.cases
     passing = [Remark(case.key, each) for case in cases for each in case.row.expected_passing]
-    unbounded = [
-        Remark(case.key, entry)
-        for case in cases
-        for each in case.failures
-        if each.expected_reason and each.data.held_to and not case.row.previous_run_id
-        if (entry := wording.entry_to_paste(case, each))
-    ]
     # A case's first run is no news.
     edited = [
         Remark(case.key, case.row.new_series)
@@ -61,7 +54,6 @@ def news(summary: RunSummary) -> list[Section]:
     return _filled(
         *_by_cause("Fixed", _fixes(cases), good=True),
         Section("Expected to fail, but did not: take these out of `expected`", passing),
-        Section("Expected, with no bound", unbounded, reason=_UNBOUNDED),
         *_by_cause("Changes within their limits", _changes(cases)),
         Section("New series", edited),
     )
@@ -75,6 +67,13 @@ def gaps(summary: RunSummary) -> list[Section]:
         for case in cases
         for notice in case.notices
         if notice.kind is Kind.UNCHECKED
+    ]
+    unbounded = [
+        Remark(case.key, entry)
+        for case in cases
+        for each in case.failures
+        if each.expected_reason and each.data.held_to and not case.row.previous_run_id
+        if (entry := wording.entry_to_paste(case, each))
     ]
     uncompared = [
         Remark(case.key)
@@ -116,6 +115,7 @@ def gaps(summary: RunSummary) -> list[Section]:
         Section("Not run again", settled, reason="nothing that they depend on has changed"),
         Section("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
         Section("Still open", still_open, reason="this run did not look for these, or they show by chance"),
+        Section("Expected, with no bound", unbounded, reason=_UNBOUNDED),
         Section("Not checked", unchecked),
         Section("Passed, but far from eager", ruined, reason=_RUINED),
         Section("Predictions that differ from eager's", list(_flips(summary))),

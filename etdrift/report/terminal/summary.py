@@ -145,7 +145,9 @@ class _Writer:
             lines += [text(_INDENT + line) for line in (*message, *details) if line]
             said.add(wording.cause_line(finding))
             if finding in case.regressions and (entry := wording.entry_to_paste(case, finding)):
-                lines.append(text(f"{_INDENT}to excuse it, add to `expected`: {entry}", "dim"))
+                lines += [
+                    text(_INDENT + each, "dim") for each in ("to excuse it, add to `expected`:", f"  {entry}")
+                ]
         if rest := failures[len(shown) :]:
             self._has_cut = True
             lines.append(

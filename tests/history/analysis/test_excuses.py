@@ -208,7 +208,7 @@ def run_of(store, cases, failures=PASTED):
 def test_the_printed_entries_work_as_they_are(store, tmp_path, capsys):
     first = run_of(store, suite_with(tmp_path, []))
     print_summary(first, store)
-    entries = re.findall(r"add to `expected`: (.*)", capsys.readouterr().out)
+    entries = re.findall(r"add to `expected`:\n +(.*)", capsys.readouterr().out)
     assert len(entries) == sum(map(len, PASTED)) and entries[0] in summary_markdown(first)
     assert 'layer: "2.10", bound: "74.8 dB"' in entries[0]
 
