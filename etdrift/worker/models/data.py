@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from etdrift.errors import UserError
-from etdrift.worker.models import files
+from etdrift.worker.models import files, images
 from etdrift.worker.models.definition import Preprocessor
 from etdrift.worker.models.model import Sample
 from etdrift.worker.models.samples import Input, Interface, as_sample, describe, leaves
@@ -43,8 +43,8 @@ class DataReader:
             return self._fitted(
                 files.read(path, files.arrays), str(path), has_layout=suffix in (".pt", ".pth")
             )
-        if suffix in files.IMAGES and hub.image:
-            return [hub.image(files.read(path, files.image))]
+        if hub.image and images.is_image(path):
+            return [hub.image(files.read(path, images.read_image))]
         if suffix in files.TEXT and hub.text:
             return [hub.text(line) for line in files.read(path, files.lines)]
         if suffix in files.AUDIO and hub.audio:

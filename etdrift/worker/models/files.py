@@ -1,8 +1,11 @@
 """Reads data files. Nothing here knows the model."""
 
+import json
 import logging
 import pickle
+import re
 from collections.abc import Callable, Collection, Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +13,29 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from etdrift.errors import EtdriftError, UserError
+from etdrift.errors import AmbiguousDataError, EtdriftError, UserError
+from etdrift.worker.models import images
 from etdrift.worker.models.packages import require
 
 log = logging.getLogger(__name__)
 
 ARRAYS = (".npz", ".npy", ".pt", ".pth", ".safetensors")
-IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-AUDIO = (".wav",)
+AUDIO = (".wav", ".wave")
 TEXT = (".txt",)
 KNOWN = "arrays (.npz, .npy, .pt, .safetensors), images, .wav files or lines of text (.txt)"
+
+# Samples that only a `preprocess` function can read. Leaving them out would test a part of the data.
+_OTHER_MEDIA = (
+    *(".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".arw", ".exr"),
+    *(".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".wma"),
+)
+# What operating systems, archivers, editors and browsers leave among a user's files. In lower case.
+_LITTER = (
+    *(".*", "__macosx", "icon\r", "thumbs.db*", "ehthumbs*.db", "desktop.ini", "*zone.identifier", "*.lnk"),
+    *("$recycle.bin", "system volume information", "lost+found", "@eadir", "__pycache__"),
+    *("*~", "~$*", "*.bak", "*.orig", "*.crdownload"),
+)
+_NOTES = ("readme", "license", "licence", "copying")
 
 
 def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> list[Path]:
@@ -29,10 +45,15 @@ def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> l
             raise UserError(f"{path} does not exist.")
         return [path]
     present = sorted(file for file in _files_under(path) if file not in excluded)
-    files = [file for file in present if file.suffix.lower() in (*ARRAYS, *IMAGES, *AUDIO)]
-    if any_kind:
-        files = [file for file in present if file.stem.upper() not in ("README", "LICENSE")]
-    files = files or [file for file in present if file.suffix.lower() in TEXT]
+    media = {file for file in present if file.suffix.lower() in (*ARRAYS, *AUDIO) or images.is_image(file)}
+    files = [file for file in present if file in media or file.stem.lower() not in _NOTES]
+    if not any_kind:
+        if media and (other := next((file for file in files if file.suffix.lower() in _OTHER_MEDIA), None)):
+            raise AmbiguousDataError(
+                f"{other} lies among the samples, and etdrift does not read {other.suffix} files. "
+                "Convert it, move it away, or name a `preprocess` function."
+            )
+        files = sorted(media) or [file for file in files if file.suffix.lower() in TEXT]
     if not files:
         kinds = ", ".join(sorted({file.suffix for file in present if file.suffix}))
         held = f"only {kinds} files" if kinds else "no samples"
@@ -42,13 +63,18 @@ def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> l
     return files
 
 
+def entries(folder: Path) -> list[Path]:
+    """What the user put in a folder: no hidden names, and no litter."""
+    return [
+        each for each in folder.iterdir() if not any(fnmatchcase(each.name.lower(), name) for name in _LITTER)
+    ]
+
+
 def _files_under(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Follows links, as data sets are often made of them, and leaves out hidden names."""
+    """Follows links, as data sets are often made of them."""
     if (real := folder.resolve()) in above:
         return
-    for entry in folder.iterdir():
-        if entry.name.startswith("."):
-            continue
+    for entry in entries(folder):
         if entry.is_dir():
             yield from _files_under(entry, (*above, real))
         elif entry.is_file():
@@ -92,14 +118,21 @@ def _numpy_arrays(path: Path) -> torch.Tensor | dict[str, torch.Tensor]:
             raise ValueError("it must hold only arrays of numbers, written by numpy.save or savez.") from None
 
 
-def image(path: Path) -> Any:
-    purpose = f"Reading {path.name}"
-    with require("PIL.Image", purpose).open(path) as opened:
-        return require("PIL.ImageOps", purpose).exif_transpose(opened).convert("RGB")
+def read_text(path: Path) -> str:
+    """UTF-8, or UTF-16 as Windows saves it. A code page could only be guessed, so it is refused."""
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise UserError(
+            f"{path}, line {line}: this is not UTF-8, but perhaps a code page such as Windows-1252. "
+            "Save it as UTF-8."
+        ) from None
 
 
 def lines(path: Path) -> list[str]:
-    return [line for line in path.read_text(encoding="utf-8-sig").split("\n") if line.strip()]
+    return [line for line in re.split("[\r\n]", read_text(path)) if line.strip()]
 
 
 def audio(path: Path) -> tuple[NDArray[np.float32], int]:

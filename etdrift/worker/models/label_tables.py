@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
 from collections import defaultdict
@@ -11,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from etdrift.errors import UserError
+from etdrift.worker.models.files import read_text
 
 _SEPARATORS = "\t;,|"
 _LABEL_HEADING = re.compile(
@@ -32,15 +32,6 @@ class _Row(NamedTuple):
 
     def at(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
-
-
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise UserError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from None
 
 
 def label_cells(path: Path, files: Sequence[str]) -> tuple[list[Cell], bool]:

@@ -1,18 +1,20 @@
 """Gives each sample its label: from a list, a table or its folder, with class names made indices."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from etdrift.case import ModelSpec
-from etdrift.errors import UserError
+from etdrift.errors import AmbiguousDataError, UserError
 from etdrift.support.suggestions import suggestion_sentence
-from etdrift.worker.models.label_tables import label_cells, read_text
+from etdrift.worker.models.files import entries, read_text
+from etdrift.worker.models.label_tables import label_cells
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class Labels:
     by_file: bool = False  # each is for all the rows of its sample
     file: Path | None = None
     lines: tuple[int, ...] = ()  # of each value, in a text file
+    counts_folders: bool = False  # a class's index is only its folder's place among the others
 
     def place(self, position: int | None = None) -> str:
         """To begin a message with."""
@@ -39,6 +42,7 @@ def suite_labels(spec: ModelSpec, own: Any, files: Sequence[str]) -> Labels:
         labels = _from_folders(spec.labels, spec.inputs, files, classes)
     else:
         labels = read_labels(spec.labels, files)
+        _require_one_order(labels, files)
     return _with_classes(labels, classes or labels.classes)
 
 
@@ -48,7 +52,7 @@ def read_labels(path: Path, files: Sequence[str] = ()) -> Labels:
             case ".npy":
                 return Labels(np.load(path, allow_pickle=False), file=path)
             case ".json":
-                return Labels(json.loads(path.read_bytes()), file=path)
+                return Labels(json.loads(read_text(path)), file=path)
             case ".txt" | ".csv" | ".tsv":
                 cells, by_file = label_cells(path, files)
                 values = [_number_or_text(cell.text) for cell in cells]
@@ -64,10 +68,41 @@ def _from_folders(folder: Path, inputs: Path | None, files: Sequence[str], class
     paths = [(inputs / file).relative_to(folder) for file in files]
     if loose := next((path for path in paths if len(path.parts) < 2), None):
         raise UserError(f"{folder / loose} lies in no class's folder. Move it into one.")
-    names = sorted(each.name for each in folder.iterdir() if each.is_dir() and not each.name.startswith("."))
+    names = sorted(each.name for each in entries(folder) if each.is_dir())
     # Unless they are indices, they count in the order that torchvision's ImageFolder gives them.
     implied = () if classes or all(map(str.isdecimal, names)) else tuple(names)
-    return Labels([_number_or_text(path.parts[0]) for path in paths], implied, True, folder)
+    return Labels(
+        [_number_or_text(path.parts[0]) for path in paths],
+        implied,
+        True,
+        folder,
+        counts_folders=bool(implied),
+    )
+
+
+def _require_one_order(labels: Labels, files: Sequence[str]) -> None:
+    """A list of labels may be in the order 1, 2, 10, as file managers show names, or in ours: 1, 10, 2."""
+    values = labels.values.tolist() if isinstance(labels.values, np.ndarray) else labels.values
+    if labels.by_file or not isinstance(values, list):
+        return
+    by_number = sorted(range(len(files)), key=lambda at: _with_numbers(files[at]))
+    moved = [(at, other) for at, other in enumerate(by_number) if at != other]
+    if not moved or (len(values) == len(files) and all(values[at] == values[other] for at, other in moved)):
+        return
+    early, late = (files[at] for at in moved[0])
+    raise AmbiguousDataError(
+        f"{labels.place()}These labels go by position, and the order of the files is ambiguous: {early} "
+        f"comes before {late} as text, and after it by number. Write each file's name beside its label, "
+        "in a .csv file, or pad the numbers in the names with zeros."
+    )
+
+
+def _with_numbers(file: str) -> list[list[tuple[str, int]]]:
+    """A key that sorts as paths do, except that one number is compared with another by value."""
+    return [
+        [(other or "0", int(digits or 0)) for digits, other in re.findall(r"(\d+)|(\D)", part)]
+        for part in file.split("/")
+    ]
 
 
 def _with_classes(labels: Labels, classes: tuple[str, ...]) -> Labels:
@@ -93,7 +128,7 @@ def _with_classes(labels: Labels, classes: tuple[str, ...]) -> Labels:
         values = values.tolist()
     if isinstance(values, list | tuple):
         values = [index_of(*pair) for pair in enumerate(values)]
-    return Labels(values, classes, labels.by_file, labels.file, labels.lines)
+    return replace(labels, values=values, classes=classes)
 
 
 def _read_classes(path: Path) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from etdrift.errors import UserError
+from etdrift.errors import AmbiguousDataError, UserError
 from etdrift.worker.models.labels import Labels
 from etdrift.worker.models.model import Metric, Prediction
 from etdrift.worker.models.samples import describe
@@ -39,6 +39,7 @@ def top1_accuracy(labels: Labels, sample_count: int, scores_output: int) -> Metr
                 f"{describe(scores[0])} make {len(rows)} predictions. "
                 "Give each its label, or name a `metric`."
             )
+        _require_every_folder(labels, [classes])
         _require_known(labels, given, classes)
         wanted = [given[sample] for sample, _, _ in rows] if labels.by_file else given
         # argmax takes NaN for the largest score, which would be right by luck.
@@ -65,6 +66,9 @@ def user_metric(
         _require_enough(labels, len(values), sample_count)
 
     def score(outputs: Outputs) -> float:
+        shapes = [getattr(each, "shape", ()) for each in outputs[0]]
+        # Scores may lie along any axis but the batch's, and one score tells two classes apart.
+        _require_every_folder(labels, [size for shape in shapes for size in shape[1:] or shape if size > 1])
         if is_list and labels.file and all(map(np.isscalar, values)):
             _require_a_fit(labels, outputs)
         try:
@@ -104,6 +108,17 @@ def _class_indices(labels: Labels) -> list[int]:
             "For names, list the model's `classes`; for other labels, name a `metric`."
         )
     return indices
+
+
+def _require_every_folder(labels: Labels, class_counts: Sequence[int]) -> None:
+    """One folder too few or too many shifts the index of every class after it."""
+    found = len(labels.classes)
+    if labels.counts_folders and (found not in class_counts if class_counts else found < 2):
+        raise AmbiguousDataError(
+            f"{labels.place()}There are {found} class folders, and the model scores "
+            f"{class_counts[-1] if class_counts else 2} classes, so their indices are ambiguous. "
+            "List them all in `classes`, in the model's order."
+        )
 
 
 def _require_known(labels: Labels, indices: Sequence[int], count: int) -> None:

@@ -1,5 +1,8 @@
 """Labels as people keep them. The model's answer for each file is its class in RIGHT."""
 
+import shutil
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -129,3 +132,47 @@ def test_a_files_label_is_for_each_of_its_samples(metric, project):
 def test_eager_at_chance_is_said(labels, answers, at_chance):
     rows = [PredictionRow(0, None, 0, *pair, None, None) for pair in zip(labels, answers, strict=True)]
     assert [each.code for each in judge_labels(rows)] == ["at chance"] * at_chance
+
+
+MEAN = "def mean(outputs, labels):\n    return sum(labels) / len(labels)"
+
+
+def test_litter_is_no_class(metric, project):
+    project.write("scores.py", MEAN)
+    (project.folder / "data/__MACOSX/no").mkdir(parents=True)
+    assert metric(metric=project.ref("scores.py", "mean")) == 3 / 4  # no, no, up, yes
+
+
+@pytest.mark.parametrize("own_metric", [False, True])
+def test_a_missing_class_folder_shifts_no_index(metric, project, own_metric):
+    project.write("scores.py", MEAN)
+    keys = {"metric": project.ref("scores.py", "mean")} if own_metric else {}
+    shutil.rmtree(project.folder / "data/up")
+    (project.folder / "data/__MACOSX").mkdir()
+    with pytest.raises(UserError, match="2 class folders, and the model scores 3 classes"):
+        metric(**keys)
+    assert metric(classes=CLASSES, **keys) == (2 / 3 if own_metric else 1)
+
+
+@pytest.mark.parametrize(
+    ("names", "labels", "ambiguous"),
+    [
+        ("1 2 10", "0\n1\n2", "10.npy comes before 2.npy"),
+        ("take9/a take10/a", "[0, 1]", "take10/a.npy comes before take9/a.npy"),
+        ("01 02 10", "0\n1\n2", None),
+        ("a a1 a-b a/b", "0\n1\n2\n0", None),
+        ("1 2 10", "0\n1\n1", None),
+        ("1 2 10", "1.npy 0\n2.npy 1\n10.npy 2", None),
+    ],
+)
+def test_labels_by_position_need_files_in_one_order(project, names, labels, ambiguous):
+    for name in names.split():
+        (project.folder / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(project.folder / "data" / name, np.ones((1, 3), np.float32))
+    path = project.write("labels.json" if "[" in labels else "labels.txt", labels)
+    load = partial(project.returning, "Pair(), torch.ones(1, 3)", inputs=project.folder / "data", labels=path)
+    if ambiguous:
+        with pytest.raises(UserError, match=f"{ambiguous} as text, and after it by number"):
+            load()
+    else:
+        assert len(load().metric.labels.values) == len(names.split())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from etdrift.errors import UserError
-from etdrift.worker.models import files
+from etdrift.worker.models.images import read_image
 from etdrift.worker.models.model import Method, Sample
 from etdrift.worker.models.packages import require
 from etdrift.zoo.datasets import photo_files
@@ -61,7 +61,7 @@ def sentences() -> tuple[Sequence[str], Sequence[str]]:
 def images() -> tuple[list[Any], list[Any]]:
     """Two photographs, and mirrored crops of their corners."""
     pillow = require("PIL.Image", "A vision model")
-    photos = [files.image(path) for path in photo_files()]
+    photos = [read_image(path) for path in photo_files()]
     if not photos:
         log.info("scikit-learn and its photographs are missing, so the images are seeded noise")
         return generated(
