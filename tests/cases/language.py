@@ -1,4 +1,4 @@
-"""A tiny Llama with no tokenizer, and a pass that spoils its cache from one position on."""
+"""Tiny decoders with no tokenizer, and a pass that spoils a cache from one position on."""
 
 import torch
 from executorch.exir.dialects._ops import ops
@@ -6,6 +6,16 @@ from executorch.exir.pass_base import PassResult
 
 # The seeded prompts have 8 tokens, so this is where step 5 writes.
 SPOILED_POSITION = 12
+GPT_NEO = {"attention_types": [[["global", "local"], 1]], "window_size": 12}
+
+
+def tiny_decoder(kind, **config):
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_hidden_layers": 2}
+    config = transformers.AutoConfig.for_model(kind, vocab_size=64, **(sizes | config))
+    return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
 def save_llama(folder):

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.cases.language import save_llama
+from tests.cases.language import GPT_NEO, save_llama, tiny_decoder
 from tests.support import CASES, etdrift, model, run_suite
 
 pytestmark = pytest.mark.journeys
@@ -28,9 +28,14 @@ def ran(folder, llama):
         {"name": "xnnpack-8da4w", "quantization": {"embeddings": "int8"}, "limits": {"kl": 1e-4}},
         {"name": "spoiled", "extends": "portable", "passes": [f"{CASES}/language.py:stops_at_a_position"]},
     ]
+    tiny_decoder("gpt_neo", **GPT_NEO).save_pretrained(folder / "neo")
+    generate = {"generate": {"tokens": TOKENS}}
     return run_suite(
         folder,
-        models=[{"name": "llama", "source": "hf:./llama", "generate": {"tokens": TOKENS}}],
+        models=[
+            {"name": "llama", "source": "hf:./llama", **generate},
+            {"name": "neo", "source": "hf:./neo", "targets": ["xnnpack-fp32"], **generate},
+        ],
         targets=targets,
         checks=["layers"],
         expected=[{"target": "spoiled", "kind": "mismatch", "reason": "planted"}],
@@ -71,6 +76,12 @@ def test_a_fault_of_the_cache_is_placed_at_its_step_and_layer(ran):
     failure = ran.failure("llama", target="spoiled")
     assert failure["layer"] == "model.layers.0.self_attn"
     assert "written to keys_0" in failure["message"] and "first at step 5," in failure["message"]
+
+
+def test_a_wrapper_that_is_not_the_plain_model_fails(ran):
+    failure = ran.failure("neo")
+    assert (failure["kind"], failure["stage"], failure["code"]) == ("mismatch", "export", "static cache")
+    assert "first at step 0 of prompt 0" in failure["message"] and "`window_size` is 12" in failure["message"]
 
 
 def test_the_report_has_both_texts(ran, folder):

@@ -1,6 +1,5 @@
 """A language model of the transformers library, as it ships: with a static KV cache in its buffers."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,48 +10,13 @@ from etdrift.case import Generate
 from etdrift.errors import UserError
 from etdrift.worker.models import files
 from etdrift.worker.models.hubs import stock
+from etdrift.worker.models.hubs.static_cache import OWN_FACTORY, Decoder, first_departure
 from etdrift.worker.models.model import Generation, Method, Model, Prompt, Sample
 from etdrift.worker.reference.eager import preserved_buffers
 
 _PROMPTS = ("The capital of France is", "Once upon a time, there was a")
 _SEEDED_TOKENS = 8
-
-
-class Decoder(torch.nn.Module):
-    """Takes tokens and the position of the first, and gives the scores of the token after the last."""
-
-    def __init__(self, wrapped: Any, length: int) -> None:
-        super().__init__()
-        self.wrapped, self.length = wrapped, length
-        takes = inspect.signature(wrapped.forward).parameters
-        self.cache_keyword = "cache" if "cache" in takes else "past_key_values"
-        self.only_last = {"logits_to_keep": 1} if "logits_to_keep" in takes else {}
-        # Heads and their sizes go by many names in a configuration, so a first call shows them.
-        cache = self._cache()
-        with torch.no_grad():
-            wrapped(
-                input_ids=torch.zeros(1, 1, dtype=torch.long), use_cache=True, **{self.cache_keyword: cache}
-            )
-        for index, layer in enumerate(cache.layers):
-            self.register_buffer(f"keys_{index}", torch.zeros_like(layer.keys), persistent=False)
-            self.register_buffer(f"values_{index}", torch.zeros_like(layer.values), persistent=False)
-
-    def forward(self, tokens: torch.Tensor, start: torch.Tensor) -> Any:
-        cache = self._cache()  # made here, so that export sees the buffers in it
-        for index, layer in enumerate(cache.layers):
-            layer.keys, layer.values = (getattr(self, f"{name}_{index}") for name in ("keys", "values"))
-            layer.cumulative_length = start[0].clone()
-            layer.device, layer.is_initialized = tokens.device, True
-        positions = (start + torch.arange(tokens.shape[1]))[None]
-        options = {self.cache_keyword: cache, **self.only_last}
-        return self.wrapped(input_ids=tokens, position_ids=positions, use_cache=True, **options).logits[:, -1]
-
-    def _cache(self) -> Any:
-        from transformers.cache_utils import StaticCache, StaticLayer
-
-        cache = StaticCache(config=self.wrapped.config, max_cache_len=self.length)
-        cache.layers = [StaticLayer(self.length) for _ in cache.layers]
-        return cache
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}  # kinds of layer
 
 
 def step(tokens: Sequence[int], start: int) -> Sample:
@@ -85,12 +49,19 @@ def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str
             f"{origin} attends to at most {most} tokens, and a prompt of {longest} with "
             f"`tokens: {options.tokens}` is more. Shorten one of them."
         )
-    decoder, samples, generated = Decoder(module, length).eval(), list[Sample](), []
+    decoder, samples, generated = _decoder(module, length, origin), list[Sample](), []
+    scores = list[torch.Tensor]()
+
+    def call(sample: Sample) -> torch.Tensor:
+        scores.append(decoder(*sample.args).clone())  # a view would keep the scores of a whole prompt
+        return scores[-1]
+
     with torch.no_grad(), preserved_buffers(decoder):
         for text, ids in prompts:
-            steps, tokens = greedy(lambda sample: decoder(*sample.args), ids, options.tokens)
+            steps, tokens = greedy(call, ids, options.tokens)
             generated.append(Prompt(text, slice(len(samples), len(samples) + len(steps)), tuple(tokens)))
             samples += steps
+    departure = first_departure(decoder, samples, generated, scores)
     shapes = ({1: torch.export.Dim("tokens", min=1, max=longest)}, None)
     names = tuple(f"prompt {index}" for index in range(len(prompts)) for _ in range(options.tokens))
     return Model(
@@ -99,15 +70,26 @@ def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str
         sequence=True,
         scores_output=0,
         wrapper_prefix="wrapped.",
-        generation=Generation(tuple(generated), tokenizer.decode if tokenizer else _as_numbers),
+        generation=Generation(tuple(generated), tokenizer.decode if tokenizer else _as_numbers, departure),
     )
+
+
+def _decoder(module: Any, length: int, origin: str) -> Decoder:
+    try:
+        return Decoder(module, length).eval()
+    except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:
+        kinds = getattr(module.config.get_text_config(), "layer_types", None) or ()
+        others = ", ".join(sorted(set(kinds) - _ATTENTION))
+        cause = f"its {others} layers keep another kind of state" if others else str(error).rstrip(".")
+        raise UserError(
+            f"{origin} cannot run on the static cache of keys and values that `generate` gives it: {cause}. "
+            f"{OWN_FACTORY}."
+        ) from error
 
 
 def _prompts(module: Any, tokenizer: Any, options: Generate, origin: str) -> list[tuple[str, list[int]]]:
     given = options.prompts
-    texts = (
-        [line.rstrip("\r") for line in files.read(given, files.lines)] if isinstance(given, Path) else given
-    )
+    texts = files.read(given, files.lines) if isinstance(given, Path) else given
     if isinstance(given, Path) and not texts:
         raise UserError(f"{given} holds no prompts. Write one on each line.")
     if tokenizer is None:
