@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from prefect import Flow
-from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.types.entrypoint import EntrypointType
 from prefect.utilities.callables import parameter_schema
 
 from etdrift import __version__
-from etdrift.errors import UserError
 from etdrift.flows import served
+from etdrift.flows.schedules import PrefectSchedule, prefect_schedule
 from etdrift.server.offer import choices
 from etdrift.suite.loading import Suite
 
@@ -20,7 +19,7 @@ from etdrift.suite.loading import Suite
 class Deployment:
     definition: RunnerDeployment
     form: dict[str, Any]  # a JSON Schema, which the server enforces
-    schedule: CronSchedule | None
+    schedule: PrefectSchedule | None
 
 
 def scheduled_name(suite: Suite) -> str:
@@ -36,24 +35,12 @@ def deployments(suite: Suite, was_scheduled: bool = False) -> list[Deployment]:
     ]
     if not (suite.schedule or was_scheduled):
         return found
-    cron = _cron(suite)
-    return [_deployment(suite, served.regression, "scheduled", "Runs the whole suite.", cron), *found]
-
-
-def _cron(suite: Suite) -> CronSchedule | None:
-    if not suite.schedule:
-        return None
-    try:
-        return CronSchedule(cron=suite.schedule.cron, timezone=suite.schedule.timezone)
-    except ValueError:
-        raise UserError(
-            f"{suite.path}: Prefect cannot schedule {suite.schedule.cron!r}; "
-            "it lacks the forms LW and 5L, so name the days another way"
-        ) from None
+    when = prefect_schedule(suite.schedule) if suite.schedule else None
+    return [_deployment(suite, served.regression, "scheduled", "Runs the whole suite.", when), *found]
 
 
 def _deployment(
-    suite: Suite, flow: Flow[Any, Any], role: str, description: str, schedule: CronSchedule | None = None
+    suite: Suite, flow: Flow[Any, Any], role: str, description: str, schedule: PrefectSchedule | None = None
 ) -> Deployment:
     definition = RunnerDeployment.from_flow(
         flow,

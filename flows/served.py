@@ -148,9 +148,9 @@ def _this_run() -> FlowRun:
 
 
 def _report_breakdown(run: FlowRun, reason: str) -> None:
-    suite = run.parameters["suite"]
-    if path := Offer.from_environment().suites.get(suite):
-        notifier(run.id).report_breakdown(suite, Path(path), reason)
+    suite, offer = run.parameters["suite"], Offer.from_environment()
+    if path := offer.suites.get(suite):
+        notifier(run.id).report_breakdown(suite, Path(path), reason, offer.store)
 
 
 def _serve(body: Callable[[], State]) -> State:

@@ -23,6 +23,7 @@ from etdrift.history.storage.store import Store
 from etdrift.server.offer import Offer
 from etdrift.server.process import Server
 from etdrift.suite.loading import Suite
+from etdrift.tasks.notify import notifier
 
 # How long a submitted form waits for its run to start. Prefect Cloud limits how often it may be asked.
 _OWN_SERVER_POLL_SECONDS = 3
@@ -43,6 +44,8 @@ async def serve(
         schedules = [
             _describe(client, suite, ids) for suite, (_, ids) in zip(suites, registered, strict=True)
         ]
+    for suite in suites:
+        await asyncio.to_thread(notifier(None).report_missed, suite, offer.store, starts_a_run=False)
     runners, store = [runner for runner, _ in registered], Store.open(offer.store)
     seconds = _OWN_SERVER_POLL_SECONDS if server else _OTHER_SERVER_POLL_SECONDS
     upkeep = [

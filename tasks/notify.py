@@ -10,13 +10,16 @@ from prefect.blocks.core import Block
 from prefect.utilities.asyncutils import run_coro_as_sync
 from prefect.utilities.urls import url_for
 
-from etdrift.pipeline.notifying import DELIVERY_SECONDS, DeliveryError, Notifier
+from etdrift.pipeline.notifying import Notifier
+from etdrift.pipeline.posting import DELIVERY_SECONDS, DeliveryError
 from etdrift.report.notification import Notification
 from etdrift.tasks.publish import has_ui
 
 
 def notifier(flow_run_id: str | UUID | None) -> Notifier:
-    return Notifier(_send_to_block, url_for("flow-run", obj_id=flow_run_id) if has_ui() else None)
+    return Notifier(
+        _send_to_block, url_for("flow-run", obj_id=flow_run_id) if flow_run_id and has_ui() else None
+    )
 
 
 def _send_to_block(name: str, notification: Notification) -> None:

@@ -1,13 +1,15 @@
-"""What is worth a notification: new failures, fixes, and a run that could not finish."""
+"""What is worth a notification: new failures, fixes, and a run that could not finish or never began."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow
 from etdrift.report.links import SiteLinks
 from etdrift.report.printable import printable
-from etdrift.report.wording import counted, tally
+from etdrift.report.wording import counted, explained, tally
 from etdrift.vocabulary import Triage
 
 # A chat message has room for about this many lines of each kind.
@@ -77,6 +79,17 @@ def breakdown_notification(suite: str, reason: str) -> Notification:
     return Notification(subject, f"{subject}\n{reason}", suite, unfinished=reason)
 
 
+def missed_notification(suite: str, turns: Sequence[datetime]) -> Notification:
+    first, last = (f"{turn:%Y-%m-%d %H:%M %Z}" for turn in (turns[0], turns[-1]))
+    subject = f"etdrift {suite}: {counted(len(turns), 'scheduled run')} did not happen"
+    when = f"from {first} to {last}" if turns[1:] else f"at {first}"
+    reason = (
+        f"History has no run of {suite} for its `schedule` {when}. "
+        "Check that `etdrift serve`, or the job that calls `etdrift run`, was running then"
+    )
+    return Notification(subject, f"{subject}\n{reason}", suite, unfinished=reason)
+
+
 def _why_unfinished(summary: RunSummary) -> str | None:
     faults = [each for case in summary.cases for each in case.failures if each.machine_fault]
     if faults:
@@ -95,7 +108,7 @@ def _lines(label: str, found: list[tuple[CaseSummary, FindingRow, str | None]]) 
     lines = [
         f"{label}: {case.key}, {finding.kind}"
         + (f" in layer {finding.layer}" if finding.layer else f" at {finding.stage}" if finding.stage else "")
-        + (f" (changed: {cause})" if cause else "")
+        + (f" (changed: {explained(cause)})" if cause else "")
         for case, finding, cause in found[:_MOST_LINES]
     ]
     return lines + ([f"and {len(found) - _MOST_LINES} more"] if len(found) > _MOST_LINES else [])

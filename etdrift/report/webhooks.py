@@ -1,4 +1,8 @@
-"""The JSON that a webhook gets. A chat service, known by its host, gets its own format."""
+"""What a webhook gets.
+
+Slack, Google Chat and Teams are not left to Apprise: their formats here keep a model's name from being read
+as a mention or as Markdown, and Teams' workflows get the documented fields too.
+"""
 
 import html
 from dataclasses import asdict
@@ -7,19 +11,33 @@ from urllib.parse import urlsplit
 
 from etdrift.report.notification import Notification
 
+_SLACK, _GOOGLE_CHAT = "hooks.slack.com", "chat.googleapis.com"
 _TEAMS_CONNECTOR = ".webhook.office.com"
 _TEAMS = (_TEAMS_CONNECTOR, ".logic.azure.com", ".api.powerplatform.com")
 # The tightest limit is Teams' 28 KB, which it counts in UTF-16. A run's news has fewer lines.
 _MOST_LINES, _LINE_BYTES = 28, 400
 
 
+def has_own_format(webhook: str) -> bool:
+    host = urlsplit(webhook).hostname or ""
+    return host in (_SLACK, _GOOGLE_CHAT) or host.endswith(_TEAMS)
+
+
+def chat_text(notification: Notification, most: int) -> str:
+    """For any service: it mentions nobody, and has at most `most` characters. Lines go from the middle."""
+    lines = _fitted(notification.text.replace("@", "@\N{ZERO WIDTH SPACE}")).splitlines()
+    while len("\n".join(lines)) > most and len(lines) > 5:
+        lines[-5:-3] = ["…"]
+    return "\n".join(lines)[:most]
+
+
 def webhook_body(webhook: str, notification: Notification, url: str | None) -> dict[str, Any]:
     host, text = urlsplit(webhook).hostname or "", notification.text
     whole = {**asdict(notification), "url": url}
-    if host == "chat.googleapis.com":
+    if host == _GOOGLE_CHAT:
         # It refuses a field that it does not know, and has no escape for the < of a mention.
         return {"text": _fitted(text.replace("<", "\N{FULLWIDTH LESS-THAN SIGN}"))}
-    if host == "hooks.slack.com":
+    if host == _SLACK:
         return whole | {"text": _fitted(html.escape(text, quote=False))}
     if host.endswith(_TEAMS):
         # A TextBlock would read Markdown, and a TextRun does not.

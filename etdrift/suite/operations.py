@@ -3,7 +3,7 @@
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Self
-from zoneinfo import available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 from pydantic import Field, field_validator, model_validator
@@ -21,7 +21,7 @@ _CRON_WORDS = {
 
 
 class Schedule(Section):
-    """When `etdrift serve` runs the suite."""
+    """When the suite should run. `etdrift serve` starts it then, and a turn with no run is reported."""
 
     shorthand = "cron"
 
@@ -29,6 +29,11 @@ class Schedule(Section):
     """Minute, hour, day of the month, month and day of the week."""
     timezone: Text = "UTC"
     """An IANA name, such as Europe/Oslo."""
+
+    def turns(self, after: datetime) -> CronSim:
+        return CronSim(
+            self.cron, after.astimezone(UTC if self.timezone == "UTC" else ZoneInfo(self.timezone))
+        )
 
     @field_validator("cron")
     @classmethod
@@ -60,7 +65,7 @@ class Destination(Section):
     block: Text | None = None
     """A Prefect notification block, such as slack-webhook/nightly."""
     webhook_env: Text | None = None
-    """The environment variable that holds a webhook's URL."""
+    """The environment variable that holds a webhook's URL, or one of Apprise's."""
     webhook: Annotated[Text | None, Field(repr=False)] = None
     """A webhook's URL. Prefer webhook_env if it is a secret."""
 

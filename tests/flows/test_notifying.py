@@ -1,11 +1,13 @@
 """Which runs are news."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 import pytest
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.store import Store
+from etdrift.pipeline import outbox
 from etdrift.pipeline.notifying import Notifier, notified
 from etdrift.pipeline.running import RunOptions
 from etdrift.vocabulary import Trigger
@@ -72,3 +74,51 @@ def test_a_suite_that_no_longer_loads_is_still_reported(tmp_path):
         suite = write_suite(tmp_path, modles=[], notify={"webhook": url})
         Notifier().report_breakdown("nightly", suite, "unknown key modles")
     assert [body["text"] for _, body in received] == ["etdrift nightly: could not finish\nunknown key modles"]
+
+
+@pytest.fixture
+def two_hooks(tmp_path, monkeypatch):
+    """The one in $HOOK is down."""
+    with receiver() as (url, received):
+        notify = [{"webhook": f"{url}/steady"}, {"webhook_env": "HOOK"}]
+        suite = write_suite(
+            tmp_path, name="nightly", models=[model("ffn")], targets="portable", notify=notify
+        )
+        monkeypatch.setenv("HOOK", f"{url}/down")
+        yield RunOptions(str(suite), tmp_path / "store"), url, received
+
+
+def test_what_could_not_be_delivered_goes_out_with_the_next_run(two_hooks, monkeypatch):
+    options, url, received = two_hooks
+    first = _night(options, result(MISMATCH))
+    _night(options, result())
+    assert not any("127.0.0.1" in each.read_text() for each in options.store.glob("notifications/*"))
+    received.clear()
+    monkeypatch.setenv("HOOK", f"{url}/up")
+    _night(options, result()), _night(options, result())
+    subjects = [(path, body["subject"].removeprefix("etdrift nightly: ")) for path, body in received]
+    assert subjects == [("/up", "1 new failure"), ("/up", "1 fixed")]
+    late = received[0][1]
+    assert (late["run_id"], late["new_failures"][0]["layer"]) == (first.run_id, MISMATCH.layer)
+    assert "Delayed: this is from" in late["text"]
+
+
+def test_a_host_that_stays_down_is_tried_twice_in_a_run_and_given_up_in_the_end(
+    two_hooks, monkeypatch, caplog
+):
+    options, _, received = two_hooks
+    for _ in range(3):
+        _night(options, unloaded(NO_NETWORK))
+    received.clear()
+    monkeypatch.setattr(outbox, "_KEPT", timedelta(0))
+    _night(options, result()), _night(options, result())
+    assert [path for path, _ in received] == ["/down"] * 2
+    assert caplog.text.count("Gave up") == 3
+
+
+def test_a_store_that_takes_no_writes_does_not_stop_the_news(hook):
+    options, received = hook
+    options.store.write_text("a file")
+    with pytest.raises(MachineError):
+        notified(_raising(MachineError("the disk is full")), options)
+    assert len(received) == 1
