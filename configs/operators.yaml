@@ -224,6 +224,7 @@ expected:
     target: "xnnpack-*"
     kind: mismatch
     stage: run
+    bound: -3 dB
     reason: XNNPACK gives a wrong softmax of a channels_last input, and no error
   - model: [conv2d_channels_last_weights, conv2d_channels_last_both]
     target: "xnnpack-*"
@@ -244,6 +245,7 @@ expected:
     target: "xnnpack-int8*"
     kind: mismatch
     layer: fc
+    bound: 10 steps
     reason: The second call of a shared linear is off by a constant in each channel
   - model: state_nonzero_start
     target: ["portable*", "xnnpack-*"]
@@ -294,12 +296,20 @@ expected:
     target: [tosa-int, "ethos-*"]
     kind: mismatch
     layer: clamp
+    bound: 171 steps
     reason: A ReLU6 is lost when it shares the range of a cat with a signed tensor
   - model: upsample_bilinear_fraction
-    target: ["xnnpack-*", tosa-int, ethos-u85-256]
+    target: "xnnpack-*"
     kind: mismatch
     layer: layer
-    reason: The delegates sample by the ratio of the sizes, and torch by the scale factor
+    bound: 8 dB
+    reason: &ratio The delegates sample by the ratio of the sizes, and torch by the scale factor
+  - model: upsample_bilinear_fraction
+    target: [tosa-int, ethos-u85-256]
+    kind: mismatch
+    layer: layer
+    bound: 60 steps
+    reason: *ratio
   - model: log_of_nan
     target: "xnnpack-fp32*"
     kind: mismatch
