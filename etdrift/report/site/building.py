@@ -76,7 +76,6 @@ class _Site:
             )
 
     def _write_assets(self) -> None:
-        self._folder.write(".nojekyll", "")  # or GitHub Pages would take the folder for a blog's source
         self._folder.write("assets/theme.js", assets.source("theme.js"))
         self._folder.write("assets/pages.css", assets.source("pages.css"))
         self._folder.write("assets/pages.js", assets.page_script())
