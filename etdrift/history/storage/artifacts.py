@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from etdrift.history.storage.files import write_text, written_aside
+from etdrift.history.storage.files import PARTIAL_PATTERN, write_text, written_aside
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import CaseRow, Owner
-from etdrift.history.storage.store import Store
+from etdrift.history.storage.store import RUN_ID, Store
 from etdrift.support.digests import digest, file_digest
 
 LOG = "log.txt"
@@ -20,6 +20,10 @@ PROGRAM_DATA = "program.ptd"
 # A log's start says what ran and its end says what went wrong. More than this of each is a flood.
 LOG_END_BYTES = 2**20
 _NAME_LENGTH = 60
+# All that is ever deleted has one of these names, since a user may keep files beside etdrift's.
+_PROGRAM_NAME = re.compile(r"[0-9a-f]{64}\.pt[ed]")
+_FOLDER_NAME = re.compile(r"[A-Za-z0-9_.-]+-[0-9a-f]{8}")
+_CASE_FILES = (LOG, "tensors.npz")
 
 
 def keep_artifacts(
@@ -46,6 +50,27 @@ def keep_artifacts(
         log_file=kept.get(LOG),
         artifact_folder=folder if kept.keys() - {PROGRAM, PROGRAM_DATA} else None,
     )
+
+
+def stored_programs(store: Store) -> list[Path]:
+    return [path for path in _named(store.path / "programs", _PROGRAM_NAME) if path.is_file()]
+
+
+def case_folders(store: Store) -> list[Path]:
+    """Those in which etdrift has something to delete."""
+    runs = _named(store.path / "artifacts", RUN_ID)
+    folders = (folder for run in runs for folder in _named(run, _FOLDER_NAME) if folder.is_dir())
+    return [folder for folder in folders if case_files(folder) or not any(folder.glob("*"))]
+
+
+def case_files(folder: Path) -> list[Path]:
+    paths = (path for name in _CASE_FILES for path in (folder / name, *folder.glob(name + PARTIAL_PATTERN)))
+    return [path for path in paths if path.is_file() and not path.is_symlink()]
+
+
+def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    """etdrift makes no links here."""
+    return [path for path in folder.glob("*") if name.fullmatch(path.name) and not path.is_symlink()]
 
 
 def _keep_program(store: Store, content: Path | bytes, suffix: str) -> str:

@@ -41,7 +41,7 @@ def merge(store: Store, grace_seconds: float = GRACE_SECONDS, *, stage: bool = T
         if not held:
             return
         busy: set[str] = set()
-        for note in sorted((store.path / "merges").glob("*.json")):
+        for note in sorted((store.path / "merges").glob("[0-9]-merged-*[0-9].json")):
             sources = _sources(note)
             if time.time() - note.stat().st_mtime >= grace_seconds:
                 _advance(store, note, sources)
@@ -56,7 +56,7 @@ def merge(store: Store, grace_seconds: float = GRACE_SECONDS, *, stage: bool = T
 
 def _settled_batches(store: Store) -> list[str]:
     """Oldest first. Files are listed before runs, so a run that starts in between is in neither list."""
-    batches = {path.stem for path in store.tables.glob("*/[0-9]-*.parquet")}
+    batches = {path.stem for path in store.table_files("[0-9]-*")}
     growing = tuple(f"0-{run_id}-" for run_id in unsettled_runs(store))
     return sorted(
         (batch for batch in batches if not batch.startswith(growing)), key=lambda b: b.rpartition("-")[2]

@@ -115,7 +115,7 @@ class Database:
         with suppress(duckdb.Error):
             connection.execute(f"ATTACH {literal(self.store.database)} AS history (READ_ONLY, TYPE duckdb)")
             if connection.execute(named("queries")["stamp"]).fetchall() == [(views.stamp(self.store),)]:
-                connection.execute("USE history")
+                connection.execute("USE history; SET VARIABLE stamp_checked = true")
                 return True
         connection.execute("DETACH DATABASE IF EXISTS history")
         return False

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 def quarantine_damaged(store: Store, *, thorough: bool = False) -> frozenset[Path]:
     """Returns the damaged files that could not be moved. `thorough` reads every file to its end."""
     stuck = set()
-    for path in sorted(store.tables.glob("*/*.parquet")):
+    for path in store.table_files("*"):
         with suppress(FileNotFoundError):  # merged away meanwhile
             if (_ends_well(path) and (not thorough or _reads_well(path))) or _move(store, path):
                 continue

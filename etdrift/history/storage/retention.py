@@ -1,6 +1,5 @@
 """Decides which artifacts have expired. Rows go only when they are dropped."""
 
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from etdrift.history.storage.artifacts import case_files, case_folders, stored_programs
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import PARTIAL_PATTERN
 from etdrift.history.storage.runs import unsettled_runs
@@ -30,22 +30,25 @@ def expired_artifacts(database: Database, days: int | None = None) -> list[Expir
     settled = min([now, *starts])
     rows = database.rows("needed_artifacts", now=datetime.now(UTC), days=days)
     needed = {root / row["file"] for row in rows if row["file"]}
-    stored = [*root.glob("programs/*.pt[ed]"), *root.glob("artifacts/*/*")]
+    stored = [*stored_programs(database.store), *case_folders(database.store)]
     paths = [path for path in stored if path not in needed and _modified(path) < settled]
     for folder in ("", "programs/", "plans/", "merges/", "tables/*/"):
         partial = root.glob(f"{folder}{PARTIAL_PATTERN}")
-        paths += [path for path in partial if _modified(path) < now - _PARTIAL_SECONDS]
+        paths += [path for path in partial if path.is_file() and _modified(path) < now - _PARTIAL_SECONDS]
     return [Expired(path, _size(path)) for path in sorted(paths)]
 
 
 def delete(expired: Sequence[Expired]) -> None:
     for each in expired:
-        if each.path.is_dir() and not each.path.is_symlink():
-            shutil.rmtree(each.path)
-            with suppress(OSError):  # the run's folder goes with its last case
-                each.path.parent.rmdir()
-        else:
-            each.path.unlink(missing_ok=True)
+        for file in _files(each.path):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):  # only an empty folder goes, and the run's with its last case
+            each.path.rmdir()
+            each.path.parent.rmdir()
+
+
+def _files(path: Path) -> list[Path]:
+    return case_files(path) if path.is_dir() else [path]
 
 
 def _modified(path: Path) -> float:
@@ -57,5 +60,5 @@ def _modified(path: Path) -> float:
 
 def _size(path: Path) -> int:
     with suppress(FileNotFoundError):
-        return sum(file.lstat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+        return sum(file.lstat().st_size for file in _files(path))
     return 0

@@ -15,7 +15,7 @@ from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import locked
 from etdrift.history.storage.rows import RunRow, RunStatus
 from etdrift.history.storage.schema import from_columns
-from etdrift.history.storage.store import Store
+from etdrift.history.storage.store import RUN_ID, Store
 
 # Held while a run's lock is made, probed or removed, so that a probe never meets one half made.
 _GUARD = "running.lock"
@@ -75,7 +75,7 @@ def alive(store: Store, run_id: str) -> Iterator[None]:
 
 def unsettled_runs(store: Store) -> frozenset[str]:
     """Those that may still write."""
-    return frozenset(path.name for path in (store.path / "running").glob("*"))
+    return frozenset(filter(RUN_ID.fullmatch, (path.name for path in (store.path / "running").glob("*"))))
 
 
 def mark_dead_runs(database: Database) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,15 +11,23 @@ from pathlib import Path
 from etdrift import __version__
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.files import write_text
+from etdrift.history.storage.schema import TABLES
 
 FORMAT = 1
 _MARKER = "format.json"
-# Maintenance deletes files in these, so they must not be somebody else's.
-_FOLDERS = ("tables", "programs", "artifacts", "plans", "merges", "running", "reports")
+_DATABASE = "history.duckdb"
+# A store writes to these, so they must not be somebody else's.
+_PARTS = ("tables", "programs", "artifacts", "plans", "merges", "running", "reports", "damaged", _DATABASE)
+# A user may keep files anywhere in a store. etdrift tells its own by their names.
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{7}")
 
 
 def default_store() -> Path:
     return Path(os.environ.get("ETDRIFT_STORE") or ".etdrift").expanduser().resolve()
+
+
+def is_store(folder: Path) -> bool:
+    return (folder / _MARKER).is_file() and (folder / "tables/runs").is_dir()
 
 
 @dataclass(frozen=True)
@@ -33,11 +42,11 @@ class Store:
         if store.path.exists() and not store.path.is_dir():
             raise UserError(f"{path} is a file; --store takes a folder")
         with store.writing():
-            taken = [name for name in _FOLDERS if (store.path / name).exists()]
+            taken = [name for name in _PARTS if os.path.lexists(store.path / name)]
             if not (store.path / _MARKER).exists():
                 if taken:
                     raise UserError(
-                        f"{path} has a folder named {taken[0]} but no {_MARKER}, so it is not a store; "
+                        f"{path} has a {taken[0]} of its own and no {_MARKER}, so it is not a store; "
                         "give --store a new folder"
                     )
                 write_text(store.path / _MARKER, json.dumps({"format": FORMAT}) + "\n")
@@ -58,7 +67,7 @@ class Store:
 
     @property
     def database(self) -> Path:
-        return self.path / "history.duckdb"
+        return self.path / _DATABASE
 
     @property
     def tables(self) -> Path:
@@ -70,6 +79,9 @@ class Store:
 
     def table_file(self, table: str, batch: str) -> Path:
         return self.tables / table / f"{batch}.parquet"
+
+    def table_files(self, pattern: str) -> list[Path]:
+        return sorted(path for table in TABLES for path in (self.tables / table).glob(f"{pattern}.parquet"))
 
     def plan(self, run_id: str) -> Path:
         return self.path / "plans" / f"{run_id}.json"
@@ -94,7 +106,9 @@ class Store:
         try:
             found = int(json.loads(marker.read_bytes())["format"])
         except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f'{marker} is damaged; it should hold {{"format": {FORMAT}}}') from error
+            raise UserError(
+                f'{marker} is damaged, or is not etdrift\'s; in a store it holds {{"format": {FORMAT}}}'
+            ) from error
         if found > FORMAT:
             raise UserError(
                 f"the store {self.path} has format {found}, and etdrift {__version__} reads up to "

@@ -1,7 +1,10 @@
 """Defines the views over a store's files, and keeps them in history.duckdb for any DuckDB client."""
 
 import glob
+import logging
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -24,26 +27,47 @@ _SQL_TYPES = {
 # Has no rows. A pattern that matches no file is an error in DuckDB.
 EMPTY_BATCH = "empty"
 
+_log = logging.getLogger(__name__)
+
 
 def definitions(store: Store, left_out: frozenset[Path] = frozenset()) -> str:
+    """For a connection's own memory."""
+    return _views(store, literal(f"{store.path}/"), "true", left_out)
+
+
+def _file_definitions(store: Store) -> str:
+    """For history.duckdb, which gets copied with its store, and must then not read the original."""
     templates = named("tables")
-    statements = ["CREATE SCHEMA files; CREATE SCHEMA stored;"]
+    root = templates["root"].format(written_in=literal(f"{store.path}/"))
+    marker = f"store_{digest(os.fsencode(store.path))[:16]}"
+    check = literal(templates["check"].format(root=root, marker=marker))
+    guard = templates["guard"].format(marker=marker, check=check)
+    return _views(store, root, "(FROM stored.in_place)", frozenset(), guard)
+
+
+def _views(store: Store, root: str, guard: str, left_out: frozenset[Path], first: str = "") -> str:
+    """`root` is SQL for the store's path with a slash at its end, and `guard` a condition for reading it."""
+    templates, pattern = named("tables"), rf"regexp_replace({root}, '[*?[]', '[\0]', 'g')"
+    statements = ["CREATE SCHEMA files; CREATE SCHEMA stored;", first]
     for table in schema.TABLES:
         columns = schema.columns(table).items()
         nulls = ", ".join(f'NULL::{_SQL_TYPES[kind]} AS "{name}"' for name, kind in columns)
-        files = _files(store.tables / table, left_out)
-        statements.append(
-            templates["files" if files else "no_files"].format(table=table, nulls=nulls, files=files)
+        paths = set((store.tables / table).glob("*.parquet"))
+        files = (
+            file_list(sorted(paths - left_out))
+            if paths & left_out
+            else f"{pattern} || 'tables/{table}/*.parquet'"
         )
+        template = templates["files" if paths - left_out else "no_files"]
+        statements.append(template.format(table=table, nulls=nulls, files=files, guard=guard))
     statements += [templates["stored"].format(table=table) for table in schema.CASE_TABLES]
-    programs = literal(f"{glob.escape(str(store.path))}/programs/*.pte")
     public = script("views").partition("\n")[2]
-    return "\n".join([*statements, public.format(root=literal(f"{store.path}/"), programs=programs)])
+    return "\n".join([*statements, public.format(root=root, programs=f"{pattern} || 'programs/*.pte'")])
 
 
 def stamp(store: Store) -> str:
     """Changes when the store moves, and when another version of etdrift has other views."""
-    return digest(definitions(store))
+    return digest(_file_definitions(store))
 
 
 def write_database(store: Store) -> None:
@@ -57,17 +81,35 @@ def write_database(store: Store) -> None:
     # The oldest storage version is the one that every client opens.
     config: dict[str, str | bool | int | float | list[str]] = {"storage_compatibility_version": "v1.0.0"}
     with written_aside(store.database) as aside, duckdb.connect(aside, config=config) as connection:
-        connection.execute(f"BEGIN; {definitions(store)} {stamped} COMMIT; CHECKPOINT;")
+        connection.execute(f"BEGIN; {_file_definitions(store)} {stamped} COMMIT; CHECKPOINT;")
+        _keep_users_work(store, connection)
 
 
 def file_list(paths: Iterable[Path]) -> str:
     return f"[{', '.join(literal(glob.escape(str(path))) for path in paths)}]"
 
 
-def _files(folder: Path, left_out: frozenset[Path]) -> str | None:
-    paths = set(folder.glob("*.parquet"))
-    if not paths - left_out:
-        return None
-    if paths & left_out:
-        return file_list(sorted(paths - left_out))
-    return literal(f"{glob.escape(str(folder))}/*.parquet")
+def _keep_users_work(store: Store, rebuilt: duckdb.DuckDBPyConnection) -> None:
+    """A client that opens the file can add tables, views and macros to it."""
+    with duckdb.connect() as connection:
+        try:
+            connection.execute(f"ATTACH {literal(store.database)} AS history (READ_ONLY, TYPE duckdb)")
+        except duckdb.Error as error:
+            if "lock" in str(error).replace(str(store.path), ""):  # a client is writing to it
+                raise
+            return  # it is missing or damaged
+        connection.execute("USE history")
+        theirs = _objects(connection) - _objects(rebuilt)
+    if theirs:
+        kept = store.path / f"history-{datetime.now():%Y%m%d-%H%M%S-%f}.duckdb"
+        with suppress(FileNotFoundError):
+            Path(f"{store.database}.wal").rename(f"{kept}.wal")
+        store.database.rename(kept)
+        _log.warning(
+            "%s had to be built anew. The old one is now %s, since it holds your own %s",
+            *(store.database, kept.name, ", ".join(sorted(theirs))),
+        )
+
+
+def _objects(connection: duckdb.DuckDBPyConnection) -> set[str]:
+    return {name for (name,) in connection.execute(named("tables")["objects"]).fetchall()}

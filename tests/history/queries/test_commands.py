@@ -133,9 +133,9 @@ def test_prune_shows_before_it_deletes(tmp_path: Path) -> None:
     store = copy_of_format_1(tmp_path)
     printed = etdrift(store, "accept", "--reason", "fine")
     assert "still has mismatch" in printed and "settled: accuracy" in printed
-    (store.path / "programs" / "unused.pte").write_bytes(b"x")
-    assert "programs/unused.pte" in etdrift(store, "prune")
-    assert (store.path / "programs" / "unused.pte").exists()
+    (store.path / "programs" / f"{'0' * 64}.pte").write_bytes(b"x")
+    assert f"programs/{'0' * 64}.pte" in etdrift(store, "prune")
+    assert (store.path / "programs" / f"{'0' * 64}.pte").exists()
     etdrift(store, "prune", "--yes")
     assert etdrift(store, "prune") == "Nothing has expired\n"
 

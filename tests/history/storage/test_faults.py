@@ -137,7 +137,7 @@ def test_with_no_room_anywhere_history_answers_and_can_be_pruned(
 ) -> None:
     store = Store.open(shutil.copytree(fresh().path, tmp_path / "moved"))  # so its views are out of date
     (store.path / "programs").mkdir()
-    (store.path / "programs" / "unused.pte").write_bytes(b"x")
+    (store.path / "programs" / f"{'0' * 64}.pte").write_bytes(b"x")
     shown, pruned, refused = (
         victims.run(command, store, file_bytes=0)
         for command in ("show", "prune --yes", f"report --output {tmp_path / 'run.md'}")
