@@ -4,7 +4,7 @@ import logging
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from etdrift.pipeline.narrowing import narrow, tested_end
 from etdrift.pipeline.running import RunOptions, run_suite
 from etdrift.pipeline.worktree import Repository, worktree
 from etdrift.suite.loading import load_suite
+from etdrift.support.git import ForeignRepositoryError, GitError, git_environment
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
@@ -36,11 +37,15 @@ def are_commits(suite_name: str, good: str, bad: str) -> bool:
     with suppress(UserError):
         suite.toolchain(good), suite.toolchain(bad)
         return False
-    with suppress(UserError):
+    try:
         repository = Repository.holding(suite.folder)
-        for name in (good, bad):
-            with suppress(UserError):
-                return bool(repository.commit(name))
+    except ForeignRepositoryError:
+        raise
+    except GitError:
+        return False
+    for name in (good, bad):
+        with suppress(UserError):
+            return bool(repository.commit(name))
     return False
 
 
@@ -69,10 +74,9 @@ def bisect_commits(options: RunOptions, commits: Commits) -> Bisection:
             tree.check_out(commit)
             if commits.build:
                 _build(commits.build, tree.path)
-            if holds_suite:
-                tree.link_untracked()
             against = {good.key.toolchain: Predecessor(good.owner.run_id, good.key.toolchain)} if good else {}
-            return run_suite(replace(options, predecessors=against)).cases[0]
+            with tree.untracked.lent() if holds_suite else nullcontext():
+                return run_suite(replace(options, predecessors=against)).cases[0]
 
         start = tested_end(run(line[0]), "good", commits.good)
         end = tested_end(run(line[-1], start), "bad", commits.bad)
@@ -81,7 +85,7 @@ def bisect_commits(options: RunOptions, commits: Commits) -> Bisection:
 
 def _build(command: str, folder: Path) -> None:
     status = subprocess.run(
-        command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr
+        command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=git_environment()
     ).returncode
     if status:
         raise MachineError(f"it does not build: --build ended with status {status}")

@@ -115,7 +115,7 @@ def test_which_ends_are_commits(project):
 def test_what_git_cannot_say_is_not_recorded_as_clean(project, monkeypatch):
     folder, commits = project
     warnings = []
-    monkeypatch.setattr(checkout.logger, "warning", lambda message, *_: warnings.append(message))
+    monkeypatch.setattr(checkout.logger, "warning", lambda text, *values: warnings.append(text % values))
     assert checkout.read_checkout(folder).dirty is False
     (folder / ".git/index").write_text("damaged")
     found = checkout.read_checkout(folder)

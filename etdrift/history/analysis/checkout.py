@@ -3,9 +3,11 @@
 import hashlib
 import logging
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+
+from etdrift.support.git import ForeignRepositoryError, GitError, git
+from etdrift.support.text import as_utf8
 
 # CI systems check out a commit, and name its branch in one of these. A pull request's own comes first.
 _BRANCH_VARIABLES = (
@@ -38,25 +40,21 @@ class Checkout:
 def read_checkout(folder: Path) -> Checkout:
     if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
         return Checkout()
-    branch = (_git(folder, "symbolic-ref", "--short", "HEAD") or b"").decode(errors="replace").strip()
+    branch = (_git(folder, "symbolic-ref", "--short", "HEAD") or "").strip()
     from_ci = next((os.environ[name] for name in _BRANCH_VARIABLES if os.environ.get(name)), None)
     changes = _git(folder, "diff", "--no-ext-diff", "--no-textconv", "--no-color", "HEAD")
     if changes is None:
         logger.warning("`git diff` failed in %s, so its uncommitted edits are unknown", folder)
-    digest = UNKNOWN if changes is None else hashlib.sha256(changes).hexdigest() if changes else None
-    return Checkout(commit.decode().strip(), branch or from_ci, digest)
+    digest = hashlib.sha256(os.fsencode(changes)).hexdigest() if changes else None
+    return Checkout(commit.strip(), as_utf8(branch) or from_ci, UNKNOWN if changes is None else digest)
 
 
-def _git(folder: Path, *arguments: str) -> bytes | None:
+def _git(folder: Path, *arguments: str) -> str | None:
     """None when it fails, as it does with no git or no repository."""
-    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    if b"safe.directory" in done.stderr:
-        logger.warning(
-            "%s is in another user's repository, so no commit is kept; see git's safe.directory",
-            folder,
-        )
-    return None if done.returncode else done.stdout
+        return git(folder, *arguments, timeout=_GIT_SECONDS)
+    except ForeignRepositoryError as error:
+        logger.warning("The suite's commit is not recorded: %s", error)
+    except GitError:
+        pass
+    return None
