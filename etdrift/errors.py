@@ -60,6 +60,9 @@ class WorkerError(EtdriftError):
         super().__init__(message)
         self.code = code
         self.in_partitioner = in_partitioner
+        self.layer: str | None = None  # that a quantizer or a lowering was working on
+        self.warnings: tuple[str, ...] = ()  # that the quantizer gave before
+        self.builds_unchecked = False  # the model lowers with `_check_ir_validity=False`
 
 
 class StreamError(ProgramError):

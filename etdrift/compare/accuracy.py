@@ -7,13 +7,23 @@ from functools import partial
 
 from etdrift.compare import wording
 from etdrift.compare.limits import Score
-from etdrift.compare.measurements import Calls, Comparison, Misplaced, Outputs, TapMeasure
-from etdrift.findings import FINER_CHECKS, IN_THE_TOSA, VELA, Details, Finding, Kind, unchecked
+from etdrift.compare.measurements import Calls, Comparison, Misplaced, Outputs, Rewrite, TapMeasure
+from etdrift.findings import (
+    FINER_CHECKS,
+    IN_THE_TOSA,
+    REWRITE,
+    SAFE_DEFAULTS,
+    VELA,
+    Details,
+    Finding,
+    Kind,
+    unchecked,
+)
 from etdrift.runners.table import HOST, RunnerTraits
 from etdrift.vocabulary import CheckName, Stage
 
-# Nobody should tolerate an error of a tenth of the signal.
-_TOLERABLE_DB = 20.0
+# No message offers a tolerance of more than this many times the limit in steps.
+_TOLERABLE_STEPS = 4
 _OTHER_LAYERS_KEPT = 20
 _CALLS_SHOWN = 5
 _HIDDEN = "as with a fault of fusion or of buffer reuse; rounding cannot explain it"
@@ -25,6 +35,18 @@ def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
         yield Finding(
             Kind.MISMATCH, Stage.EXPORT, message + _would_pass(wrong.score, "export"), details=wrong.details
         )
+
+
+def judge_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Finding]:
+    for rewrite in rewrites:
+        where = f" at layer {rewrite.layer}" if rewrite.layer else ""
+        message = (
+            f"quantizing rewrote the model{where}, and it is wrong before anything is rounded: "
+            f"{wording.describe_output(rewrite.output)}. Look for a wrong fold or decomposition "
+            "in `prepare_pt2e`, or in your recipe before it"
+        )
+        details = replace(rewrite.output.details, check=CheckName.QUANTIZATION, new_in=SAFE_DEFAULTS)
+        yield Finding(Kind.MISMATCH, Stage.QUANTIZE, message, rewrite.layer, REWRITE, details=details)
 
 
 def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator[Finding]:
@@ -90,7 +112,7 @@ def judge_numbers(
         yield unchecked(
             CheckName.OUTPUTS,
             "quantization loss",
-            f"quantization leaves so little of {wording.outputs(noisy)} that a backend error could hide "
+            f"rounding leaves so little of {wording.outputs(noisy)} that a backend error could hide "
             "in it: only the `layers` check can judge this case",
         )
 
@@ -187,7 +209,7 @@ def _wrong_layer(
         other_layers=[each.row.layer for each in culprits if each is not culprit][:_OTHER_LAYERS_KEPT]
         or None,
         wrong_outputs=outputs.wrong,
-        new_in=FINER_CHECKS if newly_seen else local.details.new_in,
+        new_in=local.details.new_in or (FINER_CHECKS if newly_seen else None),
     )
     hint = "" if culprit.hidden else _would_pass(local.score, "local")
     return Finding(Kind.MISMATCH, Stage.RUN, text + hint, layer, details=details)
@@ -206,17 +228,15 @@ def _describe_healthy(taps: Sequence[TapMeasure]) -> str:
 
 
 def _would_pass(score: Score, comparison: str) -> str:
-    if not score.sqnr_db >= _TOLERABLE_DB or (
-        score.flaw and score.flaw.unit == "dB" and score.flaw.value < _TOLERABLE_DB
-    ):
+    """Only for an error so small that a tolerance for it hides no gross fault."""
+    if score.limit_db is None and score.steps is not None:
+        setting, value = "local_steps", score.flaw.tolerance if score.flaw else score.steps
+        small = value <= _TOLERABLE_STEPS * (score.limit_steps or 1)
+        return f"; `{setting}: {math.ceil(value)}` would have passed it" if small else ""
+    value = score.flaw.tolerance if score.flaw else score.sqnr_db
+    if score.limit_db == math.inf or not score.tolerable_db <= value < math.inf:
         return ""
-    if score.flaw:
-        return f"; `{score.flaw.tolerance}` would have passed it"
-    if score.limit_db is None and score.steps is not None and math.isfinite(score.steps):
-        return f"; `local_steps: {math.ceil(score.steps)}` would have passed it"
-    if math.isfinite(score.sqnr_db) and score.limit_db != math.inf:
-        return f"; `{comparison}_sqnr_db: {math.floor(score.sqnr_db)}` would have passed it"
-    return ""
+    return f"; `{comparison}_sqnr_db: {math.floor(value)}` would have passed it"
 
 
 def _blame(

@@ -63,6 +63,11 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
     if isinstance(error, OverrunError | InputWrittenError):
         kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
         return Finding(kind, stage, context + str(error), code=GUARDS)
+    if isinstance(error, WorkerError):
+        details = Details(new_in=SAFE_DEFAULTS if error.builds_unchecked else None)
+        return Finding(
+            Kind.ERROR, stage, context + _explain_build(error), error.layer, error.code, details=details
+        )
     kind = Kind.ERROR
     if isinstance(error, ProgramCrashError):
         kind = Kind.CRASH
@@ -76,6 +81,17 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
         machine_fault=isinstance(error, MachineError),
         details=Details(new_in=SAFE_DEFAULTS if isinstance(error, AmbiguousDataError) else None),
     )
+
+
+def _explain_build(error: WorkerError) -> str:
+    sentences = [f"layer {error.layer}: {explain_error(error)}" if error.layer else explain_error(error)]
+    sentences += [f'The quantizer had warned: "{each}"' for each in error.warnings[:_ERRORS_SHOWN]]
+    if error.builds_unchecked:
+        sentences.append(
+            "It builds with `EdgeCompileConfig(_check_ir_validity=False)`. If your own lowering sets that, "
+            "give the target `check_ir_validity: false`"
+        )
+    return ". ".join(sentences)
 
 
 def judge_compiler(errors: Sequence[str]) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """The default limits, each with its reason. docs/matching.md has the measurements behind them."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
@@ -12,6 +13,11 @@ from etdrift.compare.difference import Difference, decibels
 LOCAL_SQNR_DB = {"float64": 90.0, "float32": 90.0, "float16": 50.0, "bfloat16": 32.0}
 # A whole model, where there are no taps. Healthy float32 models stay above 85 dB.
 OUTPUT_SQNR_DB = {"float64": 80.0, "float32": 80.0, "float16": 35.0, "bfloat16": 17.0}
+# A quantizer's rewrites of the float graph. A smaller error is lost under the noise of 8-bit weights.
+REWRITE_SQNR_DB = dict.fromkeys(("float64", "float32"), 60.0) | {"float16": 35.0, "bfloat16": 17.0}
+# No message offers a tolerance under these, which would hide gross faults too.
+_TOLERABLE_DB = {"float64": 70.0, "float32": 70.0}
+_OTHERS_TOLERABLE_DB = 30.0
 # Two right implementations may round a tie in opposite ways.
 LOCAL_STEPS = 1.0
 # The most that a 16-bit layer gets: a quarter of an 8-bit step. `compare.rounding` narrows it by operator.
@@ -25,8 +31,6 @@ MEANINGFUL_SQNR_DB = 6.0
 USABLE_SQNR_DB = 10.0
 # Rounding error grows with the number of terms that a kernel adds up one after another.
 SHORT_REDUCTION = 2048
-# One addition in float16 is off by up to 2**-11 of its result. This is the power of that, 71 dB down.
-HALF_ADDITION_NOISE = 2.0**-22 / 3
 # A float16 layer that sums in float32 stays above this, so one below it has lost by its sum.
 HALF_LOSS_DB = 58.0
 
@@ -40,13 +44,11 @@ _STEP_ROUNDING = 0.02
 class Conditioning:
     """What the reference knows about the rounding that a right result may have."""
 
-    magnitude: float = 0.0  # RMS of the terms that were added up; above the result's when they cancel
     reduction: int = 1  # terms in the longest sum
     slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
     half_terms: int = 0  # added up in float16, on the longest way to it
     half_noise: float = 0.0  # the power that this may have added, relative to the result's
     layers: int = 1  # more where taps had to be left out
-    steps: float | None = None  # for a quantized result, in place of its dtype's limit
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Flaw:
     value: float
     limit: float
     unit: str  # dB, share or steps
-    tolerance: str  # the setting that would have passed it
+    tolerance: float  # of the whole tensor, in dB or steps, that would have passed it
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Score:
     steps: float | None = None
     limit_steps: float | None = None
     flaw: Flaw | None = None
+    eager_db: float | None = None  # when float64 is the reference: eager's own SQNR against it
+    tolerable_db: float = _OTHERS_TOLERABLE_DB
 
     @property
     def margin(self) -> float:
@@ -102,13 +106,49 @@ def for_layer(tolerances: Tolerances, layer: str) -> Tolerances:
     return tolerances
 
 
-def score_local(
-    error: Difference, dtype: str, step: float | None, conditioning: Conditioning, tolerances: Tolerances
+@dataclass(frozen=True)
+class FloatRule:
+    """How a tensor that is not quantized is judged. Integers and booleans must be equal."""
+
+    dtype: str
+    defaults: Mapping[str, float]
+    limit: float | None = None  # the user's
+    conditioning: Conditioning = Conditioning()
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in self.defaults
+
+    @property
+    def stricter_by(self) -> float:
+        """How many dB the user's limit is above the default."""
+        return 0.0 if self.limit is None else max(0.0, self.limit - self.defaults[self.dtype])
+
+    def signal(self, error: Difference) -> float:
+        return max(error.signal, _SMALLEST_NORMAL[self.dtype])
+
+    def score(self, error: Difference) -> Score:
+        if not self.is_float:
+            return Score(error.sqnr_db(), limit_db=math.inf)
+        signal = self.signal(error)
+        limit = self._default_limit(signal) if self.limit is None else self.limit
+        tolerable = _TOLERABLE_DB.get(self.dtype, _OTHERS_TOLERABLE_DB)
+        return Score(error.sqnr_db(signal), limit_db=limit, tolerable_db=tolerable)
+
+    def _default_limit(self, signal: float) -> float:
+        known, default = self.conditioning, self.defaults[self.dtype]
+        limit = max(default - 10 * math.log10(known.layers), min(default, OUTPUT_SQNR_DB[self.dtype]))
+        limit -= 10 * math.log10(max(1, known.reduction / SHORT_REDUCTION))
+        if known.half_noise:
+            limit = min(limit, -10 * math.log10(known.half_noise))
+        return min(limit, decibels(signal, max(2 * known.slack, _flush_noise(self.dtype))))
+
+
+def score_steps(
+    error: Difference, dtype: str, step: float, tolerances: Tolerances, own_limit: float | None = None
 ) -> Score:
-    """Judges what one layer added. `step` is the scale of a quantized tensor, compared dequantized."""
-    if step is None:
-        return score_float(error, dtype, conditioning, tolerances.local_sqnr_db, LOCAL_SQNR_DB)
-    limit = _step_limit(dtype, tolerances, conditioning.steps)
+    """Judges what one quantized layer added. It is compared dequantized, and `step` is its scale."""
+    limit = _step_limit(dtype, tolerances, own_limit)
     return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=limit)
 
 
@@ -122,23 +162,6 @@ def score_quantized_output(
     if step is None:
         return Score(error.sqnr_db(), limit)
     return Score(error.sqnr_db(), limit, steps(error, step), _step_limit(dtype, tolerances))
-
-
-def score_float(
-    error: Difference, dtype: str, conditioning: Conditioning, limit: float | None, defaults: dict[str, float]
-) -> Score:
-    """A limit that the user set is taken as it is. Integers and booleans must be equal."""
-    if dtype not in defaults:
-        return Score(error.sqnr_db(), limit_db=math.inf)
-    signal = max(error.signal, conditioning.magnitude)
-    if limit is None:
-        limit = max(defaults[dtype] - 10 * math.log10(conditioning.layers), OUTPUT_SQNR_DB[dtype])
-        limit -= 10 * math.log10(max(1, conditioning.reduction / SHORT_REDUCTION))
-        if conditioning.half_noise:
-            limit = min(limit, -10 * math.log10(conditioning.half_noise))
-        slack = max(2 * conditioning.slack, _flush_noise(dtype))
-        limit = min(limit, decibels(max(signal, _SMALLEST_NORMAL[dtype]), slack))
-    return Score(error.sqnr_db(max(signal, _SMALLEST_NORMAL[dtype])), limit_db=limit)
 
 
 def steps(error: Difference, step: float) -> float:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from etdrift.compare.limits import Score
 from etdrift.errors import EtdriftError
-from etdrift.findings import FINER_CHECKS, Details
+from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, Details
 from etdrift.results import (
     BuildRow,
     GenerationRow,
@@ -37,20 +37,32 @@ class Comparison:
     method: str = "forward"
     sample: int = 0
     in_sequence: bool = False  # its sample is a step, and the steps before it left their state
+    recomputed: bool = False  # it was over its limit against eager, so float64 was asked
 
     @property
     def details(self) -> Details:
         score = self.score
+        # Earlier releases took the size of the terms as a float result's signal, and passed more.
+        new_in = SAFE_DEFAULTS if self.recomputed else None
         if flaw := score.flaw:
-            return Details(
-                None, flaw.value, flaw.limit, flaw.unit, self.method, self.sample, new_in=FINER_CHECKS
-            )
+            figures = flaw.value, flaw.limit, flaw.unit
+            return Details(None, *figures, self.method, self.sample, new_in=new_in or FINER_CHECKS)
         in_steps = score.limit_db is None and score.steps is not None
         value, limit = (score.steps, score.limit_steps) if in_steps else (score.sqnr_db, score.limit_db)
-        return Details(None, value, limit, "steps" if in_steps else "dB", self.method, self.sample)
+        return Details(
+            None, value, limit, "steps" if in_steps else "dB", self.method, self.sample, new_in=new_in
+        )
 
     def at(self, method: str, sample: int, in_sequence: bool = False) -> "Comparison":
         return replace(self, method=method, sample=sample, in_sequence=in_sequence)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A quantizer or a recipe changed what the float graph computes."""
+
+    output: Comparison
+    layer: str | None  # the first that differs
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,7 @@ class RoundingTally:
             f"{subject} are not the nearest step, and lie at no tie (limit {limit:.0%}); "
             f"of {self.values:,} values, {self.higher:,} are too high and {self.lower:,} too low"
         )
-        return Flaw(text, share, limit, "share", f"local_steps: {LOCAL_STEPS:g}")
+        return Flaw(text, share, limit, "share", LOCAL_STEPS)
 
 
 def stretch_steps(expected: Array, draws: Sequence[Array]) -> float:
@@ -137,4 +137,4 @@ def stretch_bias(actual: Array, expected: Array, draws: Sequence[Array]) -> Flaw
     if not bias > limit:
         return None
     text = f"{where} is off by {bias:.2f} steps on average, where rounding explains {limit:.2f}"
-    return Flaw(text, bias, limit, "steps", f"local_steps: {round(float(np.abs(actual - expected).max()))}")
+    return Flaw(text, bias, limit, "steps", round(float(np.abs(actual - expected).max())))

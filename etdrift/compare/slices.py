@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from etdrift.compare.difference import Difference
-from etdrift.compare.limits import Flaw, Score
+from etdrift.compare.limits import Flaw, FloatRule, Score
 from etdrift.compare.metrics import Array, ordinary
 
 # A slice may be this much noisier than its tensor's limit allows.
 _SLICE_MARGIN_DB = 6.0
 # And one value this much more: the largest of ten million normal errors is 14 dB over their RMS.
-_CHANCE_DB = 14.0
+CHANCE_DB = 14.0
 
 
 class _Part(NamedTuple):
@@ -38,30 +38,40 @@ def sliced_axes(values: Array) -> list[int]:
 
 
 def worst_part(
-    actual: Array, expected: Array, error: Difference, score: Score, slack: float, setting: str
+    actual: Array,
+    expected: Array,
+    error: Difference,
+    score: Score,
+    rule: FloatRule,
+    rounding: Array | None = None,
 ) -> Flaw | None:
-    """`slack` is the RMS that rounding ties can move, all of which may lie in one place."""
+    """`rounding` is the error that each value may have, where float64 has shown that."""
     limit = score.limit_db
     if limit is None or not (math.isfinite(limit) and math.isfinite(score.sqnr_db)):
         return None
-    signal = error.noise * 10 ** (score.sqnr_db / 20)  # with the size of terms that cancel
+    signal = rule.signal(error)
     if error.max_abs_err <= signal * 10 ** ((_SLICE_MARGIN_DB - limit) / 20):
         return None
     scored = ordinary(expected)
     wanted, got = (np.where(scored, each, 0).astype(np.float64) / signal for each in (expected, actual))
-    worst = max(_parts(np.square(got - wanted), np.square(wanted), limit, (2 * slack / signal) ** 2))
+    power = np.square(wanted)
+    # A value that rounds worse than the limit allows counts as if it were that much larger.
+    size = power if rounding is None else np.maximum(power, np.square(rounding / signal) * 10 ** (limit / 10))
+    # All that rounding ties can move may lie in one place.
+    slack = (2 * rule.conditioning.slack / signal) ** 2
+    worst = max(_parts(np.square(got - wanted), size, limit, slack))
     if worst.excess_db <= 0:
         return None
     allowed = worst.sqnr_db + worst.excess_db
     text = f"{worst.where} has SQNR {worst.sqnr_db:.1f} dB, limit {allowed:.1f}"
-    return Flaw(text, worst.sqnr_db, allowed, "dB", f"{setting}: {math.floor(limit - worst.excess_db)}")
+    return Flaw(text, worst.sqnr_db, allowed, "dB", math.floor(limit - worst.excess_db))
 
 
 def _parts(noise: Array, power: Array, limit: float, slack: float) -> Iterator[_Part]:
     """Each axis's worst slice, then the worst value. Powers are relative to the tensor's signal."""
 
     def worst(noises: Array, powers: Array, count: int) -> tuple[float, float, int]:
-        margin = _SLICE_MARGIN_DB + _CHANCE_DB / math.sqrt(count)
+        margin = _SLICE_MARGIN_DB + CHANCE_DB / math.sqrt(count)
         allowed = np.maximum(powers * 10 ** ((margin - limit) / 10), slack * noise.size / count)
         index = int(np.argmax(noises / allowed))
         at = noises.flat[index]

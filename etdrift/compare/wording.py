@@ -19,7 +19,9 @@ def against_limit(score: Score, prefix: str = "") -> str:
         parts.append(f"{prefix}error {steps(score.steps)}, limit {score.limit_steps:g}")
     if score.limit_db is not None:
         parts.append(f"{prefix}SQNR {score.sqnr_db:.1f} dB, limit {round(score.limit_db, 1):g}")
-    return ", and ".join(parts)
+    if score.eager_db is None:
+        return ", and ".join(parts)
+    return f"{parts[0]} (against float64, where eager has {score.eager_db:.1f} dB)"
 
 
 def with_form(text: str, comparison: Comparison) -> str:

@@ -38,6 +38,7 @@ def lower(attempt: Attempt) -> None:
     case, target = attempt.case, attempt.case.target
     with attempt.required(Stage.QUANTIZE):
         attempt.update(io=attempt.worker.quantize())
+        attempt.add(accuracy.judge_rewrites(attempt.untimed(attempt.child).rewrites()))
     attempt.finish(Stage.QUANTIZE)
     with attempt.required(Stage.LOWER):
         built = attempt.built = attempt.worker.lower()

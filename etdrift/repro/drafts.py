@@ -7,6 +7,7 @@ from pathlib import Path
 SCRIPT = "repro.py"
 DATA = "data.pt"
 REPORT = "report.md"
+OPTIONS = "MODEL_OPTIONS"  # the script defines it, with no secret in it
 GRAPH_MODULE = "exported_graph"  # holds a graph that is too long for the script
 
 

@@ -17,6 +17,7 @@ _NAMES = {
     "torch.utils._pytree": "tree_flatten tree_leaves tree_unflatten",
     "torchao.quantization": "Int8DynamicActivationIntxWeightConfig IntxWeightOnlyConfig PerAxis PerGroup "
     "quantize_",
+    "torchao.quantization.pt2e": "quantize_pt2e",
     "torchao.quantization.pt2e.quantize_pt2e": "convert_pt2e prepare_pt2e",
     "executorch.exir": "EdgeCompileConfig EdgeProgramManager ExecutorchBackendConfig "
     "to_edge_transform_and_lower",

@@ -27,7 +27,7 @@ class Plan:
     def until(self) -> Stage:
         """The last stage that the script goes through."""
         stage = self.finding.stage or Stage.RUN
-        if self.scenario in (Scenario.FINISHES, Scenario.EXPORT):
+        if self.scenario in (Scenario.FINISHES, Scenario.EXPORT, Scenario.REWRITE):
             return Stage.LOWER if stage is Stage.PARTITION else stage
         return Stage.LOWER if self.scenario in (Scenario.BUILDS, Scenario.PLAN) else Stage.RUN
 

@@ -11,11 +11,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from etdrift.case import Case, Target
-from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB, REWRITE_SQNR_DB
 from etdrift.findings import Scenario
-from etdrift.history.storage.redaction import redact
-from etdrift.repro.drafts import DATA, GRAPH_MODULE, REPORT, SCRIPT, Draft, Scope
+from etdrift.history.storage.redaction import redactor
+from etdrift.repro.drafts import DATA, GRAPH_MODULE, OPTIONS, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.imports import imports_for
+from etdrift.repro.options import options_code
 from etdrift.repro.plan import FAULT_MARK, Plan
 from etdrift.runners.table import default_runner, for_program, runner_of
 from etdrift.vocabulary import Backend, Stage
@@ -61,12 +62,13 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
     reached = list(Stage)[: list(Stage).index(plan.until) + 1]
     if target.vela and target.vela.config:
         shutil.copyfile(target.vela.config, draft.folder / _VELA_CONFIG)
-    model_imports, model_code = _place_model(draft)
+    model_imports, model_code = _place_model(draft, case)
     limits = draft.limits.sqnr_db if draft.limits else ()
     if plan.scenario is Scenario.BOUNDS and (
         draft.quantizes or draft.quantized
     ):  # there is no exact reference
         limits = tuple(min(limit, MEANINGFUL_SQNR_DB) for limit in limits)
+    defaults = REWRITE_SQNR_DB if plan.scenario is Scenario.REWRITE else OUTPUT_SQNR_DB
     export_limit = case.tolerances.export_sqnr_db
     text = (
         templates()
@@ -88,7 +90,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
             shapes=plan.shapes,
             past_bounds=plan.past_bounds,
             limits_db=list(limits),
-            export_limit=OUTPUT_SQNR_DB["float16" if target.half else "float32"]
+            export_limit=defaults["float16" if target.half else "float32"]
             if export_limit is None
             else export_limit,
             timeout=case.timeout,
@@ -116,12 +118,13 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
     (draft.folder / SCRIPT).write_text(re.sub(r"\n{4,}", "\n\n\n", text), encoding="utf-8")
 
 
-def _place_model(draft: Draft) -> tuple[list[str], str]:
+def _place_model(draft: Draft, case: Case) -> tuple[list[str], str]:
     """The imports and the code that the script needs for the model."""
     if draft.scope is not Scope.SOURCE and draft.code.count("\n") > _INLINE_LINES:
         (draft.folder / f"{GRAPH_MODULE}.py").write_text(draft.code + "\n", encoding="utf-8")
         return [f"from {GRAPH_MODULE} import Model"], ""
-    lines = redact(draft.code).splitlines()
+    options = f"{OPTIONS} = {options_code(case.model.options)}\n" if f"**{OPTIONS}" in draft.code else ""
+    lines = (options + redactor().name(draft.code)).splitlines()
     imports = [line for line in lines if line.startswith(("import ", "from "))]
     return imports, "\n".join(line for line in lines if line not in imports).strip()
 

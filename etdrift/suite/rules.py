@@ -49,7 +49,7 @@ def conflicts(target: TargetEntry) -> Iterator[Conflict]:
         yield "fvp", "needs `elf`, the runner to load"
     if target.command and not target.command.arguments:
         yield "command", "needs `arguments`"
-    for key in ("partitioner", "passes"):
+    for key in ("partitioner", "passes", "check_ir_validity"):
         if target.lower and getattr(target, key):
             yield (
                 key,

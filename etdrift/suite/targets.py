@@ -15,10 +15,13 @@ from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
 from etdrift.suite.rules import conflicts
 from etdrift.suite.schema import CommandEntry, FvpEntry, TargetEntry
 from etdrift.support.digests import digest
+from etdrift.vocabulary import Backend
 
 TOOLCHAIN_PLACEHOLDER = "{toolchain}"
 # These decide whether a case is given up, never what it computes.
 _ONLY_JUDGE = ("time_limit", "file_pool_bytes")
+# These document ExecuTorch's default lowering. Arm's compiler script and tutorials switch the check off.
+_CHECK_IR_VALIDITY = (Backend.PORTABLE, Backend.XNNPACK)
 # A runner has files of these kinds in its own folder, which one beside the suite must not displace.
 _RUNNER_SUFFIXES = (".pte", ".ptd", ".bin")
 
@@ -48,6 +51,9 @@ def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None =
         partitioner=entry.partitioner,
         lower=references.code_ref(folder, entry.lower, lineage.at("lower")) if entry.lower else None,
         initialize_buffers=entry.initialize_buffers,
+        check_ir_validity=entry.backend in _CHECK_IR_VALIDITY
+        if entry.check_ir_validity is None
+        else entry.check_ir_validity,
         tosa_spec=entry.tosa_spec,
         vela=_vela(entry, lineage, folder),
         fvp=_fvp(entry.fvp, folder) if entry.fvp else None,
@@ -125,7 +131,7 @@ def _identity(lineage: Lineage, written: dict[str, Any], folder: Path, cpu: str 
     def spelled(text: str) -> str:
         return "none" if text.lower() == "none" else os.path.normpath(text).removeprefix(f"{folder}/")
 
-    for key in ("runner", "runtime"):  # the program stays the same, so another is a cause of change
+    for key in ("runner", "runtime", "check_ir_validity"):  # these are no other program
         written.pop(key, None)
     written["cpu"] = [cpu] if cpu else []  # so that adding a core leaves the others their series
     for key in written.keys() & {"fvp", "command"}:

@@ -5,7 +5,7 @@ import copy
 import functools
 import importlib
 import importlib.metadata
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -109,21 +109,73 @@ def write_count(tensor: torch.Tensor) -> int:
 
 
 def copy_program(program: ExportedProgram) -> ExportedProgram:
-    """A program with a graph and a signature of its own, that shares the weights."""
-    graph = Graph()
-    copies: dict[torch.fx.Node, torch.fx.Node] = {}
-    for node in program.graph.nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-        copies[node].name = node.name  # the signature refers to nodes by name
-    module = GraphModule(program.graph_module, graph)
-    module.meta.update(program.graph_module.meta)
+    """A program with graphs and a signature of its own, that shares the weights."""
     twin = copy.copy(program)
-    twin._graph_module = module
+    twin._graph_module = _copy_graphs(program.graph_module)
     twin._graph_signature = copy.deepcopy(program.graph_signature)
     twin._state_dict = dict(program.state_dict)
     twin._constants = dict(program.constants)
     twin._module_call_graph = [copy.copy(entry) for entry in program.module_call_graph]
     return twin
+
+
+def independent_copies(programs: Mapping[str, ExportedProgram]) -> dict[str, ExportedProgram]:
+    """They share no storage with the originals. Their tensors keep their strides, and stay tied."""
+    memo: dict[int, Any] = {}
+    tensors: dict[int, torch.Tensor] = {}
+
+    def copied(value: Any) -> Any:
+        if type(value) not in (torch.Tensor, torch.nn.Parameter):
+            return copy.deepcopy(value, memo) if isinstance(value, torch.Tensor) else value
+        if id(value) not in tensors:
+            # A Parameter's own deepcopy would give a view a dense storage of its own.
+            twin = copy.deepcopy(value.detach(), memo)
+            is_parameter = isinstance(value, torch.nn.Parameter)
+            tensors[id(value)] = torch.nn.Parameter(twin, value.requires_grad) if is_parameter else twin
+        return tensors[id(value)]
+
+    copies = {name: copy_program(program) for name, program in programs.items()}
+    for twin in copies.values():
+        twin._state_dict = {name: copied(value) for name, value in twin.state_dict.items()}
+        twin._constants = {name: copied(value) for name, value in twin.constants.items()}
+        twin._example_inputs = pytree.tree_map(copied, twin.example_inputs)
+    return copies
+
+
+def _copy_graphs(original: GraphModule) -> GraphModule:
+    graph = Graph()
+    copies: dict[torch.fx.Node, torch.fx.Node] = {}
+    for node in original.graph.nodes:
+        copies[node] = graph.node_copy(node, copies.__getitem__)
+        copies[node].name = node.name  # the signature refers to nodes by name
+    module = GraphModule(original, graph)
+    module.meta.update(original.meta)
+    for name, branch in list(module.named_children()):
+        if isinstance(branch, GraphModule):
+            setattr(module, name, _copy_graphs(branch))
+    return module
+
+
+def has_signature_of(module: GraphModule, program: ExportedProgram) -> bool:
+    """Whether it takes and returns what the program does, in the same containers."""
+    ours, theirs = getattr(module.graph._codegen, "pytree_info", None), program.call_spec
+    return ours is not None and (ours.in_spec, ours.out_spec) == (theirs.in_spec, theirs.out_spec)
+
+
+@contextlib.contextmanager
+def watch_prepare(see: Callable[[GraphModule], None]) -> Iterator[None]:
+    """Shows each graph that `prepare_pt2e` has rewritten, before it gets observers, whoever calls that."""
+    from torchao.quantization.pt2e import quantize_pt2e
+
+    original = quantize_pt2e.prepare
+
+    def prepare(module: GraphModule, *args: Any, **kwargs: Any) -> Any:
+        if not kwargs.get("is_qat"):
+            see(module)
+        return original(module, *args, **kwargs)
+
+    with mock.patch.object(quantize_pt2e, "prepare", prepare):
+        yield
 
 
 def forget_pending_symbols(program: ExportedProgram) -> None:

@@ -14,6 +14,8 @@ from torch.fx import Node
 from etdrift.support.digests import digest
 from etdrift.worker.tensors import in_dim_order, values_digest
 
+Call = tuple[str, str, object]
+
 _QUANTIZATION_NAMESPACES = ("quantized_decomposed", "torchao", "quant")
 _OVERLOAD = re.compile(r"\.\w+?(?=_\d+$)")  # a graph that was traced again names its calls `bmm.default_1`
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"  # on nodes that torch's own passes add
@@ -140,6 +142,28 @@ def layer_name(node: Node, wrapper_prefix: str = "") -> str:
     path = module_path(node)
     prefix = wrapper_prefix.rstrip(".")
     return ("" if path == prefix else path.removeprefix(f"{prefix}.")) or _OVERLOAD.sub("", source_call(node))
+
+
+def call_of(node: Node) -> Call:
+    """The call in the model's code that the node came from, and which of its results the node is."""
+    if is_getitem(node):
+        return module_path(first_input(node)), source_call(first_input(node)), node.args[1]
+    return module_path(node), source_call(node), 0
+
+
+def call_ends(graph: torch.fx.Graph) -> dict[Call, Node]:
+    """The last node of each call."""
+    return {
+        call_of(node): node
+        for node in graph.nodes
+        if node.op == "call_function" and tensor_of(node) is not None and not is_quantization(node)
+    }
+
+
+def functional(program: ExportedProgram) -> ExportedProgram:
+    """The same operators, with none that works in place, and with tensor subclasses unwrapped."""
+    result: ExportedProgram = program.run_decompositions({})
+    return result
 
 
 def placeholders(program: ExportedProgram) -> list[Node]:

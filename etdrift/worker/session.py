@@ -28,7 +28,7 @@ from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
 from etdrift.results import GenerationRow
 from etdrift.runners.table import HOST, SIMULATOR, TOSA_REFERENCE, runner_of
-from etdrift.worker.builder.building import Builder
+from etdrift.worker.builder.diagnosis import DiagnosingBuilder
 from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
 from etdrift.worker.checks.generating import match_generations
@@ -54,7 +54,7 @@ _OTHER_THREAD_COUNT = 3
 _RUNNER_SHARE = 0.9
 
 
-class Session(Builder):
+class Session(DiagnosingBuilder):
     _not_simulated: str | None = None
     _equals_its_tosa = False
 

@@ -51,9 +51,8 @@ def build(factory, target):
             prepared = prepare_pt2e(program.module(check_guards=False), quantizer)
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
-    edge = to_edge_transform_and_lower(
-        program, partitioner=partitioners, compile_config=EdgeCompileConfig(_check_ir_validity=False)
-    )
+    unchecked = EdgeCompileConfig(_check_ir_validity=False) if family in ("tosa", "ethos") else None
+    edge = to_edge_transform_and_lower(program, partitioner=partitioners, compile_config=unchecked)
     config = ExecutorchBackendConfig(extract_delegate_segments=family not in ("tosa", "ethos"))
     return edge.to_executorch(config).buffer
 

@@ -3,10 +3,9 @@
 import numpy as np
 import pytest
 
-from etdrift.case import Tolerances
 from etdrift.compare import rounding
 from etdrift.compare.diagnosis import diagnose
-from etdrift.compare.limits import Conditioning, score_local
+from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule
 from etdrift.compare.metrics import Span, difference
 from etdrift.compare.slices import worst_part
 from etdrift.worker.checks.taps.search import harmless_subset
@@ -78,9 +77,10 @@ def test_a_stretch_may_round_otherwise_and_not_shift(shift, found):
 
 def slice_flaw(actual, expected, slack=0.0):
     error = difference(actual, expected)
-    score = score_local(error, "float16", None, Conditioning(), Tolerances())
+    rule = FloatRule("float16", LOCAL_SQNR_DB, None, Conditioning(slack=slack))
+    score = rule.score(error)
     assert score.passed
-    return worst_part(actual, expected, error, score, slack, "local_sqnr_db")
+    return worst_part(actual, expected, error, score, rule)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

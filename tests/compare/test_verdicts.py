@@ -10,7 +10,14 @@ from etdrift.compare.bounds import judge_probes
 from etdrift.compare.determinism import judge_runs, locate_difference
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import Difference
-from etdrift.compare.limits import Conditioning, Score, score_local, score_quantized_output
+from etdrift.compare.limits import (
+    LOCAL_SQNR_DB,
+    Conditioning,
+    FloatRule,
+    Score,
+    score_quantized_output,
+    score_steps,
+)
 from etdrift.compare.measurements import Comparison, Executed, Probe, Slot
 from etdrift.errors import ProgramCrashError, ProgramError
 
@@ -28,7 +35,6 @@ def error_at(decibels):
     [
         (115, "float32", Conditioning(), True),
         (74, "float32", Conditioning(), False),
-        (74, "float32", Conditioning(magnitude=100), True),
         (74, "float32", Conditioning(reduction=2048), False),
         (72, "float32", Conditioning(reduction=32 * 224 * 224), True),
         (61, "float16", Conditioning(), True),
@@ -37,13 +43,13 @@ def error_at(decibels):
     ],
 )
 def test_local_limits(decibels, dtype, conditioning, passed):
-    assert score_local(error_at(decibels), dtype, None, conditioning, Tolerances()).passed is passed
+    assert FloatRule(dtype, LOCAL_SQNR_DB, None, conditioning).score(error_at(decibels)).passed is passed
 
 
 @pytest.mark.parametrize(("steps", "passed"), [(0, True), (1.001, True), (2, False), (math.inf, False)])
 def test_an_int8_layer_may_be_one_step_off(steps, passed):
     error = Difference(1.0, 0.01, steps * 0.05)
-    assert score_local(error, "int8", 0.05, Conditioning(), Tolerances()).passed is passed
+    assert score_steps(error, "int8", 0.05, Tolerances()).passed is passed
 
 
 @pytest.mark.parametrize(("decibels", "passed"), [(27, True), (20, False)])

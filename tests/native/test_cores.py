@@ -46,6 +46,7 @@ def ran(tmp_path_factory, arm_tools):
         model("corners.py:long_sums", "xnnpack-fp16", name="on_this_cpu", **LAYERS),
         model("corners.py:sums_of_one_sign", "half", **LAYERS),
         model("corners.py:sums_that_swell", "half", "nudged", **LAYERS),
+        model("corners.py:sums_that_swell", "half", name="untapped", checks=["outputs"]),
         model("corners.py:long_sums", "int8", "four-bit", name="quantized", **LAYERS),
         model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
         model("subtle.py:shared_state", "shares", options={"calls": True}, checks=["outputs", "bounds"]),
@@ -118,6 +119,11 @@ def test_a_sum_that_swells_passes_since_it_is_its_replay(ran):
 
 def test_a_fault_smaller_than_such_a_sum_s_loss_is_still_found(ran):
     assert ran.failure("sums_that_swell", target="nudged")["layer"] == "fc"
+
+
+def test_without_taps_that_loss_is_no_fault_either(ran):
+    case = ran.case("untapped", target="half@cortex-a76")
+    assert case["status"] == "pass" and case["layers_matched"] == 0 and case["sqnr_db"] < 35
 
 
 def test_cores_that_disagree_are_told_with_the_first_layer(ran):

@@ -134,7 +134,7 @@ def test_no_secret_goes_into_a_bug_report(bench, monkeypatch):
 
     found = reproduce(stored, bench.folder / "bug")
 
-    assert found.shown and "[redacted $MODEL_PASSWORD]" in (bench.folder / "bug/repro.py").read_text()
+    assert found.shown and 'os.environ["MODEL_PASSWORD"]' in (bench.folder / "bug/repro.py").read_text()
     assert not any(secret in path.read_text() for path in (bench.folder / "bug").glob("*.*"))
     monkeypatch.delenv("MODEL_PASSWORD")
     with pytest.raises(UserError, match="secret that was not stored"):

@@ -7,10 +7,8 @@ from typing import Any
 
 from torch.fx import Node
 
-from etdrift.compare.difference import decibels
-from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, Score
+from etdrift.compare.limits import LOCAL_SQNR_DB, Score
 from etdrift.compare.measurements import TapMeasure
-from etdrift.compare.metrics import rms
 from etdrift.repro.drafting.cutting import nodes_behind
 from etdrift.repro.drafts import Limits
 from etdrift.worker.builder.backends.base import Arithmetic
@@ -19,9 +17,8 @@ from etdrift.worker.checks.taps.matching import LayerMatcher
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.checks.taps.tapped_build import Returned
 from etdrift.worker.checks.taps.walk import refed_value
-from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.interpreter import Interpreter, Values
-from etdrift.worker.tensors import cloned, to_numpy
+from etdrift.worker.tensors import cloned
 
 
 @dataclass(frozen=True)
@@ -42,14 +39,14 @@ def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
     build.restore_order()
     runtime = list(build.run(matcher.plain_outputs))[: measure.local.sample + 1]
     arithmetic = matcher.backend.arithmetic(matcher.method.program)
-    values, conditioning = _refeed(matcher, tap, runtime, arithmetic)
+    values = _refeed(matcher, tap, runtime, arithmetic)
     expected = real_values(values[tap.node], tap.qparams)
-    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[0][tap.node], tap.qparams)
+    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[tap.node], tap.qparams)
     if tap.qparams:
         limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.qparams.scale)
         departs = float((literal - expected).abs().max()) > 1.5 * tap.qparams.scale
     else:
-        limits = Limits((plain_limit(score, expected, conditioning),))
+        limits = Limits((script_limit(score),))
         departs = bool(arithmetic.overrides) and not literal.equal(expected)
     if score.flaw:
         # Halfway between what the fault does and what a right kernel does.
@@ -63,28 +60,20 @@ def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
     return Culprit(tap, values, expected, limits, departs)
 
 
-def plain_limit(score: Score, expected: Any, conditioning: Conditioning) -> float:
-    """The limit on the plain SQNR. etdrift's own takes the size of terms that cancel as the signal."""
-    if score.limit_db is None or math.isinf(score.limit_db):
-        return math.inf if score.limit_db is None else score.limit_db
-    signal = rms(to_numpy(expected))
-    allowance = decibels(conditioning.magnitude, signal) if conditioning.magnitude > signal else 0.0
-    return round(score.limit_db - allowance, 1)
+def script_limit(score: Score) -> float:
+    return math.inf if score.limit_db is None else round(score.limit_db, 1)
 
 
 def _refeed(
     matcher: LayerMatcher, tap: Tap, runtime: list[Returned], arithmetic: Arithmetic
-) -> tuple[dict[Node, Any], Conditioning]:
+) -> dict[Node, Any]:
     method, wanted = matcher.method, nodes_behind(tap, matcher.taps)
     others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
     interpreter = Interpreter(method.program, arithmetic.overrides)
-    tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
     kept: dict[Node, Any] = {}
 
-    def visit(node: Node, value: Any, values: Values) -> Any:
-        tracker.visit(node, value, values)
+    def visit(node: Node, value: Any, _: Values) -> Any:
         if node in others and returned.get(node):
-            tracker.forget(node)
             value = refed_value(others[node], returned[node][0], value)
         if node in wanted:
             kept[node] = cloned(value)
@@ -93,4 +82,4 @@ def _refeed(
     calls = list(zip(method.source.samples, runtime, strict=False))
     for sample, returned in calls if method.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
         interpreter.run(method.inputs(sample), visit)
-    return kept, tracker[tap.node]
+    return kept

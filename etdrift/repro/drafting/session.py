@@ -12,11 +12,11 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Conditioning
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
 from etdrift.repro.drafting import vela
-from etdrift.repro.drafting.culprit import observe, plain_limit
+from etdrift.repro.drafting.culprit import observe, script_limit
 from etdrift.repro.drafting.cutting import cut
 from etdrift.repro.drafting.listing import Piece, whole, write_listing
 from etdrift.repro.drafting.source import source_code
@@ -26,10 +26,9 @@ from etdrift.vocabulary import Stage
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.checks.taps.matching import LayerMatcher
-from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs, user_outputs
+from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
 from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.session import Session
@@ -216,15 +215,9 @@ class ReproSession(Session):
     def _output_limits(self, method: ExportedMethod) -> Limits:
         samples, arithmetic = method.source.samples, self.backend.arithmetic(method.program)
         matcher = OutputMatcher(method, samples, arithmetic, self.case.tolerances)
-        scores = {each.name: each.score for each in matcher.match(matcher.reference_outputs).comparisons}
-        tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
-        values = Interpreter(method.program).run(method.inputs(samples[0]), tracker.visit)
-        in_float = not is_quantized(method.program.graph)
-        limits = []
-        for name, node, value in zip(method.output_names, user_outputs(method.program), values, strict=True):
-            conditioning = tracker[node] if in_float and isinstance(node, Node) else Conditioning()
-            # An output that draws random numbers has no score, and any value will do.
-            limits.append(plain_limit(scores[name], value, conditioning) if name in scores else -math.inf)
+        scores = matcher.limits()
+        # An output that draws random numbers has no score, and any value will do.
+        limits = [script_limit(scores[name]) if name in scores else -math.inf for name in method.output_names]
         steps = [score.limit_steps for score in scores.values() if score.limit_steps is not None]
         return Limits(tuple(limits), max(steps, default=None))
 

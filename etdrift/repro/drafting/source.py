@@ -12,6 +12,8 @@ from etdrift import zoo
 from etdrift.case import Case, CodeRef, SourceKind
 from etdrift.repro.drafting.listing import UnwritableError
 from etdrift.repro.drafting.user_files import UserFiles
+from etdrift.repro.drafts import OPTIONS
+from etdrift.support.variables import resolved_options
 from etdrift.worker.models.factories import call_factory
 from etdrift.worker.models.model import Method, Model
 from etdrift.worker.models.user_code import resolve
@@ -58,7 +60,7 @@ def source_code(
 
 
 def _from_factory(case: Case, method: Method | None, files: UserFiles, folder: Path) -> list[str]:
-    source, options = case.model.source, dict(case.model.options)
+    source, options = case.model.source, resolved_options(case.model)
     ref = CodeRef(source.location, source.name)
     if source.kind is SourceKind.ZOO:
         _copy_zoo(folder)
@@ -66,7 +68,7 @@ def _from_factory(case: Case, method: Method | None, files: UserFiles, folder: P
     else:
         expression = files.add(ref) + ("" if ref.name else ".ModelUnderTest")
     lines = [f"factory = {expression}", *_SEEDS]
-    call = f"factory({f'**{options!r}' if options else ''})"
+    call = f"factory(**{OPTIONS})" if options else "factory()"
     if method is None:
         return [*lines, f"return {call}"]
     found = catalog.find(source.location) if source.kind is SourceKind.ZOO else resolve(ref, case.folder)

@@ -1,13 +1,12 @@
 """The export step, and the check that the graph is the model."""
 
-from functools import partial
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
 
 from etdrift.case import Tolerances
-from etdrift.compare.limits import OUTPUT_SQNR_DB, Conditioning, score_float
+from etdrift.compare.limits import OUTPUT_SQNR_DB, FloatRule
 from etdrift.compare.measurements import Comparison
 from etdrift.errors import WorkerError
 from etdrift.worker.checks.comparing import compare
@@ -45,12 +44,6 @@ def export_like(
     return export(module, example, shapes if dynamic else None, strict)
 
 
-def functional(program: ExportedProgram) -> ExportedProgram:
-    """The same operators, with none that works in place, and with tensor subclasses unwrapped."""
-    result: ExportedProgram = program.run_decompositions({})
-    return result
-
-
 def size_range(size: torch.SymInt, program: ExportedProgram) -> tuple[int, int | None]:
     """The least and the largest value of a dynamic size. It may have no largest."""
     symbolic: Any = size.node
@@ -81,14 +74,8 @@ def export_source(
         if len(actual) != len(expected):
             raise WorkerError(f"the exported graph has {len(actual)} outputs, and the model {len(expected)}")
         for got, (name, wanted) in zip(actual, expected, strict=True):
-            scorer = partial(
-                score_float,
-                dtype=dtype_name(wanted),
-                conditioning=Conditioning(),
-                limit=tolerances.export_sqnr_db,
-                defaults=OUTPUT_SQNR_DB,
-            )
-            comparisons.append(compare(name, got, wanted, scorer).at(source.name, index))
+            rule = FloatRule(dtype_name(wanted), OUTPUT_SQNR_DB, tolerances.export_sqnr_db)
+            comparisons.append(compare(name, got, wanted, rule.score).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
     state, written = frozenset(interpreter.mutated), frozenset(interpreter.written_inputs)
     return ExportedMethod(source, exported, exported, names, state, written), comparisons

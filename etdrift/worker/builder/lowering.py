@@ -36,8 +36,8 @@ def lower(
     reports: bool = False,
     tapped: bool = False,
 ) -> Lowered:
-    # Copies, since passes edit graphs in place and the originals are the reference.
-    copies = {name: compat.copy_program(program) for name, program in programs.items()}
+    # Passes edit graphs and weights in place, and the originals are the reference.
+    copies = compat.independent_copies(programs)
     keep_outputs = tapped and case.target.vela is not None
     with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
         if case.target.lower:
@@ -45,9 +45,9 @@ def lower(
                 copies.get("forward") if list(copies) == ["forward"] else copies
             )
         else:
-            result = backend.to_edge(
-                copies, [_transform_pass(ref, case.folder) for ref in case.target.passes]
-            )
+            passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
+            # A tapped build ships nowhere, and counts only if it computes what the plain one does.
+            result = backend.to_edge(copies, passes, bool(case.target.check_ir_validity) and not tapped)
         if isinstance(result, EdgeProgramManager):
             result = result.to_executorch(_backend_config(result, case, backend))
     for program in programs.values():

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ import torch
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import Difference
 from etdrift.compare.evidence import Evidence
-from etdrift.compare.limits import Flaw, Score
+from etdrift.compare.float64 import Recomputed, score_by_float64
+from etdrift.compare.limits import Flaw, FloatRule, Score
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Array, difference
+from etdrift.compare.slices import worst_part
 from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 
@@ -20,6 +23,7 @@ Scorer = Callable[[Difference], Score]
 
 # Looks closer at a tensor that is within its limit.
 Finer = Callable[[Array, Array, Difference, Score], Flaw | None]
+Recompute = Callable[[], Recomputed | None]
 UNLIKE = Score(-math.inf, limit_db=math.inf)
 
 
@@ -46,6 +50,19 @@ def compare(
     if finer and score.passed and (flaw := finer(got, wanted, error, score)):
         return Comparison(name, replace(score, flaw=flaw))
     return Comparison(name, score, diagnose(got, wanted) if explain and not score.passed else None)
+
+
+def compare_floats(
+    name: str, actual: Any, expected: Any, rule: FloatRule, recompute: Recompute | None = None
+) -> Comparison:
+    """As a whole and slice by slice. If that fails, float64 has the last word."""
+    comparison = compare(name, actual, expected, rule.score, finer=partial(worst_part, rule=rule))
+    if comparison.score.passed or comparison.score is UNLIKE or not (rule.is_float and recompute):
+        return comparison
+    recomputed = recompute()
+    score = recomputed and score_by_float64(to_numpy(actual), to_numpy(expected), recomputed, rule)
+    form = None if score and score.passed else comparison.form
+    return Comparison(name, score or comparison.score, form, recomputed=True)
 
 
 def error_between(actual: Any, expected: Any) -> Difference | None:

@@ -11,19 +11,23 @@ from torch.fx import Node
 
 from etdrift.case import Tolerances
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE
-from etdrift.compare.limits import (
-    Conditioning,
-    Score,
-    score_local,
-)
+from etdrift.compare.float64 import score_by_float64
+from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule, Score, score_steps
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs
 from etdrift.compare.metrics import Span, top_agreement
 from etdrift.compare.order import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
 from etdrift.worker.builder.backends.base import Arithmetic
-from etdrift.worker.checks.comparing import compare, error_between, evidence_of, real_values, sqnr_between
-from etdrift.worker.checks.reference import Reference
+from etdrift.worker.checks.comparing import (
+    Scorer,
+    compare,
+    error_between,
+    evidence_of,
+    real_values,
+    sqnr_between,
+)
+from etdrift.worker.checks.reference import Reference, output_rule
 from etdrift.worker.graphs import (
     downstream_of,
     first_input,
@@ -39,6 +43,7 @@ from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.float64 import recomputed_outputs
 from etdrift.worker.reference.interpreter import Interpreter, Values
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
@@ -65,6 +70,10 @@ class OutputMatcher:
         self._qparams = [result_qparams(node) for node in self._nodes]
         self._interpreter = Interpreter(method.program, arithmetic.overrides)
         self._expected = self._run(self._interpreter)
+        inputs = [method.inputs(sample) for sample in samples]
+        self._recomputed = recomputed_outputs(
+            method.program, inputs, method.source.sequence, arithmetic.half_sums
+        )
         self.float_outputs = method.source.float_outputs(samples)
         self._quantization_db = self._quantization_loss() if is_quantized(method.program.graph) else None
 
@@ -107,6 +116,21 @@ class OutputMatcher:
             constant=tuple(name for name, span in spans.items() if span.constant),
         )
 
+    def limits(self) -> dict[str, Score]:
+        """For each output that has a reference, a score with the loosest limit that a result can get."""
+        found = {each.name: each.score for each in self.match(self.reference_outputs).comparisons}
+        if self._quantization_db:
+            return found
+        for sample, expected in enumerate(self._expected):
+            for index, name in enumerate(self._method.output_names):
+                value = expected.values[index]
+                rule = output_rule(value, self._tolerances, expected.conditioning[index])
+                recomputed = self._recomputed[sample].result(index) if rule.is_float else None
+                score = recomputed and score_by_float64(to_numpy(value), to_numpy(value), recomputed, rule)
+                if score and name in found:
+                    found[name] = min(found[name], score, key=lambda each: each.limit_db or 0)
+        return found
+
     def _run(self, interpreter: Interpreter) -> list[_Expected]:
         expected = []
         for sample in self._samples:
@@ -136,8 +160,9 @@ class OutputMatcher:
     ) -> Comparison:
         expected = references[sample]
         loss = self._quantization_db[index] if self._quantization_db else math.inf
+        recompute = self._recomputed[sample].of(index)
         reference = Reference(
-            expected.values[index], self._qparams[index], loss, expected.conditioning[index]
+            expected.values[index], self._qparams[index], loss, expected.conditioning[index], recompute
         )
         comparison = reference.judge(self._method.output_names[index], value, self._tolerances, explain)
         return comparison.at(self._method.name, sample, self._method.source.sequence)
@@ -234,14 +259,11 @@ def compare_runs(
     per_output = [result_qparams(node) for node in user_outputs(method.program)]
     for sample, pairs in enumerate(map(zip, results, others)):
         for name, qparams, (got, wanted) in zip(method.output_names, per_output, pairs, strict=True):
-            dtype = qparams.dtype_name if qparams else dtype_name(wanted)
-            scorer = partial(
-                score_local,
-                dtype=dtype,
-                step=qparams.scale if qparams else None,
-                conditioning=Conditioning(),
-                tolerances=tolerances,
-            )
+            scorer: Scorer = FloatRule(dtype_name(wanted), LOCAL_SQNR_DB, tolerances.local_sqnr_db).score
+            if qparams:
+                scorer = partial(
+                    score_steps, dtype=qparams.dtype_name, step=qparams.scale, tolerances=tolerances
+                )
             yield compare(name, real_values(got, qparams), real_values(wanted, qparams), scorer).at(
                 method.name, sample
             )

@@ -5,12 +5,15 @@ from functools import partial
 from typing import Any
 
 from etdrift.case import Tolerances
-from etdrift.compare.limits import OUTPUT_SQNR_DB, Conditioning, score_float, score_quantized_output
+from etdrift.compare.limits import OUTPUT_SQNR_DB, Conditioning, FloatRule, score_quantized_output
 from etdrift.compare.measurements import Comparison
-from etdrift.compare.slices import worst_part
-from etdrift.worker.checks.comparing import compare, real_values
+from etdrift.worker.checks.comparing import Recompute, compare, compare_floats, real_values
 from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import dtype_name
+
+
+def output_rule(value: Any, tolerances: Tolerances, conditioning: Conditioning) -> FloatRule:
+    return FloatRule(dtype_name(value), OUTPUT_SQNR_DB, tolerances.output_sqnr_db, conditioning)
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Reference:
     qparams: QuantParams | None
     quantization_db: float  # what quantization left of it
     conditioning: Conditioning
+    recompute: Recompute | None = None
 
     def judge(self, name: str, value: Any, tolerances: Tolerances, explain: bool = True) -> Comparison:
         qparams, actual = self.qparams, real_values(value, self.qparams)
@@ -31,12 +35,7 @@ class Reference:
                 tolerances=tolerances,
             )
             return compare(name, actual, self.value, quantized, explain)
-        scorer = partial(
-            score_float,
-            dtype=dtype_name(self.value),
-            conditioning=self.conditioning,
-            limit=tolerances.output_sqnr_db,
-            defaults=OUTPUT_SQNR_DB,
-        )
-        finer = partial(worst_part, slack=self.conditioning.slack, setting="output_sqnr_db")
-        return compare(name, actual, self.value, scorer, explain, finer if explain else None)
+        rule = output_rule(self.value, tolerances, self.conditioning)
+        if not explain:
+            return compare(name, actual, self.value, rule.score, explain=False)
+        return compare_floats(name, actual, self.value, rule, self.recompute)

@@ -8,7 +8,6 @@ from typing import Any
 from etdrift.case import Tolerances
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.measurements import Calls, Comparison
-from etdrift.compare.metrics import rms
 from etdrift.worker.builder.backends.base import PortableBackend
 from etdrift.worker.checks.comparing import real_values, sqnr_between
 from etdrift.worker.checks.reference import Reference
@@ -24,9 +23,9 @@ from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.float64 import recomputed_calls, recomputed_outputs
 from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.runners.execution import Executable, SampleRunner
-from etdrift.worker.tensors import to_numpy
 
 Call = tuple[ExportedMethod, Sample]
 
@@ -35,26 +34,29 @@ def match_written_inputs(
     method: ExportedMethod, executable: Executable, backend: PortableBackend, tolerances: Tolerances
 ) -> list[Comparison]:
     """A program returns them before its outputs. Call this in an isolated process."""
-    reference = Interpreter(method.program, backend.arithmetic(method.program).overrides)
+    arithmetic = backend.arithmetic(method.program)
+    reference = Interpreter(method.program, arithmetic.overrides)
     unquantized, names = Interpreter(method.exported), [node.name for node in user_inputs(method.exported)]
     count = len(method.written_inputs) + len(method.output_names)
     samples, comparisons = method.source.samples, []
     returned = SampleRunner(executable, method, count).feed(samples)
-    for index, sample in enumerate(samples):
+    given = [method.inputs(sample) for sample in samples]
+    recomputed = recomputed_outputs(method.program, given, method.source.sequence, arithmetic.half_sums)
+    for index, (sample, inputs) in enumerate(zip(samples, given, strict=True)):
         if not method.source.sequence:
             reference.reset()
             unquantized.reset()
-        inputs = method.inputs(sample)
         reference.run(inputs)
         unquantized.run(flat_inputs(method.source.fitted(sample)))
         # A quantizer may drop a write, and the program then leaves the input as it was.
         kept = reference.written_inputs.keys() >= method.written_inputs
         actuals = next(returned) if kept else [inputs[each] for each in sorted(method.written_inputs)]
-        for position, actual in zip(sorted(method.written_inputs), actuals, strict=False):
+        written = zip(sorted(method.written_inputs), actuals, strict=False)
+        for result, (position, actual) in enumerate(written, len(method.output_names)):
             wanted = unquantized.written_inputs[position]
             expected = reference.written_inputs[position] if kept else wanted
-            terms = Conditioning(rms(to_numpy(inputs[position])))
-            judged = Reference(expected, None, _loss(method, expected, wanted), terms)
+            recompute = recomputed[index].of(result) if kept else None
+            judged = Reference(expected, None, _loss(method, expected, wanted), Conditioning(), recompute)
             comparisons.append(judged.judge(names[position], actual, tolerances).at(method.name, index))
     return comparisons
 
@@ -105,17 +107,22 @@ def _references(calls: Sequence[Call], backend: PortableBackend, shared: bool) -
     def state(name: str, quantized: bool) -> dict[str, Any]:
         return states.setdefault(("" if shared else name, quantized), {})
 
-    for method, sample in calls:
+    half_sums = backend.arithmetic(calls[0][0].program).half_sums
+    recomputed = recomputed_calls(
+        [(method.program, method.inputs(sample)) for method, sample in calls], half_sums
+    )
+    for (method, sample), recomputation in zip(calls, recomputed, strict=True):
         arithmetic = backend.arithmetic(method.program)
         tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
         reference = Interpreter(method.program, arithmetic.overrides, state=state(method.name, True))
         values = reference.run(method.inputs(sample), tracker.visit)
         unquantized = Interpreter(method.exported, state=state(method.name, False))
         floats = unquantized.run(flat_inputs(method.source.fitted(sample)))
-        found = []
+        found: list[Reference] = []
         for node, value, wanted in zip(user_outputs(method.program), values, floats, strict=True):
             real = real_values(value, result_qparams(node))
-            found.append(Reference(real, result_qparams(node), _loss(method, real, wanted), tracker[node]))
+            loss, recompute = _loss(method, real, wanted), recomputation.of(len(found)) if shared else None
+            found.append(Reference(real, result_qparams(node), loss, tracker[node], recompute))
         yield found
 
 

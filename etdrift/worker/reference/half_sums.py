@@ -1,26 +1,42 @@
-"""What a float16 accumulator loses where a product's terms have one sign.
+"""What a kernel loses by adding up its terms in float16."""
 
-Those round the same way each time, and are lost whole once the sum dwarfs them. No formula is near for
-every distribution, so the largest sums are added up here as a kernel would.
-"""
-
+import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch.fx import Node, map_arg
 
+from etdrift.compare.metrics import rms
 from etdrift.worker.graphs import op_name
 from etdrift.worker.reference.interpreter import Values
+from etdrift.worker.reference.sums import Family, Sum
+from etdrift.worker.tensors import to_numpy
 
+# One addition in float16 is off by up to 2**-11 of its result. This is the power of that, 71 dB down.
+_ADDITION_NOISE = 2.0**-22 / 3
 _SUMS = 8
 # Terms of mixed signs seldom add up to this many times their usual sum.
 _BY_CHANCE = 6
 _MARGIN = 4  # in power, for a kernel that takes the terms in another order
 
 
-def one_sided_noise(node: Node, result: torch.Tensor, usual_sum: float, values: Values) -> float:
-    """Its power, relative to the result's."""
+def half_noise(node: Node, summed: Sum, result: torch.Tensor, values: Values) -> float:
+    """Its power, relative to the result's. XNNPACK's means and sums accumulate in float32 on every core."""
+    noise = summed.length * _ADDITION_NOISE
+    if summed.family is not Family.PRODUCT:
+        return 0.0 if summed.family is Family.OTHER else noise
+    usual_sum = math.prod(rms(to_numpy(values[each])) for each in summed.operands) * math.sqrt(summed.length)
+    # The accumulator rounds at the size of the partial sums, however small they end.
+    cancelled = max(1.0, usual_sum / size) if (size := rms(to_numpy(result))) else 1.0
+    return max(noise * cancelled**2, _one_sided_noise(node, result, usual_sum, values))
+
+
+def _one_sided_noise(node: Node, result: torch.Tensor, usual_sum: float, values: Values) -> float:
+    """Terms of one sign round the same way each time, and are lost whole once the sum dwarfs them.
+
+    No formula is near for every distribution, so the largest sums are added up here as a kernel would.
+    """
     sizes = result.float().abs().nan_to_num(posinf=0).flatten()
     if sizes.max() < _BY_CHANCE * usual_sum:
         return 0.0

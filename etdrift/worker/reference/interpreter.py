@@ -80,6 +80,13 @@ class Interpreter:
         return self._state[name]
 
 
+def run_flat(module: torch.fx.GraphModule, inputs: Sequence[Any], visit: Visitor | None = None) -> list[Any]:
+    """Runs a graph that holds its own weights. Inputs and outputs are flat, as an exported graph's are."""
+    arguments = dict(zip(module.graph.find_nodes(op="placeholder"), map(cloned, inputs), strict=True))
+    results = _Walk(module, arguments, {}, visit).run(enable_io_processing=False)
+    return [cloned(each) for each in compat.leaves(results)]
+
+
 def _writes(value: Any) -> int:
     return compat.write_count(value) if isinstance(value, torch.Tensor) else 0
 

@@ -41,16 +41,17 @@ class PortableBackend:
     def partitioners(self) -> list[Any]:
         return []
 
-    def edge_config(self) -> Any:
-        # As in ExecuTorch's own export scripts: quantized operators are no part of the Core ATen set.
-        return EdgeCompileConfig(_check_ir_validity=False)
+    def edge_config(self, check_ir_validity: bool) -> Any:
+        return None if check_ir_validity else EdgeCompileConfig(_check_ir_validity=False)
 
-    def to_edge(self, programs: dict[str, ExportedProgram], passes: list[Any]) -> Any:
+    def to_edge(
+        self, programs: dict[str, ExportedProgram], passes: list[Any], check_ir_validity: bool
+    ) -> Any:
         return to_edge_transform_and_lower(
             programs,
             transform_passes=passes or None,
             partitioner=self.partitioners() or None,
-            compile_config=self.edge_config(),
+            compile_config=self.edge_config(check_ir_validity),
         )
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:

@@ -83,8 +83,8 @@ def _passes_changed_outputs(before: ExportedProgram, after: ExportedProgram, inp
         return False
     for node in nodes:
         tensor = as_graph_has_it(outputs[node], node) if node in outputs else None
-        reference = expectations[node].accumulated
-        if tensor is None or tensor.shape != reference.shape:
+        reference = expectations[node].local
+        if tensor is None or reference is None or tensor.shape != reference.shape:
             return True
         if not score(tensor, reference, node, expectations[node]).passed:
             return True

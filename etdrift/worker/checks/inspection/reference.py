@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning
+from etdrift.worker.checks.comparing import Recompute
 from etdrift.worker.checks.inspection.nodes import form_of
 from etdrift.worker.graphs import (
     QuantParams,
@@ -24,6 +25,7 @@ from etdrift.worker.graphs import (
     tensor_of,
 )
 from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.float64 import recomputed_layer
 from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 
 _QUANTIZES = ("quantize_per_tensor", "quantize_per_token", "quantize_per_channel", "quantize_affine")
@@ -45,6 +47,7 @@ class Expectation:
     unrounded: torch.Tensor | None  # the same, had quantization not rounded
     span: Span
     conditioning: Conditioning
+    recompute: Recompute  # `local`, in float64
 
 
 def grid_of(node: Node) -> QuantParams | None:
@@ -66,9 +69,12 @@ def expect(
     tracker, conditioning = ConditioningTracker(), dict[Node, Conditioning]()
     local: dict[Node, torch.Tensor] = {}
     unrounded: dict[Node, torch.Tensor] = {}
+    given: dict[Node, Any] = dict(fed)
 
     def visit(node: Node, value: Any, values: Values) -> Any:
         tracker.visit(node, value, values)
+        if node.op == "placeholder":
+            given.setdefault(node, value)
         if node in wanted:
             local[node], conditioning[node] = value, tracker[node]
         if node in fed:
@@ -89,6 +95,7 @@ def expect(
             unrounded.get(node),
             spans[node],
             conditioning.get(node, Conditioning()),
+            cache(partial(recomputed_layer, node, given, {})),
         )
         for node in wanted
     }

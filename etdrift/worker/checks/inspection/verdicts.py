@@ -10,7 +10,8 @@ from etdrift.case import Tolerances
 from etdrift.compare import limits
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import decibels
-from etdrift.compare.limits import Score
+from etdrift.compare.float64 import score_by_float64
+from etdrift.compare.limits import FloatRule, Score
 from etdrift.compare.metrics import Array, difference
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
@@ -74,14 +75,18 @@ def score(
     steps = None
     if grid and on_grid and roundings:
         name = str(grid.dtype).removeprefix("torch.")
-        steps = limits.score_local(error, name, grid.scale, expectation.conditioning, Tolerances())
+        steps = limits.score_steps(error, name, grid.scale, Tolerances())
         if steps.passed or roundings == 1:
             return steps
     elif is_quantization(node) and not reference.is_floating_point():  # dynamic: in units of the integers
-        return limits.score_local(error, dtype_name(reference), 1.0, expectation.conditioning, Tolerances())
+        return limits.score_steps(error, dtype_name(reference), 1.0, Tolerances())
     defaults = limits.LOCAL_SQNR_DB if span.layers <= 1 else limits.OUTPUT_SQNR_DB
     precision = span.dtype if reference.is_floating_point() else dtype_name(reference)
-    plain = limits.score_float(error, precision, expectation.conditioning, None, defaults)
+    rule = FloatRule(precision, defaults, conditioning=expectation.conditioning)
+    plain = rule.score(error)
+    in_doubt = not plain.passed and rule.is_float and reference is expectation.local
+    if in_doubt and (recomputed := expectation.recompute()):
+        plain = score_by_float64(to_numpy(tensor), to_numpy(reference), recomputed, rule) or plain
     if not roundings or expectation.unrounded is None or expectation.local is None or plain.passed:
         return plain
     # A delegate is many layers, and a tie rounded the other way in one grows through the next. So it is

@@ -5,22 +5,17 @@ from collections.abc import Sequence
 from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
-from etdrift.worker.builder.exporting import export, functional
+from etdrift.worker.builder.exporting import export
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.graphs import (
-    first_input,
-    is_getitem,
-    is_quantization,
+    call_ends,
+    call_of,
+    functional,
     is_quantized,
-    module_path,
     op_name,
-    source_call,
-    tensor_of,
 )
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import copied
-
-Call = tuple[str, str, object]
 
 
 def float_program(method: ExportedMethod) -> ExportedProgram | None:
@@ -37,11 +32,11 @@ def float_program(method: ExportedMethod) -> ExportedProgram | None:
 
 def float_partners(taps: Sequence[Tap], graph: Graph, float_graph: Graph) -> dict[Node, list[Tap]]:
     """A tap in the middle of a decomposed operator has no partner."""
-    ends, float_ends = _call_ends(graph), _call_ends(float_graph)
+    ends, float_ends = call_ends(graph), call_ends(float_graph)
     inputs = {node.name: node for node in float_graph.nodes if node.op == "placeholder"}
     partners: dict[Node, list[Tap]] = {}
     for tap in taps:
-        call = _call(tap.producer)
+        call = call_of(tap.producer)
         if tap.producer.op == "placeholder":
             partner = inputs.get(tap.producer.name)
         else:
@@ -50,22 +45,7 @@ def float_partners(taps: Sequence[Tap], graph: Graph, float_graph: Graph) -> dic
             continue
         # The quantizer folds a batch norm into the operator before it.
         for user in partner.users:
-            if op_name(user) == "batch_norm" and _call(user) not in ends and _call(user) in float_ends:
-                partner = float_ends[_call(user)]
+            if op_name(user) == "batch_norm" and call_of(user) not in ends and call_of(user) in float_ends:
+                partner = float_ends[call_of(user)]
         partners.setdefault(partner, []).append(tap)
     return partners
-
-
-def _call(node: Node) -> Call:
-    if is_getitem(node):
-        return module_path(first_input(node)), source_call(first_input(node)), node.args[1]
-    return module_path(node), source_call(node), 0
-
-
-def _call_ends(graph: Graph) -> dict[Call, Node]:
-    """The last node of each call."""
-    return {
-        _call(node): node
-        for node in graph.nodes
-        if node.op == "call_function" and tensor_of(node) is not None and not is_quantization(node)
-    }

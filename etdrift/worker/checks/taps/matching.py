@@ -4,6 +4,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
@@ -23,16 +24,17 @@ from etdrift.errors import (
     ProgramError,
     TapsInterfereError,
     TapsRoundError,
+    WorkerError,
 )
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.builder.backends.base import Arithmetic, PortableBackend
-from etdrift.worker.builder.exporting import functional
 from etdrift.worker.checks.taps.float_layers import float_program
 from etdrift.worker.checks.taps.search import harmless_subset
 from etdrift.worker.checks.taps.selection import Tap, select_taps, within_budget
 from etdrift.worker.checks.taps.tapped_build import TappedBuild
 from etdrift.worker.checks.taps.walk import Walk
+from etdrift.worker.graphs import functional
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.runners.execution import Executable
@@ -40,6 +42,8 @@ from etdrift.worker.runners.execution import Executable
 Selection = Callable[..., list[Tap]]
 # Of the stage's time. The rest is for matching the taps that were found.
 _SEARCH_SHARE = 0.5
+# Two wrong layers undo each other if they are this much nearer to the reference together than the last alone.
+_CANCELS_DB = 20
 _NO_ROOM = "pool_exhausted"
 
 
@@ -76,7 +80,7 @@ class LayerMatcher:
                 print(f"With {len(self.taps)} taps: {error}")
                 continue
             if not (changing and _any_failed(measures)):
-                return measures + self._untapped_writes(choices[0]())
+                return self._with_moved_work(select, measures) + self._untapped_writes(choices[0]())
             break
         assert changing is not None
         seconds = _SEARCH_SHARE * self.case.timeout - (time.monotonic() - started)
@@ -128,6 +132,30 @@ class LayerMatcher:
             raise TapsRoundError("every tap changes the outputs, by no more than rounding can explain")
         return measures
 
+    def _with_moved_work(self, select: Selection, measures: list[TapMeasure]) -> list[TapMeasure]:
+        """A right pass may fold one layer's scale into another. Both then look wrong, and undo each other."""
+        taps, target = self.taps, self.case.target
+        wrong = {each.row.position: each.local for each in measures if each.failed and each.local}
+        between = _between(taps, wrong)
+        if (
+            not (target.passes or target.lower)
+            or not between
+            or any(each.qparams or each.outputs for each in between)
+        ):
+            return measures
+        ends = {taps[at].node: local.score.sqnr_db for at, local in wrong.items() if taps[at] not in between}
+        self.taps = select(hidden={each.node for each in between})
+        with suppress(TapsInterfereError, ProgramError, WorkerError):
+            joined = self._match_all(blame=False, keeps_culprit=False)
+            scores = {self.taps[each.row.position].node: each.local for each in joined}
+            if not _any_failed(joined) and all(
+                (local := scores.get(node)) and local.score.sqnr_db > before + _CANCELS_DB
+                for node, before in ends.items()
+            ):
+                return joined
+        self.taps = taps
+        return measures
+
     def _is_faithful(self, group: Sequence[Tap]) -> bool:
         return self.build(group).is_faithful(self.plain_outputs)
 
@@ -153,13 +181,14 @@ class LayerMatcher:
             self.method, taps, self.other_methods, self.case, self.backend, self.executable, self.shared_in
         )
 
-    def _match_all(self, blame: bool = True) -> list[TapMeasure]:
+    def _match_all(self, blame: bool = True, keeps_culprit: bool = True) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
         pending = deque(self._groups())
         while pending:
             group = pending.popleft()
             try:
-                measures += isolated(partial(self._match_group, group, not _any_failed(measures), blame))
+                first = keeps_culprit and not _any_failed(measures)
+                measures += isolated(partial(self._match_group, group, first, blame))
             except ProgramError as error:
                 if error.code != _NO_ROOM or all(tap.outputs for tap in group):
                     raise
@@ -230,6 +259,18 @@ class LayerMatcher:
             replace(measure, wrong_when_lowered=other.failed)
             for measure, other in zip(measures, lowered, strict=True)
         ]
+
+
+def _between(taps: Sequence[Tap], wrong: Collection[int]) -> list[Tap]:
+    """The taps on the way from one wrong tap to another, without the last."""
+    after, before = set(wrong), set[int]()
+    for tap in taps:
+        if after.intersection(tap.upstream):
+            after.add(tap.position)
+    for tap in reversed(taps):
+        if tap.position in wrong or tap.position in before:
+            before.update(tap.upstream)
+    return [taps[position] for position in sorted(after & before)]
 
 
 def _any_failed(measures: Sequence[TapMeasure]) -> bool:

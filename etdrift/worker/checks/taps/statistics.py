@@ -1,6 +1,6 @@
 """Reduces one tap's tensors to figures, sample by sample."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,14 +9,28 @@ import numpy as np
 
 from etdrift.case import Tolerances
 from etdrift.compare import rounding
-from etdrift.compare.limits import HALF_LOSS_DB, Conditioning, Flaw, for_layer, score_local
+from etdrift.compare.limits import (
+    HALF_LOSS_DB,
+    LOCAL_SQNR_DB,
+    Conditioning,
+    Flaw,
+    FloatRule,
+    for_layer,
+    score_steps,
+)
 from etdrift.compare.measurements import Comparison, TapMeasure
 from etdrift.compare.metrics import Array, Span, difference
-from etdrift.compare.slices import worst_part
 from etdrift.results import LayerRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.checks.comparing import Finer, Scorer, compare, real_values, sqnr_between, unlike
+from etdrift.worker.checks.comparing import (
+    Recompute,
+    compare,
+    compare_floats,
+    real_values,
+    sqnr_between,
+    unlike,
+)
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
@@ -30,6 +44,8 @@ class Expectation:
     unrounded: Any = None  # what a quantized value was before it was quantized
     draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done by lot
     replay: Callable[[], Any] | None = None  # gives it again, with its sums in float16
+    recompute: Recompute | None = None
+    alternatives: Iterable[Any] = ()  # to `unrounded`, where a backend may skip the rounding of an input
 
 
 class TapStatistics:
@@ -58,75 +74,72 @@ class TapStatistics:
         if self._reason:
             return
         self._digests.append(values_digest(actuals[:1]))
-        wanted = real_values(expected, tap.qparams)
-        self._span.add(to_numpy(wanted))
-        rules = self._quantized_rules if tap.qparams else self._float_rules
-        conditioning, finer = rules(expectation)
-        self._half_terms = max(self._half_terms, conditioning.half_terms)
-        scorer = self._scorer(expected, conditioning)
+        self._span.add(to_numpy(real_values(expected, tap.qparams)))
+        self._half_terms = max(self._half_terms, 0 if tap.qparams else expectation.conditioning.half_terms)
         for index, actual in enumerate(actuals):
             got = real_values(actual, tap.qparams)
-            if tap.qparams and not index and not unlike(got, wanted):
-                self._tally.add(self._in_steps(got), self._in_steps(wanted))
-            # One value may be several outputs, and counts once.
-            comparison = compare(
-                tap.layer, got, wanted, scorer, finer=None if index and tap.qparams else finer
-            )
-            if not (comparison.score.passed or tap.qparams):
-                comparison = self._explained_by_half_sums(got, expectation) or comparison
+            if tap.qparams:
+                # One value may be several outputs, and counts once.
+                comparison = self._compare_quantized(got, expectation, counts=not index)
+            else:
+                comparison = self._compare_float(got, expectation)
             departed = self._sequence and self.worst and not self.worst.score.passed
             if self.worst is None or (not departed and _severity(comparison) > _severity(self.worst)):
                 self.worst = comparison.at(self._method, sample, self._sequence)
 
-    def _explained_by_half_sums(self, got: Any, expectation: Expectation) -> Comparison | None:
-        """Only a result that is the replay's, within the usual limit, is allowed what the replay loses."""
-        if not expectation.replay or self._tolerances.local_sqnr_db is not None:
-            return None
-        replayed = expectation.replay()
-        strict = Conditioning(expectation.conditioning.magnitude)
-        if not self._compare_float(got, Expectation(replayed, strict)).score.passed:
-            return None
-        return self._compare_float(got, replace(expectation, draws=[replayed]))
-
     def _compare_float(self, got: Any, expectation: Expectation) -> Comparison:
-        conditioning, finer = self._float_rules(expectation)
-        scorer = self._scorer(expectation.value, conditioning)
-        return compare(self.tap.layer, got, expectation.value, scorer, finer=finer)
+        name, expected, limit = self.tap.layer, expectation.value, self._tolerances.local_sqnr_db
+        conditioning = replace(expectation.conditioning, layers=1 + len(self.tap.hidden))
+        strict = FloatRule(dtype_name(expected), LOCAL_SQNR_DB, limit)
 
-    def _scorer(self, expected: Any, conditioning: Conditioning) -> Scorer:
-        dtype, step = dtype_name(expected), self.tap.qparams.scale if self.tap.qparams else None
-        return partial(
-            score_local, dtype=dtype, step=step, conditioning=conditioning, tolerances=self._tolerances
-        )
+        def allowing(others: Iterable[Any]) -> FloatRule:
+            moved = (difference(to_numpy(other), to_numpy(expected)).noise for other in others)
+            return replace(
+                strict, conditioning=replace(conditioning, slack=max((conditioning.slack, *moved)))
+            )
 
-    def _float_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
-        wanted = to_numpy(expectation.value)
-        moved = (difference(to_numpy(draw), wanted).noise for draw in expectation.draws)
-        slack = max(expectation.conditioning.slack, max(moved, default=0))
-        conditioning = replace(expectation.conditioning, slack=slack, layers=1 + len(self.tap.hidden))
-        return conditioning, partial(worst_part, slack=slack, setting="local_sqnr_db")
+        comparison = compare_floats(name, got, expected, allowing(expectation.draws), expectation.recompute)
+        if comparison.score.passed or not expectation.replay or limit is not None:
+            return comparison
+        # Only a result that is the replay's, within the usual limit, is allowed what the replay loses.
+        replayed = expectation.replay()
+        if not compare_floats(name, got, replayed, strict).score.passed:
+            return comparison
+        return compare_floats(name, got, expected, allowing([replayed]))
 
-    def _quantized_rules(self, expectation: Expectation) -> tuple[Conditioning, Finer | None]:
-        qparams, operators = self.tap.qparams, self.tap.operators
+    def _compare_quantized(self, got: Any, expectation: Expectation, counts: bool) -> Comparison:
+        qparams, operators, unrounded = self.tap.qparams, self.tap.operators, expectation.unrounded
         assert qparams is not None
-        limit = rounding.step_limit(
-            qparams.dtype_name, operators, expectation.conditioning.slack / qparams.scale
-        )
-        width = rounding.tie_width(qparams.dtype_name, operators)
+        wanted, dtype = real_values(expectation.value, qparams), qparams.dtype_name
+        limit = rounding.step_limit(dtype, operators, expectation.conditioning.slack / qparams.scale)
+        width = rounding.tie_width(dtype, operators)
         draws = [self._in_steps(qparams.dequantize(draw)) for draw in expectation.draws]
         if draws:
-            limit += rounding.stretch_steps(self._in_steps(qparams.dequantize(expectation.value)), draws)
+            limit += rounding.stretch_steps(self._in_steps(wanted), draws)
+
+        def explains(real: Any) -> bool:
+            distance = np.abs(self._in_steps(got) - self._in_steps(qparams.held(real))).max(initial=0)
+            return bool(distance <= 0.5 + (limit if width is None else width))
+
+        if not unlike(got, wanted):
+            if not (draws or explains(unrounded)):
+                other = next(filter(explains, expectation.alternatives), None)
+                if other is not None:
+                    unrounded, wanted = other, qparams.dequantize(qparams.quantize(other))
+            if counts:
+                self._tally.add(self._in_steps(got), self._in_steps(wanted))
 
         def finer(got: Array, wanted: Array, *_: object) -> Flaw | None:
-            if self._tolerances.local_steps is not None or width is None:
+            if self._tolerances.local_steps is not None or width is None or not counts:
                 return None
             if draws:
                 return rounding.stretch_bias(self._in_steps(got), self._in_steps(wanted), draws)
-            return self._tally.judge(
-                self._in_steps(got), self._in_steps(qparams.held(expectation.unrounded)), width
-            )
+            return self._tally.judge(self._in_steps(got), self._in_steps(qparams.held(unrounded)), width)
 
-        return Conditioning(steps=limit), finer
+        scorer = partial(
+            score_steps, dtype=dtype, step=qparams.scale, tolerances=self._tolerances, own_limit=limit
+        )
+        return compare(self.tap.layer, got, wanted, scorer, finer=finer)
 
     def _in_steps(self, real: Any) -> Array:
         assert self.tap.qparams is not None

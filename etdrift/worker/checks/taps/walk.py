@@ -1,6 +1,7 @@
 """Walks the reference beside the runtime's taps, to measure each tap's errors."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -14,12 +15,14 @@ from etdrift.worker.builder.backends.base import Arithmetic
 from etdrift.worker.checks.comparing import evidence_of, real_values, unlike
 from etdrift.worker.checks.taps.float_layers import float_partners
 from etdrift.worker.checks.taps.selection import Tap
+from etdrift.worker.checks.taps.skipped_roundings import with_skipped_roundings
 from etdrift.worker.checks.taps.statistics import Expectation, TapStatistics
 from etdrift.worker.checks.taps.tapped_build import Returned
 from etdrift.worker.graphs import first_input, quantize_params
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.float64 import recomputed_layer
 from etdrift.worker.reference.half_replay import HalfReplays
 from etdrift.worker.reference.interpreter import Interpreter, Values
 
@@ -43,7 +46,6 @@ class Walk:
         self.evidence: dict[int, Evidence] = {}  # by position: of each tap that failed, or of all
         self._taps = {tap.node: tap for tap in taps}
         self._by_position = {tap.position: tap for tap in taps}
-        self._placeholders: dict[Node, Any] = {}
         self._statistics = {
             tap.node: TapStatistics(tap, method.name, tolerances, method.source.sequence) for tap in group
         }
@@ -70,6 +72,7 @@ class Walk:
                     interpreter.reset()
             self._tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
             self._replays = HalfReplays()
+            self._given: dict[Node, Any] = {}  # the placeholders, and the runtime's own values
             inputs = self._method.inputs(sample)
             for interpreter in self._drawing:
                 interpreter.run(inputs, self._draw)
@@ -88,14 +91,10 @@ class Walk:
         if self._arithmetic.half_sums:
             self._replays.visit(node, value, values)
         if node.op == "placeholder":
-            self._placeholders[node] = value
+            self._given[node] = value
         if statistics := self._statistics.get(node):
             tap, actuals, before = statistics.tap, self._returned[node], statistics.worst
-            source = first_input(node) if tap.qparams else node
-            unrounded = values[source] if tap.qparams else None
-            draws = self._draws.pop(node, [])
-            expectation = Expectation(value, self._tracker[source], unrounded, draws, self._replays.get(node))
-            statistics.add_local(actuals, expectation, self._sample)
+            statistics.add_local(actuals, self._expectation(tap, value, values), self._sample)
             worst = statistics.worst
             if worst and worst is not before and (self._keep_all or not worst.score.passed):
                 self.evidence[tap.position] = evidence_of(
@@ -104,7 +103,19 @@ class Walk:
         if self._returned.get(node):
             self._tracker.forget(node)
             self._replays.forget(node)
-        return self._fed_back(node, value)
+            value = self._given[node] = self._fed_back(node, value)
+        return value
+
+    def _expectation(self, tap: Tap, value: Any, values: Values) -> Expectation:
+        node, overrides, draws = tap.node, self._arithmetic.overrides, self._draws.pop(tap.node, [])
+        if tap.qparams:
+            alternatives = with_skipped_roundings(tap, self._by_position, self._given, overrides)
+            source = first_input(node)
+            return Expectation(value, self._tracker[source], values[source], draws, alternatives=alternatives)
+        # The replay has the kernel's own order of sums, so no other order is allowed for.
+        replay = self._replays.get(node)
+        recompute = cache(partial(recomputed_layer, node, self._given, overrides, reorders=not replay))
+        return Expectation(value, self._tracker[node], None, draws, replay, recompute)
 
     def _fed_back(self, node: Node, value: Any) -> Any:
         if not self._returned.get(node) or node.op == "placeholder":
@@ -123,7 +134,7 @@ class Walk:
 
     def _inputs(self, tap: Tap) -> list[Any]:
         """What the runtime gave the tap's operators, in the graph's order."""
-        given = [self._placeholders[node] for node in tap.segment if node.op == "placeholder"]
+        given = [self._given[node] for node in tap.segment if node.op == "placeholder"]
         feeding = (self._by_position[position] for position in tap.upstream)
         return given + [
             real_values(value, each.qparams) for each in feeding for value in self._returned[each.node][:1]
@@ -146,5 +157,6 @@ def refed_value(tap: Tap, actual: Any, expected: Any) -> Any:
         actual = tap.qparams.quantize(actual)
     if unlike(actual, expected):
         return expected
-    # Later views may rely on the reference's strides.
-    return torch.empty_like(expected).copy_(actual) if isinstance(expected, torch.Tensor) else actual
+    if not isinstance(expected, torch.Tensor) or actual.stride() == expected.stride():
+        return actual
+    return torch.empty_like(expected).copy_(actual)  # later views may rely on the reference's strides

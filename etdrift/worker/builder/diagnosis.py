@@ -1,0 +1,120 @@
+"""Watches a build, to say which layer a quantizer changed, and which one an exception came from."""
+
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from torch.fx import Graph, Node
+
+from etdrift.compare.measurements import Built, Rewrite
+from etdrift.errors import EtdriftError, WorkerError
+from etdrift.worker.builder.building import Builder
+from etdrift.worker.builder.lowering import lower
+from etdrift.worker.builder.rewrites import watch_rewrites
+from etdrift.worker.graphs import call_of, is_quantization, layer_name, module_path
+from etdrift.worker.models.exported_method import ExportedMethod
+from etdrift.worker.process.isolation import isolated, portable_error
+
+_QUANTIZERS = ("/torchao/", "/executorch/")
+
+
+class DiagnosingBuilder(Builder):
+    _rewrites: tuple[Rewrite, ...] = ()
+    _warnings: tuple[str, ...] = ()
+
+    def rewrites(self) -> tuple[Rewrite, ...]:
+        return self._rewrites
+
+    def _quantized(self, method: ExportedMethod) -> ExportedMethod:
+        if self._build_number > 1:
+            return super()._quantized(method)
+        with warnings.catch_warnings(), watch_rewrites(method, self.case.tolerances) as found:
+            warnings.showwarning = partial(self._note_warning, warnings.showwarning)
+            try:
+                method = super()._quantized(method)
+            except Exception as error:
+                raise self._located(error) from None
+        self._rewrites += tuple(found)
+        return method
+
+    def lower(self) -> Built:
+        try:
+            return super().lower()
+        except Exception as error:
+            failure = self._located(error)
+        if isinstance(failure, WorkerError):
+            failure.builds_unchecked = self._builds_unchecked()
+        raise failure
+
+    def _note_warning(self, show: Any, message: Any, category: type[Warning], file: str, *rest: Any) -> None:
+        if category is UserWarning and any(each in file for each in _QUANTIZERS):
+            self._warnings = tuple(dict.fromkeys((*self._warnings, " ".join(str(message).split()))))
+        show(message, category, file, *rest)
+
+    def _located(self, error: Exception) -> EtdriftError:
+        traceback.print_exception(error)
+        failure = portable_error(error)
+        if isinstance(failure, WorkerError):
+            graphs = [method.program.graph for method in self.methods]
+            node = next(filter(None, (_origin(each, graphs) for each in _nodes_in_hand(error))), None)
+            failure.layer = layer_name(node, self.model.wrapper_prefix) if node else None
+            failure.warnings = self._warnings
+        return failure
+
+    def _builds_unchecked(self) -> bool:
+        target = self.case.target
+        if target.lower or not target.check_ir_validity or self.case.model.program:
+            return False
+        case = replace(self.case, target=replace(target, check_ir_validity=False))
+        programs = {method.name: method.program for method in self.methods}
+        print("Trying again with _check_ir_validity=False")
+        try:
+            return isolated(lambda: bool(lower(programs, case, self.backend, self.folder / "unchecked.pte")))
+        except EtdriftError:
+            return False
+
+
+def _origin(node: Node, graphs: Sequence[Graph]) -> Node | None:
+    """The node itself if it has a layer's name. One that a pass made has none, and stands for a layer that
+    came next in the model's `graphs` and is now gone. None unless exactly one is.
+    """
+    if _is_named(node) or is_quantization(node):
+        return node if _is_named(node) else None
+    before = {call_of(each) for each in _nearest_named(node, attrgetter("all_input_nodes"))}
+    present = set(map(call_of, filter(_is_named, node.graph.nodes)))
+    earlier = (
+        each for graph in graphs for each in graph.nodes if _is_named(each) and call_of(each) in before
+    )
+    following = (after for each in earlier for after in _nearest_named(each, attrgetter("users")))
+    gone = {call_of(each): each for each in following if call_of(each) not in present}
+    return next(iter(gone.values())) if len(gone) == 1 else None
+
+
+def _is_named(node: Node) -> bool:
+    named = bool(module_path(node)) or "torch_fn" in node.meta
+    return named and node.op == "call_function" and not is_quantization(node)
+
+
+def _nearest_named(node: Node, neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    reached, pending = set[Node](), [node]
+    while pending:
+        found = set(neighbours(pending.pop())) - reached
+        reached |= found
+        pending += (each for each in found if not _is_named(each))
+    return set(filter(_is_named, reached))
+
+
+def _nodes_in_hand(error: BaseException) -> Iterator[Node]:
+    """The innermost first. Only arguments count, since a loop's variable may outlive its turn."""
+    if error.__cause__:
+        yield from _nodes_in_hand(error.__cause__)
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        arguments = inspect.getargvalues(frame)
+        for value in map(arguments.locals.get, arguments.args):
+            if isinstance(value, Node) and value.op == "call_function":
+                yield value

@@ -1,0 +1,173 @@
+"""Computes a result again: in float64, and as other right kernels might round it in its own dtype.
+
+That is slow, so it is only prepared here, and computed for a result that is over its limit.
+"""
+
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node, map_arg
+
+from etdrift.compare.float64 import Recomputed
+from etdrift.worker.graphs import first_input, functional, is_quantization, op_name, tensor_of
+from etdrift.worker.reference.interpreter import Interpreter, Override, Values
+from etdrift.worker.reference.sums import Family, is_float, sum_of
+from etdrift.worker.tensors import to_numpy
+
+# Computes a node from the live values. It is given the backend's override, if the node has one.
+Rule = Callable[[Node, Override | None, Values], Any]
+
+T = TypeVar("T")
+
+_DRAWS = 3
+# Kernels compute these from a number near 1, so their tails are right only to the last bit of that.
+_FROM_ONE = frozenset(
+    {"gelu", "erfc", "sigmoid", "silu", "mish", "softplus", "log_sigmoid", "log_softmax", "tanhshrink"}
+    | {"elu", "celu", "selu", "hardsigmoid", "hardswish"}
+)
+
+
+@dataclass(frozen=True)
+class Recomputation:
+    runs: Callable[[], Sequence[Sequence[Any]]]  # gives the results of each of `_runs`
+
+    def result(self, position: int) -> Recomputed | None:
+        found = [to_numpy(results[position]) for results in self.runs()]
+        return Recomputed(found[0], found[1:]) if found else None
+
+    def of(self, position: int) -> Callable[[], Recomputed | None]:
+        return partial(self.result, position)
+
+
+def recomputed_outputs(
+    program: ExportedProgram, samples: Sequence[Sequence[Any]], sequence: bool, half_sums: bool = False
+) -> list[Recomputation]:
+    """One for each sample's inputs."""
+    if sequence:
+        return recomputed_calls([(program, inputs) for inputs in samples], half_sums)
+    return [recomputed_calls([(program, inputs)], half_sums)[0] for inputs in samples]
+
+
+def recomputed_calls(
+    calls: Sequence[tuple[ExportedProgram, Sequence[Any]]], half_sums: bool = False
+) -> list[Recomputation]:
+    """The calls share their buffers. Each one's results are its outputs, then the inputs that it wrote to."""
+
+    def run(rule: Rule) -> list[Sequence[Any]]:
+        state: dict[str, Any] = {}
+        results: list[Sequence[Any]] = []
+        for program, inputs in calls:
+            pure = _functional(program)
+            nodes = (node for node in pure.graph.nodes if node.op == "call_function")
+            interpreter = Interpreter(pure, {node: partial(rule, node, None) for node in nodes}, state=state)
+            results.append([*interpreter.run(inputs), *interpreter.written_inputs.values()])
+        return results
+
+    runs = cache(partial(_runs, run, half_sums, _DRAWS))
+    return [Recomputation(lambda at=at: [each[at] for each in runs()]) for at in range(len(calls))]  # type: ignore[misc]
+
+
+def recomputed_layer(
+    node: Node, given: Mapping[Node, Any], overrides: Mapping[Node, Override], reorders: bool = True
+) -> Recomputed | None:
+    """From the nearest given values before the node."""
+    runs = partial(
+        _runs, lambda rule: [evaluate(node, given, overrides, rule)], False, _DRAWS if reorders else 0
+    )
+    return Recomputation(runs).result(0)
+
+
+def _runs(run: Callable[[Rule], T], half_sums: bool, draws: int) -> list[T]:
+    """The one in float64, and then the draws. Empty if one raises, and eager's verdict then stands."""
+    reordered: Rule = partial(_reordered, torch.Generator().manual_seed(0), half_sums)
+    try:
+        return [run(_in_float64), *(run(reordered) for _ in range(draws))]
+    except (RuntimeError, IndexError):
+        traceback.print_exc()
+        return []
+
+
+# A widened copy would hide what an operator writes in place.
+_functional = lru_cache(maxsize=4)(functional)
+
+
+@torch.no_grad()
+def evaluate(
+    node: Node, given: Mapping[Node, Any], overrides: Mapping[Node, Override], rule: Rule | None = None
+) -> Any:
+    """The node's value, from the nearest given ones before it. Placeholders must be among those."""
+    needed, pending, values = {node}, [node], {}
+    while pending:
+        for source in pending.pop().all_input_nodes:
+            if source in given:
+                values[source] = given[source]
+            elif source not in needed:
+                needed.add(source)
+                pending.append(source)
+    for each in sorted(needed):
+        if each.op == "placeholder":
+            values[each] = given[each]
+        elif each.op == "get_attr":
+            values[each] = attrgetter(str(each.target))(each.graph.owning_module)
+        else:
+            values[each] = (rule or _call)(each, overrides.get(each), values)
+    return values[node]
+
+
+def _call(node: Node, override: Override | None, values: Values) -> Any:
+    if override:
+        return override(values)
+    function: Any = node.target
+    return function(*map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__))
+
+
+def _in_float64(node: Node, override: Override | None, values: Values) -> Any:
+    """What has no float64 kernel runs in its own dtype, as does quantizing."""
+
+    def cast(source: Node, wide: bool) -> Any:
+        value, declared = values[source], tensor_of(source)
+        if declared is None or not (declared.is_floating_point() or declared.is_complex()):
+            return value
+        return value.to(torch.promote_types(declared.dtype, torch.float64) if wide else declared.dtype)
+
+    if not (override or is_quantization(node)):
+        try:
+            return _call(node, None, {source: cast(source, True) for source in node.all_input_nodes})
+        except (RuntimeError, AssertionError, TypeError):
+            pass
+    return _call(node, override, {source: cast(source, False) for source in node.all_input_nodes})
+
+
+def _reordered(
+    lots: torch.Generator, half_sums: bool, node: Node, override: Override | None, values: Values
+) -> Any:
+    """Moves the terms of a sum at random, by what adding them up one after another would lose."""
+
+    def noise(like: torch.Tensor) -> torch.Tensor:
+        return 2 * torch.rand(like.shape, generator=lots) - 1
+
+    summed = sum_of(node, values, partial(_call, node, override, values))
+    if summed and summed.operands:
+        # An override may make its first operand anew, and one factor of a product is enough.
+        operands = summed.operands[-1:] if override else summed.operands[:1]
+        moved = {source: values[source] for source in node.all_input_nodes}
+        for source in summed.operands if summed.family is Family.SOFTMAX else operands:
+            value = values[source]
+            in_half = half_sums and value.dtype == torch.float16 and summed.family is not Family.OTHER
+            spread = torch.finfo(value.dtype if in_half else torch.float32).eps * summed.length**0.5 / 4
+            # Terms of one sign lose more than chance would have it, so a part is common to all.
+            factor = spread * noise(torch.ones(())).sign() / 2
+            factor = factor + max(spread, torch.finfo(value.dtype).eps) * noise(value)
+            moved[source] = torch.empty_like(value).copy_(value.double() * (1 + factor.double()))
+        return _call(node, override, moved)
+    result = _call(node, override, values)
+    if op_name(node) in _FROM_ONE and is_float(result):
+        size = values[first_input(node)].abs().clamp(max=1).float()
+        return result + (torch.finfo(result.dtype).eps * size * noise(result)).to(result.dtype)
+    return result
