@@ -16,7 +16,8 @@ from pathlib import Path
 import torch
 
 def net():
-    width = int((Path(__file__).parent / "width.txt").read_text())
+    width = int((cache := Path(__file__).parent / "width.txt").read_text())
+    cache.write_text(f"{width} ")
     return torch.nn.Sequential(torch.nn.Linear(width, 4), torch.nn.Tanh()), (torch.randn(1, width),)
 """
 PASS = """
@@ -62,6 +63,7 @@ def test_the_first_bad_commit_is_found_and_the_tree_is_untouched(project, tmp_pa
     done = etdrift("bisect", folder, "--good", commits[0][:8], "--bad", "HEAD", "--store", tmp_path / "store")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, f"first bad: {commits[3]}"), done.stderr
     assert (folder / "passes.py").read_text() == "an edit in progress"
+    assert (folder / "width.txt").read_text() == "4"
     assert len(git(folder, "worktree", "list").splitlines()) == 1
     assert {row["trigger"] for row in sql(tmp_path / "store", "FROM runs")} == {"bisect"}
 
