@@ -148,7 +148,8 @@ def judge_watching(watched: Watched) -> Iterator[Finding]:
 def left_out_of_layers(taps: Sequence[TapMeasure]) -> str | None:
     notes = []
     if hidden := [layer for tap in taps for layer in tap.hidden]:
-        notes.append(f"judged with their neighbours, as a tap changes the outputs: {wording.listing(hidden)}")
+        why = "a tap changes the outputs or a pass moves work between them"
+        notes.append(f"judged with their neighbours, since {why}: {wording.listing(hidden)}")
     if any(tap.from_tosa for tap in taps):
         notes.append("matched on the TOSA reference model, which the program's own simulation equals")
     return "; ".join(notes) or None

@@ -62,12 +62,7 @@ def news(summary: RunSummary) -> list[Section]:
 def gaps(summary: RunSummary) -> list[Section]:
     """What the run did not look at, and what a pass leaves unsaid."""
     cases = summary.cases
-    unchecked = [
-        Remark(case.key, _first_line(notice.message))
-        for case in cases
-        for notice in case.notices
-        if notice.kind is Kind.UNCHECKED
-    ]
+    unchecked = [Remark(case.key, _first_line(each)) for case in cases for each in _unchecked(case)]
     unbounded = [
         Remark(case.key, entry)
         for case in cases
@@ -124,6 +119,14 @@ def gaps(summary: RunSummary) -> list[Section]:
         *(Section("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Section("Skipped", each, reason=reason) for reason, each in skipped.items()),
     )
+
+
+def _unchecked(case: CaseSummary) -> Iterator[str]:
+    said = [each.message for each in case.notices if each.kind is Kind.UNCHECKED]
+    yield from said
+    for check in case.checks:
+        if check.ran and check.reason and not any(each in check.reason for each in said):
+            yield f"the `{check.name}` check: {check.reason}"
 
 
 def _last_result(row: UnchangedRow) -> Remark:

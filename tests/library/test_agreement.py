@@ -22,6 +22,7 @@ from etdrift.errors import (
 from etdrift.findings import NO_DELEGATE, NOTHING_QUANTIZED, Kind, unchecked
 from etdrift.history.storage.store import Store
 from etdrift.library import running
+from etdrift.report.remarks import gaps
 from etdrift.vocabulary import CheckName, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
 from tests.support import write_suite
@@ -78,6 +79,11 @@ def recorded(tmp_path_factory):
 def run_with(summary, *names):
     cases = tuple(each for each in summary.cases if each.key.model in names)
     return replace(summary, cases=cases, run=replace(summary.run, planned_cases=len(cases)))
+
+
+def test_a_summary_says_what_a_check_left_out(recorded):
+    (section,) = gaps(run_with(recorded[1], "left_out"))
+    assert [each.text for each in section.remarks] == ["the `layers` check: one has no tap"]
 
 
 @pytest.fixture

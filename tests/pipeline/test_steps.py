@@ -58,7 +58,7 @@ def judged(answers, **settings):
         ({"lower": DYNAMIC}, "pass", "passed passed passed"),
         ({"match_layers": taps(120, 70)}, "fail", "passed failed passed"),
         ({"match_layers": taps(120, 70), "match_outputs": outputs(20)}, "fail", "failed failed passed"),
-        ({"match_layers": CRASH}, "pass", "passed not_run passed"),
+        ({"match_layers": CRASH}, "fail", "passed not_run passed"),
         ({"match_layers": CRASH, "match_outputs": outputs(20)}, "fail", "failed not_run passed"),
         ({"match_layers": MachineError("killed")}, "error", "passed not_run passed"),
         ({"lower": DYNAMIC, "probe_bounds": RunnerUnavailableError("no")}, "pass", "passed passed not_run"),

@@ -48,11 +48,12 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
         case.timeout,
         *(["allow_idle_target"] if case.allow_idle_target else []),
     )
-    # The fields that are left are those that etdrift's own defaults fill in.
+    # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (
         case.target.quantization and _as_first_released(case.target.quantization),
         case.target.tosa_spec,
         case.target.vela and replace(case.target.vela, config=None),
+        *([] if case.target.check_ir_validity is None else [case.target.check_ir_validity]),
     )
     found = {
         ETDRIFT: __version__,
