@@ -1,9 +1,10 @@
 """What one execution of a case gives. The fields of the rows are the columns of history's tables."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
+from typing import Self
 
 from etdrift.findings import Finding, FindingKey
 from etdrift.vocabulary import BuildStage, LayerStatus, Outcome, Severity, Stage, Status
@@ -239,7 +240,13 @@ class CaseResult:
     artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
     fingerprint: str | None = None  # of all that could change the result; None when that is in doubt
     unchanged: bool = False  # it has the fingerprint that its job was given, and so went no further
+    # Of the program's files. Empty when the build failed, and None when it timed out or did not start.
+    build_digest: str | None = None
+    audited: bool = False  # it has been compared with a plain build
     other_cores: tuple["CaseResult", ...] = ()  # on their way back from a job that has `other_cores`
+
+    def built_with(self, shortcuts: Shortcuts) -> Self:
+        return replace(self, figures=replace(self.figures, shortcuts=shortcuts))
 
     @property
     def failures(self) -> tuple[Finding, ...]:

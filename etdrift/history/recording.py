@@ -21,15 +21,26 @@ from etdrift.history.storage.artifacts import keep_artifacts
 from etdrift.history.storage.batches import BatchWriter
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.definitions import from_json, to_json
+from etdrift.history.storage.dropping import remove_cases
 from etdrift.history.storage.files import write_text
 from etdrift.history.storage.maintenance import maintain
+from etdrift.history.storage.records import read_cases
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
-from etdrift.history.storage.rows import CauseRow, CounterRow, Owner, PackageRow, RunRow, RunStatus, TimingRow
+from etdrift.history.storage.rows import (
+    CaseRow,
+    CauseRow,
+    CounterRow,
+    Owner,
+    PackageRow,
+    RunRow,
+    RunStatus,
+    TimingRow,
+)
 from etdrift.history.storage.runs import alive, interrupted_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
-from etdrift.results import CaseResult
+from etdrift.results import CaseResult, Figures, Shortcuts
 from etdrift.support.variables import read_variables
-from etdrift.vocabulary import Trigger
+from etdrift.vocabulary import Triage, Trigger
 
 __all__ = ["Predecessor", "Run", "RunRequest", "begin_run", "resume_run"]
 
@@ -52,17 +63,33 @@ class Run:
     """A run that is being recorded. Use it from one thread at a time."""
 
     def __init__(
-        self, store: Store, row: RunRow, request: RunRequest, judge: Judge, done: set[CaseKey]
+        self, database: Database, source: Database, row: RunRow, request: RunRequest, checkout: Checkout
     ) -> None:
+        """`source` has the baselines."""
         self.run_id = row.run_id
         self.request = request
-        self._store = store
-        self._row = row
-        self._judge = judge
-        self._done = done
+        self._database, self._source, self._store = database, source, database.store
+        self._row, self._checkout = row, checkout
+        resumed = row.status is RunStatus.INTERRUPTED
+        recorded = database.rows("cases_of_run", run_id=row.run_id) if resumed else []
+        recorded += database.rows("view_of_run", "unchanged", run_id=row.run_id) if row.only_changed else []
+        self._done = {CaseKey(each["model"], each["target"], each["toolchain"]) for each in recorded}
+        self._judge = self._new_judge()
+        runs = [each["started_at"] for each in source.rows("runs", run_id=None, suite=request.suite)]
+        # One more than the suite's last run had. Where no runs are kept, or only the latest, days count.
+        self.turn: int = len(runs) + min(runs, default=row.started_at).toordinal()
         self._positions = {case.key: position for position, case in enumerate(request.cases)}
         self._environments: set[tuple[str, str | None]] = set()
-        self._writer = BatchWriter(store, row.run_id)
+        self._writer = BatchWriter(self._store, row.run_id)
+
+    def _new_judge(self) -> Judge:
+        request, gate = self.request, self.request.against is not None
+        keys = [case.key for case in self.remaining]
+        finder = BaselineFinder(
+            self._source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate
+        )
+        aside = gate or request.trigger is Trigger.BISECT
+        return Judge(finder, self._checkout, self._row.started_at, aside=aside)
 
     @property
     def remaining(self) -> list[Case]:
@@ -77,6 +104,33 @@ class Run:
     def last_seconds(self, case: Case) -> float | None:
         last = self._judge.finder.last(case.key)
         return last.row.seconds if last else None
+
+    def last_figures(self, case: Case) -> Figures:
+        last = self._judge.finder.last(case.key)
+        return last.row.figures if last else Figures()
+
+    def has_new_failure(self, case: Case, result: CaseResult) -> bool:
+        record, _ = self._judge.judge(Owner(time.time_ns(), self.run_id, *case.key), case, result)
+        return any(each.fails and each.triage is Triage.NEW for each in record.findings)
+
+    def shortcuts_differed(self) -> bool:
+        return bool(self._done and self._recorded(Shortcuts.DIFFERED))
+
+    def withdraw_unconfirmed(self) -> list[Case]:
+        """Removes the results that relied on the shortcuts. Their cases then remain to be run."""
+        rows = self._recorded(Shortcuts.ON)
+        remove_cases(self._store, rows)
+        self._writer = BatchWriter(self._store, self.run_id)  # the last one would write them again
+        self._environments.clear()
+        keys = {owner.key for owner in rows}
+        self._done -= keys
+        self._judge = self._new_judge()
+        return [case for case in self.request.cases if case.key in keys]
+
+    def _recorded(self, shortcuts: Shortcuts) -> dict[Owner, CaseRow]:
+        ids = [each["case_id"] for each in self._database.rows("cases_of_run", run_id=self.run_id)]
+        rows = read_cases(self._database, ids)
+        return {owner: row for owner, row in rows.items() if row.figures.shortcuts is shortcuts}
 
     def standing_fingerprint(self, case: Case) -> str | None:
         """With this one, the case need not run again."""
@@ -213,17 +267,10 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
 
 @contextmanager
 def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
-    recorded = database.rows("cases_of_run", run_id=row.run_id) if row.status is RunStatus.INTERRUPTED else []
-    recorded += database.rows("view_of_run", "unchanged", run_id=row.run_id) if row.only_changed else []
-    done = {CaseKey(each["model"], each["target"], each["toolchain"]) for each in recorded}
     with ExitStack() as stack:
         source = database
         if request.against:
             source = stack.enter_context(
                 closing(Database(Store.open(request.against, read_only=True), frugal=True))
             )
-        gate = request.against is not None
-        keys = [case.key for case in request.cases if case.key not in done]
-        finder = BaselineFinder(source, request.suite, keys, request.predecessors, time.time_ns(), gate=gate)
-        judge = Judge(finder, checkout, row.started_at, aside=gate or request.trigger is Trigger.BISECT)
-        yield Run(database.store, row, request, judge, done)
+        yield Run(database, source, row, request, checkout)

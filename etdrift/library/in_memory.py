@@ -56,6 +56,7 @@ class VerifyOptions(_FactoryKeys, total=False):
     timeout: float
     tap_budget_bytes: int
     shortcuts: bool
+    allow_idle_target: bool
 
 
 class _Arguments(Document):

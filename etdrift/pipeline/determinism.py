@@ -1,5 +1,6 @@
 """The steps that build and run a case again."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,13 +9,19 @@ import numpy as np
 from etdrift.compare import coverage, determinism
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded
-from etdrift.errors import EtdriftError
+from etdrift.errors import EtdriftError, ProgramTimeoutError
 from etdrift.findings import Finding, Kind
 from etdrift.pipeline.attempt import Attempt
+from etdrift.pipeline.plain_builds import build_digest
 from etdrift.pool.child import Child
 from etdrift.protocol import CASE, CaseService
 from etdrift.pte.reader import read_program
+from etdrift.results import Shortcuts
 from etdrift.vocabulary import CheckName, Stage
+
+
+class _TooSlowError(Exception):
+    """A plain build timed out, which is no fault of a case that the shortcuts keep within its time."""
 
 
 def vary_threads(attempt: Attempt) -> None:
@@ -32,6 +39,10 @@ def rebuild(attempt: Attempt) -> None:
     """Starts again from the factory, under another hash seed. That also runs it in a fresh process."""
     builds = 2 if attempt.case.model.program else attempt.case.determinism.builds
     for build_number in range(2, builds + 1):
+        if attempt.audited and build_number == 2:
+            with suppress(_TooSlowError), attempt.start_child(build_number, plain=True) as child:
+                _rebuild(attempt, child, build_number, plain=True)
+                continue
         with attempt.start_child(build_number) as child:
             _rebuild(attempt, child, build_number)
     settings = replace(attempt.case.determinism, builds=builds)
@@ -42,7 +53,7 @@ def rebuild(attempt: Attempt) -> None:
         )
 
 
-def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
+def _rebuild(attempt: Attempt, child: Child, build_number: int, plain: bool = False) -> None:
     stage, cores = Stage.LOAD, (attempt, *attempt.other_cores)
     try:
         worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
@@ -54,13 +65,20 @@ def _rebuild(attempt: Attempt, child: Child, build_number: int) -> None:
         stage = Stage.LOWER
         built = worker.lower()
     except EtdriftError as error:
+        if plain and isinstance(error, ProgramTimeoutError):
+            raise _TooSlowError from None
         for each in cores:
             _blame_build(each, error, stage, build_number)
         return
+    confirms = (
+        plain and build_digest(built, attempt.build_folder(build_number)) == attempt.result.build_digest
+    )
     first, second = (attempt.build_folder(each) / "program.pte" for each in (1, build_number))
     for each in cores:
         rows = (digest.row(build_number, each.hash_seed(build_number)) for digest in built.stages)
         each.update(builds=(*each.result.builds, *rows))
+        if confirms:
+            each.measured(shortcuts=Shortcuts.CONFIRMED)
         try:
             if each is not attempt:
                 worker = each.take_over(child, build_number, timed_as="rebuild")

@@ -1,16 +1,20 @@
-"""The digest by which `run --changed` knows that a case would give what it gave before."""
+"""The digests by which `run --changed` knows that a case would give what it gave before."""
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import etdrift
 from etdrift.case import Case
+from etdrift.compare.measurements import Metrics
+from etdrift.errors import EtdriftError
 from etdrift.history.storage.definitions import to_json
-from etdrift.results import CaseResult, ToolchainFacts
+from etdrift.pipeline.attempt import Attempt
+from etdrift.results import ToolchainFacts
 from etdrift.runners.table import runner_of
 from etdrift.support.digests import digest, file_digest
 
@@ -62,16 +66,65 @@ def _contents(folders: Iterable[Path]) -> str:
     return digest(*parts)
 
 
-def case_fingerprint(
-    case: Case, result: CaseResult, causes: Mapping[str, str], model: str | None, around: str | None
-) -> str | None:
-    """`result` is of a case that is exported, and `model` is its worker's share."""
-    # A device, or the command that reaches it, may change unseen.
-    if not (model and around and result.identity) or runner_of(case.target).external:
-        return None
-    # A gate may have another name, and its checkout another place.
-    model_spec, target = replace(case.model, tags=()), replace(case.target, launch=None)
-    definition = to_json(replace(case, suite="", folder=Path(), model=model_spec, target=target))
-    definition = definition.replace(json.dumps(f"{case.folder}/")[:-1], '"')
-    machine = result.machine.cpu_model, result.machine.cpu_flags
-    return digest(definition, model, around, ascii((result.identity, sorted(causes.items()), machine)))
+class Fingerprints:
+    """Of one job's cases. Each has two digests, and a case has not changed if either is the same as before.
+
+    The first is known after export, and only if none of the user's code has a part in the later steps. The
+    second is of what those steps made, so it needs no guess at what that code reads.
+    """
+
+    def __init__(self, attempt: Attempt, around: str | None) -> None:
+        """`attempt` is exported."""
+        self._attempt, self._around = attempt, around
+        self._worker = attempt.untimed(attempt.child)
+        self._causes = attempt.result.causes
+        self._loaded_code: str | None = None
+        self._build: str | None = None
+        # A device, or the command that reaches it, may change unseen.
+        self._in_doubt = not (attempt.fingerprint and around) or runner_of(attempt.case.target).external
+        if not self._in_doubt:
+            with suppress(EtdriftError):
+                self._loaded_code = self._worker.loaded_code()
+
+    def note_build(self) -> None:
+        if not self._in_doubt:
+            with suppress(EtdriftError):
+                if (reference := self._worker.reference_digest()) is not None:
+                    stages = (each.digest for each in self._attempt.built.stages)
+                    self._build = digest(reference, *stages, self._attempt.result.build_digest or "")
+
+    def are_unchanged(self, before: Sequence[tuple[Case, str | None]]) -> bool:
+        """As far as the steps so far can tell."""
+        if self._in_doubt or not all(fingerprint for _, fingerprint in before):
+            return False
+        metrics = None
+        if self._build and self._attempt.case.model.metric and len(before) == 1:
+            with suppress(EtdriftError):  # a metric's code can be judged only by what it gives
+                self._worker.run(1)
+                metrics = self._worker.match_outputs().metrics
+        return all(
+            set(self._digests(case, metrics)) & set((fingerprint or "").split())
+            for case, fingerprint in before
+        )
+
+    def of(self, attempt: Attempt) -> str | None:
+        """Once the attempt, which may be another core's, has ended."""
+        outputs = getattr(attempt, "outputs", None)
+        return " ".join(self._digests(attempt.case, outputs and outputs.metrics)) or None
+
+    def _digests(self, case: Case, metrics: Metrics | None) -> Iterator[str]:
+        if self._loaded_code:
+            yield digest(self._settings(case), self._loaded_code)
+        if self._build and (metrics or not case.model.metric):
+            yield digest(self._settings(case), self._build, ascii(case.model.metric and metrics))
+
+    def _settings(self, case: Case) -> str:
+        attempt, launch = self._attempt, case.target.launch  # the worker has prepared the first core's alone
+        causes = {**attempt.loaded.causes, **launch.causes} if launch else self._causes
+        # A gate may have another name, and its checkout another place.
+        model, target = replace(case.model, tags=()), replace(case.target, launch=None)
+        definition = to_json(replace(case, suite="", folder=Path(), model=model, target=target))
+        definition = definition.replace(json.dumps(f"{case.folder}/")[:-1], '"')
+        machine = attempt.result.machine.cpu_model, attempt.result.machine.cpu_flags
+        facts = attempt.fingerprint, self._around, attempt.result.identity, sorted(causes.items()), machine
+        return digest(definition, ascii(facts))

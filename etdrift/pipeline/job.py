@@ -1,8 +1,8 @@
-"""A case from start to end, with its second try."""
+"""A case from start to end, with its second try and its comparison with a plain build."""
 
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,13 +13,14 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
-from etdrift.pipeline.fingerprints import case_fingerprint
+from etdrift.pipeline.fingerprints import Fingerprints
+from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
 from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases, switch_core
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
-from etdrift.results import CaseResult
+from etdrift.results import CaseResult, Shortcuts
 from etdrift.vocabulary import Check, CheckName, Stage
 
 Step = Callable[[Attempt], None]
@@ -44,7 +45,14 @@ class Job:
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
     other_cores: tuple["Job", ...] = ()  # of the same model and target, which one build serves
     shares: Shares | None = None
-    unless: str | None = None  # it stops after export if this is its fingerprint, and each core's is too
+    unless: str | None = None  # it stops as soon as this proves to be its fingerprint, and each core's is too
+    plain: bool = False  # it takes no shortcuts, whatever the case allows
+    audited: bool = False  # its bytes are to be compared with a plain build's, even if it passes
+    confirms: str | None = None  # the case has run and had this `build_digest`, so that comparison is all
+
+    @property
+    def takes_shortcuts(self) -> bool:
+        return self.case.shortcuts and not self.plain
 
 
 PLAIN_STEPS = Steps()
@@ -52,31 +60,68 @@ PLAIN_STEPS = Steps()
 
 def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResult:
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
-    jobs = (job, *job.other_cores)
-    with workers.shared.using(job.shares) as model:
+    if job.confirms is not None:
+        ran = CaseResult(None, machine_facts(), build_digest=job.confirms).built_with(Shortcuts.ON)
+        return _sendable(_audited(job, ran, plain_build(job.case, workers), workers, steps), workers)
+    jobs = (job, *(replace(each, plain=job.plain, shares=job.shares) for each in job.other_cores))
+    with workers.shared.using(job.shares if job.takes_shortcuts else None) as model:
         results = _attempt(jobs, workers, steps, (model, job.shares) if model and job.shares else None)
-    first, *others = (_settled(each, results[each.case.key], workers, steps) for each in jobs)
+    first, *others = (
+        _sendable(_settled(each, results[each.case.key], workers, steps), workers) for each in jobs
+    )
     return replace(first, other_cores=tuple(others))
 
 
 def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> CaseResult:
+    """A new failure gets a second try, which is a plain one."""
     case = job.case
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
         checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
-        again = _attempt([Job(replace(case, checks=checks))], workers, steps)[case.key]
+        again = _attempt([Job(replace(case, checks=checks), plain=True)], workers, steps)[case.key]
         discard(again, workers)
-        if not any(each.machine_fault for each in again.findings):
+        too_slow = any(
+            each.kind is Kind.TIMEOUT and each.key.identity not in doubted for each in again.failures
+        )
+        if not (too_slow or any(each.machine_fault for each in again.findings)):
             result = replace(
                 result, flaky=frozenset(doubted.keys() - {each.key.identity for each in again.failures})
             )
-    if workers.remote:
-        contents = {
-            name: Path(path).read_bytes() for name, path in result.artifacts.items() if isinstance(path, Path)
-        }
-        discard(result, workers)
-        result = replace(result, artifacts=contents)
+        return _audited(job, result, again.build_digest, workers, steps)
+    if job.audited and result.figures.shortcuts is Shortcuts.ON and result.build_digest is not None:
+        return _audited(job, result, plain_build(case, workers), workers, steps)
     return result
+
+
+def _audited(job: Job, result: CaseResult, plain: str | None, workers: Workers, steps: Steps) -> CaseResult:
+    """The result that counts, given the digest of a plain build."""
+    case, result = job.case, replace(result, audited=True)
+    if result.figures.shortcuts is not Shortcuts.ON or plain is None or result.build_digest is None:
+        return result
+    if plain == result.build_digest:
+        return result.built_with(Shortcuts.CONFIRMED)
+    if not differs_each_time(case, job.shares, workers, plain):
+        return result
+    plain_job = Job(case, job.known, job.keep_taps_in, plain=True)
+    plain_result = _attempt([plain_job], workers, steps)[case.key]
+    if plain_result.build_digest != plain:
+        discard(plain_result, workers)
+        return result
+    discard(result, workers)
+    result = _settled(plain_job, plain_result, workers, steps)
+    # Bytes that follow addresses or the hash seed differ between any two kinds of process.
+    unsteady = any(each.kind is Kind.NONDETERMINISTIC_BUILD for each in result.findings)
+    if unsteady or plain_build(case, workers, build_number=2) not in (plain, None):
+        return result
+    return replace(result.built_with(Shortcuts.DIFFERED), causes={**result.causes, "shortcuts": "off"})
+
+
+def _sendable(result: CaseResult, workers: Workers) -> CaseResult:
+    if not workers.remote:
+        return result
+    contents = {name: path.read_bytes() for name, path in result.artifacts.items() if isinstance(path, Path)}
+    discard(result, workers)
+    return replace(result, artifacts=contents)
 
 
 def discard(result: CaseResult, workers: Workers) -> None:
@@ -127,15 +172,26 @@ def _run_steps(
     def folder() -> Path:
         return Path(tempfile.mkdtemp(dir=workers.scratch))
 
-    case = jobs[0].case
-    toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-    around = workers.surroundings(case.toolchain)
+    case, fast = jobs[0].case, jobs[0].takes_shortcuts
+    toolchain = workers.toolchain(case.toolchain)
+    environment, around = (
+        workers.environment(replace(case, shortcuts=fast)),
+        workers.surroundings(case.toolchain),
+    )
+    before = [(job.case, job.unless) for job in jobs]
+    unchanged = {job.case.key: CaseResult(toolchain, machine_facts(), unchanged=True) for job in jobs}
     with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in, shared) as first:
-        exported = _completes(first, steps.export)
-        fingerprints = _fingerprints(first, jobs, around) if exported else {}
-        if all(job.unless and job.unless == fingerprints.get(job.case.key) for job in jobs):
-            return {job.case.key: CaseResult(toolchain, machine_facts(), unchanged=True) for job in jobs}
-        built = exported and _completes(first, steps.lower)
+        first.audited = fast and jobs[0].audited
+        first.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
+        fingerprints = Fingerprints(first, around) if _completes(first, steps.export) else None
+        if fingerprints and fingerprints.are_unchanged(before):
+            return unchanged
+        built = bool(fingerprints) and _completes(first, steps.lower)
+        first.update(build_digest=_build_digest(first, built))
+        if fingerprints and built:
+            fingerprints.note_build()
+            if fingerprints.are_unchanged(before):
+                return unchanged
         attempts = [first, *(first.for_core(job.case, folder(), job.keep_taps_in) for job in jobs[1:])]
         matched = []
         for position, attempt in enumerate(attempts if built else ()):
@@ -154,22 +210,23 @@ def _run_steps(
         raise PoolClosedError
     return {
         each.case.key: replace(
-            each.result, artifacts=_artifacts(each), fingerprint=fingerprints.get(each.case.key)
+            each.result,
+            artifacts=_artifacts(each),
+            fingerprint=fingerprints.of(each) if fingerprints else None,
         )
         for each in attempts
     }
 
 
-def _fingerprints(attempt: Attempt, jobs: Sequence[Job], around: str | None) -> dict[CaseKey, str | None]:
-    def causes(case: Case) -> Mapping[str, str]:
-        launch = case.target.launch  # the worker has prepared the first core's alone
-        return {**attempt.loaded.causes, **launch.causes} if launch else attempt.result.causes
-
-    model = attempt.fingerprint
-    return {
-        job.case.key: case_fingerprint(job.case, attempt.result, causes(job.case), model, around)
-        for job in jobs
-    }
+def _build_digest(attempt: Attempt, built: bool) -> str | None:
+    if built:
+        return build_digest(attempt.built, attempt.build_folder(1))
+    stops = [each for each in attempt.result.failures if each.kind.traits.unfinished]
+    # A runner that is missing or cannot start stops a case before its build is tried.
+    in_doubt = any(
+        each.machine_fault or each.kind is Kind.TIMEOUT or each.stage is Stage.RUN for each in stops
+    )
+    return NO_PROGRAM if stops and not in_doubt else None
 
 
 def _completes(attempt: Attempt, *steps: Step) -> bool:

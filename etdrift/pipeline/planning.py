@@ -1,7 +1,7 @@
 """Turns a run's cases into jobs, in the order that they start."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,29 +9,54 @@ from etdrift.case import Case, CaseKey
 from etdrift.history.recording import Run
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.sharing import LOWER, plan_shares
+from etdrift.results import Shortcuts
 from etdrift.vocabulary import Backend
 
+# Each run compares one case of each of these with a plain build.
+Audit = tuple[Backend, str]
 
-def plan_jobs(run: Run, taps_of: Callable[[CaseKey], Path | None]) -> list[Job]:
+
+def audit_of(case: Case) -> Audit:
+    return case.target.backend, case.toolchain.name
+
+
+def plan_jobs(
+    run: Run, cases: Sequence[Case], taps_of: Callable[[CaseKey], Path | None], plain: bool = False
+) -> list[Job]:
     """The longest first, so that no core idles at the end. One that never ran counts as long.
 
-    A model's jobs stay together, since what they share is held in memory meanwhile.
+    A model's jobs stay together, since what they share is held in memory meanwhile. But those whose shortcuts
+    differed last time come first, since they are likely to turn them off.
     """
+    suspects = {case.key for case in cases if run.last_figures(case).shortcuts is Shortcuts.DIFFERED}
 
-    def length(case: Case) -> tuple[float, bool, bool]:
+    def length(case: Case) -> tuple[bool, float, bool, bool]:
         slow_backend = case.target.backend not in (Backend.PORTABLE, Backend.XNNPACK)
-        return run.last_seconds(case) or float("inf"), slow_backend, case.target.quantization is not None
+        seconds = run.last_seconds(case) or float("inf")
+        return case.key in suspects, seconds, slow_backend, case.target.quantization is not None
 
     builds: defaultdict[CaseKey, list[Job]] = defaultdict(list)
-    for case in sorted(run.remaining, key=length, reverse=True):
-        job = Job(case, run.known_failures(case), taps_of(case.key), unless=run.standing_fingerprint(case))
+    for case in sorted(cases, key=length, reverse=True):
+        unless = None if plain or case.key in suspects else run.standing_fingerprint(case)
+        job = Job(case, run.known_failures(case), taps_of(case.key), unless=unless, plain=plain)
         builds[case.key._replace(target=case.target.group or case.target.name)].append(job)
     shares = plan_shares([first.case for first, *_ in builds.values()], run.run_id)
+    audited = suspects | _in_rotation([first for first, *_ in builds.values()], run)
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)
     for key, (first, *others) in builds.items():
         job = replace(first, other_cores=tuple(others), shares=shares.get(first.case.key))
-        models[key._replace(target="")].append(job)
+        models[key._replace(target="")].append(replace(job, audited=first.case.key in audited))
     return [job for jobs in models.values() for job in _lowerings_apart(jobs)]
+
+
+def _in_rotation(jobs: Sequence[Job], run: Run) -> set[CaseKey]:
+    """One for each audit, among those that will be built. Where none is known to be, `Schedule` chooses."""
+    candidates: defaultdict[Audit, list[Case]] = defaultdict(list)
+    for job in jobs:
+        built_before = run.last_seconds(job.case) is None or run.last_figures(job.case).pte_digest
+        if job.takes_shortcuts and built_before and not (job.unless or job.case.model.program):
+            candidates[audit_of(job.case)].append(job.case)
+    return {sorted(case.key for case in cases)[run.turn % len(cases)] for cases in candidates.values()}
 
 
 def _lowerings_apart(jobs: list[Job]) -> list[Job]:

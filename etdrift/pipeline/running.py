@@ -1,8 +1,7 @@
 """A run of a suite: what the command, the flows and the library share."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from etdrift.history.queries.summary import RunSummary, read_run
 from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
-from etdrift.pipeline.planning import plan_jobs
+from etdrift.pipeline.schedule import Schedule
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.pool.machine import default_jobs
 from etdrift.report.wording import counted
@@ -131,7 +130,8 @@ def run_cases(
             resume_run(store, suite.name) if options.resume else begin_run(store, request) as run,
         ):
             logger.info("Run %s: %s of %s", run.run_id, counted(len(run.remaining), "case"), suite.name)
-            for case, result in as_finished(plan_jobs(run, options.taps_of), executor):
+            schedule = Schedule(run, options.taps_of, partial(discard, workers=workers))
+            for case, result in as_finished(schedule, executor):
                 engine.record(run, case, result, workers)
     return read_run(store, run.run_id)
 
@@ -153,15 +153,14 @@ def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) ->
         workers.warm_up(cases)
 
 
-def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
+def as_finished(schedule: Schedule, executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
     """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
-    waiting = deque(jobs)
     started: dict[CaseKey, Pending] = {}
     finished: SimpleQueue[Job] = SimpleQueue()
 
     def fill(finishing: int) -> None:
-        while waiting and len(started) - finishing < executor.slots():
-            job = waiting.popleft()
+        while schedule.waiting and len(started) - finishing < executor.slots():
+            job = schedule.waiting.popleft()
             started[job.case.key] = pending = executor.start(job)
             pending.add_done_callback(partial(lambda job, _: finished.put(job), job))
 
@@ -169,11 +168,8 @@ def as_finished(jobs: Iterable[Job], executor: Executor) -> Iterator[tuple[Case,
     while started:
         job = finished.get()
         fill(1)  # first, so that no core idles while this case is recorded
-        result = started.pop(job.case.key).result()
-        yield job.case, result
-        # A fault of the machine that ended the whole job has one result for all.
-        others = result.other_cores or [result] * len(job.other_cores)
-        yield from zip((each.case for each in job.other_cores), others, strict=True)
+        yield from schedule.settle(job, started.pop(job.case.key).result())
+        fill(0)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ number has origins of its own, so a rebuild still starts from the factory.
 import shutil
 import tempfile
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -29,19 +29,21 @@ class Shares:
 
     model: str  # unique to the run
     steps: Mapping[str, str]  # by the last step that is shared: a key that those cases have too
+    partner: Case | None = None  # one that has all those keys
 
 
 def plan_shares(cases: Sequence[Case], run_id: str) -> dict[CaseKey, Shares]:
     keys = {case.key: dict(_keys(case)) for case in cases if case.shortcuts}
-    counts = Counter(key for steps in keys.values() for key in steps.values())
-    shared = {
-        case: {step: key for step, key in steps.items() if counts[key] > 1} for case, steps in keys.items()
-    }
-    return {
-        case: Shares(digest(run_id, case.model, case.toolchain), steps)
-        for case, steps in shared.items()
-        if steps
-    }
+    sharers: defaultdict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        for key in keys.get(case.key, {}).values():
+            sharers[key].append(case)
+    planned = {}
+    for own, steps in keys.items():
+        if shared := {step: key for step, key in steps.items() if sharers[key][1:]}:
+            partner = next(each for each in sharers[[*shared.values()][-1]] if each.key != own)
+            planned[own] = Shares(digest(run_id, own.model, own.toolchain), shared, partner)
+    return planned
 
 
 def _keys(case: Case) -> Iterator[tuple[str, str]]:

@@ -1,7 +1,9 @@
 """`run --changed`: what moves a case's fingerprint, and a real run with it."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
+from functools import cache
 
 import pytest
 from junitparser import JUnitXml
@@ -9,6 +11,7 @@ from junitparser import JUnitXml
 from etdrift.pipeline.attempt import CaseStoppedError
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.job import Job, Steps, run_job
+from etdrift.pipeline.steps import lower
 from etdrift.pipeline.workers import Workers
 from etdrift.results import ToolchainFacts
 from etdrift.suite.loading import load_suite
@@ -16,8 +19,11 @@ from tests.support import etdrift, sql
 
 FILES = {
     "models.py": """
-import os, pathlib, torch
+import pathlib, sys, torch
 from helpers import activation
+
+HERE = pathlib.Path(__file__).parent
+sys.path.append(str(HERE / "site-packages"))
 
 class Net(torch.nn.Linear):
     def forward(self, x):
@@ -31,80 +37,139 @@ def net():
 
 def other():
     return torch.nn.Linear(4, 8), (torch.ones(1, 4),)
+
+def conv():
+    layout = getattr(torch, pathlib.Path("layout.txt").read_text())
+    return torch.nn.Conv2d(2, 2, 2).to(memory_format=layout), (torch.ones(1, 2, 3, 3),)
+
+def custom():
+    library = torch.library.Library("mine", "DEF")
+    library.define("scaled(Tensor x) -> Tensor")
+    library.define("scaled.out(Tensor x, *, Tensor(a!) out) -> Tensor(a!)")
+    library.impl("scaled", lambda x: x * float((HERE / "gain.txt").read_text()), "CPU")
+    library.impl("scaled", torch.empty_like, "Meta")
+    module = torch.nn.Identity()
+    module.forward, module.library = lambda x: torch.ops.mine.scaled(x), library
+    return module, (torch.ones(2),)
 """,
     "helpers.py": "def activation(x):\n    return x.relu()  # plain\n",
     "tools.py": """
-def keep(module):
-    from limits import MOST
-    assert MOST
+import importlib, pathlib, torch
+from executorch.exir.dialects._ops import ops
+from executorch.exir.pass_base import PassResult
+
+HERE = pathlib.Path(__file__).parent
+SETTINGS = type("Settings", (), {})
+
+def swap(module):
+    names = [importlib.import_module(name).OPERATOR for name in ("installed", "regis" + "try")]
+    for name in {*names, SETTINGS.operator} - {"relu"}:
+        for node in module.graph.find_nodes(op="call_function", target=ops.edge.aten.relu.default):
+            node.target = getattr(ops.edge.aten, name).default
+    return PassResult(module, True)
 
 def score(outputs, labels):
-    return 1.0
+    return float((HERE / "score.txt").read_text())
+
+setattr(SETTINGS, "operator", (HERE / "operator.txt").read_text())
 """,
-    "limits.py": "MOST = 1\n",
+    "site-packages/installed.py": "OPERATOR = 'relu'\n",
+    "registry.py": "OPERATOR = 'relu'\nUNUSED = 1\n",
+    "operator.txt": "relu",
+    "layout.txt": "contiguous_format",
     "gain.txt": "2.0",
+    "score.txt": "1.0",
     "batch.txt": "8",
     "labels.txt": "0\n1\n",
     "suite.yaml": """
 name: gate
-targets: [{name: own, extends: portable, passes: ["tools.py:keep"]}]
-models: [{source: "models.py:net", labels: labels.txt, metric: "tools.py:score", tags: [small]}]
+checks: [outputs]
+targets: [portable, {name: own, extends: portable, passes: ["tools.py:swap"]}]
+models:
+  - {source: "models.py:net", labels: labels.txt, tags: [small]}
+  - {source: "models.py:net", name: scored, labels: labels.txt, metric: "tools.py:score"}
+  - models.py:conv
+  - models.py:custom
 """,
 }
-SAME, OTHER, IN_DOUBT = "same", "other", "in doubt"
+PLAIN, WITH_PASS = ("net", "portable"), ("net", "own")
+SCORED, CONV, CUSTOM = ((name, "portable") for name in ("scored", "conv", "custom"))
+# The last step that a case takes.
+EXPORT, LOWER, RUN = "export", "lower", "run"
+PATCH = (
+    "import executorch.exir as exir, functools\n"
+    "exir.ExecutorchBackendConfig.__init__ = "
+    "functools.partialmethod(exir.ExecutorchBackendConfig.__init__, segment_alignment=4096)\ndef "
+)
 EDITS = [
-    ("helpers.py", "# plain", "# a comment", SAME),
-    ("models.py", "Linear(4, 8)", "Linear(4, 9)", SAME),
-    ("suite.yaml", "name: gate", "name: nightly", SAME),
-    ("suite.yaml", "[small]", "[tiny]", SAME),
-    ("helpers.py", "relu", "sigmoid", OTHER),
-    ("gain.txt", "2.0", "2.5", OTHER),
-    ("batch.txt", "8", "9", OTHER),
-    ("labels.txt", "1", "2", OTHER),
-    ("limits.py", "1", "2", OTHER),
-    ("tools.py", "1.0", "0.5", OTHER),
-    ("helpers.py", "def ", "import executorch.exir\nexecutorch.exir.patched = True\ndef ", OTHER),
-    ("suite.yaml", "name: gate", "limits: {cpu_ops: 1}", OTHER),
-    ("limits.py", "1", "open('gain.txt').read()", IN_DOUBT),
-    ("limits.py", "MOST = 1", "import os\nMOST = os.getcwd()", IN_DOUBT),
-    ("tools.py", "return 1.0", "import torch\n    return torch.load('best.pt')", IN_DOUBT),
+    (PLAIN, "suite.yaml", "name: gate", "name: nightly", EXPORT),
+    (PLAIN, "suite.yaml", "[small]", "[tiny]", EXPORT),
+    (PLAIN, "helpers.py", "# plain", "# a comment", LOWER),
+    (PLAIN, "models.py", "Linear(4, 8)", "Linear(4, 9)", LOWER),
+    (PLAIN, "helpers.py", "def ", PATCH, RUN),
+    (PLAIN, "helpers.py", "relu", "sigmoid", RUN),
+    (PLAIN, "gain.txt", "2.0", "2.5", RUN),
+    (PLAIN, "batch.txt", "8", "9", RUN),
+    (PLAIN, "labels.txt", "1", "2", RUN),
+    (PLAIN, "suite.yaml", "name: gate", "limits: {cpu_ops: 9}", RUN),
+    (WITH_PASS, "registry.py", "UNUSED = 1", "UNUSED = 2", LOWER),
+    (WITH_PASS, "registry.py", "relu", "tanh", RUN),
+    (WITH_PASS, "site-packages/installed.py", "relu", "tanh", RUN),
+    (WITH_PASS, "operator.txt", "relu", "tanh", RUN),
+    (SCORED, "operator.txt", "relu", "tanh", LOWER),
+    (SCORED, "score.txt", "1.0", "0.5", RUN),
+    (CONV, "layout.txt", "contiguous_format", "channels_last", RUN),
+    (CUSTOM, "operator.txt", "relu", "tanh", LOWER),
+    (CUSTOM, "gain.txt", "2.0", "2.5", RUN),
 ]
 
 
-def project(folder, edit=None):
-    folder.mkdir(exist_ok=True)
+def project(folder, file=None, old="", new=""):
+    (folder / "site-packages").mkdir(parents=True)
     for name, text in FILES.items():
-        (folder / name).write_text(text.replace(*edit[1:3]) if edit and edit[0] == name else text)
+        (folder / name).write_text(text.replace(old, new) if name == file else text)
     return folder / "suite.yaml"
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with closing(Workers()) as workers:
+        yield workers
+
+
+@pytest.fixture(scope="module")
+def case_of(tmp_path_factory):
+    def of(key, *edit):
+        cases = load_suite(str(project(tmp_path_factory.mktemp("checkout"), *edit))).cases()
+        return next(case for case in cases if case.key[:2] == key)
+
+    return of
+
+
+@pytest.fixture(scope="module")
+def unedited(case_of, workers):
+    """No runtime has the custom operator, so only the metric's case runs."""
+    return cache(
+        lambda key: (
+            run_job(Job(case_of(key)), workers, Steps() if key == SCORED else Steps(run=stop)).fingerprint
+        )
+    )
 
 
 def stop(_):
     raise CaseStoppedError
 
 
-@pytest.fixture(scope="module")
-def fingerprint_of(tmp_path_factory):
-    workers = Workers()
-
-    def of(edit=None):
-        (case,) = load_suite(str(project(tmp_path_factory.mktemp("checkout"), edit))).cases()
-        result = run_job(Job(case), workers, Steps(lower=stop))
-        assert not result.findings
-        return result.fingerprint
-
-    yield of
-    workers.close()
-
-
-@pytest.fixture(scope="module")
-def unedited(fingerprint_of):
-    return fingerprint_of()
-
-
-@pytest.mark.parametrize("edit", EDITS, ids=lambda edit: f"{edit[0]} {edit[2][:20]}")
-def test_what_an_edit_does_to_the_fingerprint(fingerprint_of, unedited, edit):
-    assert unedited and edit[1] in FILES[edit[0]]
-    assert {unedited: SAME, None: IN_DOUBT}.get(fingerprint_of(edit), OTHER) == edit[3]
+@pytest.mark.parametrize("edit", EDITS, ids=lambda edit: f"{edit[0][0]} {edit[1]} {edit[3][:20]}")
+def test_how_far_a_case_goes_after_an_edit(case_of, unedited, workers, edit):
+    key, file, old, new, last_step = edit
+    taken = [EXPORT]
+    steps = Steps(
+        lower=lambda each: taken.append(LOWER) or lower(each), run=lambda _: stop(taken.append(RUN))
+    )
+    result = run_job(Job(case_of(key, file, old, new), unless=unedited(key)), workers, steps)
+    assert unedited(key) and old in FILES[file] and not result.findings
+    assert (taken[-1], result.unchanged) == (last_step, last_step != RUN)
 
 
 def test_a_toolchain_counts_by_its_content(tmp_path, monkeypatch):

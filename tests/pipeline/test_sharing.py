@@ -61,7 +61,9 @@ def ran(tmp_path_factory):
 
 def test_a_model_is_loaded_once_for_each_build(ran):
     ran.assert_healthy("counted")
-    assert sorted((ran.store.parent / "loads").read_text().split()) == ["1", "4"]
+    # And once more for each backend, if its plain build fell to this model.
+    plain = len(ran.rows("cases", "counted", shortcuts="confirmed"))
+    assert sorted((ran.store.parent / "loads").read_text().split()) == ["1", *["4"] * (1 + plain)]
     assert len(ran.rows("timings", "counted", step="quantize")) == 3
 
 

@@ -15,7 +15,8 @@ from etdrift.history.storage.batches import BatchWriter
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import locked, written_aside
 from etdrift.history.storage.retention import delete, expired_artifacts
-from etdrift.history.storage.rows import Owner, RunRow
+from etdrift.history.storage.rows import CaseRow, Owner, RunRow
+from etdrift.history.storage.store import Store
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def carry_out(database: Database, drop: Drop) -> None:
             store.plan(run.run_id).unlink(missing_ok=True)
         theirs = {store.path / file for file in files if file}
         delete([each for each in expired_artifacts(database) if each.path in theirs])
+
+
+def remove_cases(store: Store, cases: Mapping[Owner, CaseRow]) -> None:
+    """For a run that will record them again."""
+    ids = [owner.case_id for owner in cases]
+    with store.writing(), locked(store.path / "merges.lock"):
+        for table in (schema.COMMITS, *schema.CASE_TABLES):
+            _remove_rows(store.tables / table, "case_id", ids)
+        for folder in filter(None, (row.artifact_folder for row in cases.values())):
+            (store.path / folder / "tensors.npz").unlink(missing_ok=True)  # the next result may have none
 
 
 def _remove_rows(folder: Path, column: str, values: Collection[object]) -> None:

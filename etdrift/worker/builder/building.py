@@ -21,7 +21,7 @@ from etdrift.worker.builder import quantizing
 from etdrift.worker.builder.backends.select import backend_class
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
-from etdrift.worker.builder.fingerprint import fingerprint
+from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.builder.identity import causes, identify
 from etdrift.worker.builder.lowering import Lowered, lower, saved_again
 from etdrift.worker.builder.precision import LayerIndex, Precision
@@ -56,6 +56,8 @@ class Builder:
         self._stages: list[StageDigest] = []
         self._lowered: Lowered | None = None
         self._fingerprint: str | None = None
+        self._loaded_code: str | None = None
+        self._fingerprinter = Fingerprinter()
         self._holes = scatter_heap() if build_number > 1 else []
 
     def load(self) -> Loaded:
@@ -108,11 +110,18 @@ class Builder:
             comparisons += found
         self._note_stage(BuildStage.EXPORT)
         if self._build_number == 1:  # here, so that the cases which share the export share this
-            self._fingerprint = fingerprint(self.case, self.model, self.methods)
+            self._fingerprint = self._fingerprinter.of_model(self.model, self.methods)
+            self._loaded_code = self._fingerprinter.of_loaded_code(self.case, self.methods)
         return tuple(comparisons)
 
     def fingerprint(self) -> str | None:
         return self._fingerprint
+
+    def loaded_code(self) -> str | None:
+        return self._loaded_code
+
+    def reference_digest(self) -> str | None:
+        return self._fingerprinter.of_reference(self.case, self.model, self.methods)
 
     def quantize(self) -> tuple[IoRow, ...]:
         rows: list[IoRow] = []

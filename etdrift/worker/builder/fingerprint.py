@@ -1,11 +1,13 @@
-"""A digest of all that a loaded and exported model brings to its cases, for `run --changed`.
+"""Digests of all that a model and the user's code bring to a case, for `run --changed`.
 
-It looks at what loading made, so it needs no list of the files and variables that a factory reads.
+They are of what that code made, so they need no list of the files and variables that it reads.
 """
 
-import re
+import mmap
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,79 +18,131 @@ from torch.export import ExportedProgram
 from etdrift.case import Case
 from etdrift.support.digests import digest, file_digest
 from etdrift.worker import compat
-from etdrift.worker.graphs import tensor_of
+from etdrift.worker.graphs import qualified_op, tensor_of
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Model
-from etdrift.worker.models.reached_code import code_run_on_import, is_installed
-from etdrift.worker.models.user_code import code_behind, resolve
+from etdrift.worker.models.reached_code import TOOLCHAIN_PACKAGES
+from etdrift.worker.process.isolation import can_fork, isolated
+from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.tensors import values_digest
 
 _PLAIN = (torch.Tensor, torch.dtype, np.generic, str, bytes, int, float, type(None))
-# What code may use and still depend on its arguments alone.
-_CLOSED_PACKAGES = frozenset(
-    {"torch", "torchao", "executorch", "numpy", "math", "functools", "itertools", "operator", "collections"}
-    | {"typing", "dataclasses", "copy", "abc", "enum", "re", "contextlib"}
-)
-_IMPORTED = re.compile(r"\w+ is ((\w+)\S*)")
-_LOOKS_OUTSIDE = re.compile(
-    r"open|input|eval|exec|__import__|globals|environ|getenv|hub|memmap|(\w+_)?(load|read)\w*|\w*from_?(file|txt)"
-)
-# Whatever is called `eval` or `input` is no built-in when it is an attribute.
-_NAMES = re.compile(r"(?:\bid=|\battr=(?!'eval'|'input'))'(\w+)'")
+_GIVEN = TOOLCHAIN_PACKAGES | sys.stdlib_module_names
+_TOOLCHAIN_OPERATORS = frozenset({"aten", "prims", "quantized_decomposed", "torchao"})
 
 
-def fingerprint(case: Case, model: Model, methods: Sequence[ExportedMethod]) -> str | None:
-    """None when it is in doubt, as when code that has yet to run could read a file."""
-    try:
-        return _fingerprint(case, model, methods)
-    except Exception as error:  # it is no check, so it fails no case
-        print(f"`--changed` will always run this case: {error}")
-        return None
+class Fingerprinter:
+    """Make it before any of the user's code runs. Each digest is None when it is in doubt."""
+
+    def __init__(self) -> None:
+        self._modules, self._libraries = set(sys.modules), _libraries()
+
+    def of_model(self, model: Model, methods: Sequence[ExportedMethod]) -> str | None:
+        return self._unless_in_doubt(lambda: _model_digest(model, methods))
+
+    def of_loaded_code(self, case: Case, methods: Sequence[ExportedMethod]) -> str | None:
+        """Of the files that loading imported, since one may patch ExecuTorch. None if more is to run."""
+        if _runs_users_code(case, methods):
+            return None
+        # A lazy module would import more if it were asked for an attribute.
+        files = {
+            name: getattr(module, "__dict__", {}).get("__file__")
+            for name, module in list(sys.modules.items())
+            if name not in self._modules and name.partition(".")[0] not in _GIVEN
+        }
+        paths = (Path(file) for _, file in sorted(files.items()) if isinstance(file, str))
+        return digest(*(file_digest(path) for path in paths if path.is_file()))
+
+    def of_reference(self, case: Case, model: Model, methods: Sequence[ExportedMethod]) -> str | None:
+        """Once it is built. With the toolchain's operators alone, the graph's digest says it all."""
+        if not _runs_users_code(case, methods):
+            return ""
+        return self._unless_in_doubt(lambda: digest(*_reference_outputs(model, methods)))
+
+    def _unless_in_doubt(self, compute: Callable[[], str]) -> str | None:
+        try:
+            for library in filter(_extends_the_runtime, _libraries() - self._libraries):
+                raise ValueError(f"the kernels of {library.name} may read anything as they run")
+            if can_fork():  # so that a further call of the model leaves no trace
+                return isolated(compute)
+            with torch.random.fork_rng(devices=[]):
+                return compute()
+        except Exception as error:  # it is no check, so it fails no case
+            print(f"`--changed` will always run this case: {error}")
+            return None
 
 
-def _fingerprint(case: Case, model: Model, methods: Sequence[ExportedMethod]) -> str:
-    target = case.target
-    refs = (*target.passes, target.quantize, target.lower, case.model.metric)
-    later = code_behind(*(resolve(ref, case.folder) for ref in refs if ref))
-    if any(map(looks_outside, later)):
-        raise ValueError("its passes, recipe, lowering or metric may read more than their arguments")
-    own = [each for each in list(sys.modules.values()) if "-packages/" not in _file_of(each)]
-    compiled = [file for each in own if (file := _file_of(each)).endswith(".so")]
-    libraries = [Path(each) for each in (*compiled, *torch.ops.loaded_libraries)]
-    return digest(
-        *sorted(later | code_behind(model.module, model.reference) | code_run_on_import(own)),
-        *sorted(file_digest(each) for each in libraries if not is_installed(each)),
-        *(part for method in methods for part in _program(method.exported)),
-        repr([(method.name, method.output_names) for method in methods]),
-        repr([method.files for method in model.methods]),
-        repr((model.sequence, [name for name, _ in model.calls], model.scores_output, model.wrapper_prefix)),
-        repr(model.generation and model.generation.prompts),
-        values_digest(_labels(model)),
-        values_digest(_settings(model.reference) if model.reference else ()),
+def _runs_users_code(case: Case, methods: Sequence[ExportedMethod]) -> bool:
+    target, model = case.target, case.model
+    if any((*target.passes, target.quantize, target.lower, model.metric, model.preprocess)):
+        return True
+    return any(
+        compat.is_operator(node.target) and qualified_op(node).partition("::")[0] not in _TOOLCHAIN_OPERATORS
+        for method in methods
+        for node in _nodes(method.exported)
     )
 
 
-def looks_outside(statement: str) -> bool:
-    """For a statement of `reached_code`. It errs towards yes."""
-    if imported := _IMPORTED.fullmatch(statement):
-        names = imported[1].split(".")[1:]
-        return imported[2] not in _CLOSED_PACKAGES or any(map(_LOOKS_OUTSIDE.fullmatch, names))
-    return any(map(_LOOKS_OUTSIDE.fullmatch, _NAMES.findall(statement)))
+def _libraries() -> set[Path]:
+    """However they were loaded: by an import, by torch or by ctypes."""
+    lines = Path("/proc/self/maps").read_bytes().splitlines()
+    return {
+        Path(os.fsdecode(line.split(maxsplit=5)[5])) for line in lines if b" r-xp " in line and b" /" in line
+    }
 
 
-def _file_of(module: object) -> str:
-    """Asks no lazy module for an attribute, which would import more."""
-    return str(getattr(module, "__dict__", {}).get("__file__") or "-packages/")
+def _extends_the_runtime(library: Path) -> bool:
+    packages = (sys.modules[name] for name in TOOLCHAIN_PACKAGES & sys.modules.keys())
+    if any(library.is_relative_to(Path(each).resolve()) for package in packages for each in package.__path__):
+        return False
+    if not library.is_file():  # such as the code that a JIT compiler has written
+        return False
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        return content.find(b"executorch") >= 0
+
+
+def _model_digest(model: Model, methods: Sequence[ExportedMethod]) -> str:
+    return digest(
+        *(part for method in methods for part in _program(method.exported)),
+        *(part for method in methods for part in _eager_outputs(method)),
+        repr([(method.name, method.output_names) for method in methods]),
+        ascii([method.files for method in model.methods]),
+        repr((model.sequence, [name for name, _ in model.calls], model.scores_output, model.wrapper_prefix)),
+        ascii(model.generation and replace(model.generation, decode=str)),
+        values_digest(_labels(model)),
+    )
+
+
+def _nodes(program: ExportedProgram) -> Iterator[torch.fx.Node]:
+    for module in program.graph_module.modules():
+        yield from module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
 
 
 def _program(program: ExportedProgram) -> Iterator[str]:
     yield str(program.graph_signature)
     yield repr(program.range_constraints)
     yield values_digest(program.constants.values())
-    for module in program.graph_module.modules():
-        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
-            tensor, paths = tensor_of(node), list(node.meta.get("nn_module_stack", {}).values())
-            yield f"{node.format_node()} {None if tensor is None else (tensor.dtype, tensor.shape)} {paths}"
+    for node in _nodes(program):
+        tensor, paths = tensor_of(node), list(node.meta.get("nn_module_stack", {}).values())
+        layout = None if tensor is None else (tensor.dtype, tensor.shape, tensor.stride())
+        yield f"{node.format_node()} {layout} {paths}"
+
+
+def _eager_outputs(method: ExportedMethod) -> Iterator[str]:
+    source = method.source
+    yield from (values_digest(value for _, value in outputs) for outputs in source.eager(source.samples))
+    if source.float_module:
+        yield from map(values_digest, source.float_outputs(source.samples))
+
+
+def _reference_outputs(model: Model, methods: Sequence[ExportedMethod]) -> Iterator[str]:
+    for method in methods:
+        interpreter = Interpreter(method.program)
+        for sample in (*method.source.samples, *(each for name, each in model.calls if name == method.name)):
+            if not method.source.sequence:
+                interpreter.reset()
+            torch.manual_seed(0)
+            yield values_digest(interpreter.run(method.inputs(sample)))
 
 
 def _labels(model: Model) -> Iterator[Any]:
@@ -96,13 +150,6 @@ def _labels(model: Model) -> Iterator[Any]:
         labels = model.metric.labels
         yield labels.classes, labels.by_file
         yield from _contents(labels.values)
-
-
-def _settings(module: torch.nn.Module) -> Iterator[Any]:
-    """Of a module that is never exported."""
-    yield from (*module.parameters(), *module.buffers())
-    for part in module.modules():
-        yield from _contents({name: value for name, value in vars(part).items() if name[0] != "_"})
 
 
 def _contents(tree: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import ModuleType
 
 # A checkout of one of these is the toolchain under test, wherever it lies.
-_TOOLCHAIN_PACKAGES = frozenset({"etdrift", "executorch", "torch", "torchao"})
+TOOLCHAIN_PACKAGES = frozenset({"etdrift", "executorch", "torch", "torchao"})
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 _STAR = "*"
@@ -33,19 +33,6 @@ def reached_code(roots: Iterable[tuple[ModuleType, str]]) -> set[str]:
     for module, name in roots:
         if file := _own_file(getattr(module, "__spec__", None)):
             search.follow(file, (name,))
-    return search.code
-
-
-def code_run_on_import(modules: Iterable[ModuleType]) -> set[str]:
-    """Of those that are the user's: all that could have an effect, whether or not anything names it."""
-    search = _Search()
-    for module in modules:
-        if file := _own_file(getattr(module, "__spec__", None)):
-            for statement in ast.parse(file.path.read_bytes()).body:
-                if isinstance(statement, ast.Import | ast.ImportFrom):
-                    search.code.add(_canonical(statement))
-                elif not _is_docstring(statement) and getattr(statement, "decorator_list", True):
-                    search.add(file, statement)
     return search.code
 
 
@@ -75,9 +62,9 @@ class _Search:
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self._follow_import(file, statement, dotted)
             else:
-                self.add(file, statement)
+                self._add(file, statement)
 
-    def add(self, file: _File, statement: ast.stmt) -> None:
+    def _add(self, file: _File, statement: ast.stmt) -> None:
         self.code.add(_canonical(statement))
         global_names = set(_global_names(_scope(statement)))
         imports = [node for node in ast.walk(statement) if isinstance(node, ast.Import | ast.ImportFrom)]
@@ -128,7 +115,7 @@ def _own_file(spec: ModuleSpec | None, name: str = "") -> _File | None:
     if spec is None or spec.origin is None:
         return None
     name, path = name or spec.name, Path(spec.origin)
-    if is_installed(path) or name.partition(".")[0] in _TOOLCHAIN_PACKAGES or path.suffix != ".py":
+    if is_installed(path) or name.partition(".")[0] in TOOLCHAIN_PACKAGES or path.suffix != ".py":
         return None
     return _File(path, name if spec.submodule_search_locations else name.rpartition(".")[0])
 

@@ -43,11 +43,8 @@ def resolve(ref: CodeRef, folder: Path) -> Any:
 
 def code_digest(*objects: Any) -> str:
     """Of the user's own statements behind these functions, classes and instances, and all that they use."""
-    return digest(*sorted(code_behind(*objects)))
-
-
-def code_behind(*objects: Any) -> set[str]:
-    return reached_code(root for value in objects for part in _parts(value) for root in _definitions(part))
+    roots = (root for value in objects for part in _parts(value) for root in _definitions(part))
+    return digest(*sorted(reached_code(roots)))
 
 
 def _make_importable(folder: Path) -> None:

@@ -22,7 +22,7 @@ def distrust_stale_bytecode() -> None:
             raise FileNotFoundError(path)  # Python then compiles the source, as if there were none
         return read(self, path)
 
-    SourceFileLoader.get_data = get_data  # type: ignore[method-assign]
+    SourceFileLoader.get_data = get_data  # type: ignore[method-assign,assignment]
 
 
 def _may_be_stale(bytecode: Path, source: Path) -> bool:
