@@ -133,9 +133,12 @@ def _with_classes(labels: Labels, classes: tuple[str, ...]) -> Labels:
 
 def _read_classes(path: Path) -> tuple[str, ...]:
     try:
-        return tuple(filter(None, map(str.strip, read_text(path).splitlines())))
+        names = tuple(filter(None, map(str.strip, read_text(path).splitlines())))
     except OSError as error:
         raise UserError(f"Cannot read the classes in {path}: {error.strerror}") from None
+    if not names:
+        raise AmbiguousDataError(f"{path} holds no classes. Write a name on each line, in the model's order.")
+    return names
 
 
 def _key(label: str | float) -> object:

@@ -66,6 +66,11 @@ def test_names_go_by_the_classes(metric, project):
     assert metric(classes=CLASSES) == 1
 
 
+def test_an_empty_file_of_classes_is_not_taken_for_none(metric, project):
+    with pytest.raises(UserError, match=r"classes.txt holds no classes"):
+        metric(classes=project.write("classes.txt", "\n"))
+
+
 def test_folders_with_no_classes_count_in_sorted_order(metric):
     assert metric() == 0  # no, up, yes
 
