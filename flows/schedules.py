@@ -89,9 +89,9 @@ def set_suite_schedule(
         )
 
 
-def describe_schedule(entry: DeploymentSchedule) -> str:
-    match entry.schedule:
-        case CronSchedule(cron=cron, timezone=timezone):
+def describe_schedule(entry: DeploymentSchedule, of_suite: Schedule | None) -> str:
+    match of_suite if entry.slug == _SLUG else entry.schedule:
+        case Schedule(cron=cron, timezone=timezone) | CronSchedule(cron=cron, timezone=timezone):
             when = f'at "{cron}" {timezone or "UTC"}'
         case IntervalSchedule(interval=interval):
             when = f"every {interval}"

@@ -98,7 +98,9 @@ async def _register(client: SyncPrefectClient, suite: Suite, own_server: bool) -
 
 def _describe(client: SyncPrefectClient, suite: Suite, ids: Sequence[UUID]) -> str:
     schedules = [
-        describe_schedule(each) for deployment in ids for each in client.read_deployment_schedules(deployment)
+        describe_schedule(each, suite.schedule)
+        for deployment in ids
+        for each in client.read_deployment_schedules(deployment)
     ]
     return f"{suite.name}, on demand" + (
         "".join(f"; {each}" for each in schedules) or " (it has no `schedule`)"
