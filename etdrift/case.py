@@ -151,6 +151,12 @@ class Target:
     identity: str = ""
 
     @property
+    def checks_ir_validity(self) -> bool:
+        """Arm's compiler script and tutorials switch the check off. The others document it as on."""
+        by_default = self.backend in (Backend.PORTABLE, Backend.XNNPACK)
+        return by_default if self.check_ir_validity is None else self.check_ir_validity
+
+    @property
     def has_grouped_weights(self) -> bool:
         return self.quantization is not None and self.quantization.group_size is not None
 

@@ -19,6 +19,7 @@ CRASH = ProgramCrashError("the process died of SIGSEGV", "SIGSEGV")
 DYNAMIC = replace(BUILT, dynamic=True)
 HEALTHY = {
     "quantize": (),
+    "rewrites": (),
     "lower": BUILT,
     "run": Executed("host", ({},)),
     "run_on_more_threads": None,
@@ -44,7 +45,8 @@ class StandIn:
 def judged(answers, **settings):
     planned = case(**settings)
     attempt = Attempt(planned, None, None, {}, None)
-    attempt.worker = StandIn(answers)
+    attempt.worker, attempt.child = StandIn(answers), None
+    attempt.untimed = lambda _: attempt.worker
     with suppress(CaseStoppedError):
         for step in (steps.lower, steps.run, steps.match):
             step(attempt)

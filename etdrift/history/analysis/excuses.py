@@ -23,8 +23,9 @@ _DIGEST_LENGTH = 12
 
 class Sighting(NamedTuple):
     finding: FindingRow
-    earlier: FindingRow | None  # as history last had it
-    stands_for_layer: bool  # it is wrong outputs, and `earlier` is the layer that could not be matched now
+    earlier: FindingRow | None = None  # as history last had it
+    stands_for_layer: bool = False  # it is wrong outputs, and `earlier` a layer that is not matched now
+    comparable: bool = False  # the two figures were measured alike
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def _is_glob(entry: Expected) -> bool:
 
 
 def _matches(entry: Expected, sighting: Sighting) -> bool:
-    finding, earlier, stands_for_layer = sighting
+    finding, earlier, stands_for_layer, _ = sighting
     return entry.covers(finding.key) or bool(earlier and stands_for_layer and entry.covers(earlier.key))
 
 
@@ -128,17 +129,15 @@ def _same(one: FindingRow, other: FindingRow) -> bool:
 
 
 def _weighed(entry: Expected, sighting: Sighting, case: Case, figures: Figures) -> Excuse:
-    finding, earlier, _ = sighting
+    finding, earlier, _, comparable = sighting
     if not entry.covers(finding.key):  # a layer's bound says nothing of an output
         return Excuse(entry, within=True)
     now, bound = finding.data, entry.bound
     if bound is None:
-        comparable = (
-            earlier and earlier.key.identity == finding.key.identity and earlier.data.value is not None
-        )
-        first = earlier.data if earlier and comparable else now
-        if first.held_to and first.entry == _digest(entry):
-            bound = Bound.parse(first.held_to)
-        else:
-            bound = bound_for(first.value, first.unit, case.drift, figures)
+        first = earlier.data if earlier and earlier.data.value is not None else now
+        kept = first.held_to if first.entry == _digest(entry) else None
+        bound = Bound.parse(kept) if kept else bound_for(first.value, first.unit, case.drift, figures)
+        # A failure that was within its bound stays so, whatever figure it now goes by.
+        if not comparable and (bound is None or bound.holds(first.value, first.unit)):
+            bound = bound_for(now.value, now.unit, case.drift, figures)
     return Excuse(entry, bound, bound is None or bound.holds(now.value, now.unit))

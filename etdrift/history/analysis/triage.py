@@ -112,24 +112,34 @@ class Triager:
             repeated = next((each for each in before if each.key == finding.key and each.triage), None)
             return _continued(finding, repeated, Triage.KNOWN) if repeated else self._new(finding)
         earlier = self._past_of(finding)
-        finding = self._again(finding, earlier) if earlier else self._new(finding)
+        finding = self._again(finding, earlier) if earlier else self._first(finding)
         if finding.key.identity in self.result.flaky:
             finding = _with_details(finding, repeated=False)
             finding = replace(finding, message=f"{finding.message}. A second try did not repeat it")
         return finding
 
+    def _first(self, finding: FindingRow) -> FindingRow:
+        """A gap that an earlier etdrift reported as a notice now fails, and is no news."""
+        last = self._last_look(finding)
+        if last and finding.kind is Kind.UNCHECKED and (cause := new_check(finding, last, self.record)):
+            for notice in (each for each in last.findings if each.key == finding.key and each.triage):
+                known = _continued(finding, notice, Triage.KNOWN)
+                return replace(known, cause=cause.partition(";")[0], first_stage=None)
+        return self._new(finding)
+
     def _past_of(self, finding: FindingRow) -> TrackedRow | None:
         return self._earlier.get(finding.key.identity) or self._under_another_name(finding)
 
     def _excuses(self, failures: Sequence[FindingRow]) -> dict[FindingKey, Excuse]:
-        sightings = [
-            Sighting(
-                each, past.finding if (past := self._past_of(each)) else None, self._stands_for_layers(each)
-            )
-            for each in failures
-        ]
+        sightings = list(map(self._sighting, failures))
         past_failures = [each.finding for each in self._earlier.values()]
         return find_excuses(self.case, self.record.row.figures, sightings, past_failures)
+
+    def _sighting(self, finding: FindingRow) -> Sighting:
+        if (past := self._past_of(finding)) is None:
+            return Sighting(finding)
+        comparable = past.finding.key.identity == finding.key.identity and not self._is_remeasured(past)
+        return Sighting(finding, past.finding, self._stands_for_layers(finding), comparable)
 
     def _excused(self, finding: FindingRow, excuse: Excuse | None) -> FindingRow:
         if excuse is None:
@@ -158,27 +168,23 @@ class Triager:
             finding = _with_details(finding, seen=earlier.seen_runs + 1, looked=earlier.checked_runs + 1)
             # What changed on the night that it first happened to show is no cause of it.
             return replace(_continued(finding, before, Triage.FLAKY), cause=None, first_stage=None)
-        if before.key.identity != finding.key.identity:
+        if before.key.identity != finding.key.identity or self._is_remeasured(earlier):
             return _continued(finding, before, Triage.KNOWN)
         told = told_value(before.data)
         fell_again = finding.kind.traits.from_history and finding.code in self.regressions.fallen_again
         worse = has_worsened(before.data, finding.data, self.case.drift, self.record.row.figures)
         if worse or (told is None and fell_again):
-            message = f"{finding.message}. {self._how_it_worsened(before)}"
+            unit = " dB" if before.data.unit == "dB" else ""
+            was = "" if told is None else f", when it was {told:,.6g}{unit}"
+            message = f"{finding.message}. It has got worse since it was reported{was}"
             return self._new(replace(finding, message=message), self._last_look(finding))
         return _continued(_with_details(finding, told=told), before, Triage.KNOWN)
 
-    def _how_it_worsened(self, before: FindingRow) -> str:
-        if (told := told_value(before.data)) is None:
-            return "It has got worse since it was reported"
-        figure, last = f"{told:,.6g}{' dB' if before.data.unit == 'dB' else ''}", self._last_look(before)
-        if (
-            last
-            and differ(last.causes.get(ETDRIFT), self.record.causes.get(ETDRIFT))
-            and not other_bits(last, self.record)
-        ):
-            return f"Its outputs are the same as when etdrift {last.causes[ETDRIFT]} measured {figure}"
-        return f"It has got worse since it was reported, when it was {figure}"
+    def _is_remeasured(self, earlier: TrackedRow) -> bool:
+        """Another etdrift may give the same outputs another figure, which is then the one to go by."""
+        seen, now = self._seen_in(earlier), self.record
+        upgraded = differ(seen.causes.get(ETDRIFT), now.causes.get(ETDRIFT))
+        return upgraded and seen.row.series == now.row.series and not other_bits(seen, now)
 
     def _under_another_name(self, finding: FindingRow) -> TrackedRow | None:
         """One fault is a wrong layer while layers are matched, and wrong outputs while they are not."""
@@ -245,7 +251,8 @@ class Triager:
             excused = any(is_about(each, finding) for each in self.case.expected)
             return entry if by_chance or excused or self._nothing_changed(finding) else None
         if looked and self._changes and self._is_gone(entry, self._changes):
-            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=self._since(entry).cause)
+            cause = what_changed(self._seen_in(entry), self.record).cause
+            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=cause)
         if self._untold(entry):
             return entry
         if looked and finding.triage is not Triage.EXPECTED:
@@ -257,12 +264,12 @@ class Triager:
             else entry
         )
 
-    def _since(self, entry: TrackedRow) -> Changes:
-        """What changed since it last showed, which need not be in the last run."""
+    def _seen_in(self, entry: TrackedRow) -> Record:
+        """The record that last had it, which need not be the last one."""
         last = self.baselines.last
         assert last is not None
         seen = None if entry.seen_run_id == last.owner.run_id else self.baselines.in_run(entry.seen_run_id)
-        return what_changed(seen or last, self.record)
+        return seen or last
 
     def _is_gone(self, entry: TrackedRow, changes: Changes) -> bool:
         """One quiet run says little of a failure that shows by chance, unless something explains it."""

@@ -128,6 +128,7 @@ def test_a_stricter_default_says_that_it_is_new_and_hides_no_other_change(store,
     *summaries, _ = record_run(store, [(case(name), each) for name, each in after.items()]).cases
     gap, lost, fell = (each.failures[0].cause for each in summaries)
     assert gap == "the check is new in etdrift 0.3.0, and the fault may be older"
+    assert [each.failures[0].triage for each in summaries] == ["known", "new", "new"]
     assert lost.startswith(UPGRADE)
     assert fell == f"{gap}; also changed: {UPGRADE}"
     assert night(store, scored(0.1, release="1.7.0"), case("later")).failures[0].cause == UPGRADE

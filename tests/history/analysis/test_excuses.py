@@ -174,13 +174,12 @@ def test_what_an_older_etdrift_excused_keeps_its_entry_and_its_figure(store, mon
         record_run(
             store, list(zip(cases, [result(wrong()), result(wrong()), result(wrong(), HEAD)], strict=True))
         )
-    same, worse, two = record_run(
-        store, list(zip(cases, [result(wrong()), result(wrong(15)), result(wrong(), HEAD)], strict=True))
-    ).cases
-    assert same.failed_as_expected
+    tonight = [result(wrong(15)), result(wrong(15), db=39), result(wrong(), HEAD)]
+    same, worse, two = record_run(store, list(zip(cases, tonight, strict=True))).cases
+    assert same.failed_as_expected  # its outputs are the same, so it is only measured otherwise
     for (failure,) in (worse.regressions, two.regressions):
         assert failure.cause == "the check is new in etdrift 0.3.0, and the fault may be older"
-    assert "Its outputs are the same as when etdrift 0.2.0 measured 80 dB" in worse.failures[0].message
+    assert night(store, result(wrong(5)), cases[0]).failures[0].triage == "new"
 
 
 PASTED = [
