@@ -15,13 +15,10 @@ from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
 from etdrift.suite.rules import conflicts
 from etdrift.suite.schema import CommandEntry, FvpEntry, TargetEntry
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend
 
 TOOLCHAIN_PLACEHOLDER = "{toolchain}"
 # These decide whether a case is given up, never what it computes.
 _ONLY_JUDGE = ("time_limit", "file_pool_bytes")
-# These document ExecuTorch's default lowering. Arm's compiler script and tutorials switch the check off.
-_CHECK_IR_VALIDITY = (Backend.PORTABLE, Backend.XNNPACK)
 # A runner has files of these kinds in its own folder, which one beside the suite must not displace.
 _RUNNER_SUFFIXES = (".pte", ".ptd", ".bin")
 
@@ -51,9 +48,7 @@ def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None =
         partitioner=entry.partitioner,
         lower=references.code_ref(folder, entry.lower, lineage.at("lower")) if entry.lower else None,
         initialize_buffers=entry.initialize_buffers,
-        check_ir_validity=entry.backend in _CHECK_IR_VALIDITY
-        if entry.check_ir_validity is None
-        else entry.check_ir_validity,
+        check_ir_validity=entry.check_ir_validity,
         tosa_spec=entry.tosa_spec,
         vela=_vela(entry, lineage, folder),
         fvp=_fvp(entry.fvp, folder) if entry.fvp else None,

@@ -50,7 +50,7 @@ def test_the_series_goes_on_from_its_baseline(third_night, target):
 
 
 def test_the_failure_is_still_known(third_night):
-    failure = third_night.failure("ladder")
+    failure = third_night.failure("ladder", target="broken")
     ((first,),) = (row.values() for row in third_night.sql("SELECT min(run_id) FROM runs"))
     assert (failure["layer"], failure["triage"], failure["since_run_id"]) == ("3", "known", first)
 

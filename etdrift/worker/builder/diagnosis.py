@@ -68,7 +68,7 @@ class DiagnosingBuilder(Builder):
 
     def _builds_unchecked(self) -> bool:
         target = self.case.target
-        if target.lower or not target.check_ir_validity or self.case.model.program:
+        if target.lower or not target.checks_ir_validity or self.case.model.program:
             return False
         case = replace(self.case, target=replace(target, check_ir_validity=False))
         programs = {method.name: method.program for method in self.methods}

@@ -47,7 +47,7 @@ def lower(
         else:
             passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
             # A tapped build ships nowhere, and counts only if it computes what the plain one does.
-            result = backend.to_edge(copies, passes, bool(case.target.check_ir_validity) and not tapped)
+            result = backend.to_edge(copies, passes, case.target.checks_ir_validity and not tapped)
         if isinstance(result, EdgeProgramManager):
             result = result.to_executorch(_backend_config(result, case, backend))
     for program in programs.values():
