@@ -42,7 +42,10 @@ else:
             raise AttributeError(f"module 'etdrift' has no attribute {name!r}")
         from importlib import import_module
 
-        return getattr(import_module("etdrift.api"), name)
+        from etdrift.support.random_state import kept_random_state
+
+        with kept_random_state():
+            return getattr(import_module("etdrift.api"), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

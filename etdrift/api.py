@@ -22,6 +22,7 @@ from etdrift.pipeline.notifying import notified
 from etdrift.pipeline.running import RunOptions, run_suite
 from etdrift.pool.machine import default_jobs
 from etdrift.report.files import ReportFiles
+from etdrift.support.random_state import kept_random_state
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import FailOn
 
@@ -45,6 +46,7 @@ Names = str | Iterable[str]
 TargetLike = str | Mapping[str, Any]
 
 
+@kept_random_state()
 def verify(
     module: Any,
     args: Any = None,
@@ -70,6 +72,7 @@ def verify(
     return run_in_folder(suite, cases, folder, _path(store), jobs=jobs, tensors=tensors, fail_on=rule)
 
 
+@kept_random_state()
 def run(
     suite: Location,
     *,
@@ -121,6 +124,7 @@ def run(
     return Result(summary, options, rule, folder)
 
 
+@kept_random_state()
 def advise(
     suite: Location,
     *,

@@ -1,4 +1,4 @@
-"""Carries a caller's objects to a worker: by name where it can import them, and otherwise with their code."""
+"""Carries a caller's objects to a worker: with their code as it is in memory."""
 
 import io
 import pickle
@@ -8,12 +8,14 @@ import sys
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import IO, Any
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
+from typing import IO, Any, cast
 
 import cloudpickle
 
 from etdrift.errors import UserError
+from etdrift.library.memory import Memory
+from etdrift.support import memory_image
 from etdrift.support.digests import digest
 
 _PLAIN = (bool, int, float, str, tuple, type(None))
@@ -21,17 +23,27 @@ _EDGE_OPS = "executorch.exir.dialects._ops:ops"
 
 
 def pickle_to(path: Path, value: Any, name: str) -> str:
-    """Returns a digest of the code that had to go with it."""
-    with path.open("wb") as file, ExitStack() as registrations:
-        pickler = _Pickler(file, registrations)
+    """Returns a digest of the code that no file has. The worker digests the rest."""
+
+    def try_pickling(held: object) -> bool:
         try:
-            pickler.dump(value)
+            _Trial(registrations, memory).dump(held)
+        except Exception:
+            return False
+        return True
+
+    with path.open("wb") as file, ExitStack() as registrations:
+        memory = Memory(try_pickling, _is_importable)
+        try:
+            (by_name := _Trial(registrations)).dump(value)
+            _Trial(registrations, memory).dump(value)
+            _Pickler(file, registrations, memory).dump((memory.assignments(), value))
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
                 f"verify cannot send `{name}` to its worker process: {error}. Remove what cannot be pickled "
                 "from it, or return it from a factory in a suite's file"
             ) from error
-    return digest(*sorted(pickler.code))
+    return digest(*sorted(by_name.code))
 
 
 def configuration_digest(module: Any) -> str:
@@ -46,10 +58,10 @@ def configuration_digest(module: Any) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], registrations: ExitStack) -> None:
+    def __init__(self, file: IO[bytes], registrations: ExitStack, memory: Memory | None) -> None:
         super().__init__(file)
         self.code: set[str] = set()
-        self._registrations = registrations
+        self._registrations, self._memory = registrations, memory
 
     def reducer_override(self, value: Any) -> Any:
         if name := _operator_name(value):
@@ -58,10 +70,19 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             export, saved = sys.modules["torch"].export, io.BytesIO()
             export.save(value, saved)
             return export.load, (io.BytesIO(saved.getvalue()),)
+        base = getattr(sys.modules.get("executorch.exir.pass_base"), "ExportPass", None)
+        if base and isinstance(value, base):  # its tracer cannot be pickled, and is made anew
+            made = vars(base())
+            own = {name: each for name, each in vars(value).items() if name not in made}
+            return memory_image.initialized_as, (type(value), base), own
         if isinstance(value, ModuleType | FunctionType | type):
+            if self._memory and (reduced := self._memory.reduce(value)):
+                return reduced
             self._by_value_if_needed(
                 value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
             )
+        elif self._memory and (name := _singleton_name(value)):
+            return pkgutil.resolve_name, (name,)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
             self.code.add(_function_digest(value))
@@ -71,11 +92,40 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         file = getattr(module, "__file__", None)
         if not module or not file or module.__name__ in cloudpickle.list_registry_pickle_by_value():
             return
-        if sys.modules.get(module.__name__) is module and not _importable(
-            module.__name__, file, tuple(sys.path)
-        ):
+        if sys.modules.get(module.__name__) is module and not _is_importable(module):
             cloudpickle.register_pickle_by_value(module)
             self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+class _Trial(_Pickler):
+    """Meets all the code that pickling would, and copies no weights."""
+
+    def __init__(self, registrations: ExitStack, memory: Memory | None = None) -> None:
+        super().__init__(cast(IO[bytes], SimpleNamespace(write=id)), registrations, memory)
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value).__name__ in ("ExportedProgram", "TypedStorage", "UntypedStorage"):
+            return tuple, ()
+        return super().reducer_override(value)
+
+
+def _singleton_name(value: Any) -> str | None:
+    """Such as `dataclasses.MISSING`, for which a copy cannot stand."""
+    module = type(value).__module__
+    names = _names_by_id(module) if isinstance(module, str) and module in sys.stdlib_module_names else {}
+    name = names.get(id(value))
+    return f"{module}:{name}" if name and vars(sys.modules[module]).get(name) is value else None
+
+
+@cache
+def _names_by_id(module: str) -> dict[int, str]:
+    held = getattr(sys.modules.get(module), "__dict__", {})
+    return {id(value): name for name, value in held.items() if not callable(value) and name != "_"}
+
+
+def _is_importable(module: ModuleType) -> bool:
+    name, file = module.__name__, getattr(module, "__file__", None)
+    return name != "__main__" and bool(file) and _importable(name, file or "", tuple(sys.path))
 
 
 @cache

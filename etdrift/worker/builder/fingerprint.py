@@ -17,11 +17,11 @@ from torch.export import ExportedProgram
 
 from etdrift.case import Case
 from etdrift.support.digests import digest, file_digest
+from etdrift.support.installed import TOOLCHAIN_PACKAGES
 from etdrift.worker import compat
 from etdrift.worker.graphs import qualified_op, tensor_of
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Model
-from etdrift.worker.models.reached_code import TOOLCHAIN_PACKAGES
 from etdrift.worker.process.isolation import can_fork, isolated
 from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.tensors import values_digest

@@ -17,7 +17,8 @@ def load(name: str, _digest: str) -> Any:
     callers_path = map(os.fsdecode, (folder / "path.txt").read_bytes().split(b"\0"))
     sys.path[:] = dict.fromkeys([*callers_path, *sys.path])
     with (folder / f"{name}.pickle").open("rb") as file:
-        return pickle.load(file)
+        _assignments, value = pickle.load(file)  # loading them has made them
+    return value
 
 
 def model(name: str, digest: str) -> Callable[[], Any]:

@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import symtable
-import sysconfig
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,10 +10,9 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-# A checkout of one of these is the toolchain under test, wherever it lies.
-TOOLCHAIN_PACKAGES = frozenset({"etdrift", "executorch", "torch", "torchao"})
-_INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+from etdrift.support.installed import TOOLCHAIN_PACKAGES
+from etdrift.support.installed import is_installed as is_installed
+
 _STAR = "*"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -34,10 +32,6 @@ def reached_code(roots: Iterable[tuple[ModuleType, str]]) -> set[str]:
         if file := _own_file(getattr(module, "__spec__", None)):
             search.follow(file, (name,))
     return search.code
-
-
-def is_installed(path: Path) -> bool:
-    return bool(_INSTALL_FOLDERS.intersection(path.parts)) or path.is_relative_to(_STANDARD_LIBRARY)
 
 
 class _Search:

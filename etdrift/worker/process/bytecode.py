@@ -8,7 +8,7 @@ import os
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
-from etdrift.worker.models.reached_code import is_installed
+from etdrift.support.installed import is_installed
 
 # Bytecode that was written this soon after an edit may have been compiled from the text before it.
 _COMPILING_SECONDS = 2
