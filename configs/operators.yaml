@@ -272,6 +272,12 @@ expected:
     kind: error
     stage: run
     reason: It is delegated, and the reference model calls the result unpredictable
+  - model: index_put_accumulate
+    target: [tosa-int, "ethos-*"]
+    kind: mismatch
+    stage: quantize
+    bound: 9.7 dB
+    reason: AccumulateIndexPutPass gathers, adds and puts back, so an index that comes twice is added once
   - model: scatter_add_dim1
     target: [tosa-int, "ethos-*"]
     kind: error

@@ -11,7 +11,7 @@ from pathlib import Path
 from etdrift.case import Case, CodeRef
 from etdrift.repro.drafting.listing import UnwritableError
 from etdrift.repro.drafts import GRAPH_MODULE, SCRIPT, UserCode
-from etdrift.worker.models.reached_code import is_installed
+from etdrift.support.installed import is_installed
 from etdrift.worker.models.user_code import resolve
 
 # What an environment with ExecuTorch has anyway.

@@ -10,8 +10,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 
-from etdrift.support.installed import TOOLCHAIN_PACKAGES
-from etdrift.support.installed import is_installed as is_installed
+from etdrift.support.installed import TOOLCHAIN_PACKAGES, is_installed
 
 _STAR = "*"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
