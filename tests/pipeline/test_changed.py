@@ -1,11 +1,15 @@
 """`run --changed`: what moves a case's fingerprint, and a real run with it."""
 
+import ctypes
 import json
 from contextlib import closing
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
+import psutil
 import pytest
+import torch
 from junitparser import JUnitXml
 
 from etdrift.pipeline.attempt import CaseStoppedError
@@ -15,6 +19,8 @@ from etdrift.pipeline.steps import lower
 from etdrift.pipeline.workers import Workers
 from etdrift.results import ToolchainFacts
 from etdrift.suite.loading import load_suite
+from etdrift.worker.builder.fingerprint import Fingerprinter
+from etdrift.worker.models.model import Model
 from tests.support import etdrift, sql
 
 FILES = {
@@ -170,6 +176,14 @@ def test_how_far_a_case_goes_after_an_edit(case_of, unedited, workers, edit):
     result = run_job(Job(case_of(key, file, old, new), unless=unedited(key)), workers, steps)
     assert unedited(key) and old in FILES[file] and not result.findings
     assert (taken[-1], result.unchanged) == (last_step, last_step != RUN)
+
+
+@pytest.mark.parametrize(("appended", "in_doubt"), [(b"", False), (b"executorch", True)])
+def test_a_model_that_loads_kernels_for_the_runtime_always_runs(tmp_path, appended, in_doubt):
+    fingerprinter, library = Fingerprinter(), tmp_path / "kernels.so"
+    library.write_bytes(Path(psutil._psutil_linux.__file__).read_bytes() + appended)
+    ctypes.CDLL(str(library))
+    assert (fingerprinter.of_model(Model(torch.nn.Identity(), ()), []) is None) == in_doubt
 
 
 def test_a_toolchain_counts_by_its_content(tmp_path, monkeypatch):
