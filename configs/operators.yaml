@@ -262,6 +262,12 @@ expected:
     target: tosa-int
     kind: error
     reason: TOSA 1.0 has no dynamic shapes, yet they are not left on the CPU; a pass raises, or the TOSA is invalid
+  - model: lstm_cell_dynamic
+    target: ["portable*", "xnnpack-*"]
+    kind: error
+    stage: lower
+    code: fixed size
+    reason: The IR validity check runs the graph on its symbolic sizes, and fixes the batch at the example's
   - model: max_indices
     target: [tosa-int, "ethos-*"]
     kind: error

@@ -3,6 +3,7 @@
 import signal
 
 RAISED_IN = " (raised in "  # ends the text of an exception, and begins its place
+FIXED_SIZE = "fixed size"  # the code of a lowering that made a dynamic shape static
 
 
 class EtdriftError(Exception):

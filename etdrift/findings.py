@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
+from etdrift.errors import FIXED_SIZE
 from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
@@ -101,6 +102,7 @@ _SCENARIOS = {
     "thread count": Scenario.THREADS,
     REWRITE: Scenario.REWRITE,
     GUARDS: None,
+    FIXED_SIZE: None,
     STATIC_CACHE: None,
     "inputs": None,
     "calls": None,

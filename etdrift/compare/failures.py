@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from etdrift.errors import (
+    FIXED_SIZE,
     AmbiguousDataError,
     EtdriftError,
     InputWrittenError,
@@ -64,7 +65,9 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
         kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
         return Finding(kind, stage, context + str(error), code=GUARDS)
     if isinstance(error, WorkerError):
-        details = Details(new_in=SAFE_DEFAULTS if error.builds_unchecked else None)
+        details = Details(
+            new_in=SAFE_DEFAULTS if error.builds_unchecked or error.code == FIXED_SIZE else None
+        )
         return Finding(
             Kind.ERROR, stage, context + _explain_build(error), error.layer, error.code, details=details
         )

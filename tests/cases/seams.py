@@ -133,6 +133,12 @@ def windowed_batch():
     return {"module": Windows(), "inputs": inputs, "dynamic_shapes": shapes}
 
 
+def dynamic_cell():
+    """Its only sample has the example's size, which is the one that the program is left with."""
+    shapes = ({0: torch.export.Dim("n", max=8)},)
+    return {"module": nn.LSTMCell(8, 6), "inputs": [(torch.randn(3, 8),)], "dynamic_shapes": shapes}
+
+
 def linear_token_norm():
     """The Linear's width happens to equal the count of tokens."""
     return _drawn(nn.Sequential(nn.Linear(5, 6), nn.BatchNorm1d(6)), (2, 6, 5))

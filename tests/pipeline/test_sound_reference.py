@@ -40,6 +40,7 @@ def ran(tmp_path_factory):
         model("seams.py:add_then_sub", "tosa-int", "ethos-u55-128"),
         model("seams.py:chained_sums", "tosa-int"),
         model("seams.py:windowed_batch", "xnnpack-fp32", "unchecked-ir"),
+        model("seams.py:dynamic_cell", "portable"),
         model("seams.py:linear_token_norm", "xnnpack-int8"),
         model("seams.py:conv_softmax", "xnnpack-fp32"),
     ]
@@ -75,6 +76,7 @@ def test_what_is_right_passes(ran, name, target):
         ("reused_conv", "xnnpack-int8-dynamic", ("mismatch", "quantize", "conv")),
         ("two_linears", "forgets_the_bias", ("mismatch", "quantize", "2")),
         ("windowed_batch", "xnnpack-fp32", ("error", "lower", None)),
+        ("dynamic_cell", "portable", ("error", "lower", None)),
         ("linear_token_norm", "xnnpack-int8", ("error", "lower", "1")),
         ("conv_softmax", "xnnpack-fp32", ("mismatch", "run", "1")),
     ],
@@ -109,6 +111,8 @@ def test_a_kernel_that_is_better_than_eager_has_its_figure_against_float64(ran):
 
 def test_an_error_says_what_is_known_of_it(ran):
     assert "Not fusing linear+bn" in ran.failure("linear_token_norm")["message"]
+    fixed = ran.failure("dynamic_cell")["message"]
+    assert "axis 0 of the input input at 3" in fixed and "_check_ir_validity=False" in fixed
     assert "_check_ir_validity" not in ran.failure("linear_token_norm")["message"]
     assert (
         "builds with `EdgeCompileConfig(_check_ir_validity=False)`"
@@ -116,7 +120,7 @@ def test_an_error_says_what_is_known_of_it(ran):
     )
 
 
-@pytest.mark.parametrize("name", ["offset_group_norm", "reused_conv", "windowed_batch"])
+@pytest.mark.parametrize("name", ["offset_group_norm", "reused_conv", "windowed_batch", "dynamic_cell"])
 def test_what_the_last_release_passed_says_that_the_check_is_new(ran, name):
     rows = [row for row in ran.rows("findings", name) if row["target"] != "stock"]
     assert {json.loads(row["details"])["new_in"] for row in rows} == {"0.3.0"}

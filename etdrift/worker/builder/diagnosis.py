@@ -1,22 +1,24 @@
-"""Watches a build, to say which layer a quantizer changed, and which one an exception came from."""
+"""Watches a build for what it changes of the model, and says where an exception came from."""
 
 import inspect
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch.fx import Graph, Node
 
 from etdrift.compare.measurements import Built, Rewrite
-from etdrift.errors import EtdriftError, WorkerError
+from etdrift.errors import FIXED_SIZE, EtdriftError, WorkerError
 from etdrift.worker.builder.building import Builder
-from etdrift.worker.builder.lowering import lower
 from etdrift.worker.builder.rewrites import watch_rewrites
-from etdrift.worker.graphs import call_of, is_quantization, layer_name, module_path
+from etdrift.worker.graphs import call_of, is_quantization, layer_name, module_path, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated, portable_error
 
@@ -43,8 +45,14 @@ class DiagnosingBuilder(Builder):
         return method
 
     def lower(self) -> Built:
+        dynamic = dict(_dynamic_sizes(self.methods))
         try:
-            return super().lower()
+            built = super().lower()
+            # Every copy of a program shares its symbols, so a pass that fixes one fixes the reference's too.
+            if fixed := sorted(dynamic.keys() - dict(_dynamic_sizes(self.methods)).keys()):
+                message = f"the lowering fixed the dynamic size of {fixed[0]} at {dynamic[fixed[0]]}"
+                raise WorkerError(f"{message}, so the program takes no other", FIXED_SIZE)
+            return built
         except Exception as error:
             failure = self._located(error)
         if isinstance(failure, WorkerError):
@@ -71,12 +79,30 @@ class DiagnosingBuilder(Builder):
         if target.lower or not target.checks_ir_validity or self.case.model.program:
             return False
         case = replace(self.case, target=replace(target, check_ir_validity=False))
-        programs = {method.name: method.program for method in self.methods}
+
+        def build() -> None:
+            """From the start, since the lowering that failed may have fixed the graph's dynamic sizes."""
+            builder = DiagnosingBuilder(case, Path(tempfile.mkdtemp()), build_number=2)
+            for step in (builder.load, builder.export, builder.quantize, builder.lower):
+                step()
+
         print("Trying again with _check_ir_validity=False")
         try:
-            return isolated(lambda: bool(lower(programs, case, self.backend, self.folder / "unchecked.pte")))
+            isolated(build)
         except EtdriftError:
             return False
+        return True
+
+
+def _dynamic_sizes(methods: Sequence[ExportedMethod]) -> Iterator[tuple[str, int]]:
+    """Each input's axis that is dynamic, with its size in the example."""
+    for method in methods:
+        for node in user_inputs(method.program):
+            sizes: Any = getattr(tensor_of(node), "shape", ())
+            for axis, size in enumerate(sizes):
+                if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
+                    where = "" if method.name == "forward" else f" of {method.name}"
+                    yield f"axis {axis} of the input {node.name}{where}", size.node.hint
 
 
 def _origin(node: Node, graphs: Sequence[Graph]) -> Node | None:
