@@ -94,4 +94,4 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
             )
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
-        builder.to_edge({"forward": program}, []).to_executorch()
+        builder.to_edge({"forward": program}, [], builder.target.checks_ir_validity).to_executorch()
