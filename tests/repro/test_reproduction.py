@@ -17,11 +17,15 @@ TOWER = "models.py:tower"
 # These take too long for `make test`.
 slow = pytest.mark.journeys
 
+SECRET = "made-up-for-repro"
+
 
 @pytest.fixture(scope="module")
 def workers():
-    with warm_workers() as workers:
-        yield workers
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MODEL_PASSWORD", SECRET)  # scripts have the environment that the workers began with
+        with warm_workers() as workers:
+            yield workers
 
 
 @pytest.fixture
@@ -129,13 +133,12 @@ def test_an_unsteady_runtime_is_found_with_its_cause_and_shown(bench, factory, c
 
 
 def test_no_secret_goes_into_a_bug_report(bench, monkeypatch):
-    monkeypatch.setenv("MODEL_PASSWORD", secret := "made-up-for-repro")
-    stored = bench.fail("hostile.py:refused", "portable", model={"options": {"password": secret}})
+    stored = bench.fail("hostile.py:refused", "portable", model={"options": {"password": SECRET}})
 
     found = reproduce(stored, bench.folder / "bug")
 
     assert found.shown and 'os.environ["MODEL_PASSWORD"]' in (bench.folder / "bug/repro.py").read_text()
-    assert not any(secret in path.read_text() for path in (bench.folder / "bug").glob("*.*"))
+    assert not any(SECRET in path.read_text() for path in (bench.folder / "bug").glob("*.*"))
     monkeypatch.delenv("MODEL_PASSWORD")
     with pytest.raises(UserError, match="secret that was not stored"):
         reproduce(find_case(Store.open(bench.folder / "store"), "m", "t"), bench.folder / "again")

@@ -7,6 +7,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from etdrift.case import DriftLimits, Limits
 from etdrift.errors import UserError
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.queries.summary import read_run
@@ -32,7 +33,8 @@ def test_format_1_opens_whole_and_takes_new_runs(old: Store) -> None:
         ("mismatch", "known"),
         ("drift", "known"),
     ]
-    assert find_case(old, "cnn", "xnnpack-int8").case == case("cnn")
+    as_stored = replace(case("cnn"), limits=Limits(metric_drop=None), drift=DriftLimits(metric=None))
+    assert find_case(old, "cnn", "xnnpack-int8").case == as_stored
     assert night(old, result(release="1.7.0")).fixes[0].finding.kind == "mismatch"
 
 

@@ -34,6 +34,9 @@ from etdrift.worker.checks.comparing import (
 from etdrift.worker.checks.taps.selection import Tap
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
+# A slack counts twice, so a result must be ten times nearer to a replay than that is to the reference.
+_REPLAY_SLACK = 1 / 20
+
 
 @dataclass(frozen=True)
 class Expectation:
@@ -101,9 +104,11 @@ class TapStatistics:
         comparison = compare_floats(name, got, expected, allowing(expectation.draws), expectation.recompute)
         if comparison.score.passed or not expectation.replay or limit is not None:
             return comparison
-        # Only a result that is the replay's, within the usual limit, is allowed what the replay loses.
+        # Only a result that is the replay's is allowed what the replay loses.
         replayed = expectation.replay()
-        if not compare_floats(name, got, replayed, strict).score.passed:
+        loss = difference(to_numpy(replayed), to_numpy(expected)).noise
+        near = replace(strict, conditioning=Conditioning(slack=_REPLAY_SLACK * loss))
+        if not compare_floats(name, got, replayed, near).score.passed:
             return comparison
         return compare_floats(name, got, expected, allowing([replayed]))
 
