@@ -94,7 +94,7 @@ class DiagnosingBuilder(Builder):
         return True
 
 
-def _dynamic_sizes(methods: Sequence[ExportedMethod]) -> Iterator[tuple[str, int]]:
+def _dynamic_sizes(methods: Sequence[ExportedMethod]) -> Iterator[tuple[str, object]]:
     """Each input's axis that is dynamic, with its size in the example."""
     for method in methods:
         for node in user_inputs(method.program):
