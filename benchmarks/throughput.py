@@ -89,6 +89,7 @@ def run(models: Sequence[str], targets: Sequence[str], variant: str) -> Timing:
     keys, flags = VARIANTS[variant]
     with tempfile.TemporaryDirectory() as folder:
         suite, store = Path(folder) / "suite.yaml", Path(folder) / "store"
+        keys = {"allow_idle_target": True, **keys}  # the quantizer leaves some of the models in float
         suite.write_text(
             yaml.safe_dump({"models": [f"zoo:{name}" for name in models], "targets": targets, **keys})
         )
