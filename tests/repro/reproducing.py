@@ -62,6 +62,8 @@ def warm_workers():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(CASES.parents[1]))
         patch.setattr(search, "SCRIPTS", WARM_SCRIPTS)
+        # Workers that an earlier test of the library left warm were started without that path.
+        patch.setattr("etdrift.pipeline.workers._open", [])
         with local_workers() as workers:
             yield workers
 
