@@ -143,8 +143,8 @@ class _Proxy:
 
 # The case, the build's folder, and its number.
 CASE: Service[[Case, Path, int], CaseService] = Service("etdrift.worker.session:Session")
-REPRO: Service[[Case, Path, int], ReproService] = Service("etdrift.repro.drafting.session:ReproSession")
+REPRO: Service[[Case, Path, int], ReproService] = Service("etdrift.repro.worker.session:ReproSession")
 ADVICE: Service[[Case, Path, int], AdviceService] = Service("etdrift.worker.advice.session:AdviceSession")
-SCRIPTS: Service[[], ScriptService] = Service("etdrift.repro.drafting.script:Scripts")
+SCRIPTS: Service[[], ScriptService] = Service("etdrift.repro.worker.script:Scripts")
 DOCTOR: Service[[], DoctorService] = Service("etdrift.worker.doctor:Doctor")
-INSPECTION: Service[[], InspectionService] = Service("etdrift.worker.checks.inspection.matching:Inspection")
+INSPECTION: Service[[], InspectionService] = Service("etdrift.worker.inspection.matching:Inspection")

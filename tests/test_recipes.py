@@ -8,7 +8,7 @@ import sys
 from tests.support import ROOT, Ran, model, write_suite
 
 RUNNER = """
-from etdrift.worker.runners.host import HostRunner
+from etdrift.runners.host.runner import HostRunner
 
 
 class DoublingRunner(HostRunner):

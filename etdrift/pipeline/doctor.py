@@ -13,16 +13,16 @@ from etdrift.pool.pool import Pool
 from etdrift.protocol import DOCTOR
 from etdrift.results import ToolchainFacts
 from etdrift.runners.cores import ARM, CORES
-from etdrift.runners.corstone import EXECUTABLES
+from etdrift.runners.fvp.corstone import EXECUTABLES
+from etdrift.runners.native.compiling import built_runner, find_compiler
+from etdrift.runners.native.launching import prepare_launch
+from etdrift.runners.native.libraries import libraries_for
+from etdrift.runners.native.qemu import NEWER_QEMU, installed_qemus
 from etdrift.runners.table import NATIVE, runner_of
+from etdrift.runners.vgf.vulkan import vulkan_environment
 from etdrift.suite.targets import built_in_target
 from etdrift.support.scratch import scratch_folder
-from etdrift.toolchains.native.compiling import built_runner, find_compiler
-from etdrift.toolchains.native.launching import prepare_launch
-from etdrift.toolchains.native.libraries import libraries_for
-from etdrift.toolchains.native.qemu import NEWER_QEMU, installed_qemus
 from etdrift.toolchains.prepare import prepare
-from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Backend
 
 _MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, "etdrift.worker.doctor", "one_layer"))

@@ -13,12 +13,12 @@ from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.sharing import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
 from etdrift.results import ToolchainFacts
+from etdrift.runners.native.launching import prepare_launch
 from etdrift.runners.table import runner_of
+from etdrift.runners.vgf.vulkan import vulkan_environment
 from etdrift.support.scratch import scratch_folder
 from etdrift.support.variables import variables_in
-from etdrift.toolchains.native.launching import prepare_launch
 from etdrift.toolchains.prepare import prepare
-from etdrift.toolchains.vulkan import vulkan_environment
 from etdrift.vocabulary import Check
 
 

@@ -1,1 +1,1 @@
-"""Reproducers: folders that show a failure with no etdrift. Only `drafting` runs in a worker."""
+"""Reproducers: folders that show a failure with no etdrift. Only `worker` runs in a worker."""

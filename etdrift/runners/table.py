@@ -37,7 +37,7 @@ class RunnerTraits:
 RUNNERS = (
     SIMULATOR := RunnerTraits(
         "ethos-u-sim",
-        "simulator:SimulatorRunner",
+        "simulator.runner:SimulatorRunner",
         (Backend.ETHOS_U,),
         needs_delegates=True,
         simulates=True,
@@ -45,7 +45,7 @@ RUNNERS = (
     ),
     TOSA_REFERENCE := RunnerTraits(
         "tosa-reference",
-        "tosa_reference:TosaReferenceRunner",
+        "tosa_reference.runner:TosaReferenceRunner",
         (Backend.TOSA, Backend.ETHOS_U),
         runs_shipped_bytes=False,
         needs_delegates=True,
@@ -62,7 +62,7 @@ RUNNERS = (
     ),
     HOST := RunnerTraits(
         "host",
-        "host:HostRunner",
+        "host.runner:HostRunner",
         (Backend.PORTABLE, Backend.XNNPACK),
         resizes_inputs=True,
         threaded=True,
@@ -92,7 +92,7 @@ RUNNERS = (
     ),
     RunnerTraits(
         "host",
-        "vgf:VgfRunner",
+        "vgf.runner:VgfRunner",
         (Backend.VGF,),
         threaded=True,
         has_latency=True,
@@ -101,7 +101,7 @@ RUNNERS = (
     ),
     RunnerTraits(
         "fvp",
-        "fvp:FvpRunner",
+        "fvp.runner:FvpRunner",
         (Backend.ETHOS_U, Backend.CORTEX_M),
         key="fvp",
         keeps_state=False,
@@ -112,7 +112,7 @@ RUNNERS = (
     ),
     RunnerTraits(
         "command",
-        "command:CommandRunner",
+        "command.runner:CommandRunner",
         tuple(Backend),
         key="command",
         keeps_state=False,

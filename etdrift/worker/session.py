@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from etdrift.case import Target
+from etdrift.checks.layers.matching import LayerMatcher
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import (
     Calls,
@@ -27,6 +28,7 @@ from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableErr
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
 from etdrift.results import GenerationRow
+from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.runners.table import HOST, SIMULATOR, TOSA_REFERENCE, runner_of
 from etdrift.worker.builder.diagnosis import DiagnosingBuilder
 from etdrift.worker.checks import state
@@ -35,14 +37,12 @@ from etdrift.worker.checks.generating import match_generations
 from etdrift.worker.checks.memory import watch_memory
 from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
 from etdrift.worker.checks.scoring import score_method
-from etdrift.worker.checks.taps.matching import LayerMatcher
+from etdrift.worker.execution import Executable, Results, SampleRunner, execute, runner_class
 from etdrift.worker.graphs import is_contiguous, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs
-from etdrift.worker.runners.execution import Executable, Results, SampleRunner, execute, runner_class
-from etdrift.worker.runners.graph import LOWERED_GRAPH
 from etdrift.worker.tensors import is_relaid, values_digest
 
 if TYPE_CHECKING:

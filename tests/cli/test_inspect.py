@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from etdrift.cli.main import create_app
 from etdrift.errors import UserError
-from tests.worker.checks.inspection.recordings import MODELS, record
+from tests.worker.inspection.recordings import MODELS, record
 
 
 def test_a_wrong_tensor_gives_rows_and_status_1(tmp_path: Path) -> None:

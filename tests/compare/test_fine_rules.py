@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
+from etdrift.checks.layers.search import harmless_subset
 from etdrift.compare import rounding
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule
 from etdrift.compare.metrics import Span, difference
 from etdrift.compare.slices import worst_part
-from etdrift.worker.checks.taps.search import harmless_subset
 
 SHAPES = [(1,), (3,), (1, 10), (2, 3, 5), (1, 16, 8, 8)]
 IMAGE = np.random.default_rng(0).normal(size=(1, 600, 6, 6))

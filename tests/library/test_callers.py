@@ -9,7 +9,7 @@ import nbclient
 import nbformat
 import pytest
 
-from etdrift.toolchains.vulkan import PREFIX_VARIABLE
+from etdrift.runners.vgf.vulkan import PREFIX_VARIABLE
 from tests.support import model, with_pass, write_suite
 
 SCRIPT = Path(__file__).parent / "scripts/wrong_tower.py"

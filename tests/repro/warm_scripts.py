@@ -6,7 +6,7 @@ import sys
 import tempfile
 import traceback
 
-from etdrift.repro.drafting.script import read_run
+from etdrift.repro.worker.script import read_run
 
 
 def _run(folder, hash_seed, variables=None):

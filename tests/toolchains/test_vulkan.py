@@ -7,8 +7,8 @@ import pytest
 
 from etdrift.errors import RunnerUnavailableError
 from etdrift.results import ToolchainFacts
-from etdrift.toolchains import vulkan
-from etdrift.toolchains.vulkan import vulkan_environment
+from etdrift.runners.vgf import vulkan
+from etdrift.runners.vgf.vulkan import vulkan_environment
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
 from etdrift.worker import compat
-from etdrift.worker.builder.backends.vela import VelaCompilation, watch_vela
 
 
 class TwoConvolutions(nn.Module):

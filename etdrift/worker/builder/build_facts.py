@@ -9,12 +9,12 @@ from etdrift.pte.arithmetic import cpu_macs
 from etdrift.pte.plan import check_plan
 from etdrift.pte.program import Method
 from etdrift.results import OperatorRow
+from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import Backend, BuildStage
 from etdrift.worker.builder.lowering import Lowered
 from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
 from etdrift.worker.checks.declared_outputs import check_declared_outputs
-from etdrift.worker.runners.base import Build
 
 _LISTED_SHARES = 5
 _LISTED_BLOBS = 40

@@ -14,6 +14,7 @@ from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
 from etdrift.results import IoRow
+from etdrift.runners.base import Build
 from etdrift.runners.table import runner_of
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
@@ -42,7 +43,6 @@ from etdrift.worker.models.user_code import resolve
 from etdrift.worker.process import shortcuts
 from etdrift.worker.process.heap import scatter_heap
 from etdrift.worker.process.isolation import can_fork
-from etdrift.worker.runners.base import Build
 
 
 class Builder:

@@ -10,15 +10,15 @@ from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
 from torch.export import ExportedProgram
 
+from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
 from etdrift.pte.reader import read_program
+from etdrift.runners.base import Build
 from etdrift.worker import compat
-from etdrift.worker.builder.backends.base import PortableBackend
-from etdrift.worker.builder.backends.vela import VelaCompilation, watch_vela
+from etdrift.worker.builder.backend import PortableBackend
 from etdrift.worker.graphs import qualified_op
 from etdrift.worker.models.user_code import resolve
-from etdrift.worker.runners.base import Build
 
 
 @dataclass(frozen=True)

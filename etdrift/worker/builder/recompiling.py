@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from torch.export import ExportedProgram
 
+from etdrift.backends.ethos_u.vela import ETHOS_U_BACKEND, VelaCompilation, watch_vela
 from etdrift.errors import WorkerError
-from etdrift.worker.builder.backends.vela import ETHOS_U_BACKEND, VelaCompilation, watch_vela
 from etdrift.worker.builder.lowering import Lowered, saved
 from etdrift.worker.builder.partitions import delegate_calls
 

@@ -15,12 +15,12 @@ from etdrift.errors import EtdriftError, MachineError, ProgramError
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.checks.comparing import compare
 from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import tensor_of, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs, with_inputs
-from etdrift.worker.runners.execution import Executable, SampleRunner
 from etdrift.worker.tensors import in_dim_order
 
 Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor

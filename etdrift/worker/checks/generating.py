@@ -8,12 +8,12 @@ import torch
 
 from etdrift.results import GenerationRow
 from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.execution import Executable
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.hubs.decoders import greedy
 from etdrift.worker.models.model import Generation, Prompt
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.runners.execution import Executable
 
 
 def match_generations(

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from etdrift.compare.measurements import Slot, Watched
+from etdrift.runners.native.runner import NativeRunner
+from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
-from etdrift.worker.runners.execution import Executable, SampleRunner
-from etdrift.worker.runners.native.runner import NativeRunner
 from etdrift.worker.tensors import values_digest
 
 # NaN in every float type, so that it shows even through a product with zero.

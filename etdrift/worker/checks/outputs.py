@@ -18,7 +18,7 @@ from etdrift.compare.metrics import Span, top_agreement
 from etdrift.compare.order import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
-from etdrift.worker.builder.backends.base import Arithmetic
+from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.checks.comparing import (
     Scorer,
     compare,

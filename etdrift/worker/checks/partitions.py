@@ -9,10 +9,10 @@ import numpy as np
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Array, difference
+from etdrift.runners.simulator.runner import PartitionRun, SimulatorRunner
+from etdrift.runners.tosa_reference.runner import run_tosa
+from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.models.exported_method import ExportedMethod
-from etdrift.worker.runners.execution import Executable, SampleRunner
-from etdrift.worker.runners.simulator import PartitionRun, SimulatorRunner
-from etdrift.worker.runners.tosa_reference import run_tosa
 
 
 @dataclass(frozen=True)

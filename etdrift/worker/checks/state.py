@@ -8,9 +8,10 @@ from typing import Any
 from etdrift.case import Tolerances
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.measurements import Calls, Comparison
-from etdrift.worker.builder.backends.base import PortableBackend
+from etdrift.worker.builder.backend import PortableBackend
 from etdrift.worker.checks.comparing import real_values, sqnr_between
 from etdrift.worker.checks.reference import Reference
+from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import (
     is_quantized,
     placeholders,
@@ -25,7 +26,6 @@ from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.reference.float64 import recomputed_calls, recomputed_outputs
 from etdrift.worker.reference.interpreter import Interpreter
-from etdrift.worker.runners.execution import Executable, SampleRunner
 
 Call = tuple[ExportedMethod, Sample]
 

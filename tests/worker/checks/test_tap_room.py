@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from etdrift.checks.layers import matching
 from etdrift.errors import ProgramError
-from etdrift.worker.checks.taps import matching
 
 
 def matched(monkeypatch, sizes, room):

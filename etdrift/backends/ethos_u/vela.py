@@ -1,0 +1,212 @@
+"""Watches Vela compile each partition, and by default changes nothing that it makes.
+
+ExecuTorch's own switches for this go into the compile spec, and so into the .pte. Its functions are
+wrapped for the duration instead.
+"""
+
+import ctypes
+import importlib.util
+import io
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from dataclasses import dataclass
+from functools import partial
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+from etdrift.backends.ethos_u.vela_reports import Costs, read_costs, read_layers
+from etdrift.results import NpuLayerRow
+
+ETHOS_U_BACKEND = "executorch.backends.arm.ethosu.backend"
+TOSA_BACKEND = "executorch.backends.arm.tosa.backend"
+_MOVES = re.compile("tosa_(transpose|reshape|slice)_default|permute|view_copy|slice_copy")  # nodes' names
+
+
+@dataclass(frozen=True)
+class VelaCompilation:
+    """One partition."""
+
+    tosa: bytes
+    blob: bytes  # the lowered module's processed_bytes
+    cycles: int
+    flash_bytes: int  # encoded weights and the command stream
+    scratch_bytes: int  # wherever the memory mode puts it
+    sram_bytes: int  # the scratch area, or only its cache when the area itself lies in DRAM
+    cache_bytes: int | None  # the room that a Dedicated_Sram mode gives that cache
+    layers: tuple[NpuLayerRow, ...]
+    flags: tuple[str, ...] = ()
+    errors: tuple[str, ...] = ()  # that Vela printed, though it ended well
+    nodes: tuple[Any, ...] = ()  # that became the TOSA, in order; they give `layers` their names
+
+
+@contextmanager
+def watch_vela(
+    reports: bool = True, keep_outputs: bool = False, nodes: Sequence[Any] = ()
+) -> Iterator[list[VelaCompilation]]:
+    """Yields a list that grows by each compilation. Without `reports`, their `layers` are empty.
+
+    `keep_outputs` does change the program, so it is only for a tapped Ethos-U build.
+    `nodes` are those of a TOSA that was made earlier.
+    """
+    watcher = _Watcher(reports, keep_outputs, nodes)
+    with ExitStack() as undo:
+        if ETHOS_U_BACKEND in sys.modules:
+            watcher.attach(undo)
+        else:  # a user's own lowering may import it yet
+            undo.enter_context(_AfterImport(ETHOS_U_BACKEND, partial(watcher.attach, undo)))
+        yield watcher.compilations
+
+
+class _Watcher:
+    def __init__(self, reports: bool, keep_outputs: bool, nodes: Sequence[Any]) -> None:
+        self.reports = reports
+        self.keep_outputs = keep_outputs
+        self.compilations: list[VelaCompilation] = []
+        self._nodes = list(nodes)  # serialized to TOSA since the last compilation
+
+    def attach(self, undo: ExitStack) -> None:
+        def wrap(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
+            undo.enter_context(patch.object(module, name, partial(wrapper, getattr(module, name))))
+
+        wrap(sys.modules[ETHOS_U_BACKEND], "vela_compile", self._compile)
+        if self.reports or self.keep_outputs:
+            wrap(sys.modules[TOSA_BACKEND], "process_call_function", self._serialize)
+
+    def _serialize(self, original: Callable[..., Any], node: Any, *args: Any, **kwargs: Any) -> Any:
+        self._nodes.append(node)
+        if self.keep_outputs:
+            _separate_output(node)
+        return original(node, *args, **kwargs)
+
+    def _compile(
+        self, original: Callable[..., Any], tosa: bytes, flags: list[str], *args: Any, **kwargs: Any
+    ) -> Any:
+        vela = sys.modules.get("ethosu.vela.vela")
+        if vela is None:  # not installed, which ExecuTorch explains
+            return original(tosa, flags, *args, **kwargs)
+        nodes, self._nodes = self._nodes, []
+        vela_main, given = vela.main, len(flags)
+        read: list[tuple[Costs, tuple[NpuLayerRow, ...]]] = []
+
+        errors: list[str] = []
+
+        def main(_split_on_spaces: Sequence[str]) -> None:
+            # ExecuTorch has by now appended its temporary paths to `flags`, where they are still whole.
+            appended = flags[given:]
+            per_layer = ["--verbose-performance"] if self.reports else []
+            with _printed() as lines:
+                _run_vela(vela_main, [*_words(flags[:given]), *appended, *per_layer])
+            errors.extend(line.strip() for line in lines if line.startswith("Error"))
+            folder = Path(appended[0].removeprefix("--output-dir="))
+            read.append((read_costs(folder), read_layers(folder, nodes) if per_layer else ()))
+
+        with patch.object(vela, "main", main):
+            result = original(tosa, flags, *args, **kwargs)
+        [(costs, layers)] = read
+        blob = getattr(result, "processed_bytes", result)  # plain bytes before 1.5
+        self.compilations.append(
+            VelaCompilation(
+                bytes(tosa),
+                bytes(blob),
+                *costs,
+                layers,
+                tuple(_words(flags[:given])),
+                tuple(dict.fromkeys(errors)),
+                tuple(nodes) if self.reports else (),
+            )
+        )
+        return result
+
+
+def _separate_output(node: Any) -> None:
+    """Gives an output an operator of its own, which is serialized next, if the partition reads it too.
+
+    Vela merges a transpose, a reshape or a slice into its one reader even when its result is an output,
+    and then drops that output. A tap between two convolutions is just such a tensor.
+    """
+    outputs = [user for user in node.users if user.op == "output"]
+    if outputs and len(node.users) > 1 and _MOVES.search(node.name):
+        with node.graph.inserting_after(node):
+            outputs[0].replace_input_with(node, node.graph.node_copy(node))
+
+
+def _words(flags: Sequence[str]) -> list[str]:
+    """Splits on spaces as ExecuTorch does, but keeps the path of a configuration file in one piece."""
+    words: list[str] = []
+    for word in " ".join(flags).split(" "):
+        if words and words[-1].startswith("--config=") and not words[-1].endswith(".ini"):
+            words[-1] += f" {word}"
+        else:
+            words.append(word)
+    return words
+
+
+@contextmanager
+def _printed() -> Iterator[list[str]]:
+    """Gives the lines of stdout once it ends, and passes them on. Vela's C++ writes to the descriptor."""
+    lines: list[str] = []
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with tempfile.TemporaryFile() as file:
+        os.dup2(file.fileno(), 1)
+        try:
+            yield lines
+        finally:
+            sys.stdout.flush()
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(saved, 1)
+            os.close(saved)
+            file.seek(0)
+            lines += file.read().decode(errors="replace").splitlines()
+            print(*lines, sep="\n")
+
+
+def _run_vela(main: Callable[[list[str]], int], arguments: list[str]) -> None:
+    """Vela answers a bad flag by leaving the process, and ExecuTorch ignores the status that it returns."""
+    complaints = io.StringIO()
+    try:
+        with redirect_stderr(complaints):
+            status = main(arguments)
+    except SystemExit:
+        reason = complaints.getvalue().strip().rpartition("\n")[2]
+        raise ValueError(f"Vela refused its flags ({reason}); `vela --help` lists them") from None
+    sys.stderr.write(complaints.getvalue())
+    if status:
+        raise RuntimeError(f"Vela failed with status {status}; its reason is in the log")
+
+
+class _AfterImport:
+    """While entered, calls back as soon as one module has been imported."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self.name = name
+        self.callback = callback
+
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != self.name:
+            return None
+        with patch.object(sys, "meta_path", [finder for finder in sys.meta_path if finder is not self]):
+            spec = importlib.util.find_spec(name)
+        if spec is not None and spec.loader is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_call_back(module: ModuleType) -> None:
+                execute(module)
+                self.callback()
+
+            spec.loader.exec_module = execute_and_call_back  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,1 @@
+"""The checks. Each is a folder, found through an entry point."""

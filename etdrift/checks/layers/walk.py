@@ -1,0 +1,162 @@
+"""Walks the reference beside the runtime's taps, to measure each tap's errors."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.case import Tolerances
+from etdrift.checks.layers.float_layers import float_partners
+from etdrift.checks.layers.selection import Tap
+from etdrift.checks.layers.skipped_roundings import with_skipped_roundings
+from etdrift.checks.layers.statistics import Expectation, TapStatistics
+from etdrift.checks.layers.tapped_build import Returned
+from etdrift.compare.evidence import Evidence
+from etdrift.compare.measurements import TapMeasure
+from etdrift.worker.builder.backend import Arithmetic
+from etdrift.worker.checks.comparing import evidence_of, real_values, unlike
+from etdrift.worker.graphs import first_input, quantize_params
+from etdrift.worker.models.exported_method import ExportedMethod
+from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.float64 import recomputed_layer
+from etdrift.worker.reference.half_replay import HalfReplays
+from etdrift.worker.reference.interpreter import Interpreter, Values
+
+_DRAWS = 4
+
+
+class Walk:
+    """Scores `group`. Every tap that the runtime returned, in the group or not, is fed back."""
+
+    def __init__(
+        self,
+        method: ExportedMethod,
+        taps: Sequence[Tap],
+        group: Sequence[Tap],
+        arithmetic: Arithmetic,
+        tolerances: Tolerances,
+        float_program: ExportedProgram | None = None,
+        keep_all: bool = False,
+    ) -> None:
+        self._method, self._arithmetic, self._keep_all = method, arithmetic, keep_all
+        self.evidence: dict[int, Evidence] = {}  # by position: of each tap that failed, or of all
+        self._taps = {tap.node: tap for tap in taps}
+        self._by_position = {tap.position: tap for tap in taps}
+        self._statistics = {
+            tap.node: TapStatistics(tap, method.name, tolerances, method.source.sequence) for tap in group
+        }
+        self._plain = Interpreter(method.program, arithmetic.overrides)
+        self._refed = Interpreter(method.program, arithmetic.overrides)
+        self._float = Interpreter(float_program) if float_program else None
+        self._fusable = {
+            node: qparams for tap in group for node, _ in tap.hidden if (qparams := quantize_params(node))
+        }
+        self._drawing = [
+            Interpreter(method.program, arithmetic.overrides) for _ in range(_DRAWS if self._fusable else 0)
+        ]
+        self._draws: dict[Node, list[Any]] = {}
+        self._lots = torch.Generator().manual_seed(0)
+        self._partners = (
+            float_partners(group, method.program.graph, float_program.graph) if float_program else {}
+        )
+
+    def over(self, runtime: Iterable[Returned]) -> list[TapMeasure]:
+        source = self._method.source
+        for self._sample, (sample, self._returned) in enumerate(zip(source.samples, runtime, strict=True)):
+            if not source.sequence:
+                for interpreter in filter(None, (self._plain, self._refed, self._float, *self._drawing)):
+                    interpreter.reset()
+            self._tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
+            self._replays = HalfReplays()
+            self._given: dict[Node, Any] = {}  # the placeholders, and the runtime's own values
+            inputs = self._method.inputs(sample)
+            for interpreter in self._drawing:
+                interpreter.run(inputs, self._draw)
+            self._refed.run(inputs, self._local)
+            self._plain.run(inputs, self._accumulated)
+            if self._float:
+                self._float.run(
+                    flat_inputs(sample if source.float_module else source.fitted(sample)), self._against_float
+                )
+        return [
+            statistics.measure(is_float_model=not self._float) for statistics in self._statistics.values()
+        ]
+
+    def _local(self, node: Node, value: Any, values: Values) -> Any:
+        self._tracker.visit(node, value, values)
+        if self._arithmetic.half_sums:
+            self._replays.visit(node, value, values)
+        if node.op == "placeholder":
+            self._given[node] = value
+        if statistics := self._statistics.get(node):
+            tap, actuals, before = statistics.tap, self._returned[node], statistics.worst
+            statistics.add_local(actuals, self._expectation(tap, value, values), self._sample)
+            worst = statistics.worst
+            if worst and worst is not before and (self._keep_all or not worst.score.passed):
+                self.evidence[tap.position] = evidence_of(
+                    actuals[0], value, tap.qparams, self._inputs(tap), self._sample
+                )
+        if self._returned.get(node):
+            self._tracker.forget(node)
+            self._replays.forget(node)
+            value = self._given[node] = self._fed_back(node, value)
+        return value
+
+    def _expectation(self, tap: Tap, value: Any, values: Values) -> Expectation:
+        node, overrides, draws = tap.node, self._arithmetic.overrides, self._draws.pop(tap.node, [])
+        if tap.qparams:
+            alternatives = with_skipped_roundings(tap, self._by_position, self._given, overrides)
+            source = first_input(node)
+            return Expectation(value, self._tracker[source], values[source], draws, alternatives=alternatives)
+        # The replay has the kernel's own order of sums, so no other order is allowed for.
+        replay = self._replays.get(node)
+        recompute = cache(partial(recomputed_layer, node, self._given, overrides, reorders=not replay))
+        return Expectation(value, self._tracker[node], None, draws, replay, recompute)
+
+    def _fed_back(self, node: Node, value: Any) -> Any:
+        if not self._returned.get(node) or node.op == "placeholder":
+            return value
+        return refed_value(self._taps[node], self._returned[node][0], value)
+
+    def _draw(self, node: Node, value: Any, values: Values) -> Any:
+        """Rounds up or down by lot where a tap was left out, to see how far such rounding can carry."""
+        if qparams := self._fusable.get(node):
+            source = values[first_input(node)]
+            lots = torch.rand(source.shape, generator=self._lots) - 0.5
+            return torch.empty_like(value).copy_(qparams.quantize(source + lots * qparams.scale))
+        if node in self._statistics and any(each in self._fusable for each, _ in self._taps[node].hidden):
+            self._draws.setdefault(node, []).append(value)
+        return self._fed_back(node, value)
+
+    def _inputs(self, tap: Tap) -> list[Any]:
+        """What the runtime gave the tap's operators, in the graph's order."""
+        given = [self._given[node] for node in tap.segment if node.op == "placeholder"]
+        feeding = (self._by_position[position] for position in tap.upstream)
+        return given + [
+            real_values(value, each.qparams) for each in feeding for value in self._returned[each.node][:1]
+        ]
+
+    def _accumulated(self, node: Node, value: Any, _: Values) -> Any:
+        if statistics := self._statistics.get(node):
+            statistics.add_accumulated(self._returned[node], value)
+        return value
+
+    def _against_float(self, node: Node, value: Any, _: Values) -> Any:
+        for tap in self._partners.get(node, ()):
+            self._statistics[tap.node].add_float(self._returned[tap.node], value)
+        return value
+
+
+def refed_value(tap: Tap, actual: Any, expected: Any) -> Any:
+    """The runtime's value, in the form that the reference has at this node."""
+    if tap.qparams and isinstance(actual, torch.Tensor) and actual.is_floating_point():
+        actual = tap.qparams.quantize(actual)
+    if unlike(actual, expected):
+        return expected
+    if not isinstance(expected, torch.Tensor) or actual.stride() == expected.stride():
+        return actual
+    return torch.empty_like(expected).copy_(actual)  # later views may rely on the reference's strides

@@ -1,0 +1,255 @@
+"""The steps that draft reproducers. Each draft has a folder of its own, with its data and the user's code."""
+
+import math
+import shutil
+import tempfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+
+from etdrift.checks.layers.matching import LayerMatcher
+from etdrift.compare.limits import MEANINGFUL_SQNR_DB
+from etdrift.compare.measurements import TapMeasure
+from etdrift.protocol import REPRO
+from etdrift.repro.drafts import DATA, Draft, Limits, Scope
+from etdrift.repro.worker import vela
+from etdrift.repro.worker.culprit import observe, script_limit
+from etdrift.repro.worker.cutting import cut
+from etdrift.repro.worker.listing import Piece, whole, write_listing
+from etdrift.repro.worker.source import source_code
+from etdrift.repro.worker.user_files import UserFiles
+from etdrift.vocabulary import Stage
+from etdrift.worker.builder.exporting import size_range
+from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs
+from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
+from etdrift.worker.process.isolation import isolated
+from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
+from etdrift.worker.reference.interpreter import Interpreter
+from etdrift.worker.session import Session
+
+
+class ReproSession(Session):
+    """`until` is the last stage that the script needs. With `compares`, it judges the outputs."""
+
+    def draft_layer(self, layer: str | None) -> list[Draft]:
+        """After `match_outputs`. Of the layer that is named, or else of the first that fails."""
+        drafts = []
+        for method in self.methods:
+            matcher = self.layer_matcher(method)
+            failed = [measure for measure in matcher.match() if measure.failed]
+            if failed:
+                measure = next((each for each in failed if each.row.layer == layer), failed[0])
+                drafts += isolated(partial(self._layer_drafts, matcher, measure))
+        return sorted(drafts, key=lambda draft: draft.layer != layer)
+
+    def draft_for_vela(self, folder: Path) -> str | None:
+        """After `lower`. Says what is wrong, if anything still is."""
+        if faulty := vela.faulty_stream(self.build):
+            vela.save(folder, faulty[0])
+            return faulty[1]
+        if found := self.disagreement():
+            run = found.run
+            vela.save(
+                folder,
+                self.build.vela[run.blob],
+                input=run.inputs,
+                reference=found.expected,
+                simulated=run.outputs,
+            )
+            return f"{found.comparison.name} is not the TOSA reference model's: {found.comparison.form}"
+        return None
+
+    def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
+        """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""
+        drafts = []
+        for method in self.methods:
+            program = method.program if quantized else method.exported
+            quantizes = self._quantizes_graphs and not is_quantized(program.graph)
+            inputs = method.inputs if quantized else partial(_flat, method.source)
+            samples = [inputs(sample) for sample in method.source.samples]
+            declared = user_inputs(program)
+            data: dict[str, Any] = {
+                "example": tuple(samples[0]),
+                "samples": [tuple(map(_as_declared, sample, declared)) for sample in samples],
+            }
+            if quantizes:
+                data["calibration"] = [
+                    tuple(_flat(method.source, each)) for each in method.source.calibration
+                ]
+            if compares and is_quantized(program.graph) and self._departs(method):
+                data["expected"] = self._reference(method)
+            draft = self._draft(whole(program), Scope.GRAPH, method.name, data, until, quantizes)
+            draft = replace(draft, dynamic_shapes=_dynamic_shapes(program))
+            drafts.append(self._with_outputs(draft, method, compares))
+        return drafts
+
+    def draft_source(self, until: Stage, compares: bool) -> list[Draft]:
+        """After as many of `load`, `export` and `quantize` as work."""
+        if until is Stage.LOAD and not hasattr(self, "model"):
+            folder = self._new_folder()
+            files = UserFiles(self.case, folder)
+            code = source_code(self.case, None, None, files, folder)
+            return [Draft(folder, Scope.SOURCE, "forward", code, needs=tuple(sorted(files.needs)))]
+        drafts = []
+        fitted = sources(self.model, self.case.target.half, self.backend.channels_last_inputs)
+        for index, (declared, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
+            folder = self._new_folder()
+            files = UserFiles(self.case, folder)
+            method = self.methods[index] if self.methods else None
+            quantizes = self._quantizes and bool(method and not is_quantized(method.exported.graph))
+            samples = _calls(source, source.samples)
+            calibration = _calls(source, source.calibration) if quantizes else []
+            torch.save({"example": samples[0], "samples": samples, "calibration": calibration}, folder / DATA)
+            draft = Draft(
+                folder,
+                Scope.SOURCE,
+                declared.name,
+                source_code(self.case, self.model, declared, files, folder),
+                skip=self.precision.skip.modules,
+                int16=self.precision.int16.modules,
+                quantizes=quantizes,
+                sequence=source.sequence,
+                user=files.target_code(quantizes, self._lowers(until)),
+            )
+            draft = replace(draft, needs=tuple(sorted(files.needs)))
+            drafts.append(self._with_outputs(draft, method, compares) if method else draft)
+        return drafts
+
+    @property
+    def _quantizes(self) -> bool:
+        return bool(self.case.target.quantization or self.case.target.quantize)
+
+    @property
+    def _quantizes_graphs(self) -> bool:
+        """torchao's `quantize_` takes modules, which only a draft of the source has."""
+        return self._quantizes and not self.case.target.has_grouped_weights
+
+    def _lowers(self, until: Stage) -> bool:
+        return until in (Stage.LOWER, Stage.RUN) and not self.case.model.program
+
+    def _new_folder(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="draft-", dir=self.folder))
+        for shipped, name in ((self.case.model.program, "pte"), (self.case.model.program_data, "ptd")):
+            if shipped:
+                shutil.copyfile(shipped, folder / f"program.{name}")
+        return folder
+
+    def _layer_drafts(self, matcher: LayerMatcher, measure: TapMeasure) -> list[Draft]:
+        """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
+        culprit, method = observe(matcher, measure), matcher.method
+        tap = culprit.tap
+        ours = self._quantizes_graphs and not is_quantized(method.exported.graph)
+        drafts = []
+        for in_float in (
+            [True, False] if ours and tap.qparams and not culprit.needs_own_reference else [False]
+        ):
+            small = cut(method.program, tap, matcher.taps, culprit.values, in_float)
+            if in_float and not small.piece.operators:
+                continue
+            data: dict[str, Any] = {"example": small.inputs, "samples": [small.inputs]}
+            if in_float:
+                data["calibration"] = [small.inputs]
+            elif culprit.needs_own_reference:
+                data["expected"] = [[culprit.expected]]
+            draft = self._draft(small.piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
+            drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
+        return drafts
+
+    def _draft(
+        self, piece: Piece, scope: Scope, method: str, data: dict[str, Any], until: Stage, quantizes: bool
+    ) -> Draft:
+        listing, folder = write_listing(piece), self._new_folder()
+        files = UserFiles(self.case, folder)
+        user = files.target_code(quantizes, self._lowers(until))
+        skips = quantizes and (self.precision.skip or self.precision.int16)
+        if user.passes or user.quantize or user.lower or skips:
+            data["module_paths"] = piece.module_paths()
+        torch.save({"weights": listing.weights, **data}, folder / DATA)
+        return Draft(
+            folder,
+            scope,
+            method,
+            listing.code,
+            operators=piece.operators,
+            skip=self.precision.skip.modules,
+            int16=self.precision.int16.modules,
+            quantizes=quantizes,
+            quantized=is_quantized(piece.graph),
+            stored_reference="expected" in data,
+            has_module_paths="module_paths" in data,
+            user=user,
+            needs=tuple(sorted(files.needs)),
+        )
+
+    def _with_outputs(self, draft: Draft, method: ExportedMethod, compares: bool) -> Draft:
+        limits = self._output_limits(method) if compares else None
+        if limits and self._departs(method) and not draft.stored_reference:
+            limits = replace(limits, sqnr_db=tuple(min(each, MEANINGFUL_SQNR_DB) for each in limits.sqnr_db))
+        return replace(
+            draft,
+            limits=limits,
+            output_count=len(method.output_names),
+            stateful=method.stateful,
+            sequence=method.source.sequence,
+        )
+
+    def _departs(self, method: ExportedMethod) -> bool:
+        """The backend quantizes dynamically in its own way, so torch's result only resembles a right one."""
+        return bool(self.backend.arithmetic(method.program).slack)
+
+    def _reference(self, method: ExportedMethod) -> list[list[Any]]:
+        interpreter = Interpreter(method.program, self.backend.arithmetic(method.program).overrides)
+        results = []
+        for sample in method.source.samples:
+            if not method.source.sequence:
+                interpreter.reset()
+            results.append(interpreter.run(method.inputs(sample)))
+        return results
+
+    def _output_limits(self, method: ExportedMethod) -> Limits:
+        samples, arithmetic = method.source.samples, self.backend.arithmetic(method.program)
+        matcher = OutputMatcher(method, samples, arithmetic, self.case.tolerances)
+        scores = matcher.limits()
+        # An output that draws random numbers has no score, and any value will do.
+        limits = [script_limit(scores[name]) if name in scores else -math.inf for name in method.output_names]
+        steps = [score.limit_steps for score in scores.values() if score.limit_steps is not None]
+        return Limits(tuple(limits), max(steps, default=None))
+
+
+def _flat(source: EagerMethod, sample: Any) -> list[Any]:
+    return flat_inputs(copied(source.fitted(sample)))
+
+
+def _calls(source: EagerMethod, samples: Any) -> list[tuple[Any, Any]]:
+    calls = (with_inputs(sample, _flat(source, sample)) for sample in samples)
+    return [(call.args, dict(call.kwargs)) for call in calls]
+
+
+def _as_declared(value: Any, node: Node) -> Any:
+    """In the layout that the program will read. One that has it already is then saved only once."""
+    dense = as_declared(value, node)
+    return value if isinstance(value, torch.Tensor) and value.stride() == dense.stride() else dense
+
+
+def _dynamic_shapes(program: ExportedProgram) -> str | None:
+    def axes(node: Node) -> str:
+        tensor = tensor_of(node)
+        if tensor is None:
+            return "Dim.DYNAMIC" if isinstance(node.meta.get("val"), torch.SymInt) else "None"
+        sizes: Any = enumerate(tensor.shape)
+        ranges = {axis: size_range(size, program) for axis, size in sizes if isinstance(size, torch.SymInt)}
+        texts = (f"{axis}: Dim.AUTO(min={low}, max={high})" for axis, (low, high) in ranges.items())
+        return f"{{{', '.join(texts)}}}" if ranges else "None"
+
+    shapes = [axes(node) for node in user_inputs(program)]
+    return f"[{', '.join(shapes)}]" if set(shapes) - {"None"} else None
+
+
+if TYPE_CHECKING:
+    REPRO.implemented_by(ReproSession)

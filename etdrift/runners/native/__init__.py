@@ -1,0 +1,1 @@
+"""Drives the C++ program in etdrift/runners/native."""

@@ -1,0 +1,36 @@
+"""Puts together the command that starts a target's native runner."""
+
+import platform
+
+from etdrift.case import Launch, Target
+from etdrift.errors import RunnerUnavailableError
+from etdrift.results import ToolchainFacts
+from etdrift.runners.cores import ARM, CORES
+from etdrift.runners.native.compiling import built_runner, find_compiler
+from etdrift.runners.native.libraries import libraries_for
+from etdrift.runners.native.qemu import find_qemu
+from etdrift.runners.table import runner_of
+
+
+def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
+    """Fetches and builds what the cache lacks."""
+    runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).emulated else None
+    machine = ARM if emulated_cpu else platform.machine()
+    missing = []
+    try:
+        qemu = find_qemu(emulated_cpu) if emulated_cpu else None
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    try:
+        compiler = find_compiler(machine)
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    if missing:
+        raise RunnerUnavailableError("\n".join([*missing, "Then `etdrift runners install` sets up the rest"]))
+    runner = str(built_runner(compiler, libraries_for(toolchain, runtime, machine)))
+    causes = {"runtime": runtime} if runtime else {}
+    if not (qemu and emulated_cpu):
+        return Launch((runner,), causes)
+    root = [] if machine == platform.machine() else ["-L", str(compiler.sysroot)]
+    command = (str(qemu.path), "-cpu", CORES[emulated_cpu].qemu_cpu, *root, runner)
+    return Launch(command, {**causes, "QEMU": qemu.version})

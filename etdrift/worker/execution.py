@@ -1,0 +1,129 @@
+"""Feeds a program its samples. Call these in an isolated process: runtimes crash."""
+
+import gc
+import pkgutil
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from etdrift.case import Target
+from etdrift.compare.measurements import Executed, Slot
+from etdrift.errors import ProgramError, UserError
+from etdrift.runners.base import Build, Runner
+from etdrift.runners.table import RunnerTraits
+from etdrift.worker import compat
+from etdrift.worker.models.exported_method import ExportedMethod
+from etdrift.worker.models.model import Sample
+from etdrift.worker.tensors import dtype_name, values_digest
+
+Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sample
+Call = Callable[[Any, Sequence[Any]], list[Any]]  # takes a runner, and the inputs
+
+
+def runner_class(runner: RunnerTraits) -> type[Runner]:
+    """Imported on first use, since a toolchain may lack what another runner needs."""
+    found: type[Runner] = pkgutil.resolve_name(f"etdrift.runners.{runner.implementation}")
+    return found
+
+
+@dataclass(frozen=True)
+class Executable:
+    """A build, with the runner that executes it."""
+
+    runner: RunnerTraits
+    build: Build
+    target: Target
+    folder: Path
+    threads: int = 1
+    deadline: float | None = None  # by `time.monotonic`
+
+    def load(self) -> Runner:
+        if self.runner.threaded and not self.runner.native:
+            compat.set_runtime_threads(self.threads)
+        runner = runner_class(self.runner)(self.build, self.target, self.folder)
+        runner.threads, runner.deadline = self.threads, self.deadline
+        return runner
+
+
+class SampleRunner:
+    """Keeps one method loaded for as long as no state can pass from one sample to the next."""
+
+    def __init__(
+        self, executable: Executable, method: ExportedMethod, output_count: int | None = None
+    ) -> None:
+        self.seconds: list[float] = []
+        self.counters: dict[str, int] = {}
+        self._executable, self._method = executable, method
+        self._output_count = output_count or len(method.output_names)
+        self.runner: Runner | None = None
+
+    def feed(self, samples: Sequence[Sample], call: Call | None = None) -> Iterator[list[Any]]:
+        """`call` executes once, in place of the runner's own."""
+        method = self._method
+        for index, sample in enumerate(samples):
+            if self.runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
+                self.runner = self._executable.load()
+            inputs = method.inputs(sample)
+            started = time.perf_counter()
+            outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
+            self.seconds.append(self.runner.seconds or time.perf_counter() - started)
+            if self._executable.runner.has_counters:
+                self.counters = self.counters or dict(self.runner.counters)
+            if len(outputs) < self._output_count:
+                raise ProgramError(
+                    f"it returned {len(outputs)} outputs, and the model has {self._output_count}"
+                )
+            yield outputs[len(outputs) - self._output_count :]  # inputs that it wrote to come first
+
+    def unload(self) -> None:
+        """A heap that a kernel corrupted often shows only now."""
+        if self.runner:
+            self.runner.close()
+        self.runner = None
+        gc.collect()
+
+
+def execute(
+    executable: Executable, methods: Sequence[ExportedMethod], repeats: int = 1
+) -> tuple[Executed, Results]:
+    results: dict[str, list[list[Any]]] = {}
+    passes: list[dict[Slot, str]] = [{} for _ in range(repeats)]
+    sample_runners = []
+    for method in methods:
+        _require_fit(executable, method)
+        sample_runners.append(sample_runner := SampleRunner(executable, method))
+        for digests in passes:
+            outputs = list(sample_runner.feed(method.source.samples))
+            results.setdefault(method.name, outputs)
+            for index, values in enumerate(outputs):
+                for name, value in zip(method.output_names, values, strict=True):
+                    digests[Slot(method.name, index, name)] = values_digest([value])
+        sample_runner.unload()
+    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.has_latency else None
+    return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
+
+
+def _require_fit(executable: Executable, method: ExportedMethod) -> None:
+    declared_methods = executable.build.program.methods
+    if method.name not in declared_methods:
+        raise UserError(f"the program has no method {method.name!r}, only {', '.join(declared_methods)}")
+    if method.stateful and method.source.sequence and not executable.runner.keeps_state:
+        raise UserError(
+            f"the {executable.runner.name} runner starts afresh for each call, so it cannot run a `sequence`"
+        )
+    declared, given = declared_methods[method.name].inputs, method.inputs(method.source.samples[0])
+    if len(declared) != len(given):
+        raise UserError(f"the program takes {len(declared)} inputs, and the model {len(given)}")
+    for index, (spec, value) in enumerate(zip(declared, given, strict=True)):
+        shape = tuple(getattr(value, "shape", ()))
+        if (
+            spec
+            and not value.is_complex()
+            and (spec.dtype != dtype_name(value) or not (spec.dynamic or spec.sizes == shape))
+        ):
+            raise UserError(
+                f"the program takes {spec.dtype}{list(spec.sizes)} as input {index}, "
+                f"and the model's sample is {dtype_name(value)}{list(shape)}"
+            )

@@ -1,0 +1,164 @@
+"""Computes what each recorded tensor should be, and how near a right backend comes to that."""
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import itemgetter
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node, map_arg
+
+from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning
+from etdrift.worker.checks.comparing import Recompute
+from etdrift.worker.graphs import (
+    QuantParams,
+    dequantize_params,
+    first_input,
+    is_getitem,
+    is_quantization,
+    op_name,
+    quantize_params,
+    tensor_of,
+)
+from etdrift.worker.inspection.nodes import form_of
+from etdrift.worker.reference.conditioning import ConditioningTracker
+from etdrift.worker.reference.float64 import recomputed_layer
+from etdrift.worker.reference.interpreter import Interpreter, Override, Values
+
+_QUANTIZES = ("quantize_per_tensor", "quantize_per_token", "quantize_per_channel", "quantize_affine")
+
+
+@dataclass(frozen=True)
+class Span:
+    """What lies between a tensor and the nearest recorded tensors upstream."""
+
+    layers: int = 0  # on the longest path
+    roundings: int = 0  # to a quantized type, on any one path
+    dtype: str = "float64"  # the coarsest floating type
+
+
+@dataclass(frozen=True)
+class Expectation:
+    accumulated: torch.Tensor  # from the model's inputs
+    local: torch.Tensor | None  # from the recorded tensors upstream
+    unrounded: torch.Tensor | None  # the same, had quantization not rounded
+    span: Span
+    conditioning: Conditioning
+    recompute: Recompute  # `local`, in float64
+
+
+def grid_of(node: Node) -> QuantParams | None:
+    """The quantization of a node's own values, or the one that all its users give it."""
+    if own := quantize_params(node) or dequantize_params(node):
+        return own
+    grids = {quantize_params(user) or dequantize_params(user) for user in node.users}
+    return grids.pop() if len(grids) == 1 else None
+
+
+def expect(
+    program: ExportedProgram,
+    inputs: Sequence[Any],
+    wanted: Collection[Node],
+    recorded: Mapping[Node, torch.Tensor],
+) -> dict[Node, Expectation]:
+    accumulated = _run(program, inputs, wanted, {})
+    fed = {node: value for node, value in recorded.items() if value.shape == accumulated[node].shape}
+    tracker, conditioning = ConditioningTracker(), dict[Node, Conditioning]()
+    local: dict[Node, torch.Tensor] = {}
+    unrounded: dict[Node, torch.Tensor] = {}
+    given: dict[Node, Any] = dict(fed)
+
+    def visit(node: Node, value: Any, values: Values) -> Any:
+        tracker.visit(node, value, values)
+        if node.op == "placeholder":
+            given.setdefault(node, value)
+        if node in wanted:
+            local[node], conditioning[node] = value, tracker[node]
+        if node in fed:
+            tracker.forget(node)
+        return fed.get(node, value)
+
+    # A wrong tensor, such as an index, can make a later operator raise. Those layers have no local error.
+    with contextlib.suppress(RuntimeError, IndexError):
+        Interpreter(program).run(inputs, visit)
+    if overrides := _without_rounding(program):
+        with contextlib.suppress(RuntimeError, IndexError):
+            unrounded = _run(program, inputs, wanted, fed, overrides)
+    spans = _spans(program, fed)
+    return {
+        node: Expectation(
+            accumulated[node],
+            local.get(node),
+            unrounded.get(node),
+            spans[node],
+            conditioning.get(node, Conditioning()),
+            cache(partial(recomputed_layer, node, given, {})),
+        )
+        for node in wanted
+    }
+
+
+def _run(
+    program: ExportedProgram,
+    inputs: Sequence[Any],
+    wanted: Collection[Node],
+    fed: Mapping[Node, torch.Tensor],
+    overrides: Mapping[Node, Override] | None = None,
+) -> dict[Node, torch.Tensor]:
+    results = {}
+
+    def visit(node: Node, value: Any, values: Values) -> Any:
+        if node in wanted:
+            results[node] = torch.as_tensor(value)
+        return fed.get(node, value)
+
+    Interpreter(program, overrides).run(inputs, visit)
+    return results
+
+
+def _without_rounding(program: ExportedProgram) -> dict[Node, Override]:
+    """Carries each quantized activation as a float that is clamped, but not rounded."""
+    overrides: dict[Node, Override] = {}
+    for node in filter(is_quantization, program.graph.nodes):
+        if op_name(node) == "quantize_per_tensor":
+            overrides[node] = partial(_scaled, node)
+        elif op_name(node) == "dequantize_per_tensor":
+            overrides[node] = partial(_unscaled, node)
+        elif _rounds(node):  # the other schemes are followed at once by their inverse
+            overrides |= {step: itemgetter(first_input(step)) for step in (node, *node.users)}
+    return overrides
+
+
+def _scaled(node: Node, values: Values) -> Any:
+    arguments: Any = map_arg(node.args, values.__getitem__)
+    tensor, scale, zero_point, lowest, highest = arguments[:5]
+    return (tensor.float() / scale + zero_point).float().clamp(lowest, highest)
+
+
+def _unscaled(node: Node, values: Values) -> Any:
+    arguments: Any = map_arg(node.args, values.__getitem__)
+    tensor, scale, zero_point = arguments[:3]
+    return ((tensor.float() - zero_point) * scale).to(node.meta["val"].dtype)
+
+
+def _rounds(node: Node) -> bool:
+    return is_quantization(node) and op_name(node) in _QUANTIZES
+
+
+def _spans(program: ExportedProgram, recorded: Collection[Node]) -> dict[Node, Span]:
+    spans: dict[Node, Span] = {}
+    for node in program.graph.nodes:
+        upstream = [Span(), *(spans[source] for source in node.all_input_nodes if source not in recorded)]
+        computes = node.op == "call_function" and not is_getitem(node) and not is_quantization(node)
+        dtypes = [span.dtype for span in upstream] + [form_of(node).dtype] * (tensor_of(node) is not None)
+        # A branch or a loop is many layers in one node.
+        layers = 2 if any(source.op == "get_attr" for source in node.all_input_nodes) else computes
+        spans[node] = Span(
+            max(span.layers for span in upstream) + layers,
+            max(span.roundings for span in upstream) + _rounds(node),
+            min((dtype for dtype in dtypes if dtype in LOCAL_SQNR_DB), key=lambda d: (LOCAL_SQNR_DB[d], d)),
+        )
+    return spans

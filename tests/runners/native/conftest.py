@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+from etdrift.errors import RunnerUnavailableError
+from etdrift.runners.cores import ARM
+from etdrift.runners.native.compiling import find_compiler
+from etdrift.runners.native.qemu import find_qemu
+
+
+@pytest.fixture(scope="session")
+def arm_tools():
+    """The cross compiler and a QEMU with every core. CI must have them."""
+    try:
+        return find_compiler(ARM), find_qemu("max")
+    except RunnerUnavailableError as error:
+        if os.environ.get("CI") == "true":
+            raise
+        pytest.skip(str(error))

@@ -1,0 +1,104 @@
+"""Each guard of the native runner, against a kernel that is linked in to trip it."""
+
+import os
+import platform
+import shlex
+
+import psutil
+import pytest
+
+from etdrift.runners.cores import ARM
+from etdrift.runners.native.compiling import find_compiler
+from etdrift.support.user_cache import user_cache
+from tests.support import CASES, model, run_suite
+
+CORES = ("native", "cortex-a53")
+PLANTED = {
+    "into_a_neighbour": ("planned", {"fault": "write_past", "alone": False}),
+    "past_the_arena": ("planned", {"fault": "write_past", "offset": 8192}),
+    "past_an_output": ("callers", {"fault": "write_past", "offset": 3}),
+    "before_an_output": ("callers", {"fault": "write_past", "offset": -257}),
+    "reads_far": ("callers", {"fault": "read_past", "offset": 16}),
+    "reads_as_xnnpack_may": ("callers", {"fault": "read_past", "offset": 15}),
+    "planned_input": ("planned", {"fault": "write_input"}),
+    "callers_input": ("callers", {"fault": "write_input"}),
+    "unwritten": ("planned", {"fault": "skip_last"}),
+    "aborts": ("planned", {"fault": "abort"}),
+}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, arm_tools):
+    """With compilers first on PATH that link the planted kernel, into a cache of their own."""
+    folder = tmp_path_factory.mktemp("guards")
+    for compiler in map(find_compiler, {platform.machine(), ARM}):
+        real, kernel = map(shlex.quote, map(str, (compiler.path, CASES / "planted_kernel.cpp")))
+        wrapper = folder / compiler.path.name
+        wrapper.write_text(f'#!/bin/sh\n[ $# = 1 ] && exec {real} "$@"\nexec {real} {kernel} "$@"\n')
+        wrapper.chmod(0o755)
+    (user_cache() / "runtimes").mkdir(parents=True, exist_ok=True)
+    (folder / "runtimes").symlink_to(user_cache() / "runtimes")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+        patch.setenv("ETDRIFT_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def ran(folder):
+    on_cores = {"extends": "portable", "cpu": list(CORES)}
+    targets = [
+        {"name": "planned", **on_cores},
+        {"name": "callers", "lower": f"{CASES}/planted.py:lower_with_callers_buffers", **on_cores},
+        {"name": "here", "extends": "portable", "runner": "native"},
+    ]
+    models = [
+        model("planted.py:poking", target, name=name, options=options, checks=["outputs", "bounds"])
+        for name, (target, options) in PLANTED.items()
+    ]
+    hangs = {"options": {"fault": "hang_on_poison"}, "timeout": 20, "checks": ["outputs", "bounds", "layers"]}
+    models.append(model("planted.py:poking", "here", name="hangs", **hangs))
+    kinds = ["buffer_overflow", "uninitialized_read", "input_written", "mismatch", "crash"]
+    expected = [{"kind": kinds, "reason": "planted, so it needs no second try"}]
+    return run_suite(folder, models=models, targets=targets, expected=expected)
+
+
+@pytest.mark.parametrize("core", CORES)
+@pytest.mark.parametrize(
+    ("name", "kind", "words"),
+    [
+        ("into_a_neighbour", "buffer_overflow", "past the end of the result of planted::poke.out"),
+        ("past_the_arena", "buffer_overflow", "a guard page past the end of arena 1, which has 512 bytes"),
+        ("past_an_output", "buffer_overflow", "wrote bytes 259 to 260, past the end of output 0"),
+        ("before_an_output", "buffer_overflow", "before the start of output 0"),
+        ("reads_far", "buffer_overflow", "touched byte 272, a guard page past the end of output 0"),
+        ("planned_input", "input_written", "planted::poke.out (instruction 0) wrote to input 0"),
+        ("callers_input", "input_written", "wrote to input 0"),
+        ("unwritten", "uninitialized_read", "the output, sample 0, has other values"),
+        ("aborts", "crash", "SIGABRT"),
+    ],
+)
+def test_a_planted_fault_is_named(ran, core, name, kind, words):
+    (finding,) = ran.rows("findings", name, target=f"{PLANTED[name][0]}@{core}", kind=kind)
+    assert words in finding["message"] and finding["severity"] == "failure"
+
+
+def test_an_overflow_that_spoils_nothing_is_the_only_failure(ran):
+    outcomes = {row["name"]: row["outcome"] for row in ran.rows("checks", "into_a_neighbour")}
+    assert (outcomes["outputs"], outcomes["bounds"]) == ("passed", "failed")
+
+
+def test_xnnpacks_sixteen_bytes_may_be_read(ran):
+    ran.assert_healthy("reads_as_xnnpack_may")
+
+
+def test_a_hang_costs_its_check_alone_and_leaves_no_process(ran, folder):
+    checks = {row["name"]: row for row in ran.rows("checks", "hangs")}
+    assert "did not finish in time" in checks["bounds"]["reason"]
+    assert [checks[name]["outcome"] for name in ("bounds", "outputs", "layers")] == [
+        "not_run",
+        "passed",
+        "passed",
+    ]
+    commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    assert not [each for each in commands if str(folder / "runners") in each]
