@@ -37,7 +37,7 @@ from etdrift.history.storage.rows import Owner
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.views import file_list
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend, BuildStage, Check, LayerStatus, Stage, Trigger
+from etdrift.vocabulary import BuildStage, Check, LayerStatus, Stage, Trigger
 
 RUNS = (365, 3650)
 CASES = 50
@@ -56,9 +56,7 @@ class Cost(NamedTuple):
 def planned(count: int) -> list[Case]:
     source = Source(SourceKind.ZOO, "ffn")
     return [
-        Case(
-            "nightly", Path(), ModelSpec(f"model{n // 5}", source), Target(f"target{n % 5}", Backend.XNNPACK)
-        )
+        Case("nightly", Path(), ModelSpec(f"model{n // 5}", source), Target(f"target{n % 5}", "xnnpack"))
         for n in range(count)
     ]
 

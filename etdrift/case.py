@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple, Self
 
 from etdrift.findings import UNITS, FindingKey, Kind
-from etdrift.vocabulary import Backend, Check, Stage
+from etdrift.vocabulary import Check, Stage
 
 # The module through which workers reach what a caller of the library holds in memory.
 IN_MEMORY = "etdrift_in_memory"
@@ -92,30 +92,6 @@ class Quantization:
 
 
 @dataclass(frozen=True)
-class Vela:
-    accelerator: str  # such as ethos-u55-128
-    system_config: str
-    memory_mode: str
-    flags: tuple[str, ...] = ()
-    config: Path | None = None  # an .ini file in place of Vela's own
-
-
-@dataclass(frozen=True)
-class Fvp:
-    elf: Path
-    executable: str | None = None  # the target's usual FVP on PATH, unless given
-    fast: bool = False
-    time_limit: int = 300  # seconds for one execution
-    file_pool_bytes: int = 60 * 2**20  # as the ELF was built; this is its default
-
-
-@dataclass(frozen=True)
-class Command:
-    arguments: tuple[str, ...]
-    time_limit: int = 300  # seconds for one execution
-
-
-@dataclass(frozen=True)
 class Launch:
     """How the native runner is started on one machine."""
 
@@ -128,7 +104,7 @@ class Target:
     """A model's own `quantize` is already folded in: `none` leaves neither quantization nor recipe."""
 
     name: str
-    backend: Backend
+    backend: str
     half: bool = False  # cast the model and its inputs to float16
     quantization: Quantization | None = None
     quantize: CodeRef | None = None  # takes the place of `quantization`
@@ -138,23 +114,15 @@ class Target:
     lower: CodeRef | None = None
     initialize_buffers: bool = False
     check_ir_validity: bool | None = None  # unless set, as the backend's documented lowering has it
-    tosa_spec: str | None = None
-    vela: Vela | None = None
-    fvp: Fvp | None = None
-    command: Command | None = None
-    runner: str | None = None  # as the user named it; see `runners.table.runner_of`
-    cpu: str | None = None  # one of `runners.cores.CORES`
+    # The keys that its backend and its runner declare, with their defaults, as JSON holds them.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    runner: str | None = None  # as the user named it; see `registry.runners.runner_of`
+    cpu: str | None = None  # one of `support.cores.CORES`
     group: str | None = None  # the suite's target, when this is one of its several cores
     runtime: str | None = None  # the release that executes the program, in the toolchain's place
     launch: Launch | None = None  # only on the way to a worker: see `Workers.equipped`
     # Digest of the options as the user wrote them, so that etdrift's own defaults start no new series.
     identity: str = ""
-
-    @property
-    def checks_ir_validity(self) -> bool:
-        """Arm's compiler script and tutorials switch the check off. The others document it as on."""
-        by_default = self.backend in (Backend.PORTABLE, Backend.XNNPACK)
-        return by_default if self.check_ir_validity is None else self.check_ir_validity
 
     @property
     def has_grouped_weights(self) -> bool:

@@ -22,6 +22,10 @@ class AmbiguousDataError(UserError):
     """Data that can be read in two ways. Before 0.3.0, etdrift took one of them without a word."""
 
 
+class PluginError(UserError):
+    """A backend, runner, check or source is not installed, or could not be loaded."""
+
+
 class MachineError(EtdriftError):
     """The disk, the memory or the network failed. No model is to blame."""
 

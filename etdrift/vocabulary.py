@@ -3,15 +3,6 @@
 from enum import StrEnum
 
 
-class Backend(StrEnum):
-    PORTABLE = "portable"
-    XNNPACK = "xnnpack"
-    TOSA = "tosa"
-    ETHOS_U = "ethos-u"
-    VGF = "vgf"
-    CORTEX_M = "cortex-m"
-
-
 class Check(StrEnum):
     """What a suite can switch on and off."""
 

@@ -22,7 +22,7 @@ ROW = """RunnerTraits("doubling", "doubling:DoublingRunner", (Backend.PORTABLE,)
 def test_a_runner_is_one_file_and_one_row(tmp_path):
     package = shutil.copytree(ROOT / "etdrift", tmp_path / "etdrift")
     (package / "worker/runners/doubling.py").write_text(RUNNER)
-    table = package / "runners/table.py"
+    table = package / "registry/runners.py"
     before, end, after = table.read_text().partition("\n)\n")
     table.write_text(f"{before}\n    {ROW}{end}{after}")
     targets = ["portable", {"name": "mine", "extends": "portable", "runner": "doubling"}]

@@ -21,9 +21,10 @@ from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.running import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import ADVICE, AdviceService
+from etdrift.registry.backends import Feature, backend_of
 from etdrift.suite.loading import load_suite
 from etdrift.support.variables import read_variables
-from etdrift.vocabulary import Backend, Check
+from etdrift.vocabulary import Check
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +58,7 @@ def advise(
     if not seconds > 0:
         raise UserError(f"the time budget is {seconds:g} seconds; give more than 0")
     read_variables(case.model)
-    register_secrets(case.model.options)
+    register_secrets([case.model.options, case.target.options])
     with local_workers() as workers, ThreadPoolExecutor(1) as aside, closed_on_error(workers):
         folder = Path(tempfile.mkdtemp(dir=workers.scratch))
         attempt = Attempt(
@@ -139,7 +140,7 @@ class _Adviser:
     def _answers(self) -> Iterator[Raised]:
         """Each holds with the backend's own quantizer. The next is for when its program does not."""
         simulated, requantized = self._meeting(self._worker.simulate), self._meeting(self._worker.requantize)
-        has_int16 = self._case.target.backend is not Backend.XNNPACK and self._options.activations == "int8"
+        has_int16 = backend_of(self._case.target).has(Feature.INT16) and self._options.activations == "int8"
         raised = Raised()
         for _ in range(_ROUNDS):
             if self._int16_fails:
@@ -233,7 +234,7 @@ def _one_case(suite: str | Path, model: str | None, target: str | None, toolchai
     if (
         not case.target.quantization
         or case.target.has_grouped_weights
-        or case.target.backend is Backend.CORTEX_M
+        or not backend_of(case.target).has(Feature.QUANTIZER_OPTIONS)
     ):
         raise UserError(
             f"{case.key} has no `quantization` with layers to choose; "
@@ -274,10 +275,9 @@ def aimed_higher(aim: Goal, goal: Goal, built_sqnr_db: float | None) -> Goal:
 
 
 def _with_options(target: Target, options: Quantization) -> Target:
-    spec = target.tosa_spec
-    if spec and options.int16 and "int16" not in spec.lower():
-        spec += "+int16"
-    return replace(target, quantization=options, tosa_spec=spec)
+    keys, for_int16 = dict(target.options), backend_of(target).keys_for_int16
+    keys |= for_int16(keys) if for_int16 and options.int16 else {}
+    return replace(target, quantization=options, options=keys)
 
 
 def _built_and_run(case: Case, workers: Workers) -> Outcome:

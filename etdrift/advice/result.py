@@ -8,6 +8,7 @@ import yaml
 
 from etdrift.case import Target
 from etdrift.compare.sensitivity import Effect, Goal
+from etdrift.registry.backends import backend_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,8 @@ class Advice:
         """An entry for the suite's `targets`. It is one of its own, since other models lack these layers."""
         name = self.target.group or self.target.name
         entry: dict[str, Any] = {"name": f"{name}-{self.model}", "extends": name}
-        entry |= {"tosa_spec": self.target.tosa_spec} if self.target.tosa_spec else {}
+        if (for_int16 := backend_of(self.target).keys_for_int16) and self.quantization["int16"]:
+            entry |= for_int16(dict(self.target.options))
         entry["quantization"] = {key: value for key in ("skip", "int16") if (value := self.quantization[key])}
         return yaml.safe_dump(
             [entry], sort_keys=False, default_flow_style=None, allow_unicode=True, width=100

@@ -1,0 +1,1 @@
+"""The backends. Each is a folder, found through an entry point."""

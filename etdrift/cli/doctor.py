@@ -20,9 +20,10 @@ def doctor(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Say what works on this machine, and how to get the rest."""
-    from etdrift.pipeline.doctor import Health, check_toolchain
+    from etdrift.pipeline.doctor import check_toolchain
     from etdrift.suite.loading import load_suite
     from etdrift.suite.toolchains import CURRENT, find_toolchain
+    from etdrift.support.health import Health
     from etdrift.toolchains.cache import cached_toolchains, is_built
 
     loaded = load_suite(suite) if suite else None

@@ -21,12 +21,14 @@ def install(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Fetch ExecuTorch's C++ libraries, build the runners, and name the system packages that are missing."""
-    from etdrift.pipeline.doctor import Health, install_runners
+    from etdrift.runners.native.installing import install_runners
     from etdrift.suite.toolchains import find_toolchain
+    from etdrift.support.health import Health
+    from etdrift.toolchains.prepare import prepare
     from etdrift.toolchains.releases import parse_runtime
 
     failed = False
-    for part in install_runners(find_toolchain(toolchain), list(map(parse_runtime, runtimes or ()))):
+    for part in install_runners(prepare(find_toolchain(toolchain)), list(map(parse_runtime, runtimes or ()))):
         print(part, flush=True)
         failed |= part.health is Health.FAIL
     if failed:

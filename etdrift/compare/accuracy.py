@@ -19,7 +19,7 @@ from etdrift.findings import (
     Kind,
     unchecked,
 )
-from etdrift.runners.table import HOST, RunnerTraits
+from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.vocabulary import CheckName, Stage
 
 # No message offers a tolerance of more than this many times the limit in steps.
@@ -27,6 +27,7 @@ _TOLERABLE_STEPS = 4
 _OTHER_LAYERS_KEPT = 20
 _CALLS_SHOWN = 5
 _HIDDEN = "as with a fault of fusion or of buffer reuse; rounding cannot explain it"
+_PLAIN_RUNNER = RunnerSpec(name="", implementation="")
 
 
 def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
@@ -67,7 +68,7 @@ def judge_numbers(
     outputs: Outputs,
     taps: Sequence[TapMeasure] | None,
     against_tosa: Comparison | None = None,
-    runner: RunnerTraits = HOST,
+    runner: RunnerSpec = _PLAIN_RUNNER,
 ) -> Iterator[Finding]:
     """With faithful taps, local error alone gates. Without them the outputs decide."""
     taps = taps or ()
@@ -242,7 +243,7 @@ def _would_pass(score: Score, comparison: str) -> str:
 def _blame(
     outputs: Outputs,
     against_tosa: Comparison | None,
-    runner: RunnerTraits,
+    runner: RunnerSpec,
     finding: Finding,
     wrong_when_lowered: bool,
 ) -> Finding:
@@ -253,7 +254,7 @@ def _blame(
 
     if wrong_when_lowered:
         return because("The lowered graph is wrong in torch already: look at the passes", Stage.LOWER)
-    if runner.is_specification or (against_tosa and against_tosa.score.passed):
+    if runner.has(Capability.SPECIFICATION) or (against_tosa and against_tosa.score.passed):
         reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"
         return because(reason, Stage.LOWER, IN_THE_TOSA)
     if against_tosa:
@@ -271,14 +272,14 @@ def _blame(
     return finding
 
 
-def _of_the_npu(finding: Finding, runner: RunnerTraits) -> Finding:
-    if not runner.simulates:
+def _of_the_npu(finding: Finding, runner: RunnerSpec) -> Finding:
+    if not runner.has(Capability.SIMULATION):
         return finding
     return replace(finding, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
 
 
-def _blame_npu(against_tosa: Comparison, runner: RunnerTraits) -> str:
-    if runner.simulates:
+def _blame_npu(against_tosa: Comparison, runner: RunnerSpec) -> str:
+    if runner.has(Capability.SIMULATION):
         return (
             f"In simulation, {against_tosa.name} is not what the TOSA reference model makes of the same "
             f"integers (sample {against_tosa.sample}: {against_tosa.form}), so the fault is Vela's"

@@ -23,7 +23,7 @@ from etdrift.findings import (
     unchecked,
 )
 from etdrift.results import OutputRow, PredictionRow
-from etdrift.vocabulary import Backend, CheckName, Severity, Stage
+from etdrift.vocabulary import CheckName, Severity, Stage
 
 SHIPPED_PROGRAM = unchecked(
     CheckName.LAYERS,
@@ -33,7 +33,7 @@ SHIPPED_PROGRAM = unchecked(
 )
 
 
-def judge_delegation(backend: Backend, built: Built) -> Iterator[Finding]:
+def judge_delegation(backend: str, built: Built) -> Iterator[Finding]:
     if not built.partitions:
         message = f"the partitioner delegated nothing, so this case tests CPU kernels and not {backend}"
         yield unchecked(CheckName.DELEGATION, NO_DELEGATE, message, Stage.PARTITION)

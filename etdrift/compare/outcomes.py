@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from etdrift.case import Case, Limits
 from etdrift.findings import Finding, Kind
+from etdrift.registry.backends import Feature, backend_of
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import CaseResult, CheckRow
-from etdrift.runners.table import runner_of
-from etdrift.vocabulary import Backend, Check, CheckName, Outcome, Severity
+from etdrift.vocabulary import Check, CheckName, Outcome, Severity
 
 SWITCHED_OFF = "switched off in the suite"
 _SWITCHES: frozenset[str] = frozenset(Check)
-_DELEGATING = frozenset({Backend.XNNPACK, Backend.TOSA, Backend.ETHOS_U, Backend.VGF})
 
 
 def applicable_checks(case: Case, delegated: bool = False) -> list[CheckName]:
@@ -19,8 +19,8 @@ def applicable_checks(case: Case, delegated: bool = False) -> list[CheckName]:
     applies = {
         CheckName.EXPORT: True,
         CheckName.QUANTIZATION: bool(target.quantization or target.quantize),
-        CheckName.DELEGATION: target.backend in _DELEGATING,
-        CheckName.SIMULATION: runner_of(target).simulates and bool(delegated),
+        CheckName.DELEGATION: backend_of(target).has(Feature.DELEGATES),
+        CheckName.SIMULATION: runner_of(target).has(Capability.SIMULATION) and bool(delegated),
         CheckName.LIMITS: case.limits != Limits(),
     }
     return [name for name in CheckName if applies.get(name, name in _SWITCHES)]

@@ -244,7 +244,7 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
 def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
     for case in request.cases:
         read_variables(case.model)  # an unset variable stops the run before it records anything
-        register_secrets(case.model.options)
+        register_secrets([case.model.options, case.target.options])
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
         with alive(store, row.run_id), _opened(database, row, request, checkout) as run:

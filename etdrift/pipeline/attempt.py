@@ -24,8 +24,8 @@ from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service
+from etdrift.registry.runners import Capability, RunnerSpec, runner_of, runner_with
 from etdrift.results import CaseResult, ToolchainFacts
-from etdrift.runners.table import TOSA_REFERENCE, RunnerTraits, runner_of
 from etdrift.support.text import as_utf8
 from etdrift.vocabulary import CheckName, Stage
 
@@ -107,11 +107,13 @@ class Attempt:
         return self._pool.closed
 
     @property
-    def runner(self) -> RunnerTraits:
+    def runner(self) -> RunnerSpec:
         """Once the case has run."""
-        if self.executed.not_simulated:
-            return TOSA_REFERENCE
-        return runner_of(self.case.target, delegated=bool(self.built.partitions))
+        target = self.case.target
+        fallback = (
+            runner_with(Capability.SPECIFICATION, target.backend) if self.executed.not_simulated else None
+        )
+        return fallback or runner_of(target, delegated=bool(self.built.partitions))
 
     def hash_seed(self, build_number: int) -> int:
         return hash_seed(build_number)
@@ -222,7 +224,7 @@ class Attempt:
         except MachineError as error:
             self.add([judge_failure(error, Stage.RUN)], check)
         except EtdriftError as error:
-            self.add([judge_interruption(check, consequence, error, self.runner.external)])
+            self.add([judge_interruption(check, consequence, error, self.runner.has(Capability.EXTERNAL))])
 
     def finish(self, *stages: Stage) -> None:
         self.update(stages_done=self.result.stages_done | set(stages))

@@ -16,6 +16,7 @@ from etdrift.pipeline.plain_builds import build_digest
 from etdrift.pool.child import Child
 from etdrift.protocol import CASE, CaseService
 from etdrift.pte.reader import read_program
+from etdrift.registry.runners import Capability
 from etdrift.results import Shortcuts
 from etdrift.vocabulary import CheckName, Stage
 
@@ -49,7 +50,9 @@ def rebuild(attempt: Attempt) -> None:
     left_out = "with `builds: 1`, it was not built again" if builds == 1 else None
     for each in (attempt, *attempt.other_cores):
         each.conclude(
-            CheckName.DETERMINISM, coverage.judge_repetition(settings, each.runner.threaded), left_out
+            CheckName.DETERMINISM,
+            coverage.judge_repetition(settings, each.runner.has(Capability.THREADS)),
+            left_out,
         )
 
 

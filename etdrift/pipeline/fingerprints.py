@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -14,9 +14,10 @@ from etdrift.compare.measurements import Metrics
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.definitions import to_json
 from etdrift.pipeline.attempt import Attempt
+from etdrift.registry.plugins import plugin_causes
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.table import runner_of
-from etdrift.support.digests import digest, file_digest
+from etdrift.support.digests import digest, folder_digest
 
 # The variables that the compilers, the runtime and the libraries under them read.
 _SETTINGS = (
@@ -45,7 +46,7 @@ def surroundings(toolchain: ToolchainFacts) -> str | None:
     if toolchain.commit:
         return None
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
-    files = _contents((*toolchain.folders, *toolchain.other_folders))
+    files = folder_digest((*toolchain.folders, *toolchain.other_folders))
     return digest(
         ascii((toolchain.python_version, sorted(toolchain.packages.items()), variables)), files, _etdrift()
     )
@@ -53,17 +54,7 @@ def surroundings(toolchain: ToolchainFacts) -> str | None:
 
 @cache
 def _etdrift() -> str:
-    return _contents([Path(etdrift.__file__).parent])
-
-
-def _contents(folders: Iterable[Path]) -> str:
-    parts: list[str | bytes] = []
-    for folder in folders:
-        for parent, inner, names in os.walk(folder):
-            inner[:] = sorted(set(inner) - {"__pycache__"})
-            for file in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
-                parts += [os.fsencode(file.relative_to(folder)), file_digest(file)]
-    return digest(*parts)
+    return folder_digest([Path(etdrift.__file__).parent])
 
 
 class Fingerprints:
@@ -81,7 +72,9 @@ class Fingerprints:
         self._loaded_code: str | None = None
         self._build: str | None = None
         # A device, or the command that reaches it, may change unseen.
-        self._in_doubt = not (attempt.fingerprint and around) or runner_of(attempt.case.target).external
+        self._in_doubt = not (attempt.fingerprint and around) or runner_of(attempt.case.target).has(
+            Capability.EXTERNAL
+        )
         if not self._in_doubt:
             with suppress(EtdriftError):
                 self._loaded_code = self._worker.loaded_code()
@@ -120,7 +113,8 @@ class Fingerprints:
 
     def _settings(self, case: Case) -> str:
         attempt, launch = self._attempt, case.target.launch  # the worker has prepared the first core's alone
-        causes = {**attempt.loaded.causes, **launch.causes} if launch else self._causes
+        causes = {**attempt.loaded.causes, **launch.causes} if launch else dict(self._causes)
+        causes |= plugin_causes(case)
         # A gate may have another name, and its checkout another place.
         model, target = replace(case.model, tags=()), replace(case.target, launch=None)
         definition = to_json(replace(case, suite="", folder=Path(), model=model, target=target))

@@ -9,7 +9,7 @@ from pathlib import Path
 from etdrift.case import Case, CaseKey
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
-from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
+from etdrift.errors import EtdriftError, MachineError, PluginError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
 from etdrift.pipeline import determinism, steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
@@ -148,6 +148,9 @@ def _attempt(
                 ready.append(replace(job, case=workers.equipped(job.case)))
             except RunnerUnavailableError as error:
                 results[job.case.key] = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
+            except PluginError as error:
+                findings = (judge_failure(error, Stage.LOAD),)
+                results[job.case.key] = CaseResult(toolchain, machine_facts(), findings=findings)
         while left := [job for job in ready if job.case.key not in results]:
             try:
                 results |= _run_steps(left, workers, steps, shared)

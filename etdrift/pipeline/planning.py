@@ -9,11 +9,11 @@ from etdrift.case import Case, CaseKey
 from etdrift.history.recording import Run
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.sharing import LOWER, plan_shares
+from etdrift.registry.backends import backend_of
 from etdrift.results import Shortcuts
-from etdrift.vocabulary import Backend
 
 # Each run compares one case of each of these with a plain build.
-Audit = tuple[Backend, str]
+Audit = tuple[str, str]
 
 
 def audit_of(case: Case) -> Audit:
@@ -31,7 +31,7 @@ def plan_jobs(
     suspects = {case.key for case in cases if run.last_figures(case).shortcuts is Shortcuts.DIFFERED}
 
     def length(case: Case) -> tuple[bool, float, bool, bool]:
-        slow_backend = case.target.backend not in (Backend.PORTABLE, Backend.XNNPACK)
+        slow_backend = backend_of(case.target).slow
         seconds = run.last_seconds(case) or float("inf")
         return case.key in suspects, seconds, slow_backend, case.target.quantization is not None
 

@@ -17,8 +17,8 @@ from typing import Any
 
 from etdrift.case import Case, CaseKey
 from etdrift.pool.origin import Origin
+from etdrift.registry.backends import Feature, backend_of
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend
 
 EXPORT, LOWER = "export", "lower"
 
@@ -50,14 +50,16 @@ def _keys(case: Case) -> Iterator[tuple[str, str]]:
     target = case.target
     # Loading imports the target's own code, which may patch anything.
     code = target.passes, target.quantize, target.lower
-    inputs = target.half, target.io, target.backend is Backend.CORTEX_M
+    inputs = target.half, target.io, backend_of(target).has(Feature.CHANNELS_LAST)
     exported = digest(repr((case.model, case.toolchain, case.tolerances.export_sqnr_db, code, inputs)))
     yield EXPORT, exported
     if case.model.program:
         return
     # The accelerators of a family take the same TOSA. A user's lowering chooses its own.
-    vela = target.vela.accelerator.rpartition("-")[0] if target.vela and not target.lower else target.vela
-    running: dict[str, Any] = dict.fromkeys(("fvp", "command", "runner", "cpu", "group", "runtime", "vela"))
+    vela = {key: target.options[key] for key in backend_of(target).key_names if key in target.options}
+    if "accelerator" in vela and not target.lower:
+        vela = vela["accelerator"].rpartition("-")[0]
+    running: dict[str, Any] = dict.fromkeys(("options", "runner", "cpu", "group", "runtime"))
     yield LOWER, digest(exported, repr((vela, replace(target, name="", identity="", **running))))
 
 

@@ -17,6 +17,7 @@ from etdrift.errors import (
 from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
+from etdrift.registry.runners import Capability, runner_with
 from etdrift.vocabulary import Check, CheckName, Stage
 
 
@@ -57,7 +58,7 @@ def lower(attempt: Attempt) -> None:
         sram_bytes=built.sram_bytes,
         flash_bytes=built.flash_bytes,
         npu_cycles_estimated=built.npu_cycles_estimated,
-        memory_mode=target.vela.memory_mode if target.vela else None,
+        memory_mode=target.options.get("memory_mode"),
     )
     attempt.add(judge_compiler(built.compiler_errors))
     if Check.BOUNDS in case.checks:
@@ -85,7 +86,7 @@ def run(attempt: Attempt) -> None:
     except CaseStoppedError:
         attempt.add(accuracy.judge_order(None, attempt.built.misdeclared_outputs))
         raise
-    if attempt.runner.simulates or executed.not_simulated:
+    if attempt.runner.has(Capability.SIMULATION) or executed.not_simulated:
         attempt.conclude(CheckName.SIMULATION, coverage.judge_simulation(executed.not_simulated))
     counters = dict(executed.counters)
     cycles = counters.pop("npu_cycles", None)
@@ -148,7 +149,7 @@ def match(attempt: Attempt) -> None:
 
 def _match_tosa(attempt: Attempt) -> Comparison | None:
     worst = None
-    if attempt.runner.external or attempt.runner.simulates:
+    if attempt.runner.has(Capability.EXTERNAL) or attempt.runner.has(Capability.SIMULATION):
         with attempt.optional(CheckName.TOSA, "the TOSA was not run on the reference model"):
             if worst := attempt.worker.match_tosa():
                 attempt.conclude(CheckName.TOSA)
@@ -157,7 +158,8 @@ def _match_tosa(attempt: Attempt) -> Comparison | None:
 
 def _match_simulation(attempt: Attempt) -> None:
     """Beside an FVP or a board, which has the last word on numbers."""
-    if not (attempt.runner.external and attempt.case.target.vela and attempt.built.partitions):
+    simulator = runner_with(Capability.SIMULATION, attempt.case.target.backend)
+    if not (attempt.runner.has(Capability.EXTERNAL) and simulator and attempt.built.partitions):
         return
     with attempt.optional(CheckName.SIMULATION, "the simulation could not be compared with the device"):
         try:
@@ -196,7 +198,7 @@ def _probe_bounds(attempt: Attempt) -> tuple[Probe, ...]:
 
 
 def _watch_memory(attempt: Attempt) -> None:
-    if Check.BOUNDS not in attempt.case.checks or not attempt.runner.native:
+    if Check.BOUNDS not in attempt.case.checks or not attempt.runner.has(Capability.GUARDED_MEMORY):
         return
     with attempt.optional(CheckName.BOUNDS, "its memory was not watched"):
         try:

@@ -1,4 +1,4 @@
-"""Cases that share a `command:` take turns, since it usually reaches one board."""
+"""Cases take turns on a runner that can serve only one at a time, such as a command that reaches a board."""
 
 import errno
 import socket
@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from etdrift.case import Case
 from etdrift.pool.pool import PoolClosedError
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.support.digests import digest
 
 # The worker's calls that execute no program, and so need no turn.
@@ -17,18 +18,21 @@ _POLL_SECONDS = 0.05
 
 @contextmanager
 def in_turn(case: Case, step: str, stopped: Callable[[], bool]) -> Iterator[None]:
-    """Waits until no other thread or process of this machine is using the case's command.
+    """Waits until no other thread or process of this machine is using the case's runner, with these options.
 
     The lock is a name among Linux's abstract sockets, on which nothing listens. Unlike a file, it is the same
     for every user and TMPDIR, and is gone as soon as its holder is.
     """
-    if case.target.command is None or step in _BUILDING:
+    runner = runner_of(case.target)
+    if not runner.has(Capability.ONE_AT_A_TIME) or step in _BUILDING:
         yield
         return
     # Two checkouts of a suite, such as the nightly's and a pull request's, reach the same board.
-    arguments = [each.removeprefix(f"{case.folder}/") for each in case.target.command.arguments]
+    options = case.target.options.get(runner.name, {}).items()
+    device = [value for key, value in options if f"{runner.name}.{key}" not in runner.outside_series]
+    name = digest(runner.name, ascii(device).replace(ascii(f"{case.folder}/")[1:-1], ""))
     with socket.socket(socket.AF_UNIX) as lock:
-        while not _take(lock, f"\0etdrift-command-{digest(ascii(arguments))}"):
+        while not _take(lock, f"\0etdrift-runner-{name}"):
             if stopped():
                 raise PoolClosedError
             time.sleep(_POLL_SECONDS)

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
+from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.sharing import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
+from etdrift.registry.plugins import require_usable
+from etdrift.registry.runners import runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.native.launching import prepare_launch
-from etdrift.runners.table import runner_of
-from etdrift.runners.vgf.vulkan import vulkan_environment
 from etdrift.support.scratch import scratch_folder
 from etdrift.support.variables import variables_in
 from etdrift.toolchains.prepare import prepare
@@ -31,7 +31,7 @@ class Workers:
         self.start_pool()
         self.shared = self._held.enter_context(closing(SharedModels(self.scratch)))
         self._toolchains: dict[ToolchainSpec, ToolchainFacts] = {}
-        self._launches: dict[tuple[ToolchainSpec, str | None, str | None], Launch] = {}
+        self._launches: dict[tuple[ToolchainSpec, str, str | None, str | None], Launch | None] = {}
         self._surroundings: dict[ToolchainSpec, str | None] = {}
         self._lock = threading.Lock()
 
@@ -52,24 +52,24 @@ class Workers:
             return self._surroundings[spec]
 
     def equipped(self, case: Case) -> Case:
-        """With this machine's way to start its runner, if that is a native one."""
+        """With this machine's way to start its runner, if that needs one. Raises for a broken plug-in."""
         target = case.target
-        if not runner_of(target).native:
-            return case
-        if (key := (case.toolchain, target.runtime, target.cpu)) not in self._launches:
-            self._launches[key] = prepare_launch(self.toolchain(case.toolchain), target)
+        require_usable(case)
+        if (
+            key := (case.toolchain, runner_of(target).name, target.runtime, target.cpu)
+        ) not in self._launches:
+            self._launches[key] = launch_for(self.toolchain(case.toolchain), target)
         return replace(case, target=replace(target, launch=self._launches[key]))
 
     def environment(self, case: Case) -> Mapping[str, str]:
-        needs_vulkan = runner_of(case.target).needs_vulkan
-        vulkan = vulkan_environment(self.toolchain(case.toolchain)) if needs_vulkan else {}
+        needed = variables_for(self.toolchain(case.toolchain), case.target)
         # A fork server that is already warm lacks what the caller has set since.
         changed = {
             name: value
             for name in variables_in(case.model.options)
             if (value := os.environ.get(name, "")) != self._inherited.get(name, "")
         }
-        return {**vulkan, **changed, SHORTCUTS: "1" if case.shortcuts else ""}
+        return {**needed, **changed, SHORTCUTS: "1" if case.shortcuts else ""}
 
     def warm_up(self, cases: Iterable[Case]) -> None:
         """Sets up each toolchain, and has its fork servers start their imports."""

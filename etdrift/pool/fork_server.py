@@ -14,6 +14,7 @@ import etdrift
 from etdrift.errors import death_error
 from etdrift.pool.child import Child, ForkServerDiedError, read_number
 from etdrift.pool.log import Log
+from etdrift.registry.plugins import snapshot
 
 # A first import from a cold network disk can take minutes.
 _START_SECONDS = 900
@@ -58,10 +59,12 @@ class ForkServer:
         # ExecuTorch looks on PATH for tools that its environment installed.
         variables["PATH"] = os.pathsep.join([str(python.parent), variables.get("PATH", os.defpath)])
         boot = Path(etdrift.__file__).parent / "worker/process/boot.py"
-        with theirs, twins:
+        with theirs, twins, tempfile.TemporaryFile() as specs:
+            specs.write(snapshot())
+            specs.seek(0)
             self._process = subprocess.Popen(
-                [python, "-P", boot, str(twins.fileno())],
-                pass_fds=[twins.fileno()],
+                [python, "-P", boot, str(twins.fileno()), str(specs.fileno())],
+                pass_fds=[twins.fileno(), specs.fileno()],
                 stdin=theirs.fileno(),
                 stdout=self._output,
                 stderr=subprocess.STDOUT,

@@ -14,7 +14,6 @@ from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.fork_server import ForkServer
 from etdrift.pool.log import Log
 from etdrift.results import ToolchainFacts
-from etdrift.vocabulary import Backend
 
 # The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
 # partition tags the other way round from 1 and 2.
@@ -60,7 +59,7 @@ class Pool:
     def child(
         self,
         toolchain: ToolchainFacts,
-        request: str = Backend.PORTABLE,
+        request: str = "portable",
         hash_seed: int = HASH_SEEDS[0],
         environment: Mapping[str, str] | None = None,
         log: Log | None = None,

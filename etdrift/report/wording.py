@@ -19,7 +19,7 @@ from etdrift.history.analysis.worsening import bound_for
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus, UnchangedRow
 from etdrift.history.storage.store import Store, default_store
-from etdrift.runners.table import QEMU, SIMULATOR
+from etdrift.registry.runners import RUNNERS
 from etdrift.toolchains.releases import looks_like_release
 from etdrift.vocabulary import Status, Triage
 
@@ -217,10 +217,8 @@ def run_facts(summary: RunSummary) -> list[str]:
     facts = [f"{run.started_at:%Y-%m-%d %H:%M} UTC"]
     if versions:
         facts.append(f"ExecuTorch {', '.join(versions)}")
-    if any(case.figures.runner == SIMULATOR.name for case in summary.cases):
-        facts.append("Ethos-U in simulation")
-    if any(case.figures.runner == QEMU.name for case in summary.cases):
-        facts.append("Arm cores under QEMU")
+    used = {case.figures.runner for case in summary.cases}
+    facts += [each.headline for each in RUNNERS if each.headline and each.name in used]
     if run.git_commit:
         facts.append(
             f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}"

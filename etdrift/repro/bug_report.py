@@ -8,12 +8,12 @@ from pathlib import Path
 
 from etdrift.case import Case
 from etdrift.history.storage.redaction import redact
+from etdrift.registry.backends import backend_of
 from etdrift.report.wording import counted
 from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
 from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import templates, title
 from etdrift.results import MachineFacts, ToolchainFacts
-from etdrift.vocabulary import Backend
 
 _PACKAGES = ("executorch", "torch", "torchao", "numpy")
 _ARM_PACKAGES = (
@@ -22,7 +22,6 @@ _ARM_PACKAGES = (
     "ai-ml-sdk-model-converter",
     "ai-ml-emulation-layer-for-vulkan",
 )
-_EXTRAS = {Backend.TOSA: "[ethos-u]", Backend.ETHOS_U: "[ethos-u]", Backend.VGF: "[vgf]"}
 _OUTPUT_LINES = 40
 _LINE_CHARACTERS = 400
 
@@ -62,8 +61,8 @@ class Reproduction:
 def write_report(reproduction: Reproduction) -> None:
     case, plan = reproduction.case, reproduction.plan
     draft, toolchain = reproduction.draft, reproduction.toolchain
-    backend, finding = case.target.backend, plan.finding
-    packages = (*_PACKAGES, *(_ARM_PACKAGES if backend in _EXTRAS else ()), *draft.needs)
+    extra, finding = backend_of(case.target).extra, plan.finding
+    packages = (*_PACKAGES, *(_ARM_PACKAGES if extra else ()), *draft.needs)
     versions = {name: toolchain.packages[name] for name in packages if name in toolchain.packages}
     if toolchain.commit:
         versions["ExecuTorch commit"] = toolchain.commit + (
@@ -84,14 +83,14 @@ def write_report(reproduction: Reproduction) -> None:
         .get_template("report.md.jinja")
         .render(
             title=title(case, plan, draft),
-            what=f"Model `{case.model.name}` on the {backend} backend, with ExecuTorch "
+            what=f"Model `{case.model.name}` on the {case.target.backend} backend, with ExecuTorch "
             f"{versions.get('executorch', 'from source')}:",
             finding=finding,
             shown=reproduction.shown,
             why_not=" ".join(reproduction.notes),
             command=reproduction.command,
             contents=f"The script has {reproduction.contents}.{own_code}",
-            needs=", ".join(["torch", f"executorch{_EXTRAS.get(backend, '')}", *draft.needs]),
+            needs=", ".join(["torch", f"executorch[{extra}]" if extra else "executorch", *draft.needs]),
             vulkan={name: value for name, value in variables if name.startswith(("VK_", "LD_"))},
             ending=f"It {describe_ending(reproduction.run).partition(' (')[0]}:",
             output=_excerpt(reproduction),

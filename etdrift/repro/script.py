@@ -14,12 +14,13 @@ from etdrift.case import Case, Target
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB, REWRITE_SQNR_DB
 from etdrift.findings import Scenario
 from etdrift.history.storage.redaction import redactor
+from etdrift.registry.backends import checks_ir_validity
+from etdrift.registry.runners import default_runner, for_program, runner_of
 from etdrift.repro.drafts import DATA, GRAPH_MODULE, OPTIONS, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.imports import imports_for
 from etdrift.repro.options import options_code
 from etdrift.repro.plan import FAULT_MARK, Plan
-from etdrift.runners.table import default_runner, for_program, runner_of
-from etdrift.vocabulary import Backend, Stage
+from etdrift.vocabulary import Stage
 
 # A longer model would bury the rest of the script.
 _INLINE_LINES = 40
@@ -60,8 +61,8 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
     runner = runner_of(target, delegated=delegated).script or usual.script
     shipped = bool(case.model.program) and runner == "host"
     reached = list(Stage)[: list(Stage).index(plan.until) + 1]
-    if target.vela and target.vela.config:
-        shutil.copyfile(target.vela.config, draft.folder / _VELA_CONFIG)
+    if target.options.get("vela_config"):
+        shutil.copyfile(target.options["vela_config"], draft.folder / _VELA_CONFIG)
     model_imports, model_code = _place_model(draft, case)
     limits = draft.limits.sqnr_db if draft.limits else ()
     if plan.scenario is Scenario.BOUNDS and (
@@ -84,6 +85,7 @@ def write_script(case: Case, plan: Plan, draft: Draft, delegated: bool) -> None:
             model_code=model_code,
             target=target,
             backend=target.backend,
+            checks_ir_validity=checks_ir_validity(target),
             finding=plan.finding,
             check=plan.scenario,
             until=plan.until,
@@ -130,23 +132,30 @@ def _place_model(draft: Draft, case: Case) -> tuple[list[str], str]:
 
 
 def _arm(target: Target) -> _Arm | None:
-    if vela := target.vela:
-        options = [_python(vela.accelerator), f"system_config={_python(vela.system_config)}"]
-        options += [f"memory_mode={_python(vela.memory_mode)}", f"extra_flags={_python(list(vela.flags))}"]
-        options += [f'config_ini=str(HERE / "{_VELA_CONFIG}")'] if vela.config else []
+    if "accelerator" in (vela := target.options):
+        options = [_python(vela["accelerator"]), f"system_config={_python(vela['system_config'])}"]
+        options += [
+            f"memory_mode={_python(vela['memory_mode'])}",
+            f"extra_flags={_python(list(vela['vela_flags']))}",
+        ]
+        options += [f'config_ini=str(HERE / "{_VELA_CONFIG}")'] if vela["vela_config"] else []
         arguments = "".join(f"\n        {option}," for option in options)
         return _Arm("EthosUQuantizer", "EthosUPartitioner", f"EthosUCompileSpec({arguments}\n    )")
-    if target.backend is Backend.VGF:
-        return _Arm("VgfQuantizer", "VgfPartitioner", f"VgfCompileSpec({_python(target.tosa_spec)})")
-    if target.backend is Backend.TOSA:
-        return _Arm("TOSAQuantizer", "TOSAPartitioner", f"TosaCompileSpec({_python(target.tosa_spec)})")
+    if target.backend == "vgf":
+        return _Arm(
+            "VgfQuantizer", "VgfPartitioner", f"VgfCompileSpec({_python(target.options['tosa_spec'])})"
+        )
+    if target.backend == "tosa":
+        return _Arm(
+            "TOSAQuantizer", "TOSAPartitioner", f"TosaCompileSpec({_python(target.options['tosa_spec'])})"
+        )
     return None
 
 
 def _partitioner(target: Target) -> str | None:
     if arm := _arm(target):
         return f"{arm.partitioner}({', '.join(['compile_spec()', *_partitioner_options(target)])})"
-    if target.backend is Backend.XNNPACK:
+    if target.backend == "xnnpack":
         first = "XnnpackDynamicallyQuantizedPartitioner(), " * target.has_grouped_weights
         return f"{first}XnnpackPartitioner({', '.join(_partitioner_options(target))})"
     return None
@@ -168,7 +177,7 @@ def _backend_config(target: Target) -> str:
     options = ["passes=[initialize]"] if target.initialize_buffers else []
     if target.has_grouped_weights:
         options.append("do_quant_fusion_and_const_prop=True")
-    if target.backend not in (Backend.PORTABLE, Backend.XNNPACK):
+    if target.backend not in ("portable", "xnnpack"):
         options.append("extract_delegate_segments=False")
     return f"ExecutorchBackendConfig({', '.join(options)})" if options else ""
 

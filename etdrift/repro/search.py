@@ -19,12 +19,12 @@ from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.workers import local_workers
 from etdrift.protocol import REPRO, SCRIPTS, ReproService
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.repro.bug_report import Reproduction, write_report
 from etdrift.repro.drafts import Draft, Scope, ScriptRun
 from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import write_script
 from etdrift.repro.vela_report import VelaReport, write_vela_report
-from etdrift.runners.table import runner_of
 from etdrift.suite.toolchains import check_present
 from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Stage, Triage
@@ -63,7 +63,7 @@ def reproduce(
             "${env:NAME}, run the case again, and keep that variable set for `etdrift repro`"
         )
     read_variables(case.model)
-    register_secrets(case.model.options)
+    register_secrets([case.model.options, case.target.options])
     check_present(case.toolchain)
     with local_workers() as workers:
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
@@ -231,9 +231,9 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
     version = result.toolchain.packages.get("executorch") if result.toolchain else None
     if row.executorch_version not in (None, version):
         yield f"The run had ExecuTorch {row.executorch_version}, and this toolchain now has {version}."
-    if runner_of(target).simulates and row.figures.partitions:
+    if runner_of(target).has(Capability.SIMULATION) and row.figures.partitions:
         yield "The case ran in simulation, and the script runs its TOSA on the reference model."
-    if runner_of(target).external:
+    if runner_of(target).has(Capability.EXTERNAL):
         yield "The case ran on an FVP or a device, and the script runs on this machine."
     if target.cpu or target.runtime:
         where = " and ".join(

@@ -1,1 +1,1 @@
-"""What is known of each runner without starting it."""
+"""The runners. Each is a folder, found through an entry point. The other modules are what several share."""

@@ -11,6 +11,7 @@ import torch
 from etdrift.backends.ethos_u.vela import VelaCompilation
 from etdrift.case import Target
 from etdrift.pte.program import Program
+from etdrift.registry.runners import runner_of
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,14 @@ class Build:
 
 
 class Runner(ABC):
-    """One loaded program. Its traits are in `etdrift.runners.table`. A failure is a `ProgramError`."""
+    """One loaded program. A failure is a `ProgramError`."""
 
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         self.build = build
         self.target = target
         self.folder = folder  # scratch space, shared with the case's other runners
+        self.program_path = build.path
+        self.options: Mapping[str, Any] = target.options.get(runner_of(target).name, {})  # its own section
         self.counters: dict[str, int] = {}  # of the last call; `npu_cycles` is a real measurement
         self.seconds: float | None = None  # of the last call, if it can time the program alone
         # For a runner with a process of its own. They are set before its first call.

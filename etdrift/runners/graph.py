@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from etdrift.case import Target
 from etdrift.errors import ProgramError
+from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.runners.base import Build, Runner
-from etdrift.runners.table import RunnerTraits
 from etdrift.worker.graphs import as_declared, user_inputs
 from etdrift.worker.reference.interpreter import Interpreter, Override
 
@@ -48,7 +48,11 @@ class LoweredGraph(GraphRunner):
         return {}
 
 
-LOWERED_GRAPH = RunnerTraits("lowered graph", "graph:LoweredGraph", (), runs_shipped_bytes=False)
+LOWERED_GRAPH = RunnerSpec(
+    name="lowered graph",
+    implementation="etdrift.runners.graph:LoweredGraph",
+    capabilities=(Capability.STATE, Capability.WALKS_GRAPH),
+)
 
 
 def _uninitialized_buffers(graph: ExportedProgram, target: Target) -> list[str]:

@@ -1,7 +1,7 @@
 """The building blocks of the schema, and its errors in the user's words."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
@@ -25,6 +25,8 @@ from etdrift.support.suggestions import closest, suggestion
 
 # One slip can cause an error in every entry; the first few are enough to mend it.
 _MAX_REPORTED = 10
+# A week: longer than any stage, and short enough for every system call that waits.
+MAX_SECONDS = 7 * 24 * 3600
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 T = TypeVar("T")
@@ -42,7 +44,9 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
     shorthand: ClassVar[str | None] = None  # the key that a lone value stands for
+    shorthand_schema: ClassVar[dict[str, Any]] = {"type": "string"}  # of that value, for editors
     nullable: ClassVar[tuple[str, ...] | bool] = ()  # the keys that null switches off
+    shared_keys: ClassVar[Collection[str]] = ()  # that other sections have too
     other_keys: ClassVar[str] = ""  # advice for a key that resembles none of the section's
 
     @model_validator(mode="wrap")
@@ -77,7 +81,7 @@ class Section(BaseModel):
             # What follows the colon is a value, which may be a webhook's secret.
             return _key_error(key, "write `key: value`, with a space after the colon", key.partition(":")[0])
         # The settings that several sections share come last, where a long list is cut.
-        keys = sorted(cls.model_fields, key=lambda name: name not in cls.__annotations__)
+        keys = sorted(cls.model_fields, key=lambda name: name in cls.shared_keys)
         aside = f" ({cls.other_keys})" if cls.other_keys and not closest(key, keys) else ""
         return _key_error(key, f"unknown key{aside}; {suggestion(key, keys)}")
 
@@ -173,6 +177,7 @@ Positive = Annotated[int, Field(gt=0, lt=2**63), BeforeValidator(_whole)]
 _WITH_UNIT = BeforeValidator(_size, json_schema_input_type=int | str)
 Bytes = Annotated[Count, _WITH_UNIT]
 PositiveBytes = Annotated[Positive, _WITH_UNIT]
+Seconds = Annotated[int, Field(gt=0, le=MAX_SECONDS)]
 Amount = Annotated[float, Field(ge=0)]
 # For a `Many` whose entries hold no comma or space.
 WORDS = BeforeValidator(_one_word)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from etdrift import configs
-from etdrift.runners.table import RUNNERS
+from etdrift.registry.runners import RUNNERS
 from etdrift.suite.document import Location, read_document
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.schema import TargetEntry
@@ -21,7 +21,10 @@ MAX_CHAIN = 32
 _NOT_OPTIONS = {"name", "extends", *Settings.model_fields}
 # A target that sets a key drops its rivals, which it may have inherited.
 _RUNNER_KEYS = {"runner", *(each.key for each in RUNNERS if each.key)}
-RIVALS = {"quantization": {"quantize"}} | {key: _RUNNER_KEYS - {key} for key in _RUNNER_KEYS}
+_RUNNER_SECTIONS = {each.name for each in RUNNERS if each.options}
+RIVALS = {"quantization": {"quantize"}} | {
+    key: (_RUNNER_KEYS | _RUNNER_SECTIONS) - {key} for key in _RUNNER_KEYS
+}
 
 
 @dataclass(frozen=True)

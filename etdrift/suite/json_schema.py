@@ -7,7 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from etdrift.suite.inheritance import CONFIGS, built_in_targets
-from etdrift.suite.schema import CommandEntry, SuiteFile, TargetEntry, ToolchainEntry
+from etdrift.suite.schema import SuiteFile, TargetEntry
 
 SCHEMA_FILE = CONFIGS / "suite.schema.json"
 
@@ -22,12 +22,8 @@ class _Generator(GenerateJsonSchema):
         section: Any = schema["cls"]
         if not section.shorthand:
             return mapping
-        lone: dict[Any, JsonSchemaValue] = {
-            TargetEntry: {"enum": list(built_in_targets())},
-            ToolchainEntry: {"type": ["string", "number"]},
-            CommandEntry: {"type": ["string", "array"], "items": {"type": ["string", "number"]}},
-        }
-        return {"anyOf": [lone.get(section, {"type": "string"}), mapping]}
+        lone = {"enum": list(built_in_targets())} if section is TargetEntry else section.shorthand_schema
+        return {"anyOf": [lone, mapping]}
 
 
 def schema_text() -> str:

@@ -10,6 +10,7 @@ from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
 from etdrift.support.suggestions import closest
 
+TOOLCHAIN_PLACEHOLDER = "{toolchain}"
 _HUBS = (SourceKind.ZOO, SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 
 

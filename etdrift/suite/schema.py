@@ -1,15 +1,15 @@
 """A suite file as it is written. The docstrings are what an editor shows."""
 
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, model_validator
 
 from etdrift import case
-from etdrift.errors import UserError
 from etdrift.findings import Kind
-from etdrift.runners.cores import CORES, THIS_CPU
+from etdrift.registry.backends import BACKENDS
+from etdrift.registry.runners import RUNNERS
 from etdrift.suite.fields import (
     WORDS,
     Count,
@@ -17,30 +17,14 @@ from etdrift.suite.fields import (
     Many,
     Name,
     Positive,
-    PositiveBytes,
     Section,
     Text,
     one_of,
 )
 from etdrift.suite.operations import Destination, Schedule
-from etdrift.suite.settings import MAX_SECONDS, Bound, Settings
-from etdrift.toolchains.releases import parse_runtime
-from etdrift.vocabulary import Backend, Stage
-
-Accelerator = Literal[
-    "ethos-u55-32",
-    "ethos-u55-64",
-    "ethos-u55-128",
-    "ethos-u55-256",
-    "ethos-u65-256",
-    "ethos-u65-512",
-    "ethos-u85-128",
-    "ethos-u85-256",
-    "ethos-u85-512",
-    "ethos-u85-1024",
-    "ethos-u85-2048",
-]
-Seconds = Annotated[int, Field(gt=0, le=MAX_SECONDS)]
+from etdrift.suite.settings import Bound, Settings
+from etdrift.suite.spec_keys import with_keys_of
+from etdrift.vocabulary import Stage
 
 
 def _check_requirement(text: str) -> str:
@@ -52,13 +36,6 @@ def _check_requirement(text: str) -> str:
     if url and url.startswith(("http", "git+http")) and urlsplit(url).username:
         raise ValueError("a URL here must not hold credentials; put them in ~/.netrc")
     return text
-
-
-def _check_runtime(text: str) -> str:
-    try:
-        return parse_runtime(text)
-    except UserError as error:
-        raise ValueError(str(error)) from None
 
 
 Package = Annotated[Text, AfterValidator(_check_requirement)]
@@ -127,41 +104,20 @@ class QuantizationEntry(Section):
     embeddings: Annotated[Literal["int8", "int4"], one_of(["int8", "int4"])] | None = None
     """With `group_size`: quantizes the embedding tables too."""
 
-
-class FvpEntry(Section):
-    """Runs the program on a Corstone FVP. Paths may hold {toolchain}."""
-
-    shorthand = "elf"
-
-    elf: Text | None = None
-    """ExecuTorch's arm_executor_runner, built for semihosting."""
-    executable: Text | None = None
-    """By default, the target's usual FVP on PATH."""
-    fast: bool = case.Fvp.fast
-    """Drops NPU timing, and so npu_cycles."""
-    time_limit: Seconds = case.Fvp.time_limit
-    """Seconds for one execution."""
-    file_pool_bytes: PositiveBytes = case.Fvp.file_pool_bytes
-    """The room that the ELF has for the program and its inputs."""
+    @property
+    def has_int16(self) -> bool:
+        return self.activations == "int16" or bool(self.int16)
 
 
-class CommandEntry(Section):
-    """Runs the program with a command of your own. No shell is involved."""
-
-    shorthand = "arguments"
-
-    arguments: Annotated[Many[Text], Field(min_length=1)] | None = None
-    time_limit: Seconds = case.Command.time_limit
-    """Seconds for one execution."""
-
-
-class TargetEntry(Settings):
+class _TargetEntry(Settings):
     shorthand = "name"
 
     name: Name
     extends: Name | None = None
     """A target of this suite, or a built-in one."""
-    backend: Annotated[Backend, one_of(Backend)] | None = None
+    backend: (
+        Annotated[str, one_of(BACKENDS.names), Field(json_schema_extra={"enum": [*BACKENDS.names]})] | None
+    ) = None
     half: bool = False
     """Casts the model and its inputs to float16."""
     quantization: QuantizationEntry | None = None
@@ -179,30 +135,21 @@ class TargetEntry(Settings):
     """Stores the initial values of mutated buffers in the program."""
     check_ir_validity: bool | None = None
     """ExecuTorch's `_check_ir_validity`. By default, as the backend documents it."""
-    tosa_spec: Text | None = None
-    """Such as TOSA-1.0+INT+int16."""
-    accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
-    system_config: Name | None = None
-    """A System_Config of Vela's, such as Ethos_U55_High_End_Embedded."""
-    memory_mode: Name | None = None
-    """A Memory_Mode of Vela's, such as Shared_Sram."""
-    vela_flags: Many[Text] = Field(default=[])
-    vela_config: Text | None = None
-    """An .ini file in place of Vela's own."""
     runner: Annotated[Name, AfterValidator(str.lower)] | None = None
-    """What executes the program, such as host or ethos-u-sim. `fvp` and `command` imply theirs."""
-    cpu: Annotated[Many[Annotated[Text, one_of([*CORES, THIS_CPU])]], WORDS] = Field(default=[])
-    """Arm cores for QEMU, such as cortex-a76, or native for this CPU. Each of several is NAME@CORE."""
-    runtime: Annotated[Text, AfterValidator(_check_runtime)] | None = None
-    """A release such as "1.5.1", whose C++ libraries execute the program."""
-    fvp: FvpEntry | None = None
-    command: CommandEntry | None = None
+    """What executes the program, in place of the backend's default. A runner's own key may imply it."""
+
+
+if TYPE_CHECKING:
+    TargetEntry = _TargetEntry
+else:
+    TargetEntry = with_keys_of("TargetEntry", [BACKENDS, RUNNERS], _TargetEntry)
 
 
 class ToolchainEntry(Section):
     """`current`, a release such as "1.2.0", or a Python of your own."""
 
     shorthand = "name"
+    shorthand_schema: ClassVar = {"type": ["string", "number"]}
 
     name: Text | None = None
     release: Text | None = None

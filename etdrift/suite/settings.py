@@ -7,12 +7,20 @@ from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter
 
 from etdrift import case
 from etdrift.findings import UNITS
-from etdrift.suite.fields import WORDS, Amount, Bytes, Count, Many, PositiveBytes, Section, one_of
+from etdrift.suite.fields import (
+    MAX_SECONDS,
+    WORDS,
+    Amount,
+    Bytes,
+    Count,
+    Many,
+    PositiveBytes,
+    Section,
+    one_of,
+)
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Check
 
-# A week: longer than any stage, and short enough for every system call that waits.
-MAX_SECONDS = 7 * 24 * 3600
 # A fault that shows in one build of ten is missed by this many once in 30,000 nights.
 MAX_REPEATS = 100
 _PLAIN_KEYS = frozenset({"checks", "timeout", "tap_budget_bytes", "shortcuts", "allow_idle_target"})
@@ -114,6 +122,9 @@ class Settings(Section):
     """Whether to cache what torch and ExecuTorch repeat for every build. The programs are the same."""
     allow_idle_target: bool = case.Case.allow_idle_target
     """Lets a case pass in which the target delegated nothing, or quantized nothing."""
+
+
+Settings.shared_keys = frozenset(Settings.model_fields)
 
 
 def _bound(text: Any) -> case.Bound:

@@ -1,6 +1,8 @@
 """Digests of content. All are SHA-256, so that `sha256sum program.pte` gives `pte_digest`."""
 
 import hashlib
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -17,3 +19,15 @@ def digest(*parts: str | bytes | memoryview) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folder_digest(roots: Iterable[Path]) -> str:
+    """Of the names and contents of all files under the roots, bytecode apart. A root may be a file."""
+    parts: list[str | bytes] = []
+    for root in roots:
+        parts += [file_digest(root)] if root.is_file() else []
+        for parent, inner, names in os.walk(root):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for file in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
+                parts += [os.fsencode(file.relative_to(root)), file_digest(file)]
+    return digest(*parts)

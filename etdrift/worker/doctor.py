@@ -9,7 +9,7 @@ import torch
 from etdrift.case import Case, Target
 from etdrift.errors import ProgramError
 from etdrift.protocol import DOCTOR
-from etdrift.runners.table import runner_of
+from etdrift.registry.runners import runner_of
 from etdrift.worker.execution import runner_class
 from etdrift.worker.session import Session
 

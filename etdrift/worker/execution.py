@@ -11,8 +11,8 @@ from typing import Any
 from etdrift.case import Target
 from etdrift.compare.measurements import Executed, Slot
 from etdrift.errors import ProgramError, UserError
+from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.runners.base import Build, Runner
-from etdrift.runners.table import RunnerTraits
 from etdrift.worker import compat
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
@@ -22,9 +22,9 @@ Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sampl
 Call = Callable[[Any, Sequence[Any]], list[Any]]  # takes a runner, and the inputs
 
 
-def runner_class(runner: RunnerTraits) -> type[Runner]:
+def runner_class(runner: RunnerSpec) -> type[Runner]:
     """Imported on first use, since a toolchain may lack what another runner needs."""
-    found: type[Runner] = pkgutil.resolve_name(f"etdrift.runners.{runner.implementation}")
+    found: type[Runner] = pkgutil.resolve_name(runner.implementation)
     return found
 
 
@@ -32,7 +32,7 @@ def runner_class(runner: RunnerTraits) -> type[Runner]:
 class Executable:
     """A build, with the runner that executes it."""
 
-    runner: RunnerTraits
+    runner: RunnerSpec
     build: Build
     target: Target
     folder: Path
@@ -40,7 +40,7 @@ class Executable:
     deadline: float | None = None  # by `time.monotonic`
 
     def load(self) -> Runner:
-        if self.runner.threaded and not self.runner.native:
+        if self.runner.has(Capability.THREADS) and not self.runner.has(Capability.GUARDED_MEMORY):
             compat.set_runtime_threads(self.threads)
         runner = runner_class(self.runner)(self.build, self.target, self.folder)
         runner.threads, runner.deadline = self.threads, self.deadline
@@ -69,7 +69,7 @@ class SampleRunner:
             started = time.perf_counter()
             outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
             self.seconds.append(self.runner.seconds or time.perf_counter() - started)
-            if self._executable.runner.has_counters:
+            if self._executable.runner.has(Capability.COUNTERS):
                 self.counters = self.counters or dict(self.runner.counters)
             if len(outputs) < self._output_count:
                 raise ProgramError(
@@ -101,7 +101,7 @@ def execute(
                 for name, value in zip(method.output_names, values, strict=True):
                     digests[Slot(method.name, index, name)] = values_digest([value])
         sample_runner.unload()
-    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.has_latency else None
+    latency = 1000 * min(sample_runners[0].seconds) if executable.runner.has(Capability.LATENCY) else None
     return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
 
 
@@ -109,7 +109,7 @@ def _require_fit(executable: Executable, method: ExportedMethod) -> None:
     declared_methods = executable.build.program.methods
     if method.name not in declared_methods:
         raise UserError(f"the program has no method {method.name!r}, only {', '.join(declared_methods)}")
-    if method.stateful and method.source.sequence and not executable.runner.keeps_state:
+    if method.stateful and method.source.sequence and not executable.runner.has(Capability.STATE):
         raise UserError(
             f"the {executable.runner.name} runner starts afresh for each call, so it cannot run a `sequence`"
         )

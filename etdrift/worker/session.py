@@ -27,9 +27,9 @@ from etdrift.compare.order import put_back
 from etdrift.errors import EtdriftError, NotSimulatedError, RunnerUnavailableError
 from etdrift.protocol import CASE
 from etdrift.pte.reader import read_program
+from etdrift.registry.runners import HOST, RUNNERS, Capability, RunnerSpec, runner_of, runner_with
 from etdrift.results import GenerationRow
 from etdrift.runners.graph import LOWERED_GRAPH
-from etdrift.runners.table import HOST, SIMULATOR, TOSA_REFERENCE, runner_of
 from etdrift.worker.builder.diagnosis import DiagnosingBuilder
 from etdrift.worker.checks import state
 from etdrift.worker.checks.bounds import BoundsProber
@@ -76,17 +76,17 @@ class Session(DiagnosingBuilder):
 
     def run_on_more_threads(self) -> Executed | None:
         executable = self._executable()
-        if not executable.runner.threaded:
+        if not executable.runner.has(Capability.THREADS):
             return None
         return self._execute(replace(executable, threads=_OTHER_THREAD_COUNT))[0]
 
     def run_on_own_runtime(self) -> Executed:
-        return self._execute(replace(self._executable(), runner=HOST))[0]
+        return self._execute(replace(self._executable(), runner=RUNNERS[HOST]))[0]
 
     def run_file(self, path: Path) -> Executed | None:
         """Another build's program, if the runner needs no more than the file."""
         executable = self._executable()
-        if not executable.runner.runs_shipped_bytes:
+        if executable.runner.has(Capability.WALKS_GRAPH):
             return None
         data = executable.build.data_path and path.with_suffix(".ptd")
         build = replace(executable.build, path=path, program=read_program(path), data_path=data)
@@ -125,7 +125,7 @@ class Session(DiagnosingBuilder):
 
     def match_calls(self) -> Calls:
         executable, methods = self._executable(), {method.name: method for method in self.methods}
-        if not executable.runner.keeps_state:
+        if not executable.runner.has(Capability.STATE):
             raise RunnerUnavailableError(f"the {executable.runner.name} runner starts afresh for each call")
         calls = [(methods[name], sample) for name, sample in self.model.calls]
         results = isolated(partial(state.execute_calls, calls, executable))
@@ -134,17 +134,17 @@ class Session(DiagnosingBuilder):
     def match_tosa(self) -> Comparison | None:
         """On an NPU: its worst output against the reference model's run of the TOSA that Vela was given."""
         executable = self._executable()
-        if not (self.case.target.backend in TOSA_REFERENCE.backends and self.build.delegated):
+        if not (runner_with(Capability.SPECIFICATION, self.case.target.backend) and self.build.delegated):
             return None
         if not self.build.graphs:
             raise RunnerUnavailableError(
                 "the shipped program is not what the target builds, so its TOSA is unknown"
             )
-        if executable.runner.simulates:
+        if executable.runner.has(Capability.SIMULATION):
             found = self.disagreement()
             self._equals_its_tosa = found is None
             return found.comparison if found else Comparison("every partition", Score(math.inf, math.inf))
-        results = self._execute(replace(executable, runner=TOSA_REFERENCE))[1]
+        results = self._execute(replace(executable, runner=self._runner_with(Capability.SPECIFICATION)))[1]
         comparisons = [
             comparison
             for method in self.methods
@@ -161,7 +161,9 @@ class Session(DiagnosingBuilder):
 
     def match_simulation(self) -> bool:
         """Whether the simulator gives the device's outputs."""
-        simulated = self._execute(replace(self._executable(), runner=SIMULATOR))[1]
+        simulated = self._execute(
+            replace(self._executable(), runner=self._runner_with(Capability.SIMULATION))
+        )[1]
         return all(
             values_digest(ours) == values_digest(theirs)
             for method in self.methods
@@ -175,7 +177,7 @@ class Session(DiagnosingBuilder):
         """A tapped build has another schedule, and a fault of Vela's in that alone is not one that ships."""
         matcher = self.layer_matcher(method, keep_in)
         if not self._equals_its_tosa:
-            if matcher.executable.runner.threaded:  # it needs no more than the file
+            if matcher.executable.runner.has(Capability.THREADS):  # it needs no more than the file
                 cores_folder = self.build.path.parent if self.case.target.group else None
                 matcher.shared_in = self.shared_folder or cores_folder
             return matcher.match()
@@ -183,7 +185,7 @@ class Session(DiagnosingBuilder):
         matcher.shared_in = None if self.case.target.lower else self.shared_folder
         if measures := matcher.match_if_healthy():
             return measures
-        on_tosa = replace(self._executable(), runner=TOSA_REFERENCE)
+        on_tosa = replace(self._executable(), runner=self._runner_with(Capability.SPECIFICATION))
         outputs = self._execute(on_tosa)[1][method.name]
         matcher = self.layer_matcher(method, keep_in, on_tosa, outputs)
         return [replace(measure, from_tosa=True) for measure in matcher.match()]
@@ -207,7 +209,7 @@ class Session(DiagnosingBuilder):
 
     def probe_bounds(self) -> tuple[Probe, ...]:
         executable = self._executable()
-        if not executable.runner.resizes_inputs:
+        if not executable.runner.has(Capability.DYNAMIC_SHAPES):
             raise RunnerUnavailableError(
                 f"the {executable.runner.name} runner takes no other shapes than the largest"
             )
@@ -237,14 +239,19 @@ class Session(DiagnosingBuilder):
                     f"the simulation lacks {self._not_simulated}, and the shipped program's TOSA is unknown: "
                     "give the target `fvp:` or `command:`"
                 )
-            runner = TOSA_REFERENCE
-        if not runner.runs_shipped_bytes and not self.build.graphs:
+            runner = self._runner_with(Capability.SPECIFICATION)
+        if runner.has(Capability.WALKS_GRAPH) and not self.build.graphs:
             raise RunnerUnavailableError(
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
                 "run it: give the target `fvp:` or `command:`"
             )
         deadline = time.monotonic() + _RUNNER_SHARE * self.case.timeout
         return Executable(runner, self.build, self.case.target, self.folder, deadline=deadline)
+
+    def _runner_with(self, capability: Capability) -> RunnerSpec:
+        runner = runner_with(capability, self.case.target.backend)
+        assert runner
+        return runner
 
     def _execute(self, executable: Executable, repeats: int = 1) -> tuple[Executed, Results]:
         return isolated(partial(execute, executable, self.methods, repeats))

@@ -25,7 +25,7 @@ from etdrift.results import (
     ToolchainFacts,
 )
 from etdrift.support.digests import digest
-from etdrift.vocabulary import Backend, BuildStage, Check, CheckName, LayerStatus, Stage, Trigger
+from etdrift.vocabulary import BuildStage, Check, CheckName, LayerStatus, Stage, Trigger
 
 LAYERS = ("stem", "blocks.0.act", "head")
 MISMATCH = Finding(
@@ -37,7 +37,7 @@ NO_NETWORK = Finding(Kind.ERROR, Stage.LOAD, "the hub cannot be reached", code="
 def case(model: str = "ffn", target: str = "xnnpack-int8", toolchain: str = "current", **fields: Any) -> Case:
     spec = ModelSpec(model, Source(SourceKind.ZOO, "ffn"))
     return Case(
-        "nightly", Path("/suite"), spec, Target(target, Backend.XNNPACK), ToolchainSpec(toolchain), **fields
+        "nightly", Path("/suite"), spec, Target(target, "xnnpack"), ToolchainSpec(toolchain), **fields
     )
 
 

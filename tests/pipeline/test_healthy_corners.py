@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from etdrift.runners.cores import sums_in_float16
+from etdrift.support.cores import sums_in_float16
 from tests.support import model, run_suite
 
 XNNPACK = ["xnnpack-fp32", "xnnpack-fp16", "xnnpack-int8", "xnnpack-int8-dynamic"]

@@ -11,10 +11,9 @@ from etdrift.history.storage.store import Store
 from etdrift.pipeline.running import Executor, as_finished
 from etdrift.pipeline.schedule import Schedule
 from etdrift.results import CaseResult, Shortcuts
-from etdrift.vocabulary import Backend
 from tests.history.nights import case, query, request, result
 
-CASES = [case(name) for name in "abc"] + [replace(case("d"), target=Target("tosa-fp", Backend.TOSA))]
+CASES = [case(name) for name in "abc"] + [replace(case("d"), target=Target("tosa-fp", "tosa"))]
 
 
 @pytest.fixture

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-from etdrift.case import Command
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.turns import in_turn
 from etdrift.pool.pool import PoolClosedError
@@ -16,7 +15,11 @@ from tests.support import ROOT
 
 def on(*arguments, folder="/suite"):
     plain = case(timeout=0.01)
-    return replace(plain, folder=Path(folder), target=replace(plain.target, command=Command(arguments)))
+    return replace(
+        plain,
+        folder=Path(folder),
+        target=replace(plain.target, options={"command": {"arguments": list(arguments)}}),
+    )
 
 
 def has_to_wait(planned, step="run"):

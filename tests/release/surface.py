@@ -15,9 +15,10 @@ from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest
 from etdrift.history.storage import schema
 from etdrift.history.storage.runs import reading
+from etdrift.registry.backends import BACKENDS
+from etdrift.registry.runners import RUNNERS
 from etdrift.report.notification import Notification
 from etdrift.report.terminal.rows import RowFormat
-from etdrift.runners.table import RUNNERS
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.json_schema import schema_text
 from etdrift.support.digests import digest
@@ -99,6 +100,7 @@ def stored():
         yield from (f"table {table} {name} {kind.__name__}" for name, kind in schema.columns(table).items())
     yield from (f"plan {line}" for line in fields(RunRequest, ""))
     yield from (f"word RunnerName {runner.name}" for runner in RUNNERS)
+    yield from (f"word Backend {backend.name}" for backend in BACKENDS)
     yield from (f"word Kind {word}" for word in Kind)
     yield from (f"word RowFormat {word}" for word in RowFormat)
     for name, words in vars(vocabulary).items():

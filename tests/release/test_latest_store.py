@@ -6,7 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from etdrift.case import Target
+from etdrift.history.queries.lookup import find_case
+from etdrift.history.storage.definitions import from_json
 from etdrift.history.storage.store import Store
+from etdrift.suite.loading import load_suite
 from tests.release.surface import contents
 from tests.support import Ran, etdrift
 
@@ -28,6 +32,34 @@ def third_night(tmp_path_factory):
 def test_every_row_is_as_the_release_read_it(tmp_path):
     lines = (HERE / "release-0.2.txt").read_text().splitlines()
     assert contents(unpacked(tmp_path), lines) == json.loads((HERE / "release-0.2.json").read_text())
+
+
+def test_a_stored_target_has_the_options_that_its_suite_gives_today(tmp_path):
+    store = unpacked(tmp_path)
+    for case in load_suite(HERE / "suite-0.2.yaml").cases():
+        assert find_case(store, "ladder", case.target.name).case.target.options == case.target.options
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"tosa_spec": "TOSA-1.0+FP"},
+        {"command": {"arguments": ["board"], "time_limit": 5}},
+        {"fvp": {"elf": "/a.elf", "executable": None, "fast": True, "time_limit": 9, "file_pool_bytes": 1}},
+    ],
+)
+def test_what_were_fields_of_a_stored_target_are_its_options(options):
+    unset = dict.fromkeys(("tosa_spec", "vela", "fvp", "command"))
+    stored = {"name": "t", "backend": "tosa", "identity": "", **unset, **options}
+    assert from_json(Target, json.dumps(stored)).options == options
+
+
+def test_an_upgrade_moves_no_digest_of_the_settings(third_night):
+    counts = third_night.sql(
+        "SELECT DISTINCT count(DISTINCT value) AS n FROM causes "
+        "WHERE name IN ('target settings', 'checks and limits') GROUP BY target, name"
+    )
+    assert counts == [{"n": 1}]
 
 
 def test_an_upgrade_is_no_news(third_night):

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from etdrift.case import Command, Target
+from etdrift.case import Target
 from etdrift.errors import ProgramError, ProgramTimeoutError
 from etdrift.runners.command.runner import CommandRunner
 from etdrift.support.digests import file_digest
-from etdrift.vocabulary import Backend
 from tests.runners import builds
 from tests.runners.stand_in import bench
 from tests.worker.arm_programs import mixed_inputs
@@ -27,7 +26,11 @@ open("out-2.bin", "wb").write(bytes(6))
 
 
 def target(*arguments: object, time_limit: int = 60) -> Target:
-    return Target("board", Backend.PORTABLE, command=Command(tuple(map(str, arguments)), time_limit))
+    return Target(
+        "board",
+        "portable",
+        options={"command": {"arguments": list(map(str, arguments)), "time_limit": time_limit}},
+    )
 
 
 def test_a_board_computes_the_outputs(tmp_path: Path) -> None:

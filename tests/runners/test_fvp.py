@@ -9,12 +9,12 @@ import psutil
 import pytest
 import torch
 
-from etdrift.case import Fvp, Target, Vela
+from etdrift.case import Target
 from etdrift.errors import ProgramCrashError, ProgramError, ProgramTimeoutError
 from etdrift.runners.fvp.corstone import Corstone
 from etdrift.runners.fvp.runner import FvpRunner
+from etdrift.runners.fvp.spec import FvpEntry
 from etdrift.support.digests import file_digest
-from etdrift.vocabulary import Backend
 from tests.runners import builds
 from tests.runners.stand_in import bench, fvp
 from tests.runners.stand_in.firmware import NPU_CYCLES_PER_DELEGATE
@@ -28,8 +28,11 @@ DEQUANTIZE = "quantized_decomposed::dequantize_per_tensor.out"
 
 
 def target(elf: Path, accelerator: str | None = "ethos-u55-128", **options: Any) -> Target:
-    vela = Vela(accelerator, "Ethos_U55_High_End_Embedded", "Shared_Sram") if accelerator else None
-    return Target("npu", Backend.ETHOS_U if vela else Backend.CORTEX_M, vela=vela, fvp=Fvp(elf, **options))
+    keys = {"fvp": FvpEntry().model_dump() | {"elf": str(elf), **options}}
+    if not accelerator:
+        return Target("npu", "cortex-m", options=keys)
+    keys |= {"system_config": "Ethos_U55_High_End_Embedded", "memory_mode": "Shared_Sram"}
+    return Target("npu", "ethos-u", options=keys | {"accelerator": accelerator})
 
 
 def runner(folder: Path, built: dict[str, Any] | None = None, **options: Any) -> FvpRunner:

@@ -5,9 +5,8 @@ import pytest
 from etdrift.case import Target
 from etdrift.errors import RunnerUnavailableError
 from etdrift.runners.vgf.runner import VgfRunner
-from etdrift.vocabulary import Backend
 
-VGF = Target("vgf-fp", Backend.VGF)
+VGF = Target("vgf-fp", "vgf")
 
 
 def test_prepare_names_the_driver_and_leaves_this_process_clean(

@@ -58,9 +58,9 @@ def test_full_suite(load, project, tmp_path, monkeypatch):
     assert resnet.limits == Limits(float_sqnr_db=20, pte_bytes=12_000_000)
     target = suite.cases(["ffn"], ["my-recipe"])[0].target
     assert (target.quantize, target.quantization) == (CodeRef(str(project / "recipe.py"), "quantize"), None)
-    assert (target.io, target.fvp.elf, target.vela.memory_mode) == (
+    assert (target.io, target.options["fvp"]["elf"], target.options["memory_mode"]) == (
         "int8",
-        project / "runner.elf",
+        str(project / "runner.elf"),
         "Shared_Sram",
     )
 

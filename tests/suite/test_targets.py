@@ -3,11 +3,11 @@ from typing import get_args
 
 import pytest
 
-from etdrift.case import Command, Fvp, Quantization, Vela
+from etdrift.backends.ethos_u.spec import Accelerator
+from etdrift.case import Quantization
 from etdrift.errors import UserError
 from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.loading import load_suite
-from etdrift.suite.schema import Accelerator
 from tests.suite.samples import ONE_MODEL
 
 
@@ -19,10 +19,14 @@ def target(load):
 def test_built_in_targets(load):
     cases = load(f"{ONE_MODEL}targets: [{', '.join(built_in_targets())}]").cases()
     targets = {case.target.name: case.target for case in cases}
-    assert [targets[name].vela.accelerator for name in get_args(Accelerator)] == list(get_args(Accelerator))
-    assert targets["ethos-u85-2048"].vela == Vela(
-        "ethos-u85-2048", "Ethos_U85_SYS_DRAM_Mid", "Dedicated_Sram_384KB"
-    )
+    assert all(targets[name].options["accelerator"] == name for name in get_args(Accelerator))
+    assert targets["ethos-u85-2048"].options == {
+        "accelerator": "ethos-u85-2048",
+        "system_config": "Ethos_U85_SYS_DRAM_Mid",
+        "memory_mode": "Dedicated_Sram_384KB",
+        "vela_flags": [],
+        "vela_config": None,
+    }
     assert targets["xnnpack-int8-dynamic"].quantization == Quantization(dynamic=True)
     assert targets["ethos-u55-128-a16w8"].quantization == Quantization("int16")
     assert (targets["xnnpack-fp16"].half, targets["tosa-fp"].quantization) == (True, None)
@@ -34,8 +38,14 @@ def test_extends_merges_mappings_and_replaces_lists(target, project):
         {name: ethos-u55-128, fvp: {elf: "a/{toolchain}.elf"}, vela_flags: [--a], quantization: {skip: head}},
         {name: t, extends: ethos-u55-128, fvp: {fast: true}, vela_flags: --b, quantization: {per_channel: no}}
     """)
-    assert resolved.fvp == Fvp(project / "a/current.elf", fast=True)
-    assert resolved.vela.flags == ("--b",)
+    assert resolved.options["fvp"] == {
+        "elf": str(project / "a/current.elf"),
+        "executable": None,
+        "fast": True,
+        "time_limit": 300,
+        "file_pool_bytes": 60 * 2**20,
+    }
+    assert resolved.options["vela_flags"] == ["--b"]
     assert resolved.quantization == Quantization(per_channel=False, skip=("head",))
 
 
@@ -44,16 +54,21 @@ def test_a_child_changes_the_runner_or_the_quantizer(target):
         {name: a, extends: ethos-u55-128, fvp: a.elf, quantize: recipe.py:q},
         {name: b, extends: a, command: [board], quantization: {}}
     """)
-    assert (resolved.fvp, resolved.command) == (None, Command(("board",)))
+    assert (resolved.options.get("fvp"), resolved.options["command"]["arguments"]) == (None, ["board"])
     assert (resolved.quantize, resolved.quantization) == (None, Quantization())
 
 
 def test_a_command_finds_its_files_beside_the_suite(target, project):
     (project / "program.pte").touch()
     command = target("""{name: portable, command: {time_limit: 5, arguments:
-        [python, recipe.py, program.pte, "{program}", 010, ./on-board, "./{toolchain}.elf"]}}""").command
+        [python, recipe.py, program.pte, "{program}", 010, ./on-board, "./{toolchain}.elf"]}}""").options[
+        "command"
+    ]
     script, elf = str(project / "recipe.py"), str(project / "current.elf")
-    assert command == Command(("python", script, "program.pte", "{program}", "010", "./on-board", elf), 5)
+    assert command == {
+        "arguments": ["python", script, "program.pte", "{program}", "010", "./on-board", elf],
+        "time_limit": 5,
+    }
 
 
 def test_a_models_quantize_wins(load):
@@ -80,7 +95,7 @@ def test_a_models_recipe_allows_int8_io_on_a_float_target(load):
         ("{name: t, io: int8}", "needs `extends` or `backend`"),
         ("portable, Portable", "two are called"),
         ("{name: a, extends: b}, {name: b, extends: a}", "a -> b -> a"),
-        ("{name: xnnpack-fp32, fvp: a.elf}", "fvp: is for ethos-u or cortex-m"),
+        ("{name: xnnpack-fp32, fvp: a.elf}", "fvp: is for cortex-m or ethos-u"),
         ("{name: xnnpack-fp32, io: int8}", "io: int8 needs a quantized model"),
         ("{name: xnnpack-int8-dynamic, io: int8}", "needs static quantization"),
         ("{name: xnnpack-fp16, quantization: {}}", "either cast to float16 or quantized"),
@@ -141,7 +156,7 @@ def test_identity_survives_a_move_and_a_new_default(target, project, tmp_path, m
     changed = built_in_targets()["ethos-u55-128"].model_copy(update={"memory_mode": "Sram_Only"})
     monkeypatch.setitem(built_in_targets(), "ethos-u55-128", changed)
     after = load_suite(moved).cases()[0].target
-    assert (after.vela.memory_mode, after.identity) == ("Sram_Only", before.identity)
+    assert (after.options["memory_mode"], after.identity) == ("Sram_Only", before.identity)
 
 
 def test_identity_is_the_same_in_every_version(target):

@@ -23,7 +23,7 @@ class TosaBackend(PortableBackend):
     partitioner_class: Any = TOSAPartitioner
 
     def compile_spec(self) -> Any:
-        return TosaCompileSpec(self.target.tosa_spec)
+        return TosaCompileSpec(self.target.options["tosa_spec"])
 
     def quantizer(self, options: Quantization, precision: Precision) -> Any:
         wide = get_symmetric_a16w8_quantization_config(is_per_channel=options.per_channel)
@@ -49,14 +49,13 @@ class EthosUBackend(TosaBackend):
     partitioner_class = EthosUPartitioner
 
     def compile_spec(self) -> Any:
-        vela = self.target.vela
-        assert vela is not None
+        keys = self.target.options
         return EthosUCompileSpec(
-            vela.accelerator,
-            system_config=vela.system_config,
-            memory_mode=vela.memory_mode,
-            extra_flags=list(vela.flags),
-            **({"config_ini": str(vela.config)} if vela.config else {}),
+            keys["accelerator"],
+            system_config=keys["system_config"],
+            memory_mode=keys["memory_mode"],
+            extra_flags=list(keys["vela_flags"]),
+            **({"config_ini": keys["vela_config"]} if keys["vela_config"] else {}),
         )
 
 
@@ -65,4 +64,4 @@ class VgfBackend(TosaBackend):
     partitioner_class = VgfPartitioner
 
     def compile_spec(self) -> Any:
-        return VgfCompileSpec(self.target.tosa_spec)
+        return VgfCompileSpec(self.target.options["tosa_spec"])

@@ -18,6 +18,7 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
+from etdrift.registry.runners import Capability
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
@@ -62,7 +63,7 @@ class TappedBuild:
         name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
         if shared_in is None:
             build, self.order_in_doubt = own_build(lowered, path)
-        elif plain.runner.simulates:
+        elif plain.runner.has(Capability.SIMULATION):
             build, self.order_in_doubt = family_build(lowered, shared_in / name, path, backend)
         else:
             build, self.order_in_doubt = same_build(lowered, shared_in / name)

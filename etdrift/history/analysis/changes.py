@@ -8,6 +8,7 @@ from etdrift.findings import Kind
 from etdrift.history.analysis.provenance import ETDRIFT, ETDRIFT_SOURCE, SOURCE_FILE, SUITE_CAUSES
 from etdrift.history.storage.records import Record
 from etdrift.history.storage.rows import FindingRow, SeriesParts
+from etdrift.registry.plugins import SOURCE_SUFFIX
 from etdrift.results import BuildRow
 from etdrift.vocabulary import BuildStage, Stage
 
@@ -16,7 +17,6 @@ NOTHING = "nothing"
 MAIN_PACKAGES = ("executorch", "torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
 # An upgrade moves dozens of others. The `packages` view has them all.
 _OTHER_PACKAGES_SHOWN = 3
-_OF_ETDRIFT = (ETDRIFT, ETDRIFT_SOURCE)  # only the first that differs is named
 _USERS_CODE = ("pass ", "quantize ", "lower ")
 _PART_NAMES = {
     "weights_digest": "weights",
@@ -59,10 +59,13 @@ def what_changed(before: Record, after: Record) -> Changes:
     if before.causes and after.causes:
         both_ran = bool(before.row.figures.runner and after.row.figures.runner)
         shared = before.causes.keys() & after.causes
-        upgrade = [name for name in _OF_ETDRIFT if differ(before.causes.get(name), after.causes.get(name))]
+        moved = {name for name in shared if before.causes[name] != after.causes[name]}
+        upgrade = moved & {ETDRIFT, ETDRIFT_SOURCE}
         # Another etdrift may record other things.
         names = before.causes.keys() | after.causes.keys() if both_ran and not upgrade else shared
-        names -= {*_OF_ETDRIFT} - {*upgrade[:1]}
+        # A package's version says it all. Its source is named only if it changed under the same version.
+        names -= {name for name in names if name.endswith(SOURCE_SUFFIX)} - moved
+        names -= {name + SOURCE_SUFFIX for name in moved} | ({ETDRIFT} - moved)
         if upgrade and not other_bits(before, after):
             names -= {*SUITE_CAUSES}  # the commit that brought the upgrade changed nothing else of this case
         # A file changes with every model in it, so it counts only where the model's own digests are missing.
@@ -73,7 +76,7 @@ def what_changed(before: Record, after: Record) -> Changes:
             if before.causes.get(name) != after.causes.get(name)
             and (unloaded or not name.startswith(SOURCE_FILE))
         ]
-    return Changes(tuple(causes), first_differing_stage(before.builds, after.builds))
+    return Changes(tuple(dict.fromkeys(causes)), first_differing_stage(before.builds, after.builds))
 
 
 def other_bits(before: Record, after: Record) -> bool:

@@ -1,7 +1,6 @@
 """What a case ran under: the parts of its series, and everything else that could explain a change."""
 
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +10,14 @@ from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import SeriesParts
+from etdrift.history.storage.upgrades import released_backend_options
+from etdrift.registry.plugins import SOURCE_SUFFIX, plugin_causes
 from etdrift.results import CaseResult
 from etdrift.support.digests import digest, file_digest
 
 # These move with every commit to the user's repository, whatever it touches.
 SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
-ETDRIFT, ETDRIFT_SOURCE = "etdrift", "etdrift's source"
+ETDRIFT, ETDRIFT_SOURCE = "etdrift", f"etdrift{SOURCE_SUFFIX}"
 SOURCE_FILE = "the file "
 _SERIES_LENGTH = 16
 _LATER = frozenset(
@@ -51,8 +52,7 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (
         case.target.quantization and _as_first_released(case.target.quantization),
-        case.target.tosa_spec,
-        case.target.vela and replace(case.target.vela, config=None),
+        *released_backend_options(case.target.options),
         *([] if case.target.check_ir_validity is None else [case.target.check_ir_validity]),
     )
     found = {
@@ -73,7 +73,7 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
     if source.is_absolute() and source.suffix == ".py":
         with suppress(OSError):
             own[SOURCE_FILE + source.name] = file_digest(source)
-    return own | {redact(name): redact(value) for name, value in result.causes.items()}
+    return own | plugin_causes(case) | {redact(name): redact(value) for name, value in result.causes.items()}
 
 
 @cache

@@ -25,8 +25,8 @@ from etdrift.history.storage.rows import (
 from etdrift.history.storage.runs import find_run, list_runs, planned_keys, reading
 from etdrift.history.storage.schema import from_columns
 from etdrift.history.storage.store import Store
+from etdrift.registry.runners import RUNNERS, Capability
 from etdrift.results import CheckRow, Figures, GenerationRow
-from etdrift.runners.table import RUNNERS
 from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
@@ -115,9 +115,9 @@ class CaseSummary:
     @property
     def stand_in(self) -> str | None:
         """What its runner stood in for, and so did not run."""
-        runner = next((each for each in RUNNERS if each.name == self.figures.runner), None)
-        if runner and runner.is_specification and self.figures.flash_bytes is not None:
-            return "Vela's command stream did not run: the TOSA reference model stood in for it"
+        runner = RUNNERS[self.figures.runner] if self.figures.runner else None
+        if runner and runner.has(Capability.SPECIFICATION) and self.figures.flash_bytes is None:
+            return None  # nothing was compiled from the specification's program
         return runner.stands_in_for if runner else None
 
     @property

@@ -6,8 +6,9 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import TypeVar
 
-from etdrift.case import Command, Expected, ModelSpec
+from etdrift.case import Expected, ModelSpec, Target
 from etdrift.history.storage.redaction import Redactor, redactor, restore
+from etdrift.history.storage.upgrades import upgraded_object
 
 Value = TypeVar("Value")
 
@@ -19,7 +20,7 @@ def to_json(value: object) -> str:
 def from_json(kind: type[Value], text: str) -> Value:
     from pydantic import TypeAdapter  # slow to import, and seldom needed
 
-    return TypeAdapter(kind).validate_python(_restored(json.loads(text)))
+    return TypeAdapter(kind).validate_python(_restored(json.loads(text, object_hook=upgraded_object)))
 
 
 def _plain(value: object, secrets: Redactor) -> object:
@@ -41,10 +42,8 @@ def _plain(value: object, secrets: Redactor) -> object:
 def _free_text(value: object, secrets: Redactor) -> dict[str, object]:
     """The fields in which a user may have written a short secret."""
     match value:
-        case ModelSpec():
+        case ModelSpec() | Target():
             return {"options": secrets.options(value.options)}
-        case Command():
-            return {"arguments": [secrets.setting(each) for each in value.arguments]}
         case Expected():
             return {"reason": secrets.setting(value.reason)}
     return {}

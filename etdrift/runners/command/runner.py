@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from etdrift.case import Command, Target
+from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.fvp.corstone import build_options
@@ -26,7 +26,7 @@ TYPO_SIMILARITY = 0.8
 class CommandRunner(SemihostingRunner):
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
-        first, *rest = _command(target).arguments
+        first, *rest = target.options["command"]["arguments"]
         for argument in rest:
             _check_placeholders(argument)
         executable = shutil.which(first)
@@ -40,9 +40,7 @@ class CommandRunner(SemihostingRunner):
         return {f"command {path.name}": found for path in named if (found := _digest(path))}
 
     def _refuse_early(self, method: Method) -> None:
-        used = {
-            name for argument in _command(self.target).arguments for name in PLACEHOLDER.findall(argument)
-        }
+        used = {name for argument in self.options["arguments"] for name in PLACEHOLDER.findall(argument)}
         if not self._is_first(method) and "method" not in used:
             raise ProgramError(
                 f"{method.name} is not the program's first method; give the command its name with {{method}}",
@@ -55,8 +53,8 @@ class CommandRunner(SemihostingRunner):
             )
 
     def _setting(self, method: Method) -> Setting:
-        options = build_options(self.target) if self.target.vela else ""
-        return Setting("the command", _command(self.target).time_limit, options, kernels_to_link(method))
+        options = build_options(self.target) if "accelerator" in self.target.options else ""
+        return Setting("the command", self.options["time_limit"], options, kernels_to_link(method))
 
     def _execute(self, method: Method, folder: Path) -> Ending:
         lists = {
@@ -71,18 +69,11 @@ class CommandRunner(SemihostingRunner):
             "method": method.name,
             "command_line": " ".join(lists["{arguments}"]),
         }
-        command = _command(self.target)
         arguments: list[str] = []
-        for argument in command.arguments:
+        for argument in self.options["arguments"]:
             filled = PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), argument)
             arguments += lists.get(argument, [filled])
-        return execute(arguments, folder, command.time_limit)
-
-
-def _command(target: Target) -> Command:
-    if target.command is None:
-        raise ValueError(f"the target {target.name} has no command")
-    return target.command
+        return execute(arguments, folder, self.options["time_limit"])
 
 
 def _check_placeholders(argument: str) -> None:

@@ -1,16 +1,16 @@
-"""Arm's Corstone FVPs: which one a target needs, where it is, and how it is started.
-
-Workers and `etdrift doctor` both use this, so it needs only the standard library.
-"""
+"""Arm's Corstone FVPs: which one a target needs, where it is, and how it is started."""
 
 import os
 import shutil
 import subprocess
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from etdrift.case import Fvp, Target
+from etdrift.case import Target
 from etdrift.errors import ProgramError
+from etdrift.support.health import Health, Part
 
 EXECUTABLES = {
     "ethos-u55": "FVP_Corstone_SSE-300_Ethos-U55",
@@ -35,21 +35,20 @@ class Corstone:
     executable: Path
     npu: str  # such as ethos-u55
     macs: int
-    options: Fvp
+    options: Mapping[str, Any]  # the target's section `fvp`
 
     @classmethod
     def find(cls, target: Target) -> "Corstone":
         """Raises `ProgramError` when the FVP or the runner ELF is missing."""
-        if target.fvp is None:
-            raise ValueError(f"the target {target.name} has no FVP")
-        npu, _, macs = (target.vela.accelerator if target.vela else IDLE_NPU).rpartition("-")
-        if not (target.fvp.elf.is_file() and os.access(target.fvp.elf, os.R_OK)):
+        options = target.options["fvp"]
+        npu, _, macs = target.options.get("accelerator", IDLE_NPU).rpartition("-")
+        if not (Path(elf := options["elf"]).is_file() and os.access(elf, os.R_OK)):
             raise ProgramError(
-                f"the runner ELF {target.fvp.elf} is not a readable file: build it with ExecuTorch's "
+                f"the runner ELF {elf} is not a readable file: build it with ExecuTorch's "
                 f"build_executor_runner.sh {build_options(target)}, or correct `fvp: elf:`",
                 "elf_missing",
             )
-        name = target.fvp.executable or EXECUTABLES[npu]
+        name = options["executable"] or EXECUTABLES[npu]
         executable = shutil.which(name)
         if executable is None:
             raise ProgramError(
@@ -58,7 +57,7 @@ class Corstone:
                 "or give its path as `fvp: executable:`",
                 "fvp_missing",
             )
-        return cls(Path(executable).absolute(), npu, int(macs), target.fvp)
+        return cls(Path(executable).absolute(), npu, int(macs), options)
 
     def version(self) -> str:
         """Raises `ProgramError` when the FVP does not start."""
@@ -108,18 +107,26 @@ class Corstone:
         }
         if is_320:
             parameters |= {"vis_hdlcd.disable_visualisation": 1, f"{board}.uart0.unbuffered_output": 1}
-        if self.options.fast:
+        if self.options["fast"]:
             parameters[f"{subsystem}ethosu.extra_args"] = "--fast"
         settings = [word for name, value in parameters.items() for word in ("-C", f"{name}={value}")]
-        elf, seconds = str(self.options.elf), str(self.options.time_limit)
+        elf, seconds = self.options["elf"], str(self.options["time_limit"])
         return [str(self.executable), *settings, "-a", elf, "--timelimit", seconds]
 
 
 def build_options(target: Target) -> str:
     """For ExecuTorch's build_executor_runner.sh, whose default memory mode is not the compiler's."""
-    if target.vela is None:
+    keys = target.options
+    if "accelerator" not in keys:
         return f"--pte=semihosting --target={IDLE_NPU}"
     return (
-        f"--pte=semihosting --target={target.vela.accelerator} "
-        f"--system_config={target.vela.system_config} --memory_mode={target.vela.memory_mode}"
+        f"--pte=semihosting --target={keys['accelerator']} "
+        f"--system_config={keys['system_config']} --memory_mode={keys['memory_mode']}"
     )
+
+
+def installed_fvps() -> Iterator[Part]:
+    if found := [name for name in EXECUTABLES.values() if shutil.which(name)]:
+        yield Part("fvp", Health.OK, f"{', '.join(found)} on PATH; `etdrift doctor SUITE` checks a target's")
+    else:
+        yield Part("fvp", Health.ABSENT, "none on PATH; ExecuTorch's examples/arm/setup.sh installs them")

@@ -29,7 +29,7 @@ class FvpRunner(SemihostingRunner):
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
         fvp = Corstone.find(target)
-        return {"runner ELF": file_digest(fvp.options.elf), "FVP": fvp.version()}
+        return {"runner ELF": file_digest(Path(fvp.options["elf"])), "FVP": fvp.version()}
 
     def _refuse_early(self, method: Method) -> None:
         if not self._is_first(method):
@@ -51,7 +51,7 @@ class FvpRunner(SemihostingRunner):
                 "command_line_too_long",
             )
         needed = self.build.path.stat().st_size + files.input_bytes(method)
-        if needed > (pool := self._fvp.options.file_pool_bytes):
+        if needed > (pool := self.options["file_pool_bytes"]):
             raise ProgramError(
                 f"the program and its inputs take {needed} bytes, and the runner's pool for them holds "
                 f"{pool}; build it with a larger -DET_ARM_BAREMETAL_SEMIHOSTING_FILE_ALLOCATOR_POOL_SIZE, "
@@ -62,11 +62,11 @@ class FvpRunner(SemihostingRunner):
     def _setting(self, method: Method) -> Setting:
         return Setting(
             "the FVP",
-            self._fvp.options.time_limit,
+            self.options["time_limit"],
             build_options(self.target),
             kernels_to_link(method),
             harmless=(
-                *(HARMLESS_WHEN_FAST if self._fvp.options.fast else ()),
+                *(HARMLESS_WHEN_FAST if self.options["fast"] else ()),
                 *(HARMLESS_ON_U55 if self._fvp.npu == "ethos-u55" else ()),
             ),
             success_line="Model run: 1",
@@ -74,12 +74,10 @@ class FvpRunner(SemihostingRunner):
 
     def _execute(self, method: Method, folder: Path) -> Ending:
         arguments = self._fvp.arguments(folder, _command_line(method))
-        return execute(
-            arguments, folder, self._fvp.options.time_limit + GRACE_SECONDS, self._fvp.environment()
-        )
+        return execute(arguments, folder, self.options["time_limit"] + GRACE_SECONDS, self._fvp.environment())
 
     def _times_npu(self) -> bool:
-        return not self._fvp.options.fast
+        return not self.options["fast"]
 
 
 def _command_line(method: Method) -> str:

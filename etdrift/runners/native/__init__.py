@@ -1,1 +1,0 @@
-"""Drives the C++ program in etdrift/runners/native."""

@@ -4,17 +4,17 @@ import platform
 
 from etdrift.case import Launch, Target
 from etdrift.errors import RunnerUnavailableError
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.cores import ARM, CORES
 from etdrift.runners.native.compiling import built_runner, find_compiler
 from etdrift.runners.native.libraries import libraries_for
-from etdrift.runners.native.qemu import find_qemu
-from etdrift.runners.table import runner_of
+from etdrift.runners.qemu.installed import find_qemu
+from etdrift.support.cores import ARM, CORES
 
 
 def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
     """Fetches and builds what the cache lacks."""
-    runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).emulated else None
+    runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).has(Capability.EMULATED) else None
     machine = ARM if emulated_cpu else platform.machine()
     missing = []
     try:

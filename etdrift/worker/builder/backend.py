@@ -1,5 +1,6 @@
 """What a backend offers. The defaults are those of ExecuTorch's portable kernels."""
 
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -10,8 +11,9 @@ from torch.fx import Node
 
 from etdrift.case import Quantization, Target
 from etdrift.errors import UserError
-from etdrift.runners.cores import sums_in_float16
-from etdrift.runners.table import runner_of
+from etdrift.registry.backends import BACKENDS
+from etdrift.registry.runners import Capability, runner_of
+from etdrift.support.cores import sums_in_float16
 from etdrift.worker import compat
 from etdrift.worker.builder.precision import Precision
 from etdrift.worker.reference.interpreter import Override, Values
@@ -61,4 +63,9 @@ class PortableBackend:
     @property
     def _sums_in_float16(self) -> bool:
         release = self.target.runtime or compat.release()
-        return runner_of(self.target).threaded and sums_in_float16(self.target.cpu, release)
+        return runner_of(self.target).has(Capability.THREADS) and sums_in_float16(self.target.cpu, release)
+
+
+def backend_class(backend: str) -> type[PortableBackend]:
+    found: type[PortableBackend] = pkgutil.resolve_name(BACKENDS[backend].implementation)
+    return found

@@ -11,7 +11,7 @@ from etdrift.pte.program import Method
 from etdrift.results import OperatorRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
-from etdrift.vocabulary import Backend, BuildStage
+from etdrift.vocabulary import BuildStage
 from etdrift.worker.builder.lowering import Lowered
 from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
 from etdrift.worker.checks.declared_outputs import check_declared_outputs
@@ -32,7 +32,7 @@ def measure_build(
     knows_memory = len(compilations) >= sum(len(method.delegates) for method in methods)
     scratch = max((compilation.sram_bytes for compilation in compilations), default=0)
     npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
-    on_npu = bool(compilations) or (target.backend is Backend.ETHOS_U and knows_memory)
+    on_npu = bool(compilations) or ("accelerator" in target.options and knows_memory)
     sram_shares = [Share("the planned arenas", planned)]
     if scratch:
         sram_shares.append(Share("the NPU's scratch area", scratch))

@@ -10,16 +10,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from etdrift.case import Case
+from etdrift.case import Case, Target
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import IoRow
 from etdrift.runners.base import Build
-from etdrift.runners.table import runner_of
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
 from etdrift.worker.builder import quantizing
-from etdrift.worker.builder.backends.select import backend_class
+from etdrift.worker.builder.backend import backend_class
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
@@ -87,7 +87,7 @@ class Builder:
         answers: dict[str, Any] = {"load": replace(self._loaded, causes=causes(case))}
         if self._lowered:
             path = folder / "program.pte"
-            if case.target.vela == before.vela:
+            if _vela(case.target) == _vela(before):
                 lowered = saved_again(self._lowered, path)
             else:
                 lowered = recompiled(self._lowered, self.backend, path, reports=self._build_number == 1)
@@ -179,12 +179,12 @@ class Builder:
     def _shipped(self, path: Path) -> Lowered:
         build = Build(path, read_program(path), self.case.model.program_data)
         runner = runner_of(self.case.target, delegated=build.delegated)
-        if not runner.runs_shipped_bytes or runner.simulates:
+        if runner.has(Capability.WALKS_GRAPH) or runner.has(Capability.SIMULATION):
             # A reference model needs what the compiler was given. If we build the same bytes, we have that.
             try:
                 ours = self._lower()
             except Exception:
-                if not runner.runs_shipped_bytes:
+                if runner.has(Capability.WALKS_GRAPH):
                     raise
                 traceback.print_exc()  # the shipped bytes can run without it
             else:
@@ -211,6 +211,10 @@ class Builder:
                         tensor.nbytes
                     )
         return [Share(name, size) for name, size in shares.items()]
+
+
+def _vela(target: Target) -> list[Any]:
+    return [value for key, value in target.options.items() if key not in ("fvp", "command")]
 
 
 def _file_shares(build: Build) -> list[Share]:

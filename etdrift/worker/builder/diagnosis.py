@@ -16,6 +16,7 @@ from torch.fx import Graph, Node
 
 from etdrift.compare.measurements import Built, Rewrite
 from etdrift.errors import FIXED_SIZE, EtdriftError, WorkerError
+from etdrift.registry.backends import checks_ir_validity
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.rewrites import watch_rewrites
 from etdrift.worker.graphs import call_of, is_quantization, layer_name, module_path, tensor_of, user_inputs
@@ -76,7 +77,7 @@ class DiagnosingBuilder(Builder):
 
     def _builds_unchecked(self) -> bool:
         target = self.case.target
-        if target.lower or not target.checks_ir_validity or self.case.model.program:
+        if target.lower or not checks_ir_validity(target) or self.case.model.program:
             return False
         case = replace(self.case, target=replace(target, check_ir_validity=False))
 

@@ -1,6 +1,7 @@
 """Digests of what a case was made from: the series' identity, and the causes of change."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from etdrift.case import Case
@@ -28,8 +29,8 @@ def causes(case: Case) -> dict[str, str]:
         found["shipped program"] = digest(
             *map(file_digest, filter(None, (model.program, model.program_data)))
         )
-    if target.vela and target.vela.config:
-        found["Vela configuration"] = file_digest(target.vela.config)
+    if config := target.options.get("vela_config"):
+        found["Vela configuration"] = file_digest(Path(config))
     return found
 
 

@@ -14,6 +14,7 @@ from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
 from etdrift.pte.reader import read_program
+from etdrift.registry.backends import checks_ir_validity
 from etdrift.runners.base import Build
 from etdrift.worker import compat
 from etdrift.worker.builder.backend import PortableBackend
@@ -38,7 +39,7 @@ def lower(
 ) -> Lowered:
     # Passes edit graphs and weights in place, and the originals are the reference.
     copies = compat.independent_copies(programs)
-    keep_outputs = tapped and case.target.vela is not None
+    keep_outputs = tapped and "accelerator" in case.target.options
     with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
         if case.target.lower:
             result = resolve(case.target.lower, case.folder)(
@@ -47,7 +48,7 @@ def lower(
         else:
             passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
             # A tapped build ships nowhere, and counts only if it computes what the plain one does.
-            result = backend.to_edge(copies, passes, case.target.checks_ir_validity and not tapped)
+            result = backend.to_edge(copies, passes, checks_ir_validity(case.target) and not tapped)
         if isinstance(result, EdgeProgramManager):
             result = result.to_executorch(_backend_config(result, case, backend))
     for program in programs.values():

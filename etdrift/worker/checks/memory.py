@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from etdrift.compare.measurements import Slot, Watched
+from etdrift.registry.runners import Capability
 from etdrift.runners.native.runner import NativeRunner
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import random_outputs
@@ -17,7 +18,7 @@ _ZEROS = 0x00
 
 def watch_memory(executable: Executable, method: ExportedMethod, results: Sequence[Sequence[Any]]) -> Watched:
     """`results` are those of arenas that began as zeros. Call this in an isolated process."""
-    samples = method.source.samples[: 1 if executable.runner.emulated else None]
+    samples = method.source.samples[: 1 if executable.runner.has(Capability.EMULATED) else None]
     random, unwatched = random_outputs(method.program), set[str | None]()
 
     def digests(outputs: Sequence[Sequence[Any]]) -> dict[Slot, str]:

@@ -13,6 +13,7 @@ import sys
 from functools import partial
 from multiprocessing.connection import Connection
 
+from etdrift.registry import plugins
 from etdrift.worker.process.bytecode import distrust_stale_bytecode
 from etdrift.worker.process.forking import Serve, serve_forks
 from etdrift.worker.process.isolation import die_with_parent
@@ -20,6 +21,8 @@ from etdrift.worker.process.service import serve
 
 
 def main() -> None:
+    with os.fdopen(int(sys.argv.pop()), "rb") as specs:
+        plugins.restore(specs.read())
     control, twins_control = socket.socket(fileno=os.dup(0)), socket.socket(fileno=int(sys.argv.pop()))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a model that reads stdin gets end-of-file
     distrust_stale_bytecode()

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 
 from etdrift.case import Quantization, Target
-from etdrift.vocabulary import Backend
+from etdrift.registry.backends import checks_ir_validity
 from etdrift.worker import compat
 from etdrift.worker.process import shortcuts
 from etdrift.worker.process.shortcuts import patterns
 
-_ARM = (Backend.TOSA, Backend.ETHOS_U, Backend.VGF)
+_ARM = ("tosa", "ethos-u", "vgf")
 _failures: dict[str, str] = {}
 
 
@@ -29,16 +29,15 @@ def import_what_all_need() -> None:
 @functools.cache
 def warm_up(request: str, plain: bool) -> None:
     """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
-    name, _, quantized = request.partition(" ")
-    backend = Backend(name)
+    backend, _, quantized = request.partition(" ")
     try:
         importlib.import_module("etdrift.worker.session")
         _backend_class(backend)
         if not plain:
-            shortcuts.take(xnnpack=backend is Backend.XNNPACK)
+            shortcuts.take(xnnpack=backend == "xnnpack")
         if not plain and shortcuts.shown_to_hold():
             # Vela and the VGF converter keep no caches that are worth their time.
-            _rehearse(Backend.TOSA if backend in _ARM else backend, bool(quantized))
+            _rehearse("tosa" if backend in _ARM else backend, bool(quantized))
     except Exception:
         # It also serves other backends. One that cannot be imported fails again in its own cases.
         _failures[request] = traceback.format_exc()
@@ -71,12 +70,12 @@ def _start_autograd() -> None:
         torch.ones((), requires_grad=True).backward()
 
 
-def _backend_class(backend: Backend) -> Any:
-    return importlib.import_module("etdrift.worker.builder.backends.select").backend_class(backend)
+def _backend_class(backend: str) -> Any:
+    return importlib.import_module("etdrift.worker.builder.backend").backend_class(backend)
 
 
 @functools.cache
-def _rehearse(backend: Backend, quantized: bool) -> None:
+def _rehearse(backend: str, quantized: bool) -> None:
     """A first build pays for late imports and for caches. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
@@ -84,7 +83,7 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
 
     importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the fork server
     tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
-    builder = _backend_class(backend)(Target("rehearsal", backend, tosa_spec=tosa_spec))
+    builder = _backend_class(backend)(Target("rehearsal", backend, options={"tosa_spec": tosa_spec}))
     with torch.random.fork_rng(devices=[]):
         inputs = (torch.ones(1, 2),)
         program = torch.export.export(torch.nn.Linear(2, 2), inputs, strict=False)
@@ -94,4 +93,4 @@ def _rehearse(backend: Backend, quantized: bool) -> None:
             )
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
-        builder.to_edge({"forward": program}, [], builder.target.checks_ir_validity).to_executorch()
+        builder.to_edge({"forward": program}, [], checks_ir_validity(builder.target)).to_executorch()

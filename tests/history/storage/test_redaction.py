@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import pytest
 
-from etdrift.case import Case, Command
+from etdrift.case import Case
 from etdrift.findings import Finding, Kind
 from etdrift.history.storage import redaction
 from etdrift.history.storage.definitions import from_json, to_json
@@ -156,7 +156,10 @@ def test_a_stored_case_gets_its_variables_back(monkeypatch):
     monkeypatch.setenv("BOARD_PASSWORD", "hunter2")
     monkeypatch.setenv("PLAIN", LONG)
     planned = with_options(token="${env:PLAIN}", url="https://me:${env:PLAIN}@host.test/?key=${env:PLAIN}")
-    planned = replace(planned, target=replace(planned.target, command=Command(("flash", "-p", "hunter2"))))
+    planned = replace(
+        planned,
+        target=replace(planned.target, options={"command": {"arguments": ["flash", "-p", "hunter2"]}}),
+    )
     register_secrets(planned.model.options)
     stored = to_json(planned)
     assert "hunter2" not in stored and from_json(Case, stored) == planned

@@ -3,9 +3,9 @@ import os
 import pytest
 
 from etdrift.errors import RunnerUnavailableError
-from etdrift.runners.cores import ARM
 from etdrift.runners.native.compiling import find_compiler
-from etdrift.runners.native.qemu import find_qemu
+from etdrift.runners.qemu.installed import find_qemu
+from etdrift.support.cores import ARM
 
 
 @pytest.fixture(scope="session")

@@ -5,10 +5,10 @@ import os
 import pytest
 
 from etdrift.errors import RunnerUnavailableError, UserError
-from etdrift.runners import cores
-from etdrift.runners.native.qemu import find_qemu
-from etdrift.runners.table import runner_of
+from etdrift.registry.runners import runner_of
+from etdrift.runners.qemu.installed import find_qemu
 from etdrift.suite.loading import load_suite
+from etdrift.support import cores
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from etdrift.case import Target
 from etdrift.pte.reader import read_program
 from etdrift.runners.native.launching import prepare_launch
 from etdrift.toolchains.facts import current_facts
-from etdrift.vocabulary import Backend
 from tests.support import CASES, ETDRIFT, etdrift, model, run_suite, write_suite
 
 THREE = ["cortex-a53", "cortex-a76", "cortex-a710"]
@@ -185,7 +184,7 @@ def test_each_core_takes_kernels_of_its_own(ran, tmp_path, monkeypatch, name, ta
     from etdrift.runners.native.runner import NativeRunner
 
     path = Path(ran.case(name, target=f"{target}@{cpu}")["pte_path"])
-    on_core = Target("t", Backend.XNNPACK, cpu=cpu)
+    on_core = Target("t", "xnnpack", cpu=cpu)
     on_core = replace(on_core, launch=prepare_launch(current_facts("current"), on_core))
     monkeypatch.setenv("QEMU_LOG", "in_asm")
     monkeypatch.setenv("QEMU_LOG_FILENAME", str(tmp_path / "trace"))

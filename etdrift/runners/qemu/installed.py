@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.errors import RunnerUnavailableError
-from etdrift.runners.cores import CORES
+from etdrift.support.cores import CORES
+from etdrift.support.health import Health, Part
 
 _NAMES = ("qemu-aarch64", "qemu-aarch64-static", "qemu-execve-aarch64")
 NEWER_QEMU = "install QEMU 10.2 or later, such as conda-forge's qemu-execve-aarch64"
@@ -59,3 +61,15 @@ def _described(path: Path) -> Qemu | None:
     )
     found = re.search(r"version (\d+(?:\.\d+)+)", version)
     return Qemu(path, tuple(map(int, found[1].split("."))), frozenset(cpus.split())) if found else None
+
+
+def emulators(if_missing: Health = Health.ABSENT) -> Iterator[Part]:
+    try:
+        qemus = installed_qemus()
+    except RunnerUnavailableError as error:
+        yield Part("qemu", if_missing, str(error))
+        return
+    cores = [name for name in CORES if not all(qemu.objection(name) for qemu in qemus)]
+    yield Part("qemu", Health.OK, f"{qemus[0].version}, for {', '.join(cores)}")
+    if others := [name for name in CORES if name not in cores]:
+        yield Part("qemu", Health.ABSENT, f"for {', '.join(others)}, {NEWER_QEMU}")

@@ -1,0 +1,79 @@
+"""Arm's Ethos-U NPUs, for which Vela compiles TOSA."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field
+
+from etdrift.backends.tosa import spec as tosa
+from etdrift.registry.backends import BackendSpec, Feature
+from etdrift.registry.discovery import Conflict, Locate
+from etdrift.suite import references
+from etdrift.suite.fields import Many, Name, Section, Text, one_of
+
+Accelerator = Literal[
+    "ethos-u55-32",
+    "ethos-u55-64",
+    "ethos-u55-128",
+    "ethos-u55-256",
+    "ethos-u65-256",
+    "ethos-u65-512",
+    "ethos-u85-128",
+    "ethos-u85-256",
+    "ethos-u85-512",
+    "ethos-u85-1024",
+    "ethos-u85-2048",
+]
+_KEY_OF_VELA_FLAG = {
+    "--accelerator-config": "accelerator",
+    "--system-config": "system_config",
+    "--memory-mode": "memory_mode",
+    "--config": "vela_config",
+}
+
+
+class Keys(Section):
+    accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
+    system_config: Name | None = None
+    """A System_Config of Vela's, such as Ethos_U55_High_End_Embedded."""
+    memory_mode: Name | None = None
+    """A Memory_Mode of Vela's, such as Shared_Sram."""
+    vela_flags: Many[Text] = Field(default=[])
+    vela_config: Text | None = None
+    """An .ini file in place of Vela's own."""
+
+
+def _rules(target: Any) -> Iterator[Conflict]:
+    for key in ("accelerator", "system_config", "memory_mode"):
+        if not getattr(target, key):
+            yield "backend", f"ethos-u needs `{key}`; state it, or extend a target such as ethos-u55-128"
+    family = re.match(r"ethos_(u\d\d)", (target.system_config or "").lower())
+    if family and not target.vela_config and family[1] not in (target.accelerator or ""):
+        yield "system_config", f"{target.system_config} is not for {target.accelerator}"
+    for flag in " ".join(target.vela_flags).split():
+        if own_key := _KEY_OF_VELA_FLAG.get(flag.partition("=")[0]):
+            yield "vela_flags", f"set `{own_key}` in place of {flag}"
+
+
+def _resolve(values: dict[str, Any], folder: Path, at: Locate) -> dict[str, Any]:
+    config = values["vela_config"]
+    return {"vela_config": config and str(references.existing(folder, config, at("vela_config")))}
+
+
+SPEC = BackendSpec(
+    name="ethos-u",
+    implementation="etdrift.backends.tosa.lowering:EthosUBackend",
+    keys=Keys,
+    rules=_rules,
+    resolve=_resolve,
+    paths=("vela_config",),
+    runner="ethos-u-sim",
+    features=frozenset(tosa.SPEC.features) - {Feature.FLOAT, Feature.HALF},
+    checks_ir_validity=False,  # as in Arm's compiler script and tutorials
+    slow=True,
+    doctor_target="ethos-u55-128",
+    optional=False,
+    extra="ethos-u",
+)

@@ -1,0 +1,15 @@
+"""VGF, which Arm's model converter makes from TOSA, for GPUs."""
+
+from dataclasses import replace
+
+from etdrift.backends.tosa import spec as tosa
+
+SPEC = replace(
+    tosa.SPEC,
+    name="vgf",
+    implementation="etdrift.backends.tosa.lowering:VgfBackend",
+    runner="vgf",
+    doctor_target="vgf-int",
+    optional=True,
+    extra="vgf",
+)

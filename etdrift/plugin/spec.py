@@ -1,0 +1,7 @@
+"""What a plug-in's spec.py may import. None of it imports torch."""
+
+from etdrift.registry.backends import BackendSpec, Feature
+from etdrift.registry.runners import Capability, RunnerSpec
+from etdrift.suite.fields import Section as Options
+
+__all__ = ["BackendSpec", "Capability", "Feature", "Options", "RunnerSpec"]

@@ -1,0 +1,6 @@
+"""What a plug-in's code may import where it runs in a toolchain. None of it imports pydantic."""
+
+from etdrift.errors import ProgramError, RunnerUnavailableError
+from etdrift.runners.base import Runner
+
+__all__ = ["ProgramError", "Runner", "RunnerUnavailableError"]

@@ -1,0 +1,1 @@
+"""Finds the backends, runners, checks and sources. The built-in ones are entry points like any others."""

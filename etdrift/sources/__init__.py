@@ -1,0 +1,1 @@
+"""The sources of models. Each is a folder, found through an entry point."""

@@ -1,1 +1,0 @@
-"""How each backend quantizes and lowers."""
