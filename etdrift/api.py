@@ -18,8 +18,8 @@ from etdrift.library.in_memory import VerifyOptions, in_memory_suite
 from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors
 from etdrift.library.result import Result, VerificationError
 from etdrift.library.running import CallFolder, run_in_folder
-from etdrift.pipeline.notifying import notified
-from etdrift.pipeline.running import RunOptions, run_suite
+from etdrift.pipeline.notifications import notified
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.pool.machine import default_jobs
 from etdrift.report.files import ReportFiles
 from etdrift.support.random_state import kept_random_state

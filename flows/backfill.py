@@ -8,7 +8,7 @@ from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
 from etdrift.history.queries.sweeps import Backfill
 from etdrift.pipeline import backfill as pipeline
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.wording import tally
 
 

@@ -7,8 +7,8 @@ from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
 from etdrift.history.queries.sweeps import Bisection
-from etdrift.pipeline import bisection
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.bisection.toolchains import toolchains as bisection
+from etdrift.pipeline.suite_run import RunOptions
 
 
 def find_first_bad(options: RunOptions, good: str, bad: str) -> State:

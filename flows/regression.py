@@ -14,8 +14,8 @@ from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, result_of, verdict
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.recording import Run
-from etdrift.pipeline.notifying import notified
-from etdrift.pipeline.running import (
+from etdrift.pipeline.notifications import notified
+from etdrift.pipeline.suite_run import (
     Engine,
     RunOptions,
     run_suite,

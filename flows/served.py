@@ -19,7 +19,7 @@ from etdrift.flows.missed import drop_missed_runs
 from etdrift.flows.naming import describe, is_generated
 from etdrift.flows.outcome import conclude
 from etdrift.flows.regression import run_and_publish
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.pool.machine import default_jobs
 from etdrift.server.offer import Offer, choices
 from etdrift.suite.loading import load_suite

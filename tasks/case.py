@@ -20,7 +20,7 @@ from prefect.utilities.annotations import quote
 from etdrift.case import Case
 from etdrift.history.recording import Run
 from etdrift.history.storage.redaction import redact, register_secrets
-from etdrift.pipeline import running
+from etdrift.pipeline import suite_run as running
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import RemoteJob, run_remote_job

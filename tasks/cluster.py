@@ -18,7 +18,7 @@ from prefect_dask.task_runners import DaskTaskRunner
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.remote import RemoteJob, close_workers, machine_fault, run_remote_job
-from etdrift.pipeline.running import Executor, Pending
+from etdrift.pipeline.suite_run import Executor, Pending
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
 from etdrift.tasks.case import PendingCase, run_remote_case

@@ -9,7 +9,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from etdrift.case import CaseKey
 from etdrift.pipeline.job import Job
-from etdrift.pipeline.running import Executor, Pending, RunOptions, closed_on_error
+from etdrift.pipeline.suite_run import Executor, Pending, RunOptions, closed_on_error
 from etdrift.pipeline.workers import Workers
 from etdrift.tasks.case import PendingCase, quoted, run_case
 

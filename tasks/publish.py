@@ -13,8 +13,8 @@ from prefect.settings import get_current_settings
 from etdrift.case import CaseKey
 from etdrift.history.queries.summary import RunSummary, read_flow_run
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.running import RunOptions
 from etdrift.pipeline.served_site import site_links, update_site
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.links import SiteLinks
 from etdrift.tasks.artifacts import Artifacts
 from etdrift.vocabulary import Trigger

@@ -18,7 +18,7 @@ from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.storage.redaction import redact, register_secrets
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.job import Job, discard, run_job
-from etdrift.pipeline.running import closed_on_error
+from etdrift.pipeline.suite_run import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import ADVICE, AdviceService
 from etdrift.registry.backends import Feature, backend_of

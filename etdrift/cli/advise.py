@@ -7,7 +7,7 @@ import typer
 
 from etdrift.cli.execution import SuiteArgument
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.cli.stopping import stoppable
+from etdrift.cli.signals import stoppable
 
 
 def advise(

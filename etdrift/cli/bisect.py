@@ -7,7 +7,7 @@ import typer
 
 from etdrift.cli.execution import DirectOption, JobsOption, SuiteArgument, bisect_runner, run_options
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.cli.stopping import stoppable
+from etdrift.cli.signals import stoppable
 
 
 def bisect(
@@ -36,8 +36,8 @@ def bisect(
 ) -> None:
     """Find the first release, toolchain or commit in which a case fails."""
     from etdrift.history.storage.store import Store
-    from etdrift.pipeline.bisection import check_bisection
-    from etdrift.pipeline.commit_bisection import Commits, are_commits, bisect_commits
+    from etdrift.pipeline.bisection.commits import Commits, are_commits, bisect_commits
+    from etdrift.pipeline.bisection.toolchains import check_bisection
     from etdrift.report.terminal.bisect import print_bisection
 
     models, targets = [model] if model else None, [target] if target else None

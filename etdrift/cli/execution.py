@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etdrift.cli.stopping import stoppable
+from etdrift.cli.signals import stoppable
 from etdrift.errors import UserError
 
 if TYPE_CHECKING:
     from etdrift.history.queries.summary import RunSummary
     from etdrift.history.queries.sweeps import Backfill, Bisection
-    from etdrift.pipeline.running import RunOptions
+    from etdrift.pipeline.suite_run import RunOptions
 
 _INTERRUPTED = "interrupted; the finished cases are in history"
 
@@ -46,7 +46,7 @@ def run_options(
     jobs: int | None,
     **more: Any,
 ) -> "RunOptions":
-    from etdrift.pipeline.running import RunOptions
+    from etdrift.pipeline.suite_run import RunOptions
     from etdrift.pool.machine import default_jobs
 
     store = store.expanduser().absolute()
@@ -66,8 +66,8 @@ def check_dask(address: str | None, direct: bool = False) -> None:
 def suite_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["RunOptions"], "RunSummary"]]:
     """Mistakes in the suite are found first, and the workers warm up while Prefect starts."""
     with stoppable(f"{_INTERRUPTED}, and the same command with --resume runs the rest"):
-        from etdrift.pipeline.notifying import notified
-        from etdrift.pipeline.running import prepare_run, run_suite
+        from etdrift.pipeline.notifications import notified
+        from etdrift.pipeline.suite_run import prepare_run, run_suite
         from etdrift.pipeline.workers import local_workers
 
         with local_workers() as workers:
@@ -86,7 +86,7 @@ def backfill_runner(options: "RunOptions", direct: bool) -> Iterator[Callable[["
     with stoppable(_INTERRUPTED), _engine(options, direct):
         if direct:
             from etdrift.pipeline.backfill import backfill
-            from etdrift.pipeline.running import run_suite
+            from etdrift.pipeline.suite_run import run_suite
 
             yield partial(backfill, run_suite=run_suite)
         else:
@@ -101,8 +101,8 @@ def bisect_runner(
 ) -> Iterator[Callable[["RunOptions", str, str], "Bisection"]]:
     with stoppable(_INTERRUPTED), _engine(options, direct):
         if direct:
-            from etdrift.pipeline.bisection import bisect
-            from etdrift.pipeline.running import run_suite
+            from etdrift.pipeline.bisection.toolchains import bisect
+            from etdrift.pipeline.suite_run import run_suite
 
             yield partial(bisect, run_suite=run_suite)
         else:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption, ToolchainOption
-from etdrift.cli.stopping import stoppable
+from etdrift.cli.signals import stoppable
 from etdrift.findings import Kind
 
 

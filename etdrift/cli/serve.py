@@ -9,7 +9,7 @@ import typer
 
 from etdrift.cli.execution import DaskOption, JobsOption, check_dask
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-from etdrift.cli.stopping import StoppedError, stoppable
+from etdrift.cli.signals import StoppedError, stoppable
 from etdrift.errors import UserError
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors, from_row
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report import wording
 from etdrift.report.terminal.summary import print_summary
 from etdrift.support.suggestions import suggestion

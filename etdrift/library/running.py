@@ -8,7 +8,7 @@ from pathlib import Path
 
 from etdrift.case import Case
 from etdrift.library.result import Result
-from etdrift.pipeline.running import RunOptions, run_cases
+from etdrift.pipeline.suite_run import RunOptions, run_cases
 from etdrift.pipeline.workers import lasting_workers
 from etdrift.suite.loading import Suite
 from etdrift.vocabulary import FailOn

@@ -10,7 +10,7 @@ from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.queries.sweeps import Backfill, BackfillStep
 from etdrift.history.recording import Predecessor
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.toolchains.releases import known_releases
 from etdrift.vocabulary import Trigger
 

@@ -14,7 +14,7 @@ from etdrift.history.storage.files import write_text
 from etdrift.history.storage.rows import RunRow, RunStatus
 from etdrift.history.storage.runs import list_runs, reading
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.outbox import suite_file
+from etdrift.pipeline.delivery import suite_file
 from etdrift.suite.loading import Suite
 from etdrift.suite.operations import Schedule
 from etdrift.vocabulary import Trigger

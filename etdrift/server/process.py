@@ -14,7 +14,7 @@ import httpx
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.redaction import redact
-from etdrift.server import blank
+from etdrift.server import empty_database as blank
 from etdrift.support.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"

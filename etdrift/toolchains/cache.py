@@ -23,7 +23,7 @@ from etdrift.errors import MachineError, UserError
 from etdrift.support.digests import digest
 from etdrift.support.user_cache import user_cache
 from etdrift.toolchains import releases
-from etdrift.toolchains.install import install
+from etdrift.toolchains.installer import install
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from etdrift.errors import MachineError
 from etdrift.history import recording
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage.store import Store
-from etdrift.pipeline import notifying
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline import notifications as notifying
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.suite.loading import load_suite
 from tests.flows.harness import model, receiver
 from tests.history.nights import case, result

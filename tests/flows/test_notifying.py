@@ -7,9 +7,9 @@ import pytest
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.store import Store
-from etdrift.pipeline import outbox
-from etdrift.pipeline.notifying import Notifier, notified
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline import delivery as outbox
+from etdrift.pipeline.notifications import Notifier, notified
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.vocabulary import Trigger
 from tests.flows.harness import model, receiver
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded

@@ -7,8 +7,8 @@ import pytest
 
 from etdrift.errors import UserError
 from etdrift.history.analysis import checkout
-from etdrift.pipeline.commit_bisection import are_commits
-from etdrift.pipeline.worktree import Repository
+from etdrift.pipeline.bisection.commits import are_commits
+from etdrift.pipeline.bisection.worktree import Repository
 from tests.support import CASES, etdrift, sql, write_suite
 
 MODEL = """

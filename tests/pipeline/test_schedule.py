@@ -8,8 +8,8 @@ import pytest
 from etdrift.case import Target
 from etdrift.history.recording import begin_run, resume_run
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.running import Executor, as_finished
 from etdrift.pipeline.schedule import Schedule
+from etdrift.pipeline.suite_run import Executor, as_finished
 from etdrift.results import CaseResult, Shortcuts
 from tests.history.nights import case, query, request, result
 

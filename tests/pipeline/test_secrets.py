@@ -7,7 +7,7 @@ from etdrift.history.queries.lookup import find_case
 from etdrift.history.recording import begin_run
 from etdrift.history.storage import redaction
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.running import RunOptions, run_suite
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.repro.search import reproduce
 from etdrift.suite.loading import load_suite
 from tests.history.nights import request

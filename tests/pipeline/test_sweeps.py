@@ -10,8 +10,8 @@ from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.backfill import backfill
-from etdrift.pipeline.bisection import bisect
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.bisection.toolchains import bisect
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.terminal.backfill import print_backfill
 from etdrift.report.terminal.bisect import print_bisection
 from etdrift.vocabulary import Stage

@@ -11,14 +11,14 @@ import pytest
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.analysis.checkout import read_checkout
-from etdrift.pipeline.worktree import Repository, worktree
+from etdrift.pipeline.bisection.worktree import Repository, worktree
 from etdrift.support.scratch import scratch_folder
 from etdrift.toolchains.checkout import source_state
 from tests.pipeline.test_commits import git
 
 KILLED = """
 import os, pathlib, signal, sys
-from etdrift.pipeline.worktree import Repository, worktree
+from etdrift.pipeline.bisection.worktree import Repository, worktree
 with worktree(Repository(pathlib.Path(sys.argv[1])), "HEAD") as tree:
     tree.check_out("HEAD")
     os.kill(os.getpid(), signal.SIGKILL)

@@ -9,7 +9,7 @@ import pytest
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.attempt import Attempt
-from etdrift.pipeline.running import RunOptions, run_suite
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import Service
 from etdrift.repro import search

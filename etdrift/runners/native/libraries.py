@@ -12,7 +12,7 @@ from packaging.version import Version
 from etdrift.errors import EtdriftError, RunnerUnavailableError
 from etdrift.results import ToolchainFacts
 from etdrift.support.user_cache import user_cache
-from etdrift.toolchains.install import run_uv
+from etdrift.toolchains.installer import run_uv
 from etdrift.toolchains.releases import FIRST_WITH_LIBRARIES, known_releases
 
 log = logging.getLogger(__name__)

@@ -12,10 +12,10 @@ from etdrift.errors import MachineError, UserError
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.queries.sweeps import Bisection
 from etdrift.history.recording import Predecessor
-from etdrift.pipeline.bisection import check_one_case
-from etdrift.pipeline.narrowing import narrow, tested_end
-from etdrift.pipeline.running import RunOptions, run_suite
-from etdrift.pipeline.worktree import Repository, worktree
+from etdrift.pipeline.bisection.search import narrow, tested_end
+from etdrift.pipeline.bisection.toolchains import check_one_case
+from etdrift.pipeline.bisection.worktree import Repository, worktree
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.suite.loading import load_suite
 from etdrift.support.git import ForeignRepositoryError, GitError, git_environment
 from etdrift.vocabulary import Trigger

@@ -11,11 +11,11 @@ from pydantic import TypeAdapter
 
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
+from etdrift.pipeline.delivery import Letter, outbox
 from etdrift.pipeline.missed_turns import missed_turns, settle
-from etdrift.pipeline.outbox import Letter, outbox
 from etdrift.pipeline.posting import DeliveryError, post
-from etdrift.pipeline.running import RunOptions
 from etdrift.pipeline.served_site import site_links
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.notification import (
     Notification,
     breakdown_notification,

@@ -14,7 +14,7 @@ from rich.filesize import decimal
 
 from etdrift.errors import MachineError
 from etdrift.history.storage.store import is_store
-from etdrift.pipeline.submodules import submodules
+from etdrift.pipeline.bisection.submodules import submodules
 from etdrift.support.git import git
 
 logger = logging.getLogger(__name__)

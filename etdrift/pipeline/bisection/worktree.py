@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.errors import UserError
-from etdrift.pipeline.submodules import check_out, git_folder
-from etdrift.pipeline.untracked import UntrackedFiles
+from etdrift.pipeline.bisection.submodules import check_out, git_folder
+from etdrift.pipeline.bisection.untracked import UntrackedFiles
 from etdrift.support.git import GitError, git
 from etdrift.support.scratch import PREFIX, WORKTREES, scratch_folder
 

@@ -11,8 +11,8 @@ from etdrift.errors import UserError
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.sweeps import Bisection
 from etdrift.history.recording import Predecessor
-from etdrift.pipeline.narrowing import narrow, tested_end
-from etdrift.pipeline.running import RunOptions
+from etdrift.pipeline.bisection.search import narrow, tested_end
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.suite.loading import Suite
 from etdrift.toolchains.releases import releases_between
 from etdrift.vocabulary import Trigger
