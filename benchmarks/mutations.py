@@ -19,9 +19,10 @@ from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from etdrift.ethos_u import DamagedStream, Region, Simulator, StreamFault, Unsupported
+from etdrift.ethos_u import Simulator
 from etdrift.ethos_u.blob import Blob, read_blob
 from etdrift.ethos_u.commands import Operation, decode, read_commands
+from etdrift.ethos_u.errors import DamagedStream, Region, StreamFault, Unsupported
 from etdrift.zoo.catalog import ARCHITECTURES
 
 MODELS = ("inverted_residual", "keyword_spotter", "gated_ffn")

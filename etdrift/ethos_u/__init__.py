@@ -3,28 +3,6 @@
 It counts no cycles. docs/simulator.md says what it can and cannot show.
 """
 
-from etdrift.ethos_u.blob import Tensor
-from etdrift.ethos_u.errors import (
-    DamagedStream,
-    FaultKind,
-    Place,
-    Region,
-    SimulationError,
-    Span,
-    StreamFault,
-    Unsupported,
-)
 from etdrift.ethos_u.simulator import Simulator
 
-__all__ = [
-    "DamagedStream",
-    "FaultKind",
-    "Place",
-    "Region",
-    "SimulationError",
-    "Simulator",
-    "Span",
-    "StreamFault",
-    "Tensor",
-    "Unsupported",
-]
+__all__ = ["Simulator"]

@@ -8,7 +8,7 @@ from etdrift.ethos_u.errors import Unsupported
 TABLE_BYTES = 2048  # of lookup tables, on every configuration
 
 
-class Family(IntEnum):
+class NpuFamily(IntEnum):
     """By the product field of the CONFIG register."""
 
     U55 = 0
@@ -18,7 +18,7 @@ class Family(IntEnum):
 
 @dataclass(frozen=True)
 class Accelerator:
-    family: Family
+    family: NpuFamily
     macs: int
     shram_bytes: int  # of one core; on a U85 only the tables' memory has addresses
     weight_streams: int = 1
@@ -29,11 +29,11 @@ class Accelerator:
 
     @property
     def is_u85(self) -> bool:
-        return self.family is Family.U85
+        return self.family is NpuFamily.U85
 
     @property
     def outstanding_dmas(self) -> int:
-        return {Family.U55: 1, Family.U65: 2, Family.U85: 4}[self.family]
+        return {NpuFamily.U55: 1, NpuFamily.U65: 2, NpuFamily.U85: 4}[self.family]
 
     @property
     def tables_start(self) -> int:
@@ -42,21 +42,21 @@ class Accelerator:
     @property
     def tables_share_banks(self) -> bool:
         """The smallest SHRAM keeps no banks for tables: an operation without one accumulates there."""
-        return self.family is Family.U55 and self.macs <= 64
+        return self.family is NpuFamily.U55 and self.macs <= 64
 
 
 ACCELERATORS = (
-    Accelerator(Family.U55, 32, 16 * 1024),
-    Accelerator(Family.U55, 64, 16 * 1024),
-    Accelerator(Family.U55, 128, 24 * 1024),
-    Accelerator(Family.U55, 256, 48 * 1024),
-    Accelerator(Family.U65, 256, 48 * 1024),
-    Accelerator(Family.U65, 512, 48 * 1024, weight_streams=2),
-    Accelerator(Family.U85, 128, TABLE_BYTES),
-    Accelerator(Family.U85, 256, TABLE_BYTES),
-    Accelerator(Family.U85, 512, TABLE_BYTES, weight_streams=2),
-    Accelerator(Family.U85, 1024, TABLE_BYTES, weight_streams=4),
-    Accelerator(Family.U85, 2048, TABLE_BYTES, weight_streams=4),
+    Accelerator(NpuFamily.U55, 32, 16 * 1024),
+    Accelerator(NpuFamily.U55, 64, 16 * 1024),
+    Accelerator(NpuFamily.U55, 128, 24 * 1024),
+    Accelerator(NpuFamily.U55, 256, 48 * 1024),
+    Accelerator(NpuFamily.U65, 256, 48 * 1024),
+    Accelerator(NpuFamily.U65, 512, 48 * 1024, weight_streams=2),
+    Accelerator(NpuFamily.U85, 128, TABLE_BYTES),
+    Accelerator(NpuFamily.U85, 256, TABLE_BYTES),
+    Accelerator(NpuFamily.U85, 512, TABLE_BYTES, weight_streams=2),
+    Accelerator(NpuFamily.U85, 1024, TABLE_BYTES, weight_streams=4),
+    Accelerator(NpuFamily.U85, 2048, TABLE_BYTES, weight_streams=4),
 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etdrift.ethos_u.accelerators import Accelerator, from_config
@@ -9,13 +10,14 @@ from etdrift.ethos_u.errors import DamagedStream, Region, Unsupported
 
 _BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, bytes, whether the data lies outside the blob
 _BLOCK_ALIGNMENT = 16
+_FIRST_BLOCK = b"vela_bin_stream"
 _TENSOR = struct.Struct("<6i3i")  # shape, then bytes per element, offset and region
 _REQUIRED = ("cmd_data", "weight_data", "scratch_size", "inputs", "outputs")
 _CONFIG_TAG, _COMMANDS_TAG, _NOP_TAG = 1, 2, 5
 
 
 @dataclass(frozen=True)
-class Tensor:
+class BlobTensor:
     """An input or an output. The blob does not record whether it is signed."""
 
     shape: tuple[int, ...]  # in memory order, filled up to six dimensions with ones
@@ -33,12 +35,22 @@ class Blob:
     commands: bytes
     constants: bytes
     scratch_bytes: int
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[BlobTensor, ...]
+    outputs: tuple[BlobTensor, ...]
 
 
 def read_blob(data: bytes) -> Blob:
-    blocks = _blocks(data)
+    if not data.startswith(_FIRST_BLOCK):
+        raise DamagedStream("this is no Ethos-U blob: it does not begin with vela_bin_stream")
+    blocks = {}
+    for name, content in _blocks(data):
+        if name == "vela_end_stream":
+            break
+        if content is None:
+            raise Unsupported(f"a {name} block that is stored outside the blob")
+        blocks[name] = content
+    else:
+        raise DamagedStream("the blob is cut short: it has no vela_end_stream block")
     if missing := [name for name in _REQUIRED if name not in blocks]:
         raise DamagedStream(f"the blob has no {missing[0]} block")
     if "persistent_size" in blocks:
@@ -56,26 +68,34 @@ def read_blob(data: bytes) -> Blob:
     )
 
 
-def _blocks(data: bytes) -> dict[str, bytes]:
-    if not data.startswith(b"vela_bin_stream"):
-        raise DamagedStream("this is no Ethos-U blob: it does not begin with vela_bin_stream")
-    blocks: dict[str, bytes] = {}
+def declared_outputs(data: bytes) -> list[BlobTensor] | None:
+    """The outputs of a blob, even of one that cannot be simulated.
+
+    None for another kind of blob, or one whose outputs are stored elsewhere or in an unknown layout.
+    """
+    table = dict(_blocks(data)).get("outputs") if data.startswith(_FIRST_BLOCK) else None
+    if table is None or not _fits_its_count(table):
+        return None
+    return [BlobTensor(fields[:6], fields[6], fields[7]) for fields in _TENSOR.iter_unpack(table[4:])]
+
+
+def _blocks(data: bytes) -> Iterator[tuple[str, bytes | None]]:
+    """Each block's name and content. The content is None if it is stored outside the blob."""
     position = 0
     while position + _BLOCK_HEADER.size <= len(data):
         padded_name, size, external = _BLOCK_HEADER.unpack_from(data, position)
-        name = padded_name.rstrip(b"\0").decode("ascii", "replace")
-        if name == "vela_end_stream":
-            return blocks
-        if external:
-            raise Unsupported(f"a {name} block that is stored outside the blob")
         position += _BLOCK_HEADER.size
-        blocks[name] = data[position : position + size]
+        name = padded_name.rstrip(b"\0").decode("ascii", "replace")
+        yield name, None if external else data[position : position + size]
         position += size + -size % _BLOCK_ALIGNMENT
-    raise DamagedStream("the blob is cut short: it has no vela_end_stream block")
 
 
-def _tensors(block: str, data: bytes) -> tuple[Tensor, ...]:
-    if len(data) != 4 + int.from_bytes(data[:4], "little") * _TENSOR.size:
+def _fits_its_count(table: bytes) -> bool:
+    return len(table) == 4 + int.from_bytes(table[:4], "little") * _TENSOR.size
+
+
+def _tensors(block: str, data: bytes) -> tuple[BlobTensor, ...]:
+    if not _fits_its_count(data):
         raise DamagedStream(f"the size of the {block} block does not fit its count")
     tensors = []
     for *shape, item_bytes, offset, region in _TENSOR.iter_unpack(data[4:]):
@@ -83,12 +103,12 @@ def _tensors(block: str, data: bytes) -> tuple[Tensor, ...]:
             raise DamagedStream(f"one of the {block} has shape {shape} and elements of {item_bytes} bytes")
         if region != Region.SCRATCH:
             raise Unsupported(f"{block} outside the scratch region (in region {region})")
-        tensors.append(Tensor(tuple(shape), item_bytes, offset))
+        tensors.append(BlobTensor(tuple(shape), item_bytes, offset))
     return tuple(tensors)
 
 
 def _driver_payload(data: bytes) -> tuple[Accelerator, bytes]:
-    """Actions for the driver, each a tag in the low byte of a word. The last holds the commands."""
+    """Reads the driver's actions. Each is a word whose low byte is its tag; the last holds the commands."""
     if not data.startswith(b"COP1"):
         raise DamagedStream("the cmd_data block does not begin with COP1")
     accelerator = None

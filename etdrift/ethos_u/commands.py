@@ -4,8 +4,8 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from etdrift.ethos_u.accelerators import Family
-from etdrift.ethos_u.errors import DamagedStream, FaultKind, Place, StreamFault, Unsupported
+from etdrift.ethos_u.accelerators import NpuFamily
+from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, StreamPosition, Unsupported
 from etdrift.ethos_u.opcodes import HAS_PAYLOAD, MODES, NAMES
 
 _WITHOUT_EFFECT = ("OP_IRQ", "OP_PMU_MASK")
@@ -56,7 +56,7 @@ class Registers:
 class Operation:
     unit: str  # CONV, DEPTHWISE, POOL, ELEMENTWISE, RESIZE or DMA
     mode: str  # empty if the unit has only one
-    place: Place
+    place: StreamPosition
     registers: Registers
 
 
@@ -66,7 +66,7 @@ class Wait:
     may_remain: int
 
 
-def read_commands(stream: bytes, family: Family) -> Iterator[Command]:
+def read_commands(stream: bytes, family: NpuFamily) -> Iterator[Command]:
     """In the order of execution, up to and without the stop."""
     offset = 0
     branches_taken: set[int] = set()
@@ -83,7 +83,7 @@ def read_commands(stream: bytes, family: Family) -> Iterator[Command]:
             offset = command.payload or 0
 
 
-def decode(stream: bytes, family: Family) -> list[Operation | Wait]:
+def decode(stream: bytes, family: NpuFamily) -> list[Operation | Wait]:
     steps: list[Operation | Wait] = []
     values: dict[str, int] = {}
     operations = 0
@@ -99,15 +99,17 @@ def decode(stream: bytes, family: Family) -> list[Operation | Wait]:
     return steps
 
 
-def _operation(command: Command, family: Family, index: int, registers: Registers) -> Operation:
+def _operation(command: Command, family: NpuFamily, index: int, registers: Registers) -> Operation:
     unit = command.name.removeprefix("OP_").removesuffix("_START")
     mode = MODES[family].get(unit, {0: ""}).get(command.parameter)
     if mode is None:
         raise DamagedStream(f"{unit} at offset {command.offset:#x} has the unknown mode {command.parameter}")
-    return Operation(unit, mode, Place(command.offset, f"{unit}.{mode}" if mode else unit, index), registers)
+    return Operation(
+        unit, mode, StreamPosition(command.offset, f"{unit}.{mode}" if mode else unit, index), registers
+    )
 
 
-def _command_at(stream: bytes, offset: int, family: Family) -> Command:
+def _command_at(stream: bytes, offset: int, family: NpuFamily) -> Command:
     if offset % 4:
         raise DamagedStream(f"a branch leads into the middle of a word, to offset {offset:#x}")
     try:

@@ -20,7 +20,7 @@ class Region(IntEnum):
 
 
 @dataclass(frozen=True)
-class Span:
+class AddressRange:
     region: int  # a Region, unless the stream names one that does not exist
     start: int
     end: int  # exclusive
@@ -31,7 +31,7 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Place:
+class StreamPosition:
     offset: int  # in bytes from the first command, as in Vela's --verbose-register-command-stream
     operation: str  # such as CONV, POOL.MAX or DMA
     index: int  # among the stream's kernel operations and DMAs, from 0
@@ -50,7 +50,7 @@ class FaultKind(StrEnum):
 
 
 class SimulationError(Exception):
-    place: Place | None = None  # None outside any operation
+    place: StreamPosition | None = None  # None outside any operation
 
     def __str__(self) -> str:
         return f"{self.place}: {self.reason}" if self.place else self.reason
@@ -61,9 +61,9 @@ class SimulationError(Exception):
 
 
 class StreamFault(SimulationError):
-    """The stream does something wrong that hardware would carry out without a word."""
+    """The stream does something wrong that hardware would carry out silently."""
 
-    def __init__(self, reason: str, kind: FaultKind, span: Span | None = None) -> None:
+    def __init__(self, reason: str, kind: FaultKind, span: AddressRange | None = None) -> None:
         super().__init__(reason, kind, span)
         self.kind = kind
         self.span = span  # None for a register, a chain buffer or the accumulators
@@ -91,8 +91,8 @@ class DamagedStream(SimulationError):
 
 
 @contextmanager
-def at(place: Place) -> Iterator[None]:
-    """Gives its place to an error that is raised inside."""
+def at(place: StreamPosition) -> Iterator[None]:
+    """Sets the `place` of an error that is raised inside."""
     try:
         yield
     except SimulationError as error:

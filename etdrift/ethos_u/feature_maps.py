@@ -17,7 +17,7 @@ _BRICK = 16  # channels that NHCWB16 keeps together
 _MOST_ELEMENTS = 1 << 26  # keeps a damaged size from taking all memory: 512 MiB of accumulators
 
 
-class Storage(IntEnum):
+class StorageMode(IntEnum):
     """A U55 or U65 has only the first."""
 
     TILE2X2 = 0
@@ -27,19 +27,21 @@ class Storage(IntEnum):
 
 
 @dataclass(frozen=True)
-class Precision:
+class ElementFormat:
     item_bytes: int
     signed: bool
     bricks: bool  # NHCWB16, or else NHWC
-    storage: Storage
+    storage: StorageMode
 
     @classmethod
-    def of(cls, name: str, registers: Registers, is_u85: bool) -> "Precision":
+    def of(cls, name: str, registers: Registers, is_u85: bool) -> "ElementFormat":
         value = registers[f"{name}_PRECISION"]
         if value >> 6 & 3 > 1:
             raise DamagedStream(f"{name}_PRECISION has an unknown format")
         item_bytes = 1 << (value >> (1 if name == "OFM" else 2) & 3)
-        return cls(item_bytes, bool(value & 1), bool(value >> 6 & 1), Storage(value >> 14 if is_u85 else 0))
+        return cls(
+            item_bytes, bool(value & 1), bool(value >> 6 & 1), StorageMode(value >> 14 if is_u85 else 0)
+        )
 
     @property
     def bits(self) -> int:
@@ -51,7 +53,7 @@ class Precision:
 
 
 @dataclass(frozen=True)
-class Piece:
+class MapPiece:
     index: tuple[slice, slice, slice]  # into the feature map
     box: Box
 
@@ -60,8 +62,8 @@ class Piece:
 class FeatureMap:
     name: str
     shape: Shape
-    precision: Precision
-    pieces: tuple[Piece, ...]
+    precision: ElementFormat
+    pieces: tuple[MapPiece, ...]
 
     def addresses(self) -> Array:
         addresses = np.empty(self.shape, np.int64)
@@ -83,8 +85,8 @@ def check_size(shape: Shape) -> None:
         raise Unsupported(f"a feature map of more than {_MOST_ELEMENTS} elements")
 
 
-def locate(name: str, shape: Shape, precision: Precision, registers: Registers) -> FeatureMap:
-    if precision.storage is not Storage.TILE2X2:
+def locate(name: str, shape: Shape, precision: ElementFormat, registers: Registers) -> FeatureMap:
+    if precision.storage is not StorageMode.TILE2X2:
         raise Unsupported(f"an {name} with storage {precision.storage.name}")
     region, size, depth = registers[f"{name}_REGION"], precision.item_bytes, shape[2]
     stride_y = registers.number(f"{name}_STRIDE_Y", 32)
@@ -95,16 +97,16 @@ def locate(name: str, shape: Shape, precision: Precision, registers: Registers) 
         if not precision.bricks:
             strides = (stride_y, registers.number(f"{name}_STRIDE_X", 32), size)
             box = Box(region, base, (*area, depth), strides, size)
-            pieces.append(Piece((rows, columns, slice(0, depth)), box))
+            pieces.append(MapPiece((rows, columns, slice(0, depth)), box))
             continue
         stride_c = registers.number(f"{name}_STRIDE_C", 32)
         bricks, rest = divmod(depth, _BRICK)
         if bricks:
             box = Box(region, base, (*area, bricks, _BRICK), (stride_y, _BRICK * size, stride_c, size), size)
-            pieces.append(Piece((rows, columns, slice(0, depth - rest)), box))
+            pieces.append(MapPiece((rows, columns, slice(0, depth - rest)), box))
         if rest:
             box = Box(region, base + bricks * stride_c, (*area, rest), (stride_y, _BRICK * size, size), size)
-            pieces.append(Piece((rows, columns, slice(depth - rest, depth)), box))
+            pieces.append(MapPiece((rows, columns, slice(depth - rest, depth)), box))
     return FeatureMap(name, shape, precision, tuple(pieces))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from etdrift.ethos_u.errors import FaultKind, Region, Span, StreamFault
+from etdrift.ethos_u.errors import AddressRange, FaultKind, Region, StreamFault
 
 Array = NDArray[Any]
 Selection = tuple[Array, ...]  # an index into a box; empty for all of it
@@ -23,7 +23,7 @@ class Box:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     item_bytes: int = 1
-    span: Span = field(init=False, compare=False)
+    span: AddressRange = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         start, end = self.base, self.base + self.item_bytes
@@ -32,7 +32,7 @@ class Box:
                 start += (size - 1) * stride
             else:
                 end += (size - 1) * stride
-        object.__setattr__(self, "span", Span(self.region, start, end))
+        object.__setattr__(self, "span", AddressRange(self.region, start, end))
 
     @classmethod
     def of_bytes(cls, region: int, start: int, length: int) -> "Box":
@@ -48,7 +48,7 @@ class Box:
         self.view(covered, start)[...] = -1
         return covered.astype(bool)
 
-    def shared_with(self, other: "Box") -> Span | None:
+    def shared_with(self, other: "Box") -> AddressRange | None:
         """From the first to the last byte that both cover. Boxes that only interleave share none."""
         mine, theirs = self.span, other.span
         if mine.region != theirs.region or mine.end <= theirs.start or theirs.end <= mine.start:
@@ -57,12 +57,12 @@ class Box:
         return _span_of(self.mask(start, end) & other.mask(start, end), self.region, start)
 
 
-def _span_of(mask: Array, region: int, origin: int) -> Span | None:
+def _span_of(mask: Array, region: int, origin: int) -> AddressRange | None:
     found = np.flatnonzero(mask)
-    return Span(region, origin + int(found[0]), origin + int(found[-1]) + 1) if found.size else None
+    return AddressRange(region, origin + int(found[0]), origin + int(found[-1]) + 1) if found.size else None
 
 
-class Memory:
+class NpuMemory:
     def __init__(self, constants: bytes, sizes: Mapping[Region, int]) -> None:
         # Zeros cost nothing until they are touched, so a generous region is free.
         self._data: dict[int, Array] = {region: np.zeros(size, np.uint8) for region, size in sizes.items()}

@@ -7,15 +7,15 @@ import numpy as np
 from etdrift.ethos_u.accelerators import Accelerator
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
-from etdrift.ethos_u.feature_maps import FeatureMap, Precision, Shape, Storage, check_size, locate
-from etdrift.ethos_u.memory import Array, Box, Memory
+from etdrift.ethos_u.feature_maps import ElementFormat, FeatureMap, Shape, StorageMode, check_size, locate
+from etdrift.ethos_u.memory import Array, Box, NpuMemory
 from etdrift.ethos_u.queues import Queues
 
 
 @dataclass
 class Npu:
     accelerator: Accelerator
-    memory: Memory
+    memory: NpuMemory
     queues: Queues
     decoded_weights: dict[object, Array]  # outlives the execution
     values_matter: bool  # not when only the accesses are checked
@@ -26,13 +26,13 @@ class Npu:
     accumulators: Array | None = None
     tables_at_risk: bool = False  # accumulators may have overwritten them since they were loaded
 
-    def doubt(self, feature: str) -> None:
-        """Called when these very values reach behaviour that is only guessed."""
+    def refuse_values(self, feature: str) -> None:
+        """The values of this run reach behaviour that is undocumented. A check of accesses alone goes on."""
         if self.values_matter:
             raise Unsupported(feature)
 
-    def precision(self, name: str) -> Precision:
-        return Precision.of(name, self.registers, self.accelerator.is_u85)
+    def precision(self, name: str) -> ElementFormat:
+        return ElementFormat.of(name, self.registers, self.accelerator.is_u85)
 
     def zero_point(self, name: str) -> int:
         return self.registers.number(f"{name}_ZERO_POINT", 16, self.precision(name).signed)
@@ -56,7 +56,7 @@ class Npu:
         precision = self.precision(name)
         check_size(shape)
         values: Array = np.empty(shape, np.int32 if precision.bits <= 16 else np.int64)
-        if precision.storage is Storage.CHAINED:
+        if precision.storage is StorageMode.CHAINED:
             values[...] = self._chained(name, shape)
         else:
             feature_map = locate(name, shape, precision, self.registers)
@@ -68,17 +68,17 @@ class Npu:
         return values
 
     def check_output_bounds(self) -> None:
-        """Ahead of the work, where a damaged size would make much of it from a small input."""
+        """Called before the arithmetic, so that a damaged output size cannot cause a huge computation."""
         precision = self.precision("OFM")
         is_transposed = self.accelerator.is_u85 and self.registers.field("OFM_PRECISION", 11, 3)
-        if precision.storage is Storage.TILE2X2 and not is_transposed:
+        if precision.storage is StorageMode.TILE2X2 and not is_transposed:
             for piece in locate("OFM", self.ofm_shape(), precision, self.registers).pieces:
                 self.memory.check_bounds(piece.box, "the OFM", writing=True)
 
     def write_output(self, values: Array, may_be_in_place: bool) -> None:
         precision = self.precision("OFM")
         values = values.astype(precision.dtype)
-        if precision.storage is Storage.CHAINED:
+        if precision.storage is StorageMode.CHAINED:
             self.chain_buffers[self.registers["OFM_REGION"]] = values
             return
         height, width, depth = values.shape
@@ -102,7 +102,7 @@ class Npu:
 
 
 def _check_apart(output: FeatureMap, source: FeatureMap, may_be_in_place: bool) -> None:
-    """Hardware writes block by block, so it may overwrite only the element that it has just used up."""
+    """Hardware writes block by block, so an output may overlap an input only element on element."""
     if may_be_in_place and output.pieces == source.pieces:
         return
     for written in output.pieces:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from etdrift.ethos_u.accelerators import Family
+from etdrift.ethos_u.accelerators import NpuFamily
 
 HAS_PAYLOAD = 0x4000  # in a code: a second word follows
 
@@ -61,10 +61,10 @@ _U85 = {
     **_from(0x4092, "WEIGHT2_BASE WEIGHT2_LENGTH WEIGHT3_BASE WEIGHT3_LENGTH RESIZE_X RESIZE_Y"),
     0x4100: "OP_BRANCH",
 }
-NAMES: Mapping[Family, Mapping[int, str]] = {
-    Family.U55: _U55_AND_U65,
-    Family.U65: _U55_AND_U65,
-    Family.U85: _U85,
+NAMES: Mapping[NpuFamily, Mapping[int, str]] = {
+    NpuFamily.U55: _U55_AND_U65,
+    NpuFamily.U65: _U55_AND_U65,
+    NpuFamily.U85: _U85,
 }
 
 # An operation's parameter selects its mode.
@@ -83,8 +83,8 @@ _U85_MODES = {
     },
     "RESIZE": _from(0, "BILINEAR REPLICATE NEAREST"),
 }
-MODES: Mapping[Family, Mapping[str, Mapping[int, str]]] = {
-    Family.U55: _U55_AND_U65_MODES,
-    Family.U65: _U55_AND_U65_MODES,
-    Family.U85: _U85_MODES,
+MODES: Mapping[NpuFamily, Mapping[str, Mapping[int, str]]] = {
+    NpuFamily.U55: _U55_AND_U65_MODES,
+    NpuFamily.U65: _U55_AND_U65_MODES,
+    NpuFamily.U85: _U85_MODES,
 }

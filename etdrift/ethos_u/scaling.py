@@ -12,7 +12,7 @@ from etdrift.ethos_u.memory import Array
 _BEYOND_ANY_OUTPUT = 1 << 62
 
 
-class Rounding(Enum):
+class RoundingMode(Enum):
     DOUBLE = auto()  # first at bit 31, then at the shift, as in TOSA's DOUBLE_ROUND
     NATURAL = auto()  # half up
     TRUNCATE_TO_LOWER = auto()
@@ -21,15 +21,15 @@ class Rounding(Enum):
     DOUBLE_ASYMMETRIC = auto()
 
 
-IMPLEMENTED_ROUNDINGS = (Rounding.DOUBLE, Rounding.NATURAL, Rounding.TRUNCATE_TO_LOWER)
-_U55_ROUNDINGS = (Rounding.DOUBLE, Rounding.TRUNCATE_TO_LOWER, Rounding.NATURAL)
+IMPLEMENTED_ROUNDINGS = (RoundingMode.DOUBLE, RoundingMode.NATURAL, RoundingMode.TRUNCATE_TO_LOWER)
+_U55_ROUNDINGS = (RoundingMode.DOUBLE, RoundingMode.TRUNCATE_TO_LOWER, RoundingMode.NATURAL)
 _U85_ROUNDINGS = (
-    Rounding.DOUBLE,
-    Rounding.NATURAL,
-    Rounding.DOUBLE_ASYMMETRIC,
-    Rounding.SYMMETRIC,
-    Rounding.TRUNCATE_TO_ZERO,
-    Rounding.TRUNCATE_TO_LOWER,
+    RoundingMode.DOUBLE,
+    RoundingMode.NATURAL,
+    RoundingMode.DOUBLE_ASYMMETRIC,
+    RoundingMode.SYMMETRIC,
+    RoundingMode.TRUNCATE_TO_ZERO,
+    RoundingMode.TRUNCATE_TO_LOWER,
 )
 
 
@@ -37,7 +37,7 @@ _U85_ROUNDINGS = (
 class Scale:
     multiplier: int | Array  # arrays hold one for each channel
     shift: int | Array
-    rounding: Rounding
+    rounding: RoundingMode
     implied_left_shift: int = 0  # of the values, folded into `shift`; it moves the first of two roundings
 
     def apply(self, values: Array) -> Array:
@@ -53,13 +53,13 @@ class Scale:
     def _shifted(self, product: Array, shift: Array) -> Array:
         half = np.where(shift > 0, 1 << np.maximum(shift - 1, 0), 0)
         match self.rounding:
-            case Rounding.NATURAL:
+            case RoundingMode.NATURAL:
                 product += half
-            case Rounding.DOUBLE:
+            case RoundingMode.DOUBLE:
                 first_shift = 31 - self.implied_left_shift
                 first_half = np.where(shift > first_shift, 1 << first_shift >> 1, 0)
                 product += np.where(product < 0, half - first_half, half + first_half)
-            case Rounding.TRUNCATE_TO_LOWER:
+            case RoundingMode.TRUNCATE_TO_LOWER:
                 pass
             case _:
                 raise Unsupported(f"{self.rounding.name} rounding")
@@ -67,7 +67,7 @@ class Scale:
         return product
 
 
-def u55_rounding(registers: Registers, precision: str) -> Rounding:
+def u55_rounding(registers: Registers, precision: str) -> RoundingMode:
     return _rounding(_U55_ROUNDINGS, registers.field(precision, 14, 2), precision)
 
 
@@ -88,7 +88,7 @@ def ofm_scale(registers: Registers, is_u85: bool) -> Scale:
     return u85_scale(registers, "OFM_SCALE") if is_u85 else u55_scale(registers, "OFM_SCALE", "OFM_PRECISION")
 
 
-def _rounding(known: tuple[Rounding, ...], code: int, register: str) -> Rounding:
+def _rounding(known: tuple[RoundingMode, ...], code: int, register: str) -> RoundingMode:
     if code >= len(known):
         raise DamagedStream(f"{register} has the unknown rounding mode {code}")
     return known[code]

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from etdrift.ethos_u.blob import Tensor, read_blob
+from etdrift.ethos_u.blob import BlobTensor, read_blob
 from etdrift.ethos_u.commands import Operation, Wait, decode
 from etdrift.ethos_u.errors import Region, Unsupported, at
-from etdrift.ethos_u.feature_maps import Storage
-from etdrift.ethos_u.memory import Array, Box, Memory
+from etdrift.ethos_u.feature_maps import StorageMode
+from etdrift.ethos_u.memory import Array, Box, NpuMemory
 from etdrift.ethos_u.npu import Npu
 from etdrift.ethos_u.operations.convolution import convolve, convolve_depthwise
 from etdrift.ethos_u.operations.dma import transfer
@@ -66,11 +66,11 @@ class Simulator:
         return self._blob.accelerator.name
 
     @property
-    def inputs(self) -> tuple[Tensor, ...]:
+    def inputs(self) -> tuple[BlobTensor, ...]:
         return self._blob.inputs
 
     @property
-    def outputs(self) -> tuple[Tensor, ...]:
+    def outputs(self) -> tuple[BlobTensor, ...]:
         return self._blob.outputs
 
     def run(self, inputs: Sequence[Array | bytes]) -> list[Array]:
@@ -86,7 +86,7 @@ class Simulator:
 
     def _execute(self, inputs: Sequence[Array], values_matter: bool) -> list[Array]:
         accelerator = self._blob.accelerator
-        memory = Memory(self._blob.constants, self._sizes)
+        memory = NpuMemory(self._blob.constants, self._sizes)
         npu = Npu(
             accelerator, memory, Queues(accelerator.outstanding_dmas), self._decoded_weights, values_matter
         )
@@ -107,7 +107,7 @@ class Simulator:
         ]
 
 
-def _input_bytes(number: int, value: Array | bytes, tensor: Tensor) -> Array:
+def _input_bytes(number: int, value: Array | bytes, tensor: BlobTensor) -> Array:
     if not isinstance(value, bytes):
         value = np.asarray(value)
         if value.dtype.kind not in "iub" or value.itemsize != tensor.item_bytes:
@@ -122,7 +122,7 @@ def _input_bytes(number: int, value: Array | bytes, tensor: Tensor) -> Array:
     return np.frombuffer(value, np.int8)
 
 
-def _box(tensor: Tensor) -> Box:
+def _box(tensor: BlobTensor) -> Box:
     return Box.of_bytes(Region.SCRATCH, tensor.offset, tensor.nbytes)
 
 
@@ -138,4 +138,4 @@ def _operate(npu: Npu, operation: Operation) -> None:
         npu.inputs_in_use.clear()
         npu.chain_buffers.clear()
     _KERNELS[operation.unit](npu, operation.mode)
-    npu.in_chain = npu.precision("OFM").storage is Storage.CHAINED
+    npu.in_chain = npu.precision("OFM").storage is StorageMode.CHAINED

@@ -1,4 +1,4 @@
-"""The modes that are not simulated, told from an operation's registers before anything runs.
+"""The modes that are not simulated, recognised from an operation's registers before anything runs.
 
 No stream that we have seen Vela make of a TOSA graph uses these, so an implementation would be a guess.
 """
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from etdrift.ethos_u.commands import Operation, Registers
 from etdrift.ethos_u.errors import StreamFault, Unsupported
-from etdrift.ethos_u.feature_maps import Precision, Storage
+from etdrift.ethos_u.feature_maps import ElementFormat, StorageMode
 from etdrift.ethos_u.operations import accumulators, dma, elementwise, output, pooling
 from etdrift.ethos_u.scaling import IMPLEMENTED_ROUNDINGS, u85_scale
 from etdrift.ethos_u.window import Window
@@ -40,7 +40,7 @@ def _features(operation: Operation, is_u85: bool) -> Iterator[str]:
     else:
         if registers.field("KERNEL_STRIDE", 5):
             yield "4x4 kernel decomposition"
-        if Precision.of("IFM", registers, is_u85).bits > 16:
+        if ElementFormat.of("IFM", registers, is_u85).bits > 16:
             yield "a convolution of an IFM with more than 16 bits"
 
 
@@ -65,14 +65,16 @@ def _of_output(registers: Registers, is_u85: bool) -> Iterator[str]:
         yield "an OFM that is both reversed and transposed"
     if (rounding := u85_scale(registers, "OFM_SCALE").rounding) not in IMPLEMENTED_ROUNDINGS:
         yield f"{rounding.name} rounding"
-    if any(Precision.of(name, registers, is_u85).storage is Storage.TILE3X1 for name in ("IFM", "OFM")):
+    if any(
+        ElementFormat.of(name, registers, is_u85).storage is StorageMode.TILE3X1 for name in ("IFM", "OFM")
+    ):
         yield "TILE3X1 storage"
 
 
 def _of_elementwise(registers: Registers, mode: str, is_u85: bool) -> Iterator[str]:
     if mode == "LRELU":
         yield "the built-in leaky ReLU"
-    if is_u85 or Precision.of("IFM", registers, is_u85).bits <= 16:
+    if is_u85 or ElementFormat.of("IFM", registers, is_u85).bits <= 16:
         return
     if registers.field("OFM_PRECISION", 8) and registers.field("OFM_SCALE", 0, 32) != 1:
         yield "a multiplier in OFM_SCALE for 32-bit elementwise operands"

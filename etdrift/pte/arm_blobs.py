@@ -1,6 +1,5 @@
-"""The outputs that Arm's delegate blobs declare: a TOSA flatbuffer, and Vela's stream of blocks."""
+"""Reads the tensors and operators of a TOSA flatbuffer."""
 
-import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,9 +7,6 @@ from etdrift.pte.flatbuffer import CorruptProgramError, Flatbuffer
 
 # By TOSA's DType. The others, such as INT48, have no torch dtype to be compared with.
 _TOSA_DTYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 7: "float32", 8: "float16", 9: "bfloat16"}
-_VELA_BLOCK = struct.Struct("<16sIB11x")  # name, bytes, whether the data lies outside the blob
-_VELA_ALIGNMENT = 16
-_VELA_TENSOR = struct.Struct("<6i3i")  # shape, then bytes per element, offset and region
 
 
 @dataclass(frozen=True)
@@ -31,12 +27,6 @@ class TosaGraph:
     outputs: tuple[str, ...]
     tensors: Mapping[str, TosaTensor]
     producers: Mapping[str, TosaOperator]  # by the name of each result, in the order of execution
-
-
-@dataclass(frozen=True)
-class VelaOutput:
-    shape: tuple[int, ...]
-    item_bytes: int
 
 
 def read_tosa(blob: bytes) -> TosaGraph | None:
@@ -60,18 +50,3 @@ def read_tosa(blob: bytes) -> TosaGraph | None:
     if missing := set(outputs) - tensors.keys():
         raise CorruptProgramError(f"its output {min(missing)} is none of its tensors")
     return TosaGraph(tuple(blocks[0].texts(3)), outputs, tensors, producers)
-
-
-def read_vela_outputs(blob: bytes) -> list[VelaOutput] | None:
-    """None for another kind of blob, or one whose outputs are stored elsewhere or in an unknown layout."""
-    position = 0
-    while blob.startswith(b"vela_bin_stream") and position + _VELA_BLOCK.size <= len(blob):
-        name, size, external = _VELA_BLOCK.unpack_from(blob, position)
-        position += _VELA_BLOCK.size
-        if name.rstrip(b"\0") == b"outputs" and not external:
-            data = blob[position : position + size]
-            if len(data) != 4 + int.from_bytes(data[:4], "little") * _VELA_TENSOR.size:
-                return None
-            return [VelaOutput(fields[:6], fields[6]) for fields in _VELA_TENSOR.iter_unpack(data[4:])]
-        position += size + -size % _VELA_ALIGNMENT
-    return None

@@ -9,9 +9,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from etdrift.pte.instructions import Action, Instruction, Listing, Place
 from etdrift.pte.occupancy import Occupancy
-from etdrift.pte.program import Fill, PlannedTensor, TensorSpec
+from etdrift.pte.program import Action, ArenaOffset, Fill, Instruction, MethodBody, PlannedTensor, TensorSpec
 from etdrift.pte.result_shapes import may_work_in_place
 
 BEFORE_START = -1
@@ -22,7 +21,7 @@ NO_VALUE = -1
 class _Life:
     value: int
     spec: TensorSpec
-    place: Place
+    place: ArenaOffset
     first: int
     last: int
     origin: str
@@ -31,10 +30,13 @@ class _Life:
     accumulates: bool = False  # each turn of a loop writes one slice
 
 
-def planned_tensors(listing: Listing, spend: Callable[[int], None]) -> tuple[PlannedTensor, ...]:
-    """An alias is not listed: it lengthens the life of its base. `spend` raises when work gets too long."""
-    lives = _Tracer(listing, spend).trace()
-    for index, instruction in enumerate(listing.instructions):
+def planned_tensors(body: MethodBody, spend: Callable[[int], None]) -> tuple[PlannedTensor, ...]:
+    """The tensors in a method's arenas, with their live ranges. An alias only extends its base tensor's.
+
+    `spend` counts the work, and raises when a damaged file would make it endless.
+    """
+    lives = _Tracer(body, spend).trace()
+    for index, instruction in enumerate(body.instructions):
         if instruction.action is Action.JUMP and instruction.destination <= index:
             spend(len(lives) // 16)
             _span_loop(lives, instruction.destination, index)
@@ -45,7 +47,7 @@ def planned_tensors(listing: Listing, spend: Callable[[int], None]) -> tuple[Pla
 
 
 def _span_loop(lives: list[_Life], start: int, end: int) -> None:
-    """What a loop takes from outside, its next turn needs again."""
+    """A tensor that a loop reads from outside stays live to the loop's end, since each iteration reads it."""
     for life in lives:
         if life.accumulates and start <= life.first <= end:
             life.first, life.last, life.accumulates = start, max(life.last, end), False
@@ -54,27 +56,27 @@ def _span_loop(lives: list[_Life], start: int, end: int) -> None:
 
 
 class _Tracer:
-    def __init__(self, listing: Listing, spend: Callable[[int], None]) -> None:
-        self._listing = listing
+    def __init__(self, body: MethodBody, spend: Callable[[int], None]) -> None:
+        self._body = body
         self._spend = spend
         self._lives: list[_Life] = []
         self._held: dict[int, list[_Life]] = {}  # by value: where its bytes may be, one for each branch
-        self._alike: defaultdict[tuple[Place, str, int], list[_Life]] = defaultdict(list)
+        self._alike: defaultdict[tuple[ArenaOffset, str, int], list[_Life]] = defaultdict(list)
         self._occupancy: Occupancy[_Life] = Occupancy()
-        self._outputs = {value: position for position, value in enumerate(listing.outputs)}
+        self._outputs = {value: position for position, value in enumerate(body.outputs)}
 
     def trace(self) -> list[_Life]:
-        listing, end = self._listing, len(self._listing.instructions)
-        for position, value in enumerate(listing.inputs):
-            if value in listing.tensors:
+        body, end = self._body, len(self._body.instructions)
+        for position, value in enumerate(body.inputs):
+            if value in body.tensors:
                 self._write(value, BEFORE_START, f"input {position}")
-        last_input = max(listing.inputs, default=NO_VALUE)
-        for value, tensor in listing.tensors.items():
+        last_input = max(body.inputs, default=NO_VALUE)
+        for value, tensor in body.tensors.items():
             # Buffers are emitted before the inputs, and last from one call to the next.
             if value not in self._held and (tensor.stored or tensor.name or value < last_input):
                 self._write(value, BEFORE_START, f"buffer {tensor.name}" if tensor.name else "a buffer")
                 self._read(value, end)
-        for index, instruction in enumerate(listing.instructions):
+        for index, instruction in enumerate(body.instructions):
             if instruction.action is Action.KERNEL:
                 self._kernel(index, instruction)
             elif instruction.action is Action.DELEGATE:
@@ -82,15 +84,15 @@ class _Tracer:
             elif instruction.action is Action.MOVE:
                 self._move(index, *instruction.args)
             else:
-                for value in listing.tensors_in(instruction.args):
+                for value in body.tensors_in(instruction.args):
                     self._read(value, index)
-        for value in listing.tensors_in(listing.outputs):
+        for value in body.tensors_in(body.outputs):
             self._read(value, end)
         return self._lives
 
     def _kernel(self, index: int, kernel: Instruction) -> None:
-        given = self._listing.tensors_in(kernel.args[:-1])
-        operands, results = self._listing.operands_and_results(kernel)
+        given = self._body.tensors_in(kernel.args[:-1])
+        operands, results = self._body.operands_and_results(kernel)
         operator = kernel.name.partition(".")[0]
         origin = f"the result of {kernel.name} (instruction {index})"
         if operator == "executorch_prim::et_copy_index" and given:
@@ -115,9 +117,9 @@ class _Tracer:
 
     def _delegate(self, index: int, call: Instruction) -> None:
         first_result = self._first_result(call.args)
-        for value in self._listing.tensors_in(call.args[:first_result]):
+        for value in self._body.tensors_in(call.args[:first_result]):
             self._read(value, index)
-        for value in self._listing.tensors_in(call.args[first_result:]):
+        for value in self._body.tensors_in(call.args[first_result:]):
             self._write(value, index, f"a result of {call.name} (instruction {index})")
         for place, size in call.scratch:
             origin = f"scratch of {call.name} (instruction {index})"
@@ -126,7 +128,8 @@ class _Tracer:
     def _first_result(self, args: tuple[int, ...]) -> int:
         """A delegate's results are its last arguments, emitted in a row; the file does not say how many.
 
-        One that took a dead tensor's place looks like a view of it, unless a sure result comes before it.
+        A result that reuses a dead tensor's bytes looks like a view of it. So an argument counts as a result
+        only if it is the last, cannot be a view, or follows one that cannot.
         """
         first = position = len(args)
         while position and args[position - 1] not in self._held:
@@ -140,7 +143,7 @@ class _Tracer:
 
     def _move(self, index: int, source: int, target: int) -> None:
         """A branch's result is not copied: the target points at its bytes once the branches have joined."""
-        if source not in self._listing.tensors:
+        if source not in self._body.tensors:
             return
         self._read(source, index)
         moved = [
@@ -153,7 +156,7 @@ class _Tracer:
         for life in self._held[target]:
             if life.fill is Fill.INHERITED:
                 life.first = life.last = index
-        tensor = self._listing.tensors.get(target)
+        tensor = self._body.tensors.get(target)
         if tensor and tensor.place:  # its static views are planned at the target's own place
             self._remember(_Life(target, tensor.spec, tensor.place, index, index, "", Fill.NEVER, True))
 
@@ -174,7 +177,7 @@ class _Tracer:
         if value in self._held:
             self._read(value, index)
             return self._held[value]
-        tensor = self._listing.tensors[value]
+        tensor = self._body.tensors[value]
         self._held[value] = []
         if tensor.place is not None:
             if value in self._outputs:
@@ -197,7 +200,7 @@ class _Tracer:
 
     def _base(self, value: int) -> _Life | None:
         """The last tensor of the same place and size that was emitted before this one."""
-        tensor = self._listing.tensors.get(value)
+        tensor = self._body.tensors.get(value)
         if tensor is None or tensor.place is None:
             return None
         alike = self._alike[tensor.place, tensor.spec.dtype, tensor.spec.nbytes]
@@ -206,7 +209,7 @@ class _Tracer:
 
     def _replaces(self, result: int, operand: int) -> bool:
         """ExecuTorch's reinplace pass can plan a result over its first operand, or over a buffer."""
-        tensor = self._listing.tensors[result]
+        tensor = self._body.tensors[result]
         return result not in self._held and any(
             (life.place, life.spec.nbytes) == (tensor.place, tensor.spec.nbytes)
             for life in self._held[operand]
@@ -222,6 +225,6 @@ class _Tracer:
         self._write(result, index, origin)
 
     def _cannot_be_view(self, value: int) -> bool:
-        """One with no place may be a view of an input that the caller holds."""
-        tensor, base = self._listing.tensors.get(value), self._base(value)
+        """A tensor that is in no arena may always be a view, of an input that the caller holds."""
+        tensor, base = self._body.tensors.get(value), self._base(value)
         return tensor is not None and tensor.place is not None and (base is None or base.overwritten)

@@ -1,9 +1,23 @@
 """The parts of an ExecuTorch program that etdrift looks at."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
+
+# Names and sizes, by ScalarType.
+DTYPES = {
+    0: ("uint8", 1), 1: ("int8", 1), 2: ("int16", 2), 3: ("int32", 4), 4: ("int64", 8),
+    5: ("float16", 2), 6: ("float32", 4), 7: ("float64", 8),
+    8: ("complex32", 4), 9: ("complex64", 8), 10: ("complex128", 16), 11: ("bool", 1),
+    12: ("qint8", 1), 13: ("quint8", 1), 14: ("qint32", 4), 15: ("bfloat16", 2),
+    16: ("quint4x2", 1), 17: ("quint2x4", 1), 22: ("bits16", 2),
+    23: ("float8_e5m2", 1), 24: ("float8_e4m3fn", 1), 25: ("float8_e5m2fnuz", 1), 26: ("float8_e4m3fnuz", 1),
+    27: ("uint16", 2), 28: ("uint32", 4), 29: ("uint64", 8),
+}  # fmt: skip
+SCALAR_TYPES = {name: code for code, (name, _) in DTYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -19,12 +33,69 @@ class TensorSpec:
         return math.prod(self.sizes) * self.item_bytes
 
 
+class ArenaOffset(NamedTuple):
+    arena: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class TensorValue:
+    spec: TensorSpec
+    place: ArenaOffset | None
+    stored: bool  # a constant, or a buffer with an initial value
+    name: str
+
+
+class Action(Enum):
+    KERNEL = auto()
+    DELEGATE = auto()
+    MOVE = auto()
+    JUMP = auto()
+    FREE = auto()
+
+
+@dataclass(frozen=True)
+class Instruction:
+    action: Action
+    name: str = ""  # of the operator or the backend
+    args: tuple[int, ...] = ()  # indices of values
+    destination: int = 0
+    scratch: tuple[tuple[ArenaOffset, int], ...] = ()  # with each buffer's bytes
+
+
+@dataclass
+class MethodBody:
+    """A method's values and instructions as the file has them, with every index checked."""
+
+    inputs: tuple[int, ...] = ()
+    outputs: tuple[int, ...] = ()
+    tensors: dict[int, TensorValue] = field(default_factory=dict)  # by index; other values are left out
+    lists: dict[int, tuple[int, ...]] = field(default_factory=dict)  # the members of lists of tensors
+    instructions: list[Instruction] = field(default_factory=list)
+
+    @property
+    def has_control_flow(self) -> bool:
+        return any(each.action in (Action.JUMP, Action.MOVE) for each in self.instructions)
+
+    def tensors_in(self, values: tuple[int, ...]) -> list[int]:
+        members = (member for value in values for member in self.lists.get(value, (value,)))
+        return [member for member in members if member in self.tensors]
+
+    def operands_and_results(self, kernel: Instruction) -> tuple[list[int], list[int]]:
+        """A kernel's last argument is what it returns, which for an out variant repeats its out arguments."""
+        results = self.tensors_in(kernel.args[-1:])
+        given = self.tensors_in(kernel.args[:-1])
+        if results and given[-len(results) :] == results:
+            del given[-len(results) :]
+        return given, results
+
+
 class Fill(Enum):
     """How a planned tensor gets its values."""
 
     WRITTEN = auto()
     INHERITED = auto()  # it takes over bytes that already hold them
-    NEVER = auto()  # it is a view of a place that its base has left
+    NEVER = auto()  # it is a view that is planned at an offset which its base tensor never uses
 
 
 @dataclass(frozen=True)
@@ -67,9 +138,14 @@ class Method:
     outputs: tuple[TensorSpec | None, ...]
     arenas: Mapping[int, int]  # bytes, by memory id
     planned: tuple[PlannedTensor, ...]
-    kernel_calls: Mapping[str, int]  # by full name, such as aten::add.out
     delegates: tuple[Delegate, ...]  # in the order of their calls
-    kernels: tuple[KernelCall, ...] = ()
+    kernels: tuple[KernelCall, ...]
+    body: MethodBody
+
+    @property
+    def kernel_calls(self) -> Mapping[str, int]:
+        """How often each kernel is called, by its full name, such as aten::add.out."""
+        return dict(Counter(kernel.name for kernel in self.kernels))
 
     @property
     def planned_bytes(self) -> int:

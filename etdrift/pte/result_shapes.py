@@ -39,7 +39,7 @@ _PRODUCTS = _aten("addmm bmm mm")
 
 
 def may_work_in_place(operator: str) -> bool:
-    """Elementwise kernels can. Of a custom kernel nothing is known, so its author is believed."""
+    """Elementwise kernels can. Nothing is known of a custom kernel, so it is assumed that it can."""
     return operator in _BROADCASTING or not operator.startswith("aten::")
 
 

@@ -15,12 +15,20 @@ import numpy as np
 
 from etdrift.errors import NotSimulatedError
 from etdrift.pte.flatbuffer import Table
-from etdrift.pte.instructions import Action, Instruction, Place, Tensor
-from etdrift.pte.program import Delegate, TensorSpec
-from etdrift.pte.reader import DTYPES, read_listing
+from etdrift.pte.program import (
+    SCALAR_TYPES,
+    Action,
+    ArenaOffset,
+    Delegate,
+    Instruction,
+    Method,
+    MethodBody,
+    TensorSpec,
+    TensorValue,
+)
 from etdrift.pte.storage import Storage
 
-# Returns the arenas as loading leaves them, and then the method's constants that are listed.
+# The name of an added method that returns the freshly loaded arenas, and then `StagedMethod.constants`.
 INITIAL = "initial"
 _VIEW = "executorch_prim::et_view.default"
 # Arm's compiler script swaps these for kernels that compute the same with Helium instructions.
@@ -28,7 +36,6 @@ _SAME_ON_THE_HOST = {
     f"cortex_m::{name}": f"quantized_decomposed::{name}"
     for name in ("quantize_per_tensor", "dequantize_per_tensor")
 }
-_SCALAR_TYPES = {name: code for code, (name, _) in DTYPES.items()}
 _TENSOR = 5  # in the union KernelTypes
 _ALIGNMENT = 128
 _HEADER = struct.Struct("<4sIQQ8x")
@@ -45,26 +52,26 @@ class StagedMethod:
     program: bytes
     steps: Sequence[str | DelegateCall]  # a name is a method of `program`
     arenas: Mapping[int, int]
-    tensors: Mapping[int, Tensor]  # by value; one with no place is a constant
+    tensors: Mapping[int, TensorValue]  # by value; one with no place is a constant
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     constants: tuple[int, ...]  # the values with no place that a delegate reads or the method returns
     kernels: frozenset[str]
 
 
-def stage_method(data: bytes, name: str) -> StagedMethod:
-    storage = Storage(memoryview(data))
-    plan = next(each for each in storage.root.children(1) if each.text(0) == name)
-    method, listing = read_listing(storage, plan)
-    _require_straight(listing.instructions, listing.tensors, listing.lists)
+def stage_method(data: bytes, method: Method) -> StagedMethod:
+    """`data` is the program that has this method."""
+    storage, body = Storage(memoryview(data)), method.body
+    plan = next(each for each in storage.root.children(1) if each.text(0) == method.name)
+    _require_stageable(body)
     writer = _Writer(storage, plan)
-    tensors, arenas = dict(listing.tensors), {arena: size for arena, size in method.arenas.items() if size}
-    views = {each.args[-1]: each.args[0] for each in listing.instructions if each.name == _VIEW}
+    tensors, arenas = dict(body.tensors), {arena: size for arena, size in method.arenas.items() if size}
+    views = {each.args[-1]: each.args[0] for each in body.instructions if each.name == _VIEW}
     # What the caller of a real runtime would allocate gets an arena of its own.
     spare = len(method.arenas) + 1
-    for value, tensor in listing.tensors.items():
+    for value, tensor in body.tensors.items():
         if not (tensor.place or tensor.stored or value in views):
-            tensors[value] = replace(tensor, place=Place(spare, arenas.get(spare, 0)))
+            tensors[value] = replace(tensor, place=ArenaOffset(spare, arenas.get(spare, 0)))
             arenas[spare] = _aligned(arenas.get(spare, 0) + tensor.spec.nbytes + 1)
             writer.redefine(value, tensors[value])
     for view, base in views.items():
@@ -72,7 +79,7 @@ def stage_method(data: bytes, name: str) -> StagedMethod:
         writer.redefine(view, tensors[view], like=base)
 
     tables = [table for chain in plan.children(5) for table in chain.children(2)]
-    executed = [pair for pair in zip(listing.instructions, tables, strict=True) if _computes(pair[0])]
+    executed = [pair for pair in zip(body.instructions, tables, strict=True) if _computes(pair[0])]
     delegates, steps, runs = iter(method.delegates), list[str | DelegateCall](), {}
     for action, group in groupby(executed, lambda pair: pair[0].action):
         if action is Action.DELEGATE:
@@ -81,7 +88,7 @@ def stage_method(data: bytes, name: str) -> StagedMethod:
             steps.append(step := f"kernels{len(steps)}")
             runs[step] = [table for _, table in group]
     read = [
-        *listing.outputs,
+        *body.outputs,
         *(value for step in steps if isinstance(step, DelegateCall) for value in step.values),
     ]
     constants = tuple(
@@ -93,8 +100,8 @@ def stage_method(data: bytes, name: str) -> StagedMethod:
         steps,
         arenas,
         tensors,
-        listing.inputs,
-        listing.outputs,
+        body.inputs,
+        body.outputs,
         constants,
         frozenset(_SAME_ON_THE_HOST.get(op, op) + dot + overload for op, dot, overload in kernels),
     )
@@ -104,21 +111,15 @@ def _computes(instruction: Instruction) -> bool:
     return instruction.action is not Action.FREE and instruction.name != _VIEW
 
 
-def _require_straight(
-    instructions: Sequence[Instruction], tensors: Mapping[int, Tensor], lists: Mapping[int, object]
-) -> None:
-    """Only the arenas pass from one run of kernels to the next."""
-    if any(each.action in (Action.JUMP, Action.MOVE) for each in instructions):
+def _require_stageable(body: MethodBody) -> None:
+    """Only the arenas pass from one run of kernels to the next, so a method may have no other state."""
+    if body.has_control_flow:
         raise NotSimulatedError("control flow on the CPU")
-    if any(tensor.spec.dynamic for tensor in tensors.values()):
+    if any(tensor.spec.dynamic for tensor in body.tensors.values()):
         raise NotSimulatedError("dynamic shapes")
-    for each in instructions:
-        if (
-            each.action is Action.KERNEL
-            and each.args
-            and each.args[-1] not in tensors
-            and each.args[-1] not in lists
-        ):
+    tensors_and_lists = {*body.tensors, *body.lists}
+    for each in body.instructions:
+        if each.action is Action.KERNEL and each.args and each.args[-1] not in tensors_and_lists:
             raise NotSimulatedError(f"{each.name}, whose result is no tensor")
 
 
@@ -139,8 +140,8 @@ class _Writer:
         self._values = [self._old(each.position) for each in self._old_values]
         self._data_indices: dict[int, int] = {}
 
-    def redefine(self, value: int, tensor: Tensor, like: int | None = None) -> None:
-        """With no place, it has the data of the constant that it is `like`."""
+    def redefine(self, value: int, tensor: TensorValue, like: int | None = None) -> None:
+        """Replaces a value. A tensor that is in no arena gets the data of the constant numbered `like`."""
         if like is not None and not tensor.place:
             base = self._old_values[like].child(1)
             assert base is not None
@@ -155,7 +156,7 @@ class _Writer:
         builder, root = self._builder, self._storage.root
         whole = list(range(len(self._values), len(self._values) + len(arenas)))
         for arena, size in arenas.items():
-            self._values.append(self._tensor(TensorSpec("uint8", 1, (size,), (0,)), Place(arena, 0)))
+            self._values.append(self._tensor(TensorSpec("uint8", 1, (size,), (0,)), ArenaOffset(arena, 0)))
         shared = {
             2: self._tables(self._values),
             6: self._tables([self._operator(each) for each in self._plan.children(6)]),
@@ -191,13 +192,13 @@ class _Writer:
         texts = _SAME_ON_THE_HOST[table.text(0)], table.text(1)
         return self._table(dict(enumerate(map(self._builder.CreateString, texts))))
 
-    def _tensor(self, spec: TensorSpec, place: Place | None, data_index: int = 0) -> int:
+    def _tensor(self, spec: TensorSpec, place: ArenaOffset | None, data_index: int = 0) -> int:
         children = {2: self._numbers(spec.sizes, "<i4"), 3: self._numbers(spec.dim_order, "u1")}
         if place:
             children[6] = self._table(
                 {}, {0: place.arena, 1: place.offset & 0xFFFFFFFF, 2: place.offset >> 32}
             )
-        tensor = self._table(children, {5: data_index}, tag=_SCALAR_TYPES[spec.dtype])
+        tensor = self._table(children, {5: data_index}, tag=SCALAR_TYPES[spec.dtype])
         return self._table({1: tensor}, tag=_TENSOR)
 
     def _table(

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from etdrift.errors import NotSimulatedError, StreamError
-from etdrift.ethos_u import DamagedStream, Simulator, StreamFault, Unsupported
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import DamagedStream, StreamFault, Unsupported
 from etdrift.pte.program import Program
 
 ETHOS_U = "EthosUBackend"
@@ -13,7 +14,7 @@ _LAYERS_LISTED = 6
 
 @contextmanager
 def stream_errors(partition: int, layers: Sequence[str] = ()) -> Iterator[None]:
-    """Gives the simulator's errors their partition, and its layers where those are known."""
+    """Turns the simulator's errors into etdrift's, naming the partition and, if known, its layers."""
     listed = ", ".join(layers[:_LAYERS_LISTED]) + (", …" if layers[_LAYERS_LISTED:] else "")
     where = f"the command stream of partition {partition}" + (f" (layers {listed})" if layers else "")
     try:
@@ -28,7 +29,7 @@ def stream_errors(partition: int, layers: Sequence[str] = ()) -> Iterator[None]:
 
 
 def check_streams(program: Program) -> Iterator[StreamError | NotSimulatedError]:
-    """Makes the checks that no input's value decides."""
+    """Checks each stream's memory accesses and waits, which do not depend on the inputs' values."""
     for method in program.methods.values():
         for partition, delegate in enumerate(method.delegates):
             try:

@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from etdrift.pte.instructions import Action, Instruction, Listing
 from etdrift.pte.lifetimes import BEFORE_START
 from etdrift.pte.plan import describe_tensor
-from etdrift.pte.program import Fill, Method, PlannedTensor, Program
+from etdrift.pte.program import Action, Fill, Instruction, Method, PlannedTensor, Program
 
 _VIEW = "executorch_prim::et_view"
 # Their kernels leave their operands alone, unless the name ends in an underscore.
@@ -15,7 +14,7 @@ _FUNCTIONAL = ("aten::", "dim_order_ops::", "quantized_decomposed::")
 _SHARED_ARENA = 2
 
 
-class Span(NamedTuple):
+class ArenaRange(NamedTuple):
     arena: int
     offset: int
     size: int
@@ -27,17 +26,11 @@ def shared_arena(program: Program) -> int | None:
 
 
 class WritePlan:
-    def __init__(self, method: Method, listing: Listing) -> None:
-        self._method, self._listing = method, listing
-        self.instruction_count = len(listing.instructions)
+    def __init__(self, method: Method) -> None:
+        self._method, self._body = method, method.body
 
-    @property
-    def is_straight(self) -> bool:
-        """Else a count of steps does not tell the instruction."""
-        return not any(each.action in (Action.JUMP, Action.MOVE) for each in self._listing.instructions)
-
-    def scratch(self, shared: int | None) -> list[Span]:
-        """All but the state, which lasts from one call to the next."""
+    def scratch(self, shared: int | None) -> list[ArenaRange]:
+        """The bytes that hold no state, and so may be overwritten between calls."""
         kept = [each for each in self._method.planned if self._is_state(each)]
         return [
             span
@@ -46,32 +39,32 @@ class WritePlan:
             for span in _gaps(arena, size, [each for each in kept if each.arena == arena])
         ]
 
-    def allowed_writes(self, written_inputs: Collection[int]) -> list[list[Span]]:
+    def allowed_writes(self, written_inputs: Collection[int]) -> list[list[ArenaRange]]:
         """`written_inputs` are the positions of those that the model itself writes to."""
-        listing = self._listing
-        constant = {value for at, value in enumerate(listing.inputs) if at not in written_inputs}
-        seen, bases, allowed = set(listing.inputs), dict[int, int](), []
-        for instruction in listing.instructions:
-            tensors = listing.tensors_in(instruction.args)
+        body = self._body
+        constant = {value for at, value in enumerate(body.inputs) if at not in written_inputs}
+        seen, bases, allowed = set(body.inputs), dict[int, int](), []
+        for instruction in body.instructions:
+            tensors = body.tensors_in(instruction.args)
             if instruction.name.startswith(_VIEW) and tensors:
                 bases[tensors[-1]] = bases.get(tensors[0], tensors[0])
             # The file does not say which of a delegate's tensors are results, but those are new.
             written = {value for value in tensors if value not in seen or not _is_functional(instruction)}
             if instruction.action is Action.KERNEL:
-                written.update(listing.tensors_in(instruction.args[-1:]))
+                written.update(body.tensors_in(instruction.args[-1:]))
             seen.update(tensors)
             spans = list(self._spans({bases.get(value, value) for value in written} - constant))
-            allowed.append(spans + [Span(*place, size) for place, size in instruction.scratch])
+            allowed.append(spans + [ArenaRange(*place, size) for place, size in instruction.scratch])
         return [[span for span in spans if self._is_inside(span)] for spans in allowed]
 
     def instruction(self, index: int) -> str:
-        return f"{self._listing.instructions[index].name} (instruction {index})"
+        return f"{self._body.instructions[index].name} (instruction {index})"
 
     def input_at(self, arena: int, offset: int, instruction: int) -> int | None:
         """The position of the input that lies there, if the instruction takes it."""
-        taken = self._listing.tensors_in(self._listing.instructions[instruction].args)
+        taken = self._body.tensors_in(self._body.instructions[instruction].args)
         found = self._live_at(arena, offset, instruction)
-        inputs = self._listing.inputs
+        inputs = self._body.inputs
         return inputs.index(found.value) if found and found.value in inputs and found.value in taken else None
 
     def tensor_at(self, arena: int, offset: int, instruction: int) -> str | None:
@@ -79,7 +72,7 @@ class WritePlan:
         return describe_tensor(found) if found else None
 
     def result_before(self, arena: int, offset: int, instruction: int | None) -> PlannedTensor | None:
-        """The one that ends nearest below the offset: of the instruction, or else of any."""
+        """The last tensor that starts at or below the offset. With an instruction, only its results count."""
         below = (
             each
             for each in self._method.planned
@@ -89,24 +82,21 @@ class WritePlan:
 
     def _live_at(self, arena: int, offset: int, instruction: int) -> PlannedTensor | None:
         for each in self._method.planned:
-            if (
-                each.arena == arena
-                and each.offset <= offset < each.end
-                and each.first < instruction <= each.last
-            ):
+            is_live = each.first < instruction <= each.last
+            if is_live and each.arena == arena and each.offset <= offset < each.end:
                 return each
         return None
 
     def _is_state(self, tensor: PlannedTensor) -> bool:
-        is_buffer = tensor.first == BEFORE_START and tensor.value not in self._listing.inputs
+        is_buffer = tensor.first == BEFORE_START and tensor.value not in self._body.inputs
         return is_buffer or tensor.fill is Fill.INHERITED
 
-    def _spans(self, values: Iterable[int]) -> Iterator[Span]:
-        for tensor in (self._listing.tensors[value] for value in sorted(values)):
+    def _spans(self, values: Iterable[int]) -> Iterator[ArenaRange]:
+        for tensor in (self._body.tensors[value] for value in sorted(values)):
             if tensor.place:
-                yield Span(*tensor.place, tensor.spec.nbytes)
+                yield ArenaRange(*tensor.place, tensor.spec.nbytes)
 
-    def _is_inside(self, span: Span) -> bool:
+    def _is_inside(self, span: ArenaRange) -> bool:
         return (
             span.arena in self._method.arenas and span.offset + span.size <= self._method.arenas[span.arena]
         )
@@ -119,9 +109,9 @@ def _is_functional(instruction: Instruction) -> bool:
     )
 
 
-def _gaps(arena: int, size: int, tensors: Iterable[PlannedTensor]) -> Iterator[Span]:
+def _gaps(arena: int, size: int, tensors: Iterable[PlannedTensor]) -> Iterator[ArenaRange]:
     start = 0
     for offset, end in [*sorted((min(each.offset, size), each.end) for each in tensors), (size, size)]:
         if offset > start:
-            yield Span(arena, start, offset - start)
+            yield ArenaRange(arena, start, offset - start)
         start = max(start, end)

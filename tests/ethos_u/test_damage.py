@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from etdrift.ethos_u import DamagedStream, SimulationError, Simulator
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import DamagedStream, SimulationError
 from etdrift.ethos_u.weights.codecs import decode_fast, decode_standard
 from tests.ethos_u import programs
 from tests.ethos_u.programs import compiled, one_convolution, one_sum

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from etdrift.ethos_u import FaultKind, Region, Simulator, Span, StreamFault
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import AddressRange, FaultKind, Region, StreamFault
 from tests.ethos_u.programs import (
     assert_exact,
     compiled,
@@ -49,7 +50,7 @@ def test_one_byte_past_the_scratch_region(convolution, register):
     size = convolution.parts.scratch_bytes
     fault = fault_of(convolution.insert("OP_CONV", **{register: size - 239}), one_convolution)
     assert (fault.kind, fault.is_bad_access) == (FaultKind.OUT_OF_REGION, True)
-    assert fault.span == Span(Region.SCRATCH, size - 239, size + 1)
+    assert fault.span == AddressRange(Region.SCRATCH, size - 239, size + 1)
     assert (fault.place.offset, fault.place.operation) == (convolution.offset("OP_CONV"), "CONV")
     assert f"at offset {fault.place.offset:#x}" in str(fault)
     assert f"scratch [{size - 239}, {size + 1})" in str(fault)
@@ -82,7 +83,7 @@ def test_a_table_past_the_end_of_shram(accelerator):
     end = stream.parts.accelerator.shram_bytes
     fault = fault_of(stream.insert("OP_DMA_START", DMA0_DST=end - 128), one_table)
     assert (fault.kind, fault.is_bad_access) == (FaultKind.OUT_OF_SHRAM, True)
-    assert fault.span == Span(Region.SHRAM, end - 128, end + 128)
+    assert fault.span == AddressRange(Region.SHRAM, end - 128, end + 128)
 
 
 def test_an_input_that_was_never_written(convolution):
@@ -90,7 +91,7 @@ def test_an_input_that_was_never_written(convolution):
     convolution.change(scratch_bytes=size + 240).insert("OP_CONV", IFM_BASE0=size)
     fault = fault_of(convolution, one_convolution)
     assert (fault.kind, fault.is_bad_access) == (FaultKind.UNWRITTEN_READ, False)
-    assert fault.span == Span(Region.SCRATCH, size, size + 240)
+    assert fault.span == AddressRange(Region.SCRATCH, size, size + 240)
 
 
 def test_a_table_that_was_never_loaded(accelerator):
@@ -118,7 +119,10 @@ def test_an_unset_register(convolution, register):
 def test_a_convolution_over_its_own_input(convolution):
     start = convolution.parts.inputs[0].offset
     fault = fault_of(convolution.insert("OP_CONV", OFM_BASE0=start), one_convolution)
-    assert (fault.kind, fault.span) == (FaultKind.OUTPUT_OVER_INPUT, Span(Region.SCRATCH, start, start + 240))
+    assert (fault.kind, fault.span) == (
+        FaultKind.OUTPUT_OVER_INPUT,
+        AddressRange(Region.SCRATCH, start, start + 240),
+    )
 
 
 def test_a_sum_may_be_in_place_but_not_shifted(accelerator):

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import etdrift
-from etdrift.ethos_u import Simulator, StreamFault
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import StreamFault
 from etdrift.ethos_u.weights import loading
 from tests.ethos_u.programs import assert_exact, compiled, network, one_convolution, one_sum, reference
 from tests.ethos_u.streams import Stream

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from etdrift.ethos_u import Simulator, Unsupported
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import Unsupported
 from tests.ethos_u.programs import compiled, one_convolution, one_sum, one_table, reference, u85_indexing
 from tests.ethos_u.streams import Stream, block
 

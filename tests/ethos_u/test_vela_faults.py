@@ -9,7 +9,8 @@ from executorch.exir import to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_submodules
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from etdrift.ethos_u import FaultKind, Region, Simulator, Span, StreamFault
+from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import AddressRange, FaultKind, Region, StreamFault
 from tests.ethos_u.graphs import PROPAGATE
 from tests.ethos_u.programs import SAME, assert_exact, compiled, reference
 
@@ -33,7 +34,7 @@ def test_a_table_that_is_fused_into_a_transpose_lands_past_a_small_shram():
         Simulator(exported(module, torch.randn(1, 8, 12, 10), "ethos-u55-64")).check()
     fault = raised.value
     assert (fault.kind, fault.is_bad_access) == (FaultKind.OUT_OF_SHRAM, True)
-    assert (fault.place.operation, fault.span) == ("DMA", Span(Region.SHRAM, 16384, 16640))
+    assert (fault.place.operation, fault.span) == ("DMA", AddressRange(Region.SHRAM, 16384, 16640))
 
 
 def test_a_right_shift_that_should_truncate_rounds_on_a_u55():

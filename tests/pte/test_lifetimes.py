@@ -4,17 +4,25 @@ import random
 
 import pytest
 
-from etdrift.pte.instructions import Action, Instruction, Listing, Place, Tensor
 from etdrift.pte.lifetimes import planned_tensors
 from etdrift.pte.plan import check_plan
-from etdrift.pte.program import Method, Program, TensorSpec
+from etdrift.pte.program import (
+    Action,
+    ArenaOffset,
+    Instruction,
+    Method,
+    MethodBody,
+    Program,
+    TensorSpec,
+    TensorValue,
+)
 
 SLOT_BYTES = 64
 # Two shapes that fill a slot alike, as in a transformer, and one that takes a part of it.
 SPECS = [TensorSpec("float32", 4, (16,), (0,))] * 2 + [TensorSpec("bool", 1, (16,), (0,))]
 
 
-def sound_listing(seed):
+def sound_body(seed):
     """Kernels, delegates and static views at random, planned first-fit as ExecuTorch does."""
     draw = random.Random(seed)
     bases, spans, instructions = [0], {0: [-1, -1]}, []
@@ -38,18 +46,18 @@ def sound_listing(seed):
     for value, (first, _) in spans.items():
         taken = {tensors[other].place.offset for other in tensors if spans[other][1] >= first}
         offset = next(each for each in range(0, 99 * SLOT_BYTES, SLOT_BYTES) if each not in taken)
-        tensors[value] = Tensor(draw.choice(SPECS), Place(1, offset), stored=False, name="")
+        tensors[value] = TensorValue(draw.choice(SPECS), ArenaOffset(1, offset), stored=False, name="")
     tensors = {value: tensors[base] for value, base in enumerate(bases)}
-    return Listing(inputs=(0,), outputs=tuple(results), tensors=tensors, instructions=instructions)
+    return MethodBody(inputs=(0,), outputs=tuple(results), tensors=tensors, instructions=instructions)
 
 
-def faults(listing):
-    planned = planned_tensors(listing, spend=lambda _: None)
-    method = Method("forward", (), (), {1: 99 * SLOT_BYTES}, planned, {}, ())
+def faults(body):
+    planned = planned_tensors(body, spend=lambda _: None)
+    method = Method("forward", (), (), {1: 99 * SLOT_BYTES}, planned, (), (), body)
     return [fault.message for fault in check_plan(Program({"forward": method}, 0, 0))]
 
 
 @pytest.mark.parametrize("batch", range(4))
 def test_a_sound_plan_has_no_fault(batch):
     for seed in range(500 * batch, 500 * (batch + 1)):
-        assert faults(sound_listing(seed)) == [], seed
+        assert faults(sound_body(seed)) == [], seed

@@ -1,4 +1,4 @@
-"""What becomes of the sums of a convolution or a pooling."""
+"""Checks, scales and emits the accumulated sums of a convolution or a pooling."""
 
 import numpy as np
 
@@ -15,14 +15,14 @@ _HELD_BACK_BIT = 6
 
 
 def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False) -> None:
-    """A U85 can start from IFM2 or from the last operation's accumulators, and can hold its own back."""
+    """A U85 can start from IFM2 or from the last operation's accumulators, and need not emit its own."""
     if npu.accelerator.is_u85:
         if (start := _starting_values(npu)) is not None:
             sums = combine(sums, start, dtype=np.int64)
         npu.accumulators = sums
     limit = 1 << width(npu.registers, npu.accelerator.is_u85) - 1
     if sums.min() < -limit or sums.max() >= limit:
-        npu.doubt("a sum that overflows the accumulators")
+        npu.refuse_values("a sum that overflows the accumulators")
     if not (npu.accelerator.is_u85 and npu.registers.field("ACC_FORMAT", _HELD_BACK_BIT)):
         emit(npu, _scaled(npu, sums), may_be_in_place)
 
@@ -36,7 +36,7 @@ def width(registers: Registers, is_u85: bool) -> int:
 
 
 def starts_afresh(registers: Registers) -> bool:
-    """On a U85. The other families always do."""
+    """Whether a U85 resets the accumulators first. The other families always do."""
     return registers.field("ACC_FORMAT", 4, 2) == _RESET
 
 

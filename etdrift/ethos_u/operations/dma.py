@@ -26,7 +26,7 @@ def transfer(npu: Npu) -> None:
 
 
 def dimensions(registers: Registers, end: str) -> int:
-    """Beyond the first. On a U85, the source's hold for both ends."""
+    """How many dimensions it has beyond the first. A U85 uses the source's number for both ends."""
     return registers.field(f"DMA0_{end}_REGION", _DIMENSIONS_BIT, 2)
 
 
@@ -66,7 +66,7 @@ def _picked(npu: Npu, end: str, sizes: tuple[int, int]) -> Selection:
     indices = npu.read(listed, "the list of indices")
     highest = registers.field("DMA0_IDX_MAX", 0, 31)
     if indices.min() < 0 or indices.max() > highest:
-        npu.doubt("an index beyond DMA0_IDX_MAX")
+        npu.refuse_values("an index beyond DMA0_IDX_MAX")
     if end == "DST" and not np.diff(np.sort(indices)).all():
-        npu.doubt("a scatter that writes one row twice")
+        npu.refuse_values("a scatter that writes one row twice")
     return np.arange(planes)[:, None], indices.clip(0, highest)

@@ -10,7 +10,7 @@ from etdrift.ethos_u.errors import DamagedStream
 from etdrift.ethos_u.memory import Array
 from etdrift.ethos_u.npu import Npu
 from etdrift.ethos_u.operations.output import emit
-from etdrift.ethos_u.scaling import Rounding, Scale, ofm_scale, u55_rounding, u55_scale, u85_scale
+from etdrift.ethos_u.scaling import RoundingMode, Scale, ofm_scale, u55_rounding, u55_scale, u85_scale
 
 _UNARY: Mapping[str, Callable[[Array], Array]] = {
     "ABS": np.abs,
@@ -50,10 +50,10 @@ def _binary(npu: Npu, mode: str, a: Array, b: Array) -> Array:
         return _BINARY[mode](a, b)
     if mode == "DIV":
         if not b.all():
-            npu.doubt("a division by zero")
+            npu.refuse_values("a division by zero")
         return np.asarray(np.sign(a) * np.sign(b) * (np.abs(a) // np.maximum(np.abs(b), 1)))
     if b.min() < 0 or b.max() > 31:
-        npu.doubt("a shift by less than 0 or more than 31 bits")
+        npu.refuse_values("a shift by less than 0 or more than 31 bits")
     a, b = np.broadcast_arrays(a, b & 31)
     if mode == "SHL":
         return np.asarray(a << b)
@@ -62,7 +62,7 @@ def _binary(npu: Npu, mode: str, a: Array, b: Array) -> Array:
     return Scale(1, b, _shift_rounding(npu)).apply(a)
 
 
-def _shift_rounding(npu: Npu) -> Rounding:
+def _shift_rounding(npu: Npu) -> RoundingMode:
     if npu.accelerator.is_u85:
         return u85_scale(npu.registers, "OFM_SCALE").rounding
     return u55_rounding(npu.registers, "OFM_PRECISION")

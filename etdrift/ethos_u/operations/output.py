@@ -72,7 +72,7 @@ def _narrowed(npu: Npu, values: Array, activation: _Activation) -> Array:
         np.maximum(values, max(low, limits.min), out=values)
         np.minimum(values, min(high, limits.max), out=values)
     elif limits.bits == 32 and (values.min() < limits.min or values.max() > limits.max):
-        npu.doubt("a result that overflows 32 bits")
+        npu.refuse_values("a result that overflows 32 bits")
     return values.astype(activation.dtype)  # without a clamp, a narrow type keeps the low bits
 
 
@@ -92,7 +92,7 @@ def _look_up(npu: Npu, values: Array, address: int, result: np.dtype[np.generic]
 def _table(npu: Npu, box: Box) -> Array:
     table = npu.read(box, "the lookup table")
     if npu.tables_at_risk:
-        npu.doubt("a table that is kept in SHRAM across an operation whose buffers share its banks")
+        npu.refuse_values("a table that is kept in SHRAM across an operation whose buffers share its banks")
     return table
 
 

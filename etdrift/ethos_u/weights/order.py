@@ -121,7 +121,7 @@ def _u85_loops(layout: Layout, macs: int) -> _U85Loops:
 
 
 def _u85_taps(layout: Layout, rows: range, columns: range, multiple: int, macs: int) -> Array:
-    """One phase of the stride after the other, each row by row with every second row backwards."""
+    """The kernel's taps, grouped by their offset within the stride. Every second row runs backwards."""
     stride_y, stride_x = (1, 1) if layout.traversal is Traversal.DEPTH_FIRST else layout.stride
     taps = [
         y * layout.kernel[1] + x

@@ -24,7 +24,8 @@ def refusal(verdict: Verdict, method: str, complaints: str) -> ProgramError:
     return ProgramError(f"the runtime failed to {action}, with error {code}: {complaints}".rstrip(": "), code)
 
 
-def memory_fault(verdict: Verdict, method: Method, plan: WritePlan) -> ProgramError:
+def memory_fault(verdict: Verdict, method: Method) -> ProgramError:
+    plan = WritePlan(method)
     instruction = verdict.instruction if verdict.instruction >= 0 else None
     culprit = "the program" if instruction is None else plan.instruction(instruction)
     where = "" if method.name == "forward" else f"in {method.name}, "

@@ -9,7 +9,6 @@ import torch
 from etdrift.case import Launch, Target
 from etdrift.errors import InputWrittenError
 from etdrift.pte.program import TensorSpec
-from etdrift.pte.reader import listing_of
 from etdrift.pte.writes import WritePlan, shared_arena
 from etdrift.runners.base import Build, Runner
 from etdrift.runners.native import faults
@@ -25,7 +24,6 @@ class NativeRunner(Runner):
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         self._process: RunnerProcess | None = None
-        self._plans: dict[str, WritePlan] = {}
 
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
@@ -38,7 +36,7 @@ class NativeRunner(Runner):
         self, method: str, inputs: Sequence[Any], pattern: int, written_inputs: Collection[int]
     ) -> list[Any]:
         """Fills all but the state with the byte `pattern`, and lets an instruction write only its results."""
-        plan = self._plan(method)
+        plan = WritePlan(self.build.program.methods[method])
         allowed = () if self.unwatchable(method) else plan.allowed_writes(written_inputs)
         scratch = plan.scratch(shared_arena(self.build.program))
         reply = self._call(method, inputs, Watch(pattern, scratch, allowed))
@@ -48,10 +46,10 @@ class NativeRunner(Runner):
 
     def unwatchable(self, method: str) -> str | None:
         """Why only the ends of the method's arenas are guarded."""
-        plan = self._plan(method)
-        if not plan.is_straight:
+        declared = self.build.program.methods[method]
+        if declared.body.has_control_flow:  # a count of steps then does not identify an instruction
             return f"{method} has control flow"
-        compared = self.build.program.methods[method].planned_bytes * plan.instruction_count
+        compared = declared.planned_bytes * len(declared.body.instructions)
         return f"{method} is too large" if compared > _MOST_COMPARED_BYTES else None
 
     def close(self) -> None:
@@ -71,7 +69,7 @@ class NativeRunner(Runner):
             raise faults.refusal(verdict, method, complaints)
         if verdict.status != Status.DONE:
             process.kill()
-            raise faults.memory_fault(verdict, declared, self._plan(method))
+            raise faults.memory_fault(verdict, declared)
         reply = decoder.reply()
         self.seconds = reply.seconds
         return reply
@@ -82,11 +80,6 @@ class NativeRunner(Runner):
         return RunnerProcess(
             [*_launch(self.target).command, *map(str, arguments)], self.folder, self.deadline
         )
-
-    def _plan(self, method: str) -> WritePlan:
-        if method not in self._plans:
-            self._plans[method] = WritePlan(*listing_of(self.build.path.read_bytes(), method))
-        return self._plans[method]
 
 
 def _launch(target: Target) -> Launch:

@@ -9,15 +9,13 @@ from typing import Any, NamedTuple
 import torch
 
 from etdrift.errors import UserError
-from etdrift.pte.program import TensorSpec
-from etdrift.pte.reader import DTYPES
-from etdrift.pte.writes import Span
+from etdrift.pte.program import DTYPES, SCALAR_TYPES, TensorSpec
+from etdrift.pte.writes import ArenaRange
 from etdrift.runners.raw import from_bytes, to_bytes
 
 Status = IntEnum("Status", "DONE REFUSED GUARD_PAGE CANARY STRAY_WRITE", start=0)
 Role = IntEnum("Role", "ARENA INPUT OUTPUT", start=0)
 _Value = IntEnum("_Value", "NONE TENSOR INT DOUBLE BOOL TEXT", start=0)
-_SCALAR_TYPES = {name: code for code, (name, _) in DTYPES.items()}
 
 
 class Verdict(NamedTuple):
@@ -34,8 +32,8 @@ class Watch:
     """What a call does beyond executing. The default is nothing."""
 
     pattern: int = -1  # the byte to fill `scratch` with
-    scratch: Sequence[Span] = ()
-    allowed_writes: Sequence[Sequence[Span]] = ()
+    scratch: Sequence[ArenaRange] = ()
+    allowed_writes: Sequence[Sequence[ArenaRange]] = ()
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ def _encode_value(value: Any) -> bytes:
         case LaidOut(tensor, order):
             dtype, sizes = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
             data = to_bytes(tensor, TensorSpec(dtype, tensor.element_size(), sizes, order))
-            layout = _words(_Value.TENSOR, _SCALAR_TYPES[dtype], len(sizes), *sizes, len(order), *order)
+            layout = _words(_Value.TENSOR, SCALAR_TYPES[dtype], len(sizes), *sizes, len(order), *order)
             return layout + _sized(data)
         case bool():
             return _words(_Value.BOOL, value)
@@ -124,5 +122,5 @@ def _sized(data: bytes) -> bytes:
     return _words(len(data)) + data
 
 
-def _spans(spans: Sequence[Span]) -> bytes:
+def _spans(spans: Sequence[ArenaRange]) -> bytes:
     return _words(len(spans), *(word for span in spans for word in span))

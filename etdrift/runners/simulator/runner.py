@@ -58,7 +58,7 @@ class SimulatorRunner(Runner):
 class _Method:
     def __init__(self, build: Build, name: str, folder: Path) -> None:
         self._build = build
-        self._staged = staged = stage_method(build.path.read_bytes(), name)
+        self._staged = staged = stage_method(build.path.read_bytes(), build.program.methods[name])
         self._layers = _partition_layers(build, name)
         calls = [step for step in staged.steps if isinstance(step, DelegateCall)]
         if others := {call.delegate.backend for call in calls} - {ETHOS_U}:

@@ -13,7 +13,7 @@ import torch
 from etdrift.compare.pairing import Form
 from etdrift.errors import UserError
 from etdrift.pte.flatbuffer import CorruptProgramError, Flatbuffer, Table
-from etdrift.pte.reader import DTYPES
+from etdrift.pte.program import DTYPES
 
 _KERNEL_EVENT = "native_call_"
 
