@@ -9,7 +9,7 @@ import pytest
 
 from etdrift.backends.ethos_u import vela
 from etdrift.backends.ethos_u.vela import watch_vela
-from etdrift.pte.arm_blobs import read_vela_outputs
+from etdrift.ethos_u.blob import declared_outputs
 from etdrift.pte.reader import parse_program
 from tests.worker.arm_programs import ethos_u, lower_for_ethos_u, quantized, tapped
 
@@ -80,7 +80,7 @@ def test_a_tap_between_two_convolutions_survives_vela() -> None:
         lower_for_ethos_u("ethos-u55-128", module)
 
     [compilation] = compilations
-    shapes = {output.shape[-3:] for output in read_vela_outputs(compilation.blob) or ()}
+    shapes = {output.shape[-3:] for output in declared_outputs(compilation.blob) or ()}
     assert shapes == {(16, 8, 6), (8, 8, 6)}
 
 

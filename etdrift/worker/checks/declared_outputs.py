@@ -14,8 +14,9 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.compare.pairing import assignment
-from etdrift.pte.arm_blobs import TosaGraph, VelaOutput, read_tosa, read_vela_outputs
+from etdrift.ethos_u.blob import BlobTensor, declared_outputs
 from etdrift.pte.flatbuffer import CorruptProgramError
+from etdrift.pte.tosa import TosaGraph, read_tosa
 from etdrift.worker.graphs import (
     all_outputs,
     first_input,
@@ -54,7 +55,7 @@ def check_declared_outputs(lowered_module: Any, tosa: bytes | None) -> str | Non
         return f"its TOSA is not valid: {error}"
     if graph is not None and (problem := _check_tosa(graph, partition)):
         return f"in its TOSA, {problem}"
-    outputs = read_vela_outputs(blob)
+    outputs = declared_outputs(blob)
     if outputs is not None and (problem := _check_vela(outputs, partition)):
         return f"in Vela's command stream, {problem}"
     return None
@@ -76,7 +77,7 @@ def _check_tosa(graph: TosaGraph, partition: ExportedProgram) -> str | None:
     return _compare([graph.tensors[name].shape for name in graph.outputs], partition, fits)
 
 
-def _check_vela(outputs: list[VelaOutput], partition: ExportedProgram) -> str | None:
+def _check_vela(outputs: list[BlobTensor], partition: ExportedProgram) -> str | None:
     def fits(position: int, wanted: torch.Tensor, node: Node) -> bool:
         declared = outputs[position]
         return declared.item_bytes == min(wanted.element_size(), 4) and _same_shape(declared.shape, wanted)
