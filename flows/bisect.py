@@ -7,7 +7,7 @@ from etdrift.flows.naming import run_name
 from etdrift.flows.outcome import conclude, ending, result_of
 from etdrift.flows.regression import run_regression
 from etdrift.history.queries.sweeps import Bisection
-from etdrift.pipeline.bisection.toolchains import toolchains as bisection
+from etdrift.pipeline.bisection import toolchains as bisection
 from etdrift.pipeline.suite_run import RunOptions
 
 

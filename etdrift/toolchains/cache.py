@@ -19,15 +19,19 @@ from typing import IO
 from filelock import FileLock, Timeout
 from packaging.version import Version
 
+from etdrift.case import ToolchainSpec
 from etdrift.errors import MachineError, UserError
+from etdrift.results import ToolchainFacts
 from etdrift.support.digests import digest
 from etdrift.support.user_cache import user_cache
 from etdrift.toolchains import releases
+from etdrift.toolchains.facts import current_facts, facts_of
 from etdrift.toolchains.installer import install
 
 log = logging.getLogger(__name__)
 
 _MANIFEST = "toolchain.json"
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 # Each holds a shared lock until this process ends, which keeps other processes from removing it.
 _in_use: dict[Path, IO[bytes]] = {}
 
@@ -43,6 +47,13 @@ class CachedToolchain:
         """In bytes. Most of them are shared with uv's own cache."""
         files = (Path(parent, name) for parent, _, names in os.walk(self.folder) for name in names)
         return sum(file.lstat().st_size for file in files)
+
+
+def prepare(spec: ToolchainSpec) -> ToolchainFacts:
+    """Says what a toolchain holds. A release that is not in the cache yet is built first."""
+    if spec.release:
+        return facts_of(spec.name, release_python(releases.parse_release(spec.release), spec.requires))
+    return facts_of(spec.name, spec.python) if spec.python else current_facts(spec.name)
 
 
 def cache_folder() -> Path:
@@ -84,7 +95,7 @@ def cached_toolchains() -> list[CachedToolchain]:
 
 
 def find(names: Sequence[str]) -> list[CachedToolchain]:
-    """A release stands for every toolchain of it."""
+    """The name of a release selects every toolchain that was built for it."""
     cached = cached_toolchains()
     wanted = {releases.parse_release(name) if releases.looks_like_release(name) else name for name in names}
     if unknown := wanted - {name for each in cached for name in (each.release, each.folder.name)}:
@@ -108,9 +119,8 @@ def remove(toolchain: CachedToolchain) -> None:
 
 
 def _folder(release: str, requires: Sequence[str]) -> Path:
-    """Whatever would give another environment gives another folder."""
-    python = f"{sys.version_info.major}.{sys.version_info.minor}"
-    recipe = [releases.pins(release), sorted(set(requires)), python, os.environ.get("UV_TORCH_BACKEND")]
+    """Its name has a digest of everything that decides which packages get installed."""
+    recipe = [releases.pins(release), sorted(set(requires)), _PYTHON, os.environ.get("UV_TORCH_BACKEND")]
     return cache_folder() / f"{release}-{digest(json.dumps(recipe, sort_keys=True))[:8]}"
 
 
@@ -120,6 +130,7 @@ def _is_whole(folder: Path) -> bool:
 
 
 def _claim(folder: Path) -> bool:
+    """Marks a toolchain as in use by this process. False if it has not been built, or is incomplete."""
     try:
         manifest = (folder / _MANIFEST).open("rb")
     except FileNotFoundError:
@@ -136,14 +147,12 @@ def _locked(folder: Path) -> Iterator[None]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.parent / f".{folder.name}.lock")
     try:
-        lock.acquire(blocking=False)
+        held = lock.acquire(blocking=False)
     except Timeout:
         log.info("Waiting for another process, which is building the toolchain %s", folder.name)
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def _build(folder: Path, release: str, requires: Sequence[str]) -> None:
@@ -151,8 +160,7 @@ def _build(folder: Path, release: str, requires: Sequence[str]) -> None:
     aside = _aside(folder)
     try:
         install(release, requires, aside)
-        python = f"{sys.version_info.major}.{sys.version_info.minor}"
-        manifest = {"release": release, "requires": sorted(set(requires)), "python": python}
+        manifest = {"release": release, "requires": sorted(set(requires)), "python": _PYTHON}
         (aside / _MANIFEST).write_text(json.dumps(manifest))
         aside.chmod(folder.parent.stat().st_mode)  # a temporary folder is its owner's alone
         aside.rename(folder)

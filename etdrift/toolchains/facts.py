@@ -1,4 +1,4 @@
-"""What a toolchain really holds. Nothing here writes to it."""
+"""Finds out what a toolchain holds: its Python, its packages, and the commit of its ExecuTorch."""
 
 import json
 import os
@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from etdrift.errors import UserError
 from etdrift.results import ToolchainFacts
+from etdrift.support.git import Checkout, read_executorch_checkout
 from etdrift.toolchains import probe
-from etdrift.toolchains.checkout import source_state
 
 OLDEST_PYTHON = (3, 11)
 # The probe takes a fraction of a second, or some seconds from a cold network disk.
@@ -54,8 +55,19 @@ def _facts(name: str, python: Path, description: dict[str, Any]) -> ToolchainFac
         raise UserError(
             f"toolchain {name}: {python} has no ExecuTorch; install it there, or name a release such as 1.6.0"
         )
-    commit, changes_digest = source_state(description["origin"], description["folders"])
     folders, others = (tuple(map(Path, description[key])) for key in ("folders", "other_folders"))
+    source = _source(description["origin"], folders)
     return ToolchainFacts(
-        name, python, version, description["packages"], commit, changes_digest, folders, others
+        name, python, version, description["packages"], source.commit, source.changes_digest, folders, others
     )
+
+
+def _source(origin: dict[str, Any], folders: tuple[Path, ...]) -> Checkout:
+    """The checkout that ExecuTorch was installed from. `origin` is the package's direct_url.json."""
+    if commit := origin.get("vcs_info", {}).get("commit_id"):
+        return Checkout(commit)
+    roots = [Path(unquote(urlsplit(origin["url"]).path))] if "dir_info" in origin else []
+    for folder in map(Path.resolve, folders):
+        # Not any repository above the package: a virtual environment often lies in the user's own.
+        roots += [folder, folder.parent.parent] if folder.parent.name == "src" else [folder]
+    return next((read_executorch_checkout(root) for root in roots if (root / ".git").exists()), Checkout())

@@ -1,0 +1,1 @@
+"""Finds the first toolchain, or the first commit, in which a case fails."""
