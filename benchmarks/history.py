@@ -27,7 +27,6 @@ import duckdb
 from etdrift import results
 from etdrift.case import Case, ModelSpec, Source, SourceKind, Target
 from etdrift.history.analysis.baselines import BaselineFinder
-from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.analysis.judging import Judge
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage import schema
@@ -37,6 +36,7 @@ from etdrift.history.storage.rows import Owner
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.views import file_list
 from etdrift.support.digests import digest
+from etdrift.support.git import Checkout
 from etdrift.vocabulary import BuildStage, Check, LayerStatus, Stage, Trigger
 
 RUNS = (365, 3650)

@@ -48,7 +48,7 @@ def inspect(
     from etdrift.pool.pool import Pool
     from etdrift.protocol import INSPECTION
     from etdrift.suite.toolchains import check_present, find_toolchain
-    from etdrift.toolchains.prepare import prepare
+    from etdrift.toolchains.cache import prepare
 
     files = (
         _readable(etrecord),

@@ -24,7 +24,7 @@ def install(
     from etdrift.runners.native.installing import install_runners
     from etdrift.suite.toolchains import find_toolchain
     from etdrift.support.health import Health
-    from etdrift.toolchains.prepare import prepare
+    from etdrift.toolchains.cache import prepare
     from etdrift.toolchains.releases import parse_runtime
 
     failed = False

@@ -13,7 +13,6 @@ from etdrift.case import Case, CaseKey
 from etdrift.errors import MachineError, UserError
 from etdrift.findings import FindingKey
 from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
-from etdrift.history.analysis.checkout import Checkout, read_checkout
 from etdrift.history.analysis.judging import Judge
 from etdrift.history.analysis.repeating import standing_fingerprint, unchanged_row
 from etdrift.history.queries.summary import CaseSummary, summarize_case
@@ -39,6 +38,7 @@ from etdrift.history.storage.rows import (
 from etdrift.history.storage.runs import alive, interrupted_runs, mark_dead_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.results import CaseResult, Figures, Shortcuts
+from etdrift.support.git import Checkout, read_checkout
 from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Triage, Trigger
 

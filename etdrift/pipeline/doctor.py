@@ -17,7 +17,7 @@ from etdrift.suite.fields import EntryError
 from etdrift.suite.targets import built_in_target
 from etdrift.support.health import Health, Part
 from etdrift.support.scratch import scratch_folder
-from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.cache import prepare
 
 _MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, "etdrift.worker.doctor", "one_layer"))
 _PACKAGE_OF = {SourceKind.TIMM: "timm", SourceKind.TORCHVISION: "torchvision", SourceKind.HF: "transformers"}

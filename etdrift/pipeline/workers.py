@@ -18,7 +18,7 @@ from etdrift.registry.runners import runner_of
 from etdrift.results import ToolchainFacts
 from etdrift.support.scratch import scratch_folder
 from etdrift.support.variables import variables_in
-from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.cache import prepare
 from etdrift.vocabulary import Check
 
 

@@ -6,7 +6,7 @@ from etdrift.errors import UserError
 from etdrift.pool.pool import Pool
 from etdrift.protocol import DOCTOR
 from etdrift.suite.loading import load_suite
-from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.cache import prepare
 
 
 def init(*words):

@@ -12,7 +12,6 @@ from etdrift.case import Expected
 from etdrift.errors import MachineError, UserError
 from etdrift.findings import Finding, Kind
 from etdrift.history.acceptance import Selection, accept
-from etdrift.history.analysis.checkout import read_checkout
 from etdrift.history.queries.lookup import changes_between, find_case
 from etdrift.history.queries.summary import FailOn, read_run
 from etdrift.history.queries.trends import read_trend
@@ -20,6 +19,7 @@ from etdrift.history.recording import Predecessor, begin_run, resume_run
 from etdrift.history.storage import batches
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.store import Store
+from etdrift.support.git import read_checkout
 from etdrift.vocabulary import Stage
 from tests.history.nights import (
     MISMATCH,

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.history.analysis import checkout
 from etdrift.pipeline.bisection.commits import are_commits
 from etdrift.pipeline.bisection.worktree import Repository
+from etdrift.support import git as checkout
 from tests.support import CASES, etdrift, sql, write_suite
 
 MODEL = """

@@ -10,10 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from etdrift.errors import MachineError, UserError
-from etdrift.history.analysis.checkout import read_checkout
 from etdrift.pipeline.bisection.worktree import Repository, worktree
+from etdrift.support.git import read_checkout, read_executorch_checkout
 from etdrift.support.scratch import scratch_folder
-from etdrift.toolchains.checkout import source_state
 from tests.pipeline.test_commits import git
 
 KILLED = """
@@ -142,9 +141,9 @@ def test_every_call_of_git_honours_safe_directory_and_ignores_a_hooks_repository
     monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "config"))
-    assert read_checkout(project).commit is source_state({}, [str(project)])[0] is None
+    assert read_checkout(project).commit is read_executorch_checkout(project).commit is None
     with pytest.raises(UserError, match=f"git config --global --add safe.directory {project}$"):
         Repository.holding(project)
     write(tmp_path, {"config": f"[safe]\ndirectory = {project}\n"})
-    found = read_checkout(project).commit, source_state({}, [str(project)])[0]
+    found = read_checkout(project).commit, read_executorch_checkout(project).commit
     assert {*found, Repository.holding(project).commit("HEAD")} == {head}

@@ -18,7 +18,7 @@ from etdrift.case import ToolchainSpec
 from etdrift.cli.main import create_app
 from etdrift.errors import MachineError, UserError
 from etdrift.toolchains import cache
-from etdrift.toolchains.prepare import prepare
+from etdrift.toolchains.cache import prepare
 from etdrift.toolchains.releases import known_releases, pins, releases_between
 
 OLD = ToolchainSpec("1.2.0", release="1.2.0")

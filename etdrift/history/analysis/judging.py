@@ -10,7 +10,6 @@ from etdrift.findings import Finding, Kind
 from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
-from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.analysis.drift import counts_otherwise, median_sample, worst
 from etdrift.history.analysis.layer_digests import layer_identity
 from etdrift.history.analysis.regressions import Comparison, Regressions
@@ -30,6 +29,7 @@ from etdrift.history.storage.rows import (
 )
 from etdrift.results import CaseResult, CheckRow
 from etdrift.support.digests import digest
+from etdrift.support.git import Checkout
 from etdrift.vocabulary import CheckName, Outcome, Severity, Status
 
 _NOTABLE_DB = 3.0  # twice the noise power

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from etdrift import __version__
 from etdrift.case import AUTO, Case, DriftLimits, Limits, Quantization
-from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import SeriesParts
@@ -14,6 +13,7 @@ from etdrift.history.storage.upgrades import released_backend_options
 from etdrift.registry.plugins import SOURCE_SUFFIX, plugin_causes
 from etdrift.results import CaseResult
 from etdrift.support.digests import digest, file_digest
+from etdrift.support.git import Checkout
 
 # These move with every commit to the user's repository, whatever it touches.
 SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")

@@ -7,11 +7,11 @@ import pytest
 from etdrift.findings import Finding, Kind, failing, unchecked
 from etdrift.history import recording
 from etdrift.history.analysis import provenance
-from etdrift.history.analysis.checkout import Checkout
 from etdrift.history.storage.store import Store
 from etdrift.report.markdown import summary_markdown
 from etdrift.report.notification import notification_for
 from etdrift.report.terminal.summary import print_summary
+from etdrift.support.git import Checkout
 from etdrift.vocabulary import Check, CheckName, Stage
 from tests.history.nights import MISMATCH, case, night, record_run, result, unloaded
 
