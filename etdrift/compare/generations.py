@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from etdrift.case import Limits
-from etdrift.compare.budgets import over_budget, unmeasured
+from etdrift.checks.limits.verdicts import over_budget, unmeasured
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.wording import against_limit, with_form
 from etdrift.findings import SAFE_DEFAULTS, STATIC_CACHE, Finding, Kind

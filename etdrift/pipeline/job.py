@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etdrift.case import Case, CaseKey
+from etdrift.checks.determinism import rebuilds as determinism
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, PluginError, RunnerUnavailableError
 from etdrift.findings import Finding, FindingKey, Kind
-from etdrift.pipeline import determinism, steps
+from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build

@@ -1,6 +1,10 @@
 """A case's steps. Each has the worker measure, and `compare` judge."""
 
-from etdrift.compare import accuracy, bounds, budgets, coverage, generations, runtimes
+from etdrift.checks.bounds import verdicts as bounds
+from etdrift.checks.determinism import rebuilds as determinism
+from etdrift.checks.limits import verdicts as budgets
+from etdrift.checks.outputs import verdicts as accuracy
+from etdrift.compare import coverage, generations, runtimes
 from etdrift.compare.failures import judge_compiler, judge_failure
 from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
 from etdrift.compare.noise import with_added_noise
@@ -14,7 +18,6 @@ from etdrift.errors import (
     ProgramTimeoutError,
     StreamError,
 )
-from etdrift.pipeline import determinism
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
 from etdrift.registry.runners import Capability, runner_with

@@ -11,7 +11,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from etdrift.case import Target
-from etdrift.checks.layers.matching import LayerMatcher
+from etdrift.checks.bounds.measure import BoundsProber
+from etdrift.checks.bounds.memory import watch_memory
+from etdrift.checks.calls import measure as state
+from etdrift.checks.layers.matcher import LayerMatcher
+from etdrift.checks.outputs.generations import match_generations
+from etdrift.checks.outputs.matcher import OutputMatcher, compare_runs
+from etdrift.checks.outputs.scores import score_method
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import (
     Calls,
@@ -31,12 +37,6 @@ from etdrift.registry.runners import HOST, RUNNERS, Capability, RunnerSpec, runn
 from etdrift.results import GenerationRow
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.worker.builder.diagnosis import DiagnosingBuilder
-from etdrift.worker.checks import state
-from etdrift.worker.checks.bounds import BoundsProber
-from etdrift.worker.checks.generating import match_generations
-from etdrift.worker.checks.memory import watch_memory
-from etdrift.worker.checks.outputs import OutputMatcher, compare_runs
-from etdrift.worker.checks.scoring import score_method
 from etdrift.worker.execution import Executable, Results, SampleRunner, execute, runner_class
 from etdrift.worker.graphs import is_contiguous, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
@@ -46,7 +46,7 @@ from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.tensors import is_relaid, values_digest
 
 if TYPE_CHECKING:
-    from etdrift.worker.checks.partitions import Disagreement
+    from etdrift.checks.simulation.partitions import Disagreement
 
 # Enough to split any loop differently from one thread, and few enough for a small machine.
 _OTHER_THREAD_COUNT = 3
@@ -155,7 +155,7 @@ class Session(DiagnosingBuilder):
         return min(comparisons, key=lambda each: (each.score.passed, each.score.sqnr_db), default=None)
 
     def disagreement(self) -> "Disagreement | None":
-        from etdrift.worker.checks.partitions import first_disagreement  # it needs Arm's packages
+        from etdrift.checks.simulation.partitions import first_disagreement  # it needs Arm's packages
 
         return isolated(partial(first_disagreement, self._executable(), self.methods))
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from etdrift.checks.layers import rounding
 from etdrift.checks.layers.search import harmless_subset
-from etdrift.compare import rounding
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule
 from etdrift.compare.metrics import Span, difference

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from etdrift.compare.accuracy import judge_numbers
+from etdrift.checks.outputs.verdicts import judge_numbers
 from etdrift.compare.float64 import Recomputed, score_by_float64
 from etdrift.compare.limits import LOCAL_SQNR_DB, Flaw, FloatRule, Score
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import difference
-from etdrift.worker.checks.comparing import compare_floats
+from etdrift.worker.comparison import compare_floats
 from etdrift.worker.reference.float64 import recomputed_outputs
 from tests.compare.measured import outputs, taps
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from etdrift.case import Tolerances
-from etdrift.compare.bounds import judge_probes
-from etdrift.compare.determinism import judge_runs, locate_difference
+from etdrift.checks.bounds.verdicts import judge_probes
+from etdrift.checks.determinism.verdicts import judge_runs, locate_difference
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import Difference
 from etdrift.compare.limits import (

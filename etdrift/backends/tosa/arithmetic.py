@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch.fx import Graph, Node, map_arg
 
-from etdrift.compare.rounding import TABLES
+from etdrift.checks.layers.rounding import TABLES
 from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.graphs import QuantParams, dequantize_params, first_input, op_name, quantize_params
 from etdrift.worker.reference.interpreter import Values

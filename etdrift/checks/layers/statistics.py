@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from etdrift.case import Tolerances
+from etdrift.checks.layers import rounding
 from etdrift.checks.layers.selection import Tap
-from etdrift.compare import rounding
 from etdrift.compare.limits import (
     HALF_LOSS_DB,
     LOCAL_SQNR_DB,
@@ -24,7 +24,7 @@ from etdrift.compare.metrics import Array, Span, difference
 from etdrift.results import LayerRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.checks.comparing import (
+from etdrift.worker.comparison import (
     Recompute,
     compare,
     compare_floats,

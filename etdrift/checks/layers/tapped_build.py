@@ -24,7 +24,7 @@ from etdrift.support.digests import digest
 from etdrift.worker import compat
 from etdrift.worker.builder.backend import PortableBackend
 from etdrift.worker.builder.lowering import Lowered, lower
-from etdrift.worker.checks.comparing import compare, real_values
+from etdrift.worker.comparison import compare, real_values
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod

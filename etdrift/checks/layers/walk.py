@@ -17,7 +17,7 @@ from etdrift.checks.layers.tapped_build import Returned
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.measurements import TapMeasure
 from etdrift.worker.builder.backend import Arithmetic
-from etdrift.worker.checks.comparing import evidence_of, real_values, unlike
+from etdrift.worker.comparison import evidence_of, real_values, unlike
 from etdrift.worker.graphs import first_input, quantize_params
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import Node
 
-from etdrift.checks.layers.matching import LayerMatcher
+from etdrift.checks.layers.matcher import LayerMatcher
 from etdrift.checks.layers.selection import Tap
 from etdrift.checks.layers.tapped_build import Returned
 from etdrift.checks.layers.walk import refed_value
@@ -16,7 +16,7 @@ from etdrift.compare.measurements import TapMeasure
 from etdrift.repro.drafts import Limits
 from etdrift.repro.worker.cutting import nodes_behind
 from etdrift.worker.builder.backend import Arithmetic
-from etdrift.worker.checks.comparing import real_values
+from etdrift.worker.comparison import real_values
 from etdrift.worker.reference.interpreter import Interpreter, Values
 from etdrift.worker.tensors import cloned
 

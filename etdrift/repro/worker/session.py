@@ -12,7 +12,8 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from etdrift.checks.layers.matching import LayerMatcher
+from etdrift.checks.layers.matcher import LayerMatcher
+from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
@@ -25,7 +26,6 @@ from etdrift.repro.worker.source import source_code
 from etdrift.repro.worker.user_files import UserFiles
 from etdrift.vocabulary import Stage
 from etdrift.worker.builder.exporting import size_range
-from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated

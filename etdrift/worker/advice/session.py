@@ -18,7 +18,7 @@ from etdrift.worker.advice.switchboard import Switchboard
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.precision import LayerIndex
 from etdrift.worker.builder.quantizing import calibrated
-from etdrift.worker.checks.comparing import sqnr_between
+from etdrift.worker.comparison import sqnr_between
 from etdrift.worker.graphs import is_quantized, user_inputs
 from etdrift.worker.reference.eager import flat_inputs, run_eager
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from etdrift.case import Target
+from etdrift.checks.outputs.declared import check_declared_outputs
 from etdrift.compare.measurements import Built, Share, StageDigest
 from etdrift.pte.arithmetic import cpu_macs
 from etdrift.pte.plan import check_plan
@@ -14,7 +15,6 @@ from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
 from etdrift.worker.builder.lowering import Lowered
 from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
-from etdrift.worker.checks.declared_outputs import check_declared_outputs
 
 _LISTED_SHARES = 5
 _LISTED_BLOBS = 40

@@ -9,7 +9,7 @@ from etdrift.case import Tolerances
 from etdrift.compare.limits import OUTPUT_SQNR_DB, FloatRule
 from etdrift.compare.measurements import Comparison
 from etdrift.errors import WorkerError
-from etdrift.worker.checks.comparing import compare
+from etdrift.worker.comparison import compare
 from etdrift.worker.graphs import tensor_of, user_inputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod
 from etdrift.worker.models.model import Sample

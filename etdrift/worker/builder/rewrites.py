@@ -13,7 +13,7 @@ from etdrift.compare.limits import REWRITE_SQNR_DB, FloatRule
 from etdrift.compare.measurements import Comparison, Rewrite
 from etdrift.compare.metrics import ordinary
 from etdrift.worker import compat
-from etdrift.worker.checks.comparing import Recompute, compare_floats
+from etdrift.worker.comparison import Recompute, compare_floats
 from etdrift.worker.graphs import call_ends, downstream_of, is_getitem, layer_name, random_outputs, tensor_of
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import flat_inputs, preserved_buffers

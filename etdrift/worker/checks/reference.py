@@ -7,7 +7,7 @@ from typing import Any
 from etdrift.case import Tolerances
 from etdrift.compare.limits import OUTPUT_SQNR_DB, Conditioning, FloatRule, score_quantized_output
 from etdrift.compare.measurements import Comparison
-from etdrift.worker.checks.comparing import Recompute, compare, compare_floats, real_values
+from etdrift.worker.comparison import Recompute, compare, compare_floats, real_values
 from etdrift.worker.graphs import QuantParams
 from etdrift.worker.tensors import dtype_name
 

@@ -12,7 +12,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node, map_arg
 
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning
-from etdrift.worker.checks.comparing import Recompute
+from etdrift.worker.comparison import Recompute
 from etdrift.worker.graphs import (
     QuantParams,
     dequantize_params,

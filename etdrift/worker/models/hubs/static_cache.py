@@ -9,7 +9,7 @@ import torch
 
 from etdrift.compare.limits import OUTPUT_SQNR_DB, Score
 from etdrift.compare.measurements import Comparison
-from etdrift.worker.checks.comparing import sqnr_between
+from etdrift.worker.comparison import sqnr_between
 from etdrift.worker.models.model import Prompt, Sample
 from etdrift.worker.reference.eager import preserved_buffers
 

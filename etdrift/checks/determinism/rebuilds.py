@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from etdrift.compare import coverage, determinism
+from etdrift.checks.determinism import verdicts as determinism
+from etdrift.compare import coverage
 from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded
 from etdrift.errors import EtdriftError, ProgramTimeoutError

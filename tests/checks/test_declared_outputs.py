@@ -11,8 +11,8 @@ from executorch.backends.arm.tosa.partitioner import TOSAPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 from executorch.exir.lowered_backend_module import get_lowered_backend_modules
 
+from etdrift.checks.outputs.declared import check_declared_outputs
 from etdrift.pte.flatbuffer import Flatbuffer
-from etdrift.worker.checks.declared_outputs import check_declared_outputs
 from tests.pte.programs import Function
 
 

@@ -9,8 +9,8 @@ from etdrift.case import Tolerances
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.measurements import Calls, Comparison
 from etdrift.worker.builder.backend import PortableBackend
-from etdrift.worker.checks.comparing import real_values, sqnr_between
 from etdrift.worker.checks.reference import Reference
+from etdrift.worker.comparison import real_values, sqnr_between
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import (
     is_quantized,

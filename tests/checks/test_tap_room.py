@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from etdrift.checks.layers import matching
+from etdrift.checks.layers import matcher as matching
 from etdrift.errors import ProgramError
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.case import Limits
-from etdrift.compare import budgets
+from etdrift.checks.limits import verdicts as budgets
 from etdrift.results import Figures
 from tests.compare.measured import BUILT, outputs, taps
 

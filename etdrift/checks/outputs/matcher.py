@@ -19,7 +19,8 @@ from etdrift.compare.order import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
 from etdrift.worker.builder.backend import Arithmetic
-from etdrift.worker.checks.comparing import (
+from etdrift.worker.checks.reference import Reference, output_rule
+from etdrift.worker.comparison import (
     Scorer,
     compare,
     error_between,
@@ -27,7 +28,6 @@ from etdrift.worker.checks.comparing import (
     real_values,
     sqnr_between,
 )
-from etdrift.worker.checks.reference import Reference, output_rule
 from etdrift.worker.graphs import (
     downstream_of,
     first_input,

@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.measurements import Comparison, Probe
 from etdrift.errors import EtdriftError, MachineError, ProgramError
 from etdrift.worker.builder.exporting import size_range
-from etdrift.worker.checks.comparing import compare
-from etdrift.worker.checks.outputs import OutputMatcher
+from etdrift.worker.comparison import compare
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import tensor_of, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod

@@ -1,6 +1,6 @@
 import pytest
 
-from etdrift.compare.accuracy import judge_export, judge_numbers, judge_order
+from etdrift.checks.outputs.verdicts import judge_export, judge_numbers, judge_order
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison, Misplaced
 from tests.compare.measured import outputs, taps

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
+from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.compare.measurements import Metrics
 from etdrift.compare.metric_falls import TOP1
 from etdrift.errors import UserError
 from etdrift.results import PredictionRow
-from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Metric

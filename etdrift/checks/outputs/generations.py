@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.results import GenerationRow
-from etdrift.worker.checks.outputs import OutputMatcher
 from etdrift.worker.execution import Executable
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.exported_method import ExportedMethod
