@@ -1,17 +1,52 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.workers import session_workers
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
 
+# With CI=true, every other skip is a failure.
+MAY_SKIP_IN_CI = {
+    "test_a_real_fvp_computes_the_quantized_model": "no package registry has Arm's FVP",
+}
+
 
 @pytest.fixture(scope="session", autouse=True)
-def apart_from_the_user(tmp_path_factory):
+def session_environment(tmp_path_factory):
     """No test reads the user's store or Prefect server, or leaves a password among their files."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         for name in ("ETDRIFT_STORE", "PREFECT_API_URL"):
             patch.delenv(name, raising=False)
-        yield
+        # What the reproducers' tests need in the workers: warm_scripts.py, and a secret that a script reads.
+        patch.setenv("PYTHONPATH", str(Path(__file__).with_name("repro")), prepend=os.pathsep)
+        patch.setenv("MODEL_PASSWORD", "made-up-for-repro")
+        with session_workers():
+            yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _failed_if_skipped_in_ci((yield), item.name)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _failed_if_skipped_in_ci((yield), collector.name)
+
+
+def _failed_if_skipped_in_ci(report, name):
+    in_ci = os.environ.get("CI", "").lower() == "true"
+    if in_ci and report.skipped and not hasattr(report, "wasxfail") and name not in MAY_SKIP_IN_CI:
+        report.outcome = "failed"
+        report.longrepr = (
+            f"{report.longrepr[-1]}. With CI=true no test may skip: have .ci/run install what it needs, "
+            "or list it with a reason in MAY_SKIP_IN_CI, in tests/conftest.py"
+        )
+    return report

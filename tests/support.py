@@ -1,22 +1,49 @@
-"""Runs the installed command, as a user would."""
+"""Runs the command line, in this process or as the installed command, and reads back what it stored."""
 
+import gc
+import io
 import json
+import logging
 import os
 import re
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
+import pytest
 import yaml
+
+from etdrift.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 CASES = Path(__file__).parent / "cases"
 ETDRIFT = str(Path(sys.executable).parent / "etdrift")
 
 
-def etdrift(*arguments, **options):
+def etdrift(*arguments, cwd="."):
+    """The real command line, in this process and on the session's warm workers (tests/workers.py)."""
+    words = ["etdrift", *map(str, arguments)]
+    stdout, stderr, logger = io.StringIO(), io.StringIO(), logging.getLogger("etdrift")
+    with (
+        chdir(cwd),
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        mock.patch.object(sys, "argv", words),
+        # `main` sets these for the rest of its process.
+        mock.patch.multiple(logger, handlers=[], propagate=logger.propagate, level=logger.level),
+        mock.patch.object(gc, "disable"),
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    return subprocess.CompletedProcess(words, ended.value.code, stdout.getvalue(), stderr.getvalue())
+
+
+def etdrift_process(*arguments, **options):
+    """The installed command, for what needs a process: Prefect, signals, or variables for the workers."""
     return subprocess.run([ETDRIFT, *map(str, arguments)], capture_output=True, text=True, **options)
 
 
@@ -70,7 +97,9 @@ class Ran:
 
 def run_suite(folder, *flags, **keys):
     """Writes a suite of these keys into the folder, and runs it with `--direct` into `folder/store`."""
-    done = etdrift("run", write_suite(folder, **keys), "--direct", "--store", folder / "store", *flags)
+    suite = write_suite(folder, **keys)
+    # One job, since pytest's processes already fill the cores. A later --jobs takes its place.
+    done = etdrift("run", suite, "--direct", "--jobs=1", "--store", folder / "store", *flags)
     return Ran(folder / "store", done.returncode, done.stdout, done.stderr)
 
 

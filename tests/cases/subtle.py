@@ -1,7 +1,6 @@
 """Faults that fit a whole tensor's limit, and checks that have nothing to look at."""
 
 import copy
-import os
 import signal
 from pathlib import Path
 
@@ -190,7 +189,7 @@ def crashes_when_tapped(program):
 
 
 def crashes_in_two_ways(graph_module):
-    mark = Path(os.environ["CRASH_MARK"])
+    mark = Path(__file__).with_name("crashed-once")
     number = signal.SIGABRT if mark.exists() else signal.SIGSEGV
     mark.touch()
     signal.raise_signal(number)

@@ -13,7 +13,7 @@ import pytest
 from junitparser import JUnitXml
 
 from tests.flows.harness import QUICK, Command, Gate, all_ended, environment, model, receiver
-from tests.support import etdrift, sql, write_suite
+from tests.support import etdrift, etdrift_process, sql, write_suite
 
 # One run is stopped in each of these ways in turn, and resumed. Ctrl-C reaches the whole process group.
 STOPS = {
@@ -45,7 +45,7 @@ def story(tmp_path_factory):
             all_ended(family)
         seen.stops[name].history = _history(store)
         gate.open()
-    seen.last = etdrift(*run, "--direct", "--resume")
+    seen.last = etdrift_process(*run, "--direct", "--resume")
     return seen
 
 
@@ -76,7 +76,7 @@ def _other_run(folder, store):
         files = ["--junit", folder / "out/junit.xml", "--markdown", folder / "summary.md"]
         cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
         variables = environment(HOME=str(folder / "home"), XDG_CACHE_HOME=cache, HOOK=f"{url}/hidden")
-        done = etdrift("run", suite, "--store", store, *files, env=variables)
+        done = etdrift_process("run", suite, "--store", store, *files, env=variables)
     return SimpleNamespace(done=done, folder=folder, received=received)
 
 
@@ -155,7 +155,7 @@ def test_a_server_from_the_users_profile_that_does_not_answer(tmp_path):
         (tmp_path / "profiles.toml").write_text(f'active = "a"\n[profiles.a]\nPREFECT_API_URL = "{url}"\n')
         variables = environment(PREFECT_HOME=str(tmp_path))
         del variables["PREFECT_PROFILES_PATH"]
-        done = etdrift("serve", "smoke", cwd=tmp_path, env=variables)
+        done = etdrift_process("serve", "smoke", cwd=tmp_path, env=variables)
     assert (done.returncode, len(done.stderr.splitlines())) == (3, 1), done.stderr
     assert f"the Prefect server at {url}/ does not answer" in done.stderr
 

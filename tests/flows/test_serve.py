@@ -17,7 +17,7 @@ from etdrift.history.storage.store import Store
 from etdrift.server.home import ServerHome
 from tests.browser import browser  # noqa: F401
 from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
-from tests.support import CASES, etdrift, sql
+from tests.support import CASES, etdrift_process, sql
 
 pytestmark = pytest.mark.journeys
 
@@ -113,17 +113,17 @@ def test_a_password_that_prefect_cannot_take_is_refused(tmp_path):
     home = ServerHome(Store.create(tmp_path))
     with home.claimed():
         home.password_file.write_text("etdrift:pässword")
-    done = etdrift("serve", "smoke", "--store", tmp_path, env=environment())
+    done = etdrift_process("serve", "smoke", "--store", tmp_path, env=environment())
     shutil.rmtree(home.path)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1) and "ASCII" in done.stderr
 
 
 def test_a_store_and_a_port_are_served_once(site, tmp_path):
-    again = etdrift("serve", "smoke", "--store", site.served.store, env=environment())
+    again = etdrift_process("serve", "smoke", "--store", site.served.store, env=environment())
     assert again.returncode == 2
     assert f"already being served at {site.served.url}" in again.stderr
     port = site.served.url.rpartition(":")[2]
-    taken = etdrift("serve", "smoke", "--port", port, "--store", tmp_path, env=environment())
+    taken = etdrift_process("serve", "smoke", "--port", port, "--store", tmp_path, env=environment())
     assert taken.returncode == 2
     assert f"cannot listen on port {port}: address already in use" in taken.stderr
 

@@ -9,7 +9,7 @@ from etdrift.errors import UserError
 from etdrift.pipeline.bisection.commits import are_commits
 from etdrift.pipeline.bisection.worktree import Repository
 from etdrift.support import git as checkout
-from tests.support import CASES, etdrift, sql, write_suite
+from tests.support import CASES, etdrift_process, sql, write_suite
 
 MODEL = """
 from pathlib import Path
@@ -60,7 +60,9 @@ def project(tmp_path):
 def test_the_first_bad_commit_is_found_and_the_tree_is_untouched(project, tmp_path):
     folder, commits = project
     (folder / "passes.py").write_text("an edit in progress")
-    done = etdrift("bisect", folder, "--good", commits[0][:8], "--bad", "HEAD", "--store", tmp_path / "store")
+    done = etdrift_process(
+        "bisect", folder, "--good", commits[0][:8], "--bad", "HEAD", "--store", tmp_path / "store"
+    )
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, f"first bad: {commits[3]}"), done.stderr
     assert (folder / "passes.py").read_text() == "an edit in progress"
     assert (folder / "width.txt").read_text() == "4"
@@ -76,7 +78,7 @@ def test_another_repository_is_built_at_each_commit_and_one_that_does_not_build_
         (installed / name).write_text((folder / name).read_text())
     build = f"cp passes.py {installed}; test $(git rev-parse HEAD) != {commits[2]}"
     ends = ("--good", commits[0], "--bad", commits[3], "--repository", folder, "--build", build)
-    done = etdrift("bisect", installed, *ends, "--store", tmp_path / "store")
+    done = etdrift_process("bisect", installed, *ends, "--store", tmp_path / "store")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (
         3,
         f"first bad: one of {commits[2]}, {commits[3]}",
@@ -87,7 +89,7 @@ def test_another_repository_is_built_at_each_commit_and_one_that_does_not_build_
 @pytest.mark.journeys
 def test_a_source_runs_with_no_suite_and_no_record_and_prints_json(tmp_path):
     flags = ("--target", "portable", "--direct", "--no-record", "--format", "json")
-    done = etdrift("run", f"{CASES}/models.py:tower", *flags, cwd=tmp_path)
+    done = etdrift_process("run", f"{CASES}/models.py:tower", *flags, cwd=tmp_path)
     result = json.loads(done.stdout)
     ((case),) = result["cases"]
     assert (result["exit_status"], result["suite"], case["status"], case["findings"]) == (

@@ -1,6 +1,7 @@
 """Small faults, state, and checks with nothing to look at, each through the command."""
 
 import json
+import shutil
 
 import pytest
 
@@ -164,9 +165,9 @@ def test_an_error_names_the_innermost_function_and_the_users_line(ran):
     )
 
 
-def test_a_crash_whose_signal_varies_is_a_new_failure(tmp_path, monkeypatch):
-    monkeypatch.setenv("CRASH_MARK", str(tmp_path / "mark"))
-    target = {"name": "crashing", "extends": "portable", "passes": [f"{CASES}/subtle.py:crashes_in_two_ways"]}
+def test_a_crash_whose_signal_varies_is_a_new_failure(tmp_path):
+    shutil.copy(CASES / "subtle.py", tmp_path)  # the pass leaves a mark beside its file
+    target = {"name": "crashing", "extends": "portable", "passes": ["subtle.py:crashes_in_two_ways"]}
     ran = run_suite(tmp_path, "--fail-on", "new", models=[subtle("convs", "crashing")], targets=[target])
     assert (ran.returncode, ran.failure("convs")["triage"]) == (1, "new")
     assert "second try" not in ran.failure("convs")["message"]

@@ -7,7 +7,7 @@ import pytest
 
 from etdrift.toolchains.cache import release_python
 from tests.repro.reproducing import fault
-from tests.support import etdrift, model, run_suite, sql, write_suite
+from tests.support import etdrift_process, model, run_suite, sql, write_suite
 
 pytestmark = pytest.mark.releases
 
@@ -38,7 +38,7 @@ def backfilled(tmp_path_factory):
     suite = write_suite(folder, models=models, targets=["portable"], checks=["outputs", "layers"])
     flags = [flag for release in RELEASES for flag in ("--toolchain", release)]
     return folder / "store", shown(
-        etdrift("backfill", suite, *flags, "--direct", "--store", folder / "store")
+        etdrift_process("backfill", suite, *flags, "--direct", "--store", folder / "store")
     )
 
 
@@ -66,7 +66,7 @@ def test_a_reproducer_fails_where_it_was_made_and_passes_where_it_is_fixed(
     backfilled, tmp_path, name, target, contents
 ):
     flags = ["--toolchain", "1.2.0", "--output", tmp_path, "--store", backfilled[0]]
-    done = shown(etdrift("repro", name, target, *flags))
+    done = shown(etdrift_process("repro", name, target, *flags))
 
     assert done.returncode == 0 and contents in done.stdout
     assert run_script(tmp_path, "1.6.0").returncode == 0
@@ -81,12 +81,12 @@ def test_bisect_finds_the_release_that_broke_pooled_concat(tmp_path):
     )
     ends = ["--good", "1.2.0", "--bad", "1.6.0"]
 
-    done = shown(etdrift("bisect", suite, *ends, "--direct", "--store", tmp_path / "store"))
+    done = shown(etdrift_process("bisect", suite, *ends, "--direct", "--store", tmp_path / "store"))
 
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "first bad: 1.3.1")
     assert "changed: executorch 1.2.0 -> 1.3.1" in done.stdout
     flags = ["--toolchain", "1.3.1", "--output", tmp_path / "bug", "--store", tmp_path / "store"]
-    assert shown(etdrift("repro", "pooled_concat", "tosa-int", *flags)).returncode == 0
+    assert shown(etdrift_process("repro", "pooled_concat", "tosa-int", *flags)).returncode == 0
     assert run_script(tmp_path / "bug", "1.2.0").returncode == 0
 
 
@@ -98,7 +98,9 @@ def test_resnet_18_is_cut_down_to_three_operators(tmp_path):
         checks=["outputs", "layers"],
     )
 
-    done = shown(etdrift("repro", "resnet18", "planted", "--output", tmp_path / "bug", "--store", ran.store))
+    done = shown(
+        etdrift_process("repro", "resnet18", "planted", "--output", tmp_path / "bug", "--store", ran.store)
+    )
 
     assert "layer layer3.1.act1 alone, 3 operators (conv2d, batch_norm, relu)" in done.stdout
     assert done.returncode == 0 and "timm" not in (tmp_path / "bug/repro.py").read_text()

@@ -36,7 +36,7 @@ def project(tmp_path, monkeypatch):
 
 def suite_with(folder, name, options):
     models = [{"source": f"models.py:{name}", "options": options}]
-    return str(write_suite(folder, name="private", models=models, targets=["portable"]))
+    return str(write_suite(folder, name="private", models=models, targets=["portable"], checks="outputs"))
 
 
 def test_secrets_reach_the_model_and_nothing_else(tmp_path, monkeypatch):

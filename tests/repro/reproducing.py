@@ -1,4 +1,4 @@
-"""Runs cases and reproduces their failures in this process, on one set of warm workers."""
+"""Runs cases and reproduces their failures in this process, on the session's warm workers."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from etdrift.history.queries.lookup import find_case
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.suite_run import RunOptions, run_suite
-from etdrift.pipeline.workers import Workers, local_workers
+from etdrift.pipeline.workers import Workers, lasting_workers
 from etdrift.protocol import Service
 from etdrift.repro import search
 from tests.support import CASES, write_suite
 
-WARM_SCRIPTS = Service("tests.repro.warm_scripts:WarmScripts")
+WARM_SCRIPTS = Service("warm_scripts:WarmScripts")  # tests/conftest.py puts this folder on the workers' path
 FAULTS = f"{CASES}/faults.py"
 
 
@@ -60,12 +60,8 @@ class Bench:
 @contextmanager
 def warm_workers():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(CASES.parents[1]))
         patch.setattr(search, "SCRIPTS", WARM_SCRIPTS)
-        # Workers that an earlier test of the library left warm were started without that path.
-        patch.setattr("etdrift.pipeline.workers._open", [])
-        with local_workers() as workers:
-            yield workers
+        yield lasting_workers()
 
 
 def fault(name):

@@ -1,7 +1,6 @@
 """Whole runs on the stand-in FVP, a stand-in board and real Vulkan, read back from history."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -13,17 +12,6 @@ from tests.runners.stand_in.firmware import NPU_CYCLES_PER_DELEGATE
 from tests.support import Ran, run_suite
 
 CONV = {"name": "conv", "source": "model.py:convolutions"}
-ETHOS_U = [
-    {"name": "fvp", "extends": "ethos-u55-128", "fvp": "good.elf"},
-    {"name": "faulty-npu", "extends": "ethos-u55-128", "fvp": "faulty.elf", "checks": "outputs"},
-    {"name": "no-elf", "extends": "ethos-u55-128", "fvp": "absent.elf"},
-    {
-        "name": "board",
-        "extends": "ethos-u85-256",
-        "command": ["board", "good.elf", "{arguments}"],
-        "checks": "outputs",
-    },
-]
 
 
 def run(folder: Path, targets: object, status: int) -> Ran:
@@ -38,9 +26,20 @@ def ethos_u(tmp_path_factory: pytest.TempPathFactory) -> Ran:
     folder = tmp_path_factory.mktemp("ethos-u")
     bench.write_elf(folder / "good.elf")
     bench.write_elf(folder / "faulty.elf", fault="wrong_numbers")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", str(bench.install(folder / "bin")), prepend=os.pathsep)
-        return run(folder, ETHOS_U, 1)
+    stand_ins = bench.install(folder / "bin")
+
+    def on_fvp(name: str, elf: str, **keys: object) -> dict[str, object]:
+        fvp = {"elf": elf, "executable": str(stand_ins / "FVP_Corstone_SSE-300_Ethos-U55")}
+        return {"name": name, "extends": "ethos-u55-128", "fvp": fvp, **keys}
+
+    board = [str(stand_ins / "board"), "good.elf", "{arguments}"]
+    targets = [
+        on_fvp("fvp", "good.elf"),
+        on_fvp("faulty-npu", "faulty.elf", checks="outputs"),
+        on_fvp("no-elf", "absent.elf"),
+        {"name": "board", "extends": "ethos-u85-256", "command": board, "checks": "outputs"},
+    ]
+    return run(folder, targets, 1)
 
 
 def test_layers_are_matched_on_the_fvp(ethos_u: Ran) -> None:

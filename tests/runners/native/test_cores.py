@@ -1,6 +1,5 @@
 """Healthy and wrong programs on this CPU, on Arm cores, and on another release's runtime."""
 
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -195,13 +194,13 @@ def test_each_core_takes_kernels_of_its_own(ran, tmp_path, monkeypatch, name, ta
     assert re.search(present, trace) and not re.search(absent, trace)
 
 
-def test_without_its_tools_a_core_is_skipped_with_the_remedy(tmp_path):
+def test_without_its_tools_a_core_is_skipped_with_the_remedy(tmp_path, monkeypatch):
     targets = [on("cortex-a76", "core", "portable")]
     suite = write_suite(tmp_path, models=[model("models.py:tower", "core")], targets=targets)
-    bare = {**os.environ, "PATH": str(Path(ETDRIFT).parent)}
-    done = etdrift("run", suite, "--direct", "--store", tmp_path / "store", env=bare)
+    monkeypatch.setenv("PATH", str(Path(ETDRIFT).parent))
+    done = etdrift("run", suite, "--direct", "--store", tmp_path / "store")
     assert done.returncode == 3 and "1 skipped" in done.stdout
-    install = etdrift("runners", "install", env=bare)
+    install = etdrift("runners", "install")
     assert install.returncode == 1
     for output in (done.stdout, install.stdout):
         assert "qemu-user" in output and "g++-aarch64-linux-gnu" in output
