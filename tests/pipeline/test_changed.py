@@ -21,7 +21,7 @@ from etdrift.results import ToolchainFacts
 from etdrift.suite.loading import load_suite
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.models.model import Model
-from tests.support import etdrift, sql
+from tests.support import etdrift, etdrift_process, sql
 
 FILES = {
     "models.py": """
@@ -212,7 +212,7 @@ models:
     assert etdrift("run", suite, "--direct", "--store", nightly).returncode == 1
     (suite.parent / "gain.txt").write_text("3.0")
     flags = "--against", nightly, "--store", gate, "--junit", tmp_path / "junit.xml", "--format=json"
-    done = etdrift("run", suite, "--changed", "--fail-on=new", *flags)
+    done = etdrift_process("run", suite, "--changed", "--fail-on=new", *flags)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert [each["model"] for each in result["cases"]] == ["net", "net"]
