@@ -7,17 +7,17 @@ from typing import Any, Unpack
 
 import duckdb
 
-from etdrift.advice import advising
+from etdrift.advice import adviser as advising
 from etdrift.advice.result import Advice
 from etdrift.compare.sensitivity import Goal
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
+from etdrift.library.call_folder import CallFolder, run_in_folder
 from etdrift.library.in_memory import VerifyOptions, in_memory_suite
 from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors
 from etdrift.library.result import Result, VerificationError
-from etdrift.library.running import CallFolder, run_in_folder
 from etdrift.pipeline.notifications import notified
 from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.pool.machine import default_jobs

@@ -28,7 +28,7 @@ def advise(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""
-    from etdrift.advice import advising
+    from etdrift.advice import adviser as advising
     from etdrift.advice.terminal import print_advice
     from etdrift.compare.sensitivity import Goal
 

@@ -21,7 +21,7 @@ def install(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Fetch ExecuTorch's C++ libraries, build the runners, and name the system packages that are missing."""
-    from etdrift.runners.native.installing import install_runners
+    from etdrift.runners.native.installer import install_runners
     from etdrift.suite.toolchains import find_toolchain
     from etdrift.support.health import Health
     from etdrift.toolchains.cache import prepare

@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 import cloudpickle
 
 from etdrift.errors import UserError
-from etdrift.library.memory import Memory
+from etdrift.library.code_snapshot import Memory
 from etdrift.support import memory_image
 from etdrift.support.digests import digest
 

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from etdrift.advice.advising import aimed_higher
+from etdrift.advice.adviser import aimed_higher
 from etdrift.advice.search import Raised, Search
 from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect, Goal, Site

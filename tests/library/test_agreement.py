@@ -21,7 +21,7 @@ from etdrift.errors import (
 )
 from etdrift.findings import NO_DELEGATE, NOTHING_QUANTIZED, Kind, unchecked
 from etdrift.history.storage.store import Store
-from etdrift.library import running
+from etdrift.library import call_folder as running
 from etdrift.report.remarks import gaps
 from etdrift.vocabulary import CheckName, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded

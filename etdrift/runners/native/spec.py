@@ -31,6 +31,6 @@ SPEC = RunnerSpec(
     backends=host.SPEC.backends,
     capabilities=(*host.SPEC.capabilities, Capability.GUARDED_MEMORY),
     script="host",
-    launch="etdrift.runners.native.launching:prepare_launch",
-    tools="etdrift.runners.native.installing:compilers",
+    launch="etdrift.runners.native.launcher:prepare_launch",
+    tools="etdrift.runners.native.installer:compilers",
 )

@@ -13,8 +13,8 @@ from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.errors import UserError
 from etdrift.protocol import ADVICE
+from etdrift.worker.advice.adjustable_graph import Switchboard
 from etdrift.worker.advice.causes import TensorProfile, unlike_calibration
-from etdrift.worker.advice.switchboard import Switchboard
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.precision import LayerIndex
 from etdrift.worker.builder.quantizing import calibrated

@@ -11,14 +11,14 @@ import torch
 
 from etdrift.case import CodeRef, ModelSpec, SourceKind
 from etdrift.errors import UserError
+from etdrift.sources.hf.loading import load_huggingface
+from etdrift.sources.timm.loading import load_timm, load_torchvision
 from etdrift.support.digests import digest
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.support.variables import resolved_options
 from etdrift.worker.models.data import DataReader
 from etdrift.worker.models.definition import Definition
 from etdrift.worker.models.factories import call_factory, from_model_file, from_result
-from etdrift.worker.models.hubs.huggingface import load_huggingface
-from etdrift.worker.models.hubs.vision import load_timm, load_torchvision
 from etdrift.worker.models.labels import suite_labels
 from etdrift.worker.models.metrics import top1_accuracy, user_metric
 from etdrift.worker.models.model import Method, Metric, Model, Sample

@@ -1,8 +1,8 @@
 import pytest
 
 from etdrift.errors import RunnerUnavailableError
-from etdrift.runners.native.compiling import find_compiler
-from etdrift.runners.qemu.installed import find_qemu
+from etdrift.runners.native.compiler import find_compiler
+from etdrift.runners.qemu.emulators import find_qemu
 from etdrift.support.cores import ARM
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from etdrift.case import Target
 from etdrift.pte.reader import read_program
-from etdrift.runners.native.launching import prepare_launch
+from etdrift.runners.native.launcher import prepare_launch
 from etdrift.toolchains.facts import current_facts
 from tests.support import CASES, ETDRIFT, etdrift, model, run_suite, write_suite
 

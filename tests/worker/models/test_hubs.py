@@ -14,8 +14,8 @@ import torch
 
 from etdrift.case import ModelSpec, Source, SourceKind
 from etdrift.errors import MachineError, UserError
+from etdrift.sources import stock
 from etdrift.support.digests import digest
-from etdrift.worker.models.hubs import stock
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.outputs import flatten_outputs

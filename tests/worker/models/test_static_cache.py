@@ -5,7 +5,7 @@ import torch
 
 from etdrift.case import Generate
 from etdrift.errors import UserError
-from etdrift.worker.models.hubs.decoders import generating_model
+from etdrift.sources.hf.generation import generating_model
 from tests.cases.language import GPT_NEO, tiny_decoder
 
 

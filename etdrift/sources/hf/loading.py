@@ -12,10 +12,10 @@ import torch
 
 from etdrift.case import Generate
 from etdrift.errors import UserError
+from etdrift.sources import stock
+from etdrift.sources.hf.generation import generating_model
+from etdrift.sources.hub_failures import hub_failures
 from etdrift.worker.models.definition import Definition, Preprocessor
-from etdrift.worker.models.hubs import stock
-from etdrift.worker.models.hubs.decoders import generating_model
-from etdrift.worker.models.hubs.failures import hub_failures
 from etdrift.worker.models.model import Method, Model, Sample
 from etdrift.worker.models.packages import require
 

@@ -6,9 +6,9 @@ from etdrift.case import Launch, Target
 from etdrift.errors import RunnerUnavailableError
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.native.compiling import built_runner, find_compiler
+from etdrift.runners.native.compiler import built_runner, find_compiler
 from etdrift.runners.native.libraries import libraries_for
-from etdrift.runners.qemu.installed import find_qemu
+from etdrift.runners.qemu.emulators import find_qemu
 from etdrift.support.cores import ARM, CORES
 
 

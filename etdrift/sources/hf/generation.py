@@ -8,9 +8,9 @@ import torch
 
 from etdrift.case import Generate
 from etdrift.errors import UserError
+from etdrift.sources import stock
+from etdrift.sources.hf.static_cache import OWN_FACTORY, Decoder, first_departure
 from etdrift.worker.models import files
-from etdrift.worker.models.hubs import stock
-from etdrift.worker.models.hubs.static_cache import OWN_FACTORY, Decoder, first_departure
 from etdrift.worker.models.model import Generation, Method, Model, Prompt, Sample
 from etdrift.worker.reference.eager import preserved_buffers
 

@@ -6,9 +6,9 @@ from itertools import product
 
 from etdrift.errors import RunnerUnavailableError
 from etdrift.results import ToolchainFacts
-from etdrift.runners.native.compiling import built_runner, find_compiler
+from etdrift.runners.native.compiler import built_runner, find_compiler
 from etdrift.runners.native.libraries import libraries_for
-from etdrift.runners.qemu.installed import emulators
+from etdrift.runners.qemu.emulators import emulators
 from etdrift.support.cores import ARM
 from etdrift.support.health import Health, Part
 

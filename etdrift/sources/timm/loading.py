@@ -7,10 +7,10 @@ from typing import Any
 import torch
 
 from etdrift.errors import UserError
+from etdrift.sources import stock
+from etdrift.sources.hub_failures import hub_failures
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.definition import Definition, Preprocessor
-from etdrift.worker.models.hubs import stock
-from etdrift.worker.models.hubs.failures import hub_failures
 from etdrift.worker.models.model import Model, Sample
 from etdrift.worker.models.packages import require
 
