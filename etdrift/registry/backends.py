@@ -1,8 +1,10 @@
 """What a backend declares."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from enum import Enum, auto
+from pathlib import Path
 from typing import Any
 
 from etdrift.case import Target
@@ -23,17 +25,34 @@ class Feature(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class BackendSpec(Spec):
+    """Its `implementation` is a module of plain functions, in which `target` is what `lowering_keys` gives:
+
+    - `to_edge(programs, passes, target)` takes exported programs by method, and gives an EdgeProgramManager.
+    - `quantizer(target)` gives a PT2E quantizer. Only a backend with `Feature.QUANTIZER` needs it.
+    """
+
     kind = "backend"
 
     runner: str = "host"  # the entry point of the runner that its targets use by default
     features: Collection[Feature] = (Feature.FLOAT, Feature.DELEGATES)
-    # Takes a target's options, and gives the keys that must change if some layers are to have int16.
-    keys_for_int16: Callable[[dict[str, Any]], dict[str, Any]] | None = None
     checks_ir_validity: bool = True  # as its documented lowering does
     slow: bool = False  # its cases start first, until history knows how long they take
     doctor_target: str | None = None  # the built-in target that `etdrift doctor` tries
     optional: bool = True  # the doctor misses it only if a suite needs it
     extra: str | None = None  # the extra of the package executorch that installs its tools
+    packages: tuple[str, ...] = ()  # those tools, whose versions a bug report lists
+
+    # The rest is for built-in backends, and is no public interface.
+    # Takes a target's options, and gives the keys that must change if some layers are to have int16.
+    keys_for_int16: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    set_precision: str | None = None  # module:function that tells its quantizer of `skip` and `int16`
+    validate: str | None = None  # module:function that refuses keys which only the toolchain can judge
+    arithmetic: str | None = None  # module:function, from a quantized graph to its `Arithmetic`
+    delegate_segments: bool = True  # `extract_delegate_segments` of `to_executorch`
+    npu_compiler: str | None = None  # as a finding's `fault_of` names it. It estimates flash and cycles
+    compiler_report: str | None = None  # module:function that writes a bug report for that compiler
+    path_labels: Mapping[str, str] = field(default_factory=dict)  # the names of its `paths` as causes
+    rehearsals: tuple[Target, ...] = ()  # a fork server lowers a tiny model for one, to fill its caches
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
@@ -49,3 +68,25 @@ def backend_of(target: Target) -> BackendSpec:
 def checks_ir_validity(target: Target) -> bool:
     stated = target.check_ir_validity
     return backend_of(target).checks_ir_validity if stated is None else stated
+
+
+def lowering_keys(target: Target) -> dict[str, Any]:
+    """What a backend's functions get as `target`: its keys as a suite has them, with their defaults."""
+    backend = backend_of(target)
+    keys = {key: copy.deepcopy(value) for key, value in target.options.items() if key in backend.key_names}
+    if backend.has(Feature.QUANTIZER):
+        keys["quantization"] = None
+        if options := target.quantization:
+            keys["quantization"] = asdict(options) | {"skip": [*options.skip], "int16": [*options.int16]}
+    if backend.has(Feature.PARTITIONER_KEYWORDS):
+        keys["partitioner"] = dict(target.partitioner)
+    return keys | {"check_ir_validity": checks_ir_validity(target)}
+
+
+def lowering_files(target: Target) -> Iterator[tuple[str, Path]]:
+    """The files that the backend's keys name, each with its key as `key` or `section.key`."""
+    for dotted in backend_of(target).paths:
+        section, _, key = dotted.rpartition(".")
+        value = (target.options.get(section, {}) if section else target.options).get(key)
+        if value and Path(value).is_file():
+            yield dotted, Path(value)

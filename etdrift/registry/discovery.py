@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
 from pathlib import Path
@@ -46,7 +47,7 @@ class Spec:
     plugin: Plugin | None = field(default=None, repr=False)  # None for a built-in one
     problem: str | None = None  # why it cannot be used. The other fields then have their defaults
 
-    @property
+    @cached_property
     def key_names(self) -> list[str]:
         return [*(self.keys.model_fields if self.keys else ()), *([self.name] if self.options else ())]
 

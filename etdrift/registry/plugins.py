@@ -53,7 +53,9 @@ def snapshot() -> bytes:
 
     def plain(spec: Spec) -> Spec:
         code: dict[str, Any] = {name: None for name, value in vars(spec).items() if callable(value)}
-        return replace(spec, **code)
+        twin = replace(spec, **code)
+        vars(twin)["key_names"] = spec.key_names  # they come from the pydantic models, which stay behind
+        return twin
 
     return pickle.dumps([{name: plain(spec) for name, spec in each.specs.items()} for each in REGISTRIES])
 

@@ -219,19 +219,3 @@ def watch_edge_graphs() -> Iterator[dict[str, ExportedProgram]]:
 def external_data(program: Any) -> list[Any]:
     """The .ptd files of an ExecutorchProgramManager, each with `write_to_file`."""
     return list((getattr(program, "_tensor_data", None) or {}).values())
-
-
-def replace_edge_program(manager: Any, method: str, program: ExportedProgram) -> None:
-    manager._edge_programs[method] = program
-
-
-def cortex_m_edge_config() -> Any:
-    try:
-        from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
-    except ImportError:  # older releases keep the list in their tests
-        from executorch.exir import EdgeCompileConfig
-
-        aten = torch.ops.aten
-        kept = [aten.linear, aten.hardsigmoid, aten.hardsigmoid_, aten.hardswish, aten.hardswish_]
-        return EdgeCompileConfig(preserve_ops=[op.default for op in kept], _check_ir_validity=False)
-    return cortex_m_edge_compile_config()

@@ -2,14 +2,14 @@
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from etdrift.support.digests import digest
 from etdrift.worker.tensors import in_dim_order, values_digest
@@ -200,6 +200,28 @@ def downstream_of(graph: torch.fx.Graph, sources: Iterable[Node]) -> set[Node]:
         if any(source in reached for source in node.all_input_nodes):
             reached.add(node)
     return reached
+
+
+def reached_from(node: Node, stops_at: Callable[[Node], bool], forwards: bool = False) -> set[Node]:
+    """The nodes that feed `node`, or `forwards` those that it feeds, directly or through others.
+
+    A node for which `stops_at` holds is in the result, but the walk does not go on through it.
+    """
+    reached, pending = set[Node](), [node]
+    while pending:
+        current = pending.pop()
+        found = set(current.users if forwards else current.all_input_nodes) - reached
+        reached |= found
+        pending += (each for each in found if not stops_at(each))
+    return reached
+
+
+def call_node(node: Node, values: Mapping[Node, Any], replaced: Mapping[int, Any] | None = None) -> Any:
+    """Computes the node from its inputs' `values`. `replaced` has other arguments, by position."""
+    arguments = list(map_arg(node.args, values.__getitem__))
+    for position, value in (replaced or {}).items():
+        arguments[position] = value
+    return node.target(*arguments, **map_arg(node.kwargs, values.__getitem__))  # type: ignore[operator]
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

@@ -3,32 +3,29 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from executorch.backends.cortex_m.passes.cortex_m_pass_manager import CortexMPassManager
 from executorch.backends.cortex_m.quantizer.quantizer import CortexMQuantizer
-from torch.export import ExportedProgram
-
-from etdrift.case import Quantization
-from etdrift.worker import compat
-from etdrift.worker.builder.backend import PortableBackend
-from etdrift.worker.builder.precision import Precision
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
 
-class CortexMBackend(PortableBackend):
-    channels_last_inputs = True  # its convolutions and pools take nothing else
-    delegate_segments = False
+def quantizer(target: dict[str, Any]) -> Any:
+    return CortexMQuantizer()
 
-    def quantizer(self, options: Quantization, precision: Precision) -> Any:
-        return CortexMQuantizer()
 
-    def edge_config(self, check_ir_validity: bool) -> Any:
-        return replace(compat.cortex_m_edge_config(), _check_ir_validity=check_ir_validity)
+def edge_config() -> Any:
+    try:
+        from executorch.backends.cortex_m.edge_compile_config import cortex_m_edge_compile_config
+    except ImportError:  # older releases keep the list in their tests
+        aten = torch.ops.aten
+        kept = [aten.linear, aten.hardsigmoid, aten.hardsigmoid_, aten.hardswish, aten.hardswish_]
+        return EdgeCompileConfig(preserve_ops=[op.default for op in kept])
+    return cortex_m_edge_compile_config()
 
-    def to_edge(
-        self, programs: dict[str, ExportedProgram], passes: list[Any], check_ir_validity: bool
-    ) -> Any:
-        edge = super().to_edge(programs, passes, check_ir_validity)
-        for method in programs:
-            compat.replace_edge_program(
-                edge, method, CortexMPassManager(edge.exported_program(method)).transform()
-            )
-        return edge
+
+def to_edge(programs: dict[str, Any], passes: list[Any], target: dict[str, Any]) -> Any:
+    config = replace(edge_config(), _check_ir_validity=target["check_ir_validity"])
+    edge = to_edge_transform_and_lower(programs, transform_passes=passes or None, compile_config=config)
+    for method in programs:
+        edge._edge_programs[method] = CortexMPassManager(edge.exported_program(method)).transform()
+    return edge

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
 from etdrift.backends.tosa import spec as tosa
-from etdrift.registry.backends import BackendSpec, Feature
+from etdrift.findings import VELA
+from etdrift.registry.backends import Feature
 from etdrift.registry.discovery import Conflict, Locate
 from etdrift.suite import references
 from etdrift.suite.fields import Many, Name, Section, Text, one_of
@@ -62,18 +64,19 @@ def _resolve(values: dict[str, Any], folder: Path, at: Locate) -> dict[str, Any]
     return {"vela_config": config and str(references.existing(folder, config, at("vela_config")))}
 
 
-SPEC = BackendSpec(
+SPEC = replace(
+    tosa.SPEC,
     name="ethos-u",
-    implementation="etdrift.backends.tosa.lowering:EthosUBackend",
+    implementation="etdrift.backends.ethos_u.lowering",
     keys=Keys,
     rules=_rules,
     resolve=_resolve,
     paths=("vela_config",),
     runner="ethos-u-sim",
     features=frozenset(tosa.SPEC.features) - {Feature.FLOAT, Feature.HALF},
-    checks_ir_validity=False,  # as in Arm's compiler script and tutorials
-    slow=True,
+    keys_for_int16=None,
     doctor_target="ethos-u55-128",
-    optional=False,
-    extra="ethos-u",
+    packages=("ethos-u-vela", "tosa-tools"),
+    npu_compiler=VELA,
+    path_labels={"vela_config": "Vela configuration"},
 )

@@ -1,11 +1,13 @@
 """ExecuTorch's portable kernels, with no delegate."""
 
+from etdrift.case import Target
 from etdrift.registry.backends import BackendSpec, Feature
 
 SPEC = BackendSpec(
     name="portable",
-    implementation="etdrift.worker.builder.backend:PortableBackend",
+    implementation="etdrift.backends.portable.lowering",
     features=(Feature.FLOAT, Feature.HALF),
     doctor_target="portable",
     optional=False,
+    rehearsals=(Target("float", "portable"),),
 )

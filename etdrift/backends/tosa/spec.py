@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from etdrift.case import Quantization, Target
 from etdrift.registry.backends import BackendSpec, Feature
 from etdrift.registry.discovery import Conflict
 from etdrift.suite.fields import Section, Text
@@ -39,7 +40,7 @@ def with_int16(options: dict[str, Any]) -> dict[str, Any]:
 
 SPEC = BackendSpec(
     name="tosa",
-    implementation="etdrift.backends.tosa.lowering:TosaBackend",
+    implementation="etdrift.backends.tosa.lowering",
     keys=Keys,
     rules=_rules,
     runner="tosa-reference",
@@ -50,4 +51,13 @@ SPEC = BackendSpec(
     doctor_target="tosa-int",
     optional=False,
     extra="ethos-u",
+    packages=("tosa-tools",),
+    set_precision="etdrift.backends.tosa.quantization:set_precision",
+    arithmetic="etdrift.backends.tosa.arithmetic:arm_arithmetic",
+    delegate_segments=False,  # as in Arm's compiler script: a bare-metal runner reads the program in place
+    # For Ethos-U and VGF too, since Vela and the VGF converter keep no caches that are worth their time.
+    rehearsals=(
+        Target("float", "tosa", options={"tosa_spec": "TOSA-1.0+FP"}),
+        Target("int8", "tosa", options={"tosa_spec": "TOSA-1.0+INT"}, quantization=Quantization()),
+    ),
 )

@@ -15,7 +15,14 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from etdrift.worker.builder.backend import Arithmetic
-from etdrift.worker.graphs import arguments_of, dequantize_params, first_input, is_quantization, op_name
+from etdrift.worker.graphs import (
+    arguments_of,
+    call_node,
+    dequantize_params,
+    first_input,
+    is_quantization,
+    op_name,
+)
 from etdrift.worker.reference.interpreter import Override, Values
 
 # A product this close to a half, in steps, may round either way: a few units in the last place of 255.
@@ -41,23 +48,16 @@ def xnnpack_arithmetic(graph: Graph) -> Arithmetic:
             _keep_inputs(first_input(activation), layer.sources, overrides)
         if op_name(weight) == "dequantize_affine":
             overrides[weight] = partial(_with_bfloat16_block_scales, weight)
-    return Arithmetic(overrides, slack)
+    return Arithmetic(overrides, slack, half_sums=True)
 
 
 def _is_dequantize(node: Node) -> bool:
     return is_quantization(node) and op_name(node).startswith("dequantize")
 
 
-def _call(node: Node, values: Values, replaced: dict[int, Any]) -> Any:
-    arguments = list(map_arg(node.args, values.__getitem__))
-    for position, value in replaced.items():
-        arguments[position] = value
-    return node.target(*arguments, **map_arg(node.kwargs, values.__getitem__))  # type: ignore[operator]
-
-
 def _keep_inputs(node: Node, kept: list[Any], overrides: dict[Node, Override]) -> None:
     """Has the node's arguments copied into `kept`, since the interpreter frees them once it has run."""
-    compute = overrides.get(node) or partial(_call, node, replaced={})
+    compute = overrides.get(node) or partial(call_node, node)
 
     def keep(values: Values) -> Any:
         kept[:] = map_arg(node.args, values.__getitem__)
@@ -74,8 +74,8 @@ def _with_rounded_bias(node: Node, input_scale: float, overrides: dict[Node, Ove
         bias = values[node.all_input_nodes[2]]
         step = torch.as_tensor(weight_arguments[1], dtype=torch.float32).flatten() * input_scale
         if step.numel() not in (1, bias.numel()):  # a grouped transposed convolution
-            return _call(node, values, {})
-        return _call(node, values, {2: (torch.round(bias / step) * step).to(bias.dtype)})
+            return call_node(node, values)
+        return call_node(node, values, {2: (torch.round(bias / step) * step).to(bias.dtype)})
 
     return compute
 
@@ -86,7 +86,7 @@ def _with_bfloat16_block_scales(node: Node, values: Values) -> Any:
     options = arguments_of(node)
     four_bits = (options["quant_min"], options["quant_max"]) == (-8, 7)
     per_channel = block[-1] == weights.shape[-1] and not four_bits
-    return _call(node, values, {} if per_channel else {2: scales.bfloat16().to(scales.dtype)})
+    return call_node(node, values, {} if per_channel else {2: scales.bfloat16().to(scales.dtype)})
 
 
 def _each(option: Any) -> list[Any]:
@@ -109,7 +109,7 @@ class _DynamicLayer:
         scaled = source * gain
         rounded = (scaled.round() + zero_point).clamp(-128, 127) - zero_point
         self._ties = (((scaled - scaled.floor()) - 0.5).abs() < _TIE_WIDTH) / gain
-        return _call(self._node, values, {0: (rounded * (1 / gain)).to(self.sources[0].dtype)})
+        return call_node(self._node, values, {0: (rounded * (1 / gain)).to(self.sources[0].dtype)})
 
     def _shared_axes(self, values: Values, source: torch.Tensor) -> list[int]:
         """Those along which the activations share one scale."""
@@ -132,5 +132,5 @@ class _DynamicLayer:
             return 0.0
         weight = values[self._node.all_input_nodes[1]].float()
         no_bias = {2: None} if len(self._node.args) > 2 else {}
-        power = _call(self._node, values, {0: self._ties.square(), 1: weight.square(), **no_bias})
+        power = call_node(self._node, values, {0: self._ties.square(), 1: weight.square(), **no_bias})
         return math.sqrt(float(power.mean()))

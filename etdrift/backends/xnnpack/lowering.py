@@ -1,6 +1,5 @@
-"""XNNPACK."""
+"""XNNPACK's quantizer and partitioners."""
 
-from dataclasses import replace
 from typing import Any
 
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
@@ -12,41 +11,47 @@ from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
 )
-from torch.export import ExportedProgram
+from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
-from etdrift.backends.xnnpack.arithmetic import xnnpack_arithmetic
-from etdrift.case import Quantization
 from etdrift.errors import UserError
-from etdrift.worker.builder.backend import Arithmetic, PortableBackend
 from etdrift.worker.builder.precision import Precision
 
 
-class XnnpackBackend(PortableBackend):
-    def quantizer(self, options: Quantization, precision: Precision) -> Any:
-        config = get_symmetric_quantization_config(
-            is_per_channel=options.per_channel, is_dynamic=options.dynamic
-        )
-        quantizer = XNNPACKQuantizer().set_global(config)
-        if precision.skip:
-            quantizer.set_filter_function(lambda node: node not in precision.skip)
-        return quantizer
+def quantizer(target: dict[str, Any]) -> Any:
+    options = target["quantization"]
+    config = get_symmetric_quantization_config(
+        is_per_channel=options["per_channel"], is_dynamic=options["dynamic"]
+    )
+    return XNNPACKQuantizer().set_global(config)
 
-    def partitioners(self) -> list[Any]:
-        options = dict(self.target.partitioner)
-        if names := options.get("config_precisions"):
-            options["config_precisions"] = [
-                _precision(name) for name in ([names] if isinstance(names, str) else names)
-            ]
+
+def set_precision(quantizer: Any, precision: Precision, target: dict[str, Any]) -> None:
+    quantizer.set_filter_function(lambda node: node not in precision.skip)
+
+
+def to_edge(programs: dict[str, Any], passes: list[Any], target: dict[str, Any]) -> Any:
+    options = dict(target["partitioner"])
+    if names := _precision_names(target):
+        options["config_precisions"] = [ConfigPrecisionType[name.upper()] for name in names]
+    partitioners = [XnnpackPartitioner(**options)]
+    if target["quantization"] and target["quantization"]["group_size"] is not None:
         # `export_llm` gives the quantized linear layers delegates of their own.
-        first = [XnnpackDynamicallyQuantizedPartitioner()] if self.target.has_grouped_weights else []
-        return [*first, XnnpackPartitioner(**options)]
+        partitioners.insert(0, XnnpackDynamicallyQuantizedPartitioner())
+    config = EdgeCompileConfig(_check_ir_validity=target["check_ir_validity"])
+    return to_edge_transform_and_lower(
+        programs, transform_passes=passes or None, partitioner=partitioners, compile_config=config
+    )
 
-    def arithmetic(self, program: ExportedProgram) -> Arithmetic:
-        return replace(xnnpack_arithmetic(program.graph), half_sums=self._sums_in_float16)
 
-
-def _precision(name: str) -> Any:
+def validate(target: dict[str, Any]) -> None:
     known = ConfigPrecisionType.__members__
-    if name.upper() not in known:
-        raise UserError(f"the partitioner's config_precisions has {name!r}: use one of {', '.join(known)}")
-    return known[name.upper()]
+    for name in _precision_names(target):
+        if name.upper() not in known:
+            raise UserError(
+                f"the partitioner's config_precisions has {name!r}: use one of {', '.join(known)}"
+            )
+
+
+def _precision_names(target: dict[str, Any]) -> list[str]:
+    names = target["partitioner"].get("config_precisions") or []
+    return [names] if isinstance(names, str) else names

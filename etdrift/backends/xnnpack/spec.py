@@ -1,11 +1,16 @@
 """XNNPACK, for CPUs."""
 
+from etdrift.case import Quantization, Target
 from etdrift.registry.backends import BackendSpec, Feature
 
 SPEC = BackendSpec(
     name="xnnpack",
-    implementation="etdrift.backends.xnnpack.lowering:XnnpackBackend",
+    implementation="etdrift.backends.xnnpack.lowering",
     features=frozenset(Feature) - {Feature.INT16, Feature.CHANNELS_LAST},
     doctor_target="xnnpack-int8",
     optional=False,
+    set_precision="etdrift.backends.xnnpack.lowering:set_precision",
+    validate="etdrift.backends.xnnpack.lowering:validate",
+    arithmetic="etdrift.backends.xnnpack.arithmetic:xnnpack_arithmetic",
+    rehearsals=(Target("float", "xnnpack"), Target("int8", "xnnpack", quantization=Quantization())),
 )

@@ -8,7 +8,7 @@ from typing import Any
 from etdrift.case import Tolerances
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.measurements import Calls, Comparison
-from etdrift.worker.builder.backend import PortableBackend
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.checks.reference import Reference
 from etdrift.worker.comparison import real_values, sqnr_between
 from etdrift.worker.execution import Executable, SampleRunner
@@ -31,7 +31,7 @@ Call = tuple[ExportedMethod, Sample]
 
 
 def match_written_inputs(
-    method: ExportedMethod, executable: Executable, backend: PortableBackend, tolerances: Tolerances
+    method: ExportedMethod, executable: Executable, backend: Backend, tolerances: Tolerances
 ) -> list[Comparison]:
     """A program returns them before its outputs. Call this in an isolated process."""
     arithmetic = backend.arithmetic(method.program)
@@ -82,7 +82,7 @@ def execute_calls(calls: Sequence[Call], executable: Executable) -> list[list[An
 
 
 def match_calls(
-    calls: Sequence[Call], results: Sequence[Sequence[Any]], backend: PortableBackend, tolerances: Tolerances
+    calls: Sequence[Call], results: Sequence[Sequence[Any]], backend: Backend, tolerances: Tolerances
 ) -> Calls:
     methods = {method.name: method for method, _ in calls}
 
@@ -101,7 +101,7 @@ def match_calls(
     return replace(found, unshared=shared_buffers(list(methods.values())) if apart else ())
 
 
-def _references(calls: Sequence[Call], backend: PortableBackend, shared: bool) -> Iterator[list[Reference]]:
+def _references(calls: Sequence[Call], backend: Backend, shared: bool) -> Iterator[list[Reference]]:
     states: dict[tuple[str, bool], dict[str, Any]] = {}
 
     def state(name: str, quantized: bool) -> dict[str, Any]:

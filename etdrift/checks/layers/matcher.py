@@ -33,7 +33,7 @@ from etdrift.errors import (
 )
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.builder.backend import Arithmetic, PortableBackend
+from etdrift.worker.builder.backend import Arithmetic, Backend
 from etdrift.worker.execution import Executable
 from etdrift.worker.graphs import functional
 from etdrift.worker.models.exported_method import ExportedMethod
@@ -53,7 +53,7 @@ class LayerMatcher:
     plain_outputs: Sequence[Mapping[int, Any]]  # for each sample, by the position that they belong in
     other_methods: Mapping[str, ExportedProgram]
     case: Case
-    backend: PortableBackend
+    backend: Backend
     executable: Executable
     keep_in: Path | None = None  # a folder for the tensors of every tap
     shared_in: Path | None = None  # a folder for the tapped builds, if other cases can use them

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from etdrift.pte.reader import read_program
 from etdrift.runners.base import Build
-from etdrift.worker.builder.backend import PortableBackend
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.build_facts import misdeclared_outputs
 from etdrift.worker.builder.lowering import Lowered
 from etdrift.worker.builder.recompiling import recompiled_from_bytes, to_bytes
@@ -34,7 +34,7 @@ def same_build(lower: Lower, path: Path) -> tuple[Build, bool]:
     return Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None), in_doubt
 
 
-def family_build(lower: Lower, shared: Path, path: Path, backend: PortableBackend) -> tuple[Build, bool]:
+def family_build(lower: Lower, shared: Path, path: Path, backend: Backend) -> tuple[Build, bool]:
     """For the accelerators that take the same TOSA."""
     emitted = shared.with_suffix(".emitted")
     with _in_turn(shared):

@@ -22,7 +22,7 @@ from etdrift.registry.runners import Capability
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
-from etdrift.worker.builder.backend import PortableBackend
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.lowering import Lowered, lower
 from etdrift.worker.comparison import compare, real_values
 from etdrift.worker.execution import Executable, SampleRunner
@@ -42,7 +42,7 @@ class TappedBuild:
         taps: Sequence[Tap],
         other_methods: Mapping[str, ExportedProgram],
         case: Case,
-        backend: PortableBackend,
+        backend: Backend,
         plain: Executable,
         shared_in: Path | None = None,
     ) -> None:

@@ -10,7 +10,14 @@ from torch.fx import Graph, Node
 
 from etdrift.checks.layers.selection import Tap
 from etdrift.repro.worker.listing import Piece, Stored, stored_values
-from etdrift.worker.graphs import QuantParams, first_input, is_quantization, op_name, user_inputs
+from etdrift.worker.graphs import (
+    QuantParams,
+    first_input,
+    is_quantization,
+    op_name,
+    reached_from,
+    user_inputs,
+)
 
 
 @dataclass(frozen=True)
@@ -22,12 +29,7 @@ class Cut:
 def nodes_behind(tap: Tap, taps: Sequence[Tap]) -> set[Node]:
     """The tap's own nodes, the taps that feed them, and all that their weights are made from."""
     feeding = {taps[position].node for position in tap.upstream}
-    found, pending = {tap.node}, [tap.node]
-    while pending:
-        sources = set(pending.pop().all_input_nodes) - found
-        found |= sources
-        pending += sources - feeding
-    return found
+    return {tap.node} | reached_from(tap.node, feeding.__contains__)
 
 
 def cut(

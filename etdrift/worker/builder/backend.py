@@ -1,17 +1,18 @@
-"""What a backend offers. The defaults are those of ExecuTorch's portable kernels."""
+"""Calls the functions that a backend's spec names."""
 
+import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
+from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 from torch.fx import Node
 
 from etdrift.case import Quantization, Target
-from etdrift.errors import UserError
-from etdrift.registry.backends import BACKENDS
+from etdrift.errors import PluginError
+from etdrift.registry.backends import Feature, backend_of, lowering_keys
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.support.cores import sums_in_float16
 from etdrift.worker import compat
@@ -28,44 +29,46 @@ class Arithmetic:
     half_sums: bool = False  # float16 terms are added up in float16
 
 
-class PortableBackend:
-    channels_last_inputs: ClassVar[bool] = False
-    delegate_segments: ClassVar[bool] = True
-
+class Backend:
     def __init__(self, target: Target) -> None:
-        self.target = target
+        self.target, self.spec = target, backend_of(target)
+        self.channels_last_inputs = self.spec.has(Feature.CHANNELS_LAST)
+        self._lowering = importlib.import_module(self.spec.implementation)
 
     def quantizer(self, options: Quantization, precision: Precision) -> Any:
-        raise UserError(
-            f"the {self.target.backend} backend has no quantizer: give the target a `quantize:` recipe"
-        )
-
-    def partitioners(self) -> list[Any]:
-        return []
-
-    def edge_config(self, check_ir_validity: bool) -> Any:
-        return None if check_ir_validity else EdgeCompileConfig(_check_ir_validity=False)
+        keys = lowering_keys(replace(self.target, quantization=options))
+        quantizer = self._function("quantizer")(keys)
+        if precision and self.spec.set_precision:
+            pkgutil.resolve_name(self.spec.set_precision)(quantizer, precision, keys)
+        return quantizer
 
     def to_edge(
         self, programs: dict[str, ExportedProgram], passes: list[Any], check_ir_validity: bool
     ) -> Any:
-        return to_edge_transform_and_lower(
-            programs,
-            transform_passes=passes or None,
-            partitioner=self.partitioners() or None,
-            compile_config=self.edge_config(check_ir_validity),
-        )
+        keys = lowering_keys(replace(self.target, check_ir_validity=check_ir_validity))
+        if self.spec.validate:
+            pkgutil.resolve_name(self.spec.validate)(keys)
+        edge = self._function("to_edge")(programs, passes, keys)
+        if not isinstance(edge, EdgeProgramManager):
+            raise PluginError(
+                f"{self.spec.implementation}.to_edge returned {type(edge).__name__}: "
+                "return the EdgeProgramManager that `to_edge_transform_and_lower` gives"
+            )
+        return edge
 
     def arithmetic(self, program: ExportedProgram) -> Arithmetic:
-        # A user's own lowering may delegate to XNNPACK.
-        return Arithmetic(half_sums=bool(self.target.lower) and self._sums_in_float16)
+        found = Arithmetic(half_sums=bool(self.target.lower))  # a user's lowering may delegate to XNNPACK
+        if self.spec.arithmetic:
+            found = pkgutil.resolve_name(self.spec.arithmetic)(program.graph)
+        return replace(found, half_sums=found.half_sums and self._cpu_sums_in_float16())
 
-    @property
-    def _sums_in_float16(self) -> bool:
+    def _cpu_sums_in_float16(self) -> bool:
         release = self.target.runtime or compat.release()
         return runner_of(self.target).has(Capability.THREADS) and sums_in_float16(self.target.cpu, release)
 
-
-def backend_class(backend: str) -> type[PortableBackend]:
-    found: type[PortableBackend] = pkgutil.resolve_name(BACKENDS[backend].implementation)
-    return found
+    def _function(self, name: str) -> Any:
+        if not hasattr(self._lowering, name):
+            raise PluginError(
+                f"the backend {self.spec.name} needs a function `{name}` in {self.spec.implementation}"
+            )
+        return getattr(self._lowering, name)

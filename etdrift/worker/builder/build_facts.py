@@ -9,6 +9,7 @@ from etdrift.compare.measurements import Built, Share, StageDigest
 from etdrift.pte.arithmetic import cpu_macs
 from etdrift.pte.plan import check_plan
 from etdrift.pte.program import Method
+from etdrift.registry.backends import backend_of
 from etdrift.results import OperatorRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
@@ -32,7 +33,7 @@ def measure_build(
     knows_memory = len(compilations) >= sum(len(method.delegates) for method in methods)
     scratch = max((compilation.sram_bytes for compilation in compilations), default=0)
     npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
-    on_npu = bool(compilations) or ("accelerator" in target.options and knows_memory)
+    on_npu = bool(compilations) or (bool(backend_of(target).npu_compiler) and knows_memory)
     sram_shares = [Share("the planned arenas", planned)]
     if scratch:
         sram_shares.append(Share("the NPU's scratch area", scratch))

@@ -19,7 +19,7 @@ from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
 from etdrift.worker.builder import quantizing
-from etdrift.worker.builder.backend import backend_class
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
@@ -50,7 +50,7 @@ class Builder:
 
     def __init__(self, case: Case, folder: Path, build_number: int = 1) -> None:
         self.case, self.folder = case, folder
-        self.backend = backend_class(case.target.backend)(case.target)
+        self.backend = Backend(case.target)
         self.methods: list[ExportedMethod] = []
         self._build_number = build_number
         self._stages: list[StageDigest] = []
@@ -82,7 +82,7 @@ class Builder:
         """Goes on as another case, in a fork. Gives the answers so far that differ for that one."""
         self.shared_folder = self.shared_folder if self._lowered else None
         before, self.case, self.folder = self.case.target, case, folder
-        self.backend = backend_class(case.target.backend)(case.target)
+        self.backend = Backend(case.target)
         self._enter_folder()
         answers: dict[str, Any] = {"load": replace(self._loaded, causes=causes(case))}
         if self._lowered:

@@ -4,10 +4,9 @@ import inspect
 import tempfile
 import traceback
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,15 @@ from etdrift.errors import FIXED_SIZE, EtdriftError, WorkerError
 from etdrift.registry.backends import checks_ir_validity
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.rewrites import watch_rewrites
-from etdrift.worker.graphs import call_of, is_quantization, layer_name, module_path, tensor_of, user_inputs
+from etdrift.worker.graphs import (
+    call_of,
+    is_quantization,
+    layer_name,
+    module_path,
+    reached_from,
+    tensor_of,
+    user_inputs,
+)
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated, portable_error
 
@@ -56,7 +63,7 @@ class DiagnosingBuilder(Builder):
             return built
         except Exception as error:
             failure = self._located(error)
-        if isinstance(failure, WorkerError):
+        if isinstance(failure, WorkerError) and self._build_number == 1:
             failure.builds_unchecked = self._builds_unchecked()
         raise failure
 
@@ -107,17 +114,20 @@ def _dynamic_sizes(methods: Sequence[ExportedMethod]) -> Iterator[tuple[str, obj
 
 
 def _origin(node: Node, graphs: Sequence[Graph]) -> Node | None:
-    """The node itself if it has a layer's name. One that a pass made has none, and stands for a layer that
-    came next in the model's `graphs` and is now gone. None unless exactly one is.
+    """The layer to blame for a failure at `node`, which is the node itself if it has a layer's name.
+
+    A node that a pass made has no name. It probably replaced a layer, so this looks in the model's original
+    `graphs` for one that follows the same layers as `node` does, and that is missing from `node`'s graph.
+    Unless there is exactly one such layer, no layer is blamed.
     """
     if _is_named(node) or is_quantization(node):
         return node if _is_named(node) else None
-    before = {call_of(each) for each in _nearest_named(node, attrgetter("all_input_nodes"))}
+    before = {call_of(each) for each in _nearest_named(node, forwards=False)}
     present = set(map(call_of, filter(_is_named, node.graph.nodes)))
     earlier = (
         each for graph in graphs for each in graph.nodes if _is_named(each) and call_of(each) in before
     )
-    following = (after for each in earlier for after in _nearest_named(each, attrgetter("users")))
+    following = (after for each in earlier for after in _nearest_named(each, forwards=True))
     gone = {call_of(each): each for each in following if call_of(each) not in present}
     return next(iter(gone.values())) if len(gone) == 1 else None
 
@@ -127,13 +137,8 @@ def _is_named(node: Node) -> bool:
     return named and node.op == "call_function" and not is_quantization(node)
 
 
-def _nearest_named(node: Node, neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    reached, pending = set[Node](), [node]
-    while pending:
-        found = set(neighbours(pending.pop())) - reached
-        reached |= found
-        pending += (each for each in found if not _is_named(each))
-    return set(filter(_is_named, reached))
+def _nearest_named(node: Node, forwards: bool) -> Iterator[Node]:
+    return filter(_is_named, reached_from(node, _is_named, forwards))
 
 
 def _nodes_in_hand(error: BaseException) -> Iterator[Node]:

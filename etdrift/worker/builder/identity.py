@@ -1,10 +1,10 @@
 """Digests of what a case was made from: the series' identity, and the causes of change."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 from etdrift.case import Case
+from etdrift.registry.backends import backend_of, lowering_files
 from etdrift.results import Identity
 from etdrift.support.digests import digest, file_digest
 from etdrift.worker.models.model import Model, Sample
@@ -29,8 +29,8 @@ def causes(case: Case) -> dict[str, str]:
         found["shipped program"] = digest(
             *map(file_digest, filter(None, (model.program, model.program_data)))
         )
-    if config := target.options.get("vela_config"):
-        found["Vela configuration"] = file_digest(Path(config))
+    for key, path in lowering_files(target):
+        found[backend_of(target).path_labels.get(key, key)] = file_digest(path)
     return found
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from executorch.exir import EdgeProgramManager, ExecutorchBackendConfig
-from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 
+from etdrift.backends import steps
 from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
@@ -17,8 +17,7 @@ from etdrift.pte.reader import read_program
 from etdrift.registry.backends import checks_ir_validity
 from etdrift.runners.base import Build
 from etdrift.worker import compat
-from etdrift.worker.builder.backend import PortableBackend
-from etdrift.worker.graphs import qualified_op
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.models.user_code import resolve
 
 
@@ -32,14 +31,14 @@ class Lowered:
 def lower(
     programs: Mapping[str, ExportedProgram],
     case: Case,
-    backend: PortableBackend,
+    backend: Backend,
     path: Path,
     reports: bool = False,
     tapped: bool = False,
 ) -> Lowered:
     # Passes edit graphs and weights in place, and the originals are the reference.
     copies = compat.independent_copies(programs)
-    keep_outputs = tapped and "accelerator" in case.target.options
+    keep_outputs = tapped and bool(backend.spec.npu_compiler)
     with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
         if case.target.lower:
             result = resolve(case.target.lower, case.folder)(
@@ -50,7 +49,8 @@ def lower(
             # A tapped build ships nowhere, and counts only if it computes what the plain one does.
             result = backend.to_edge(copies, passes, checks_ir_validity(case.target) and not tapped)
         if isinstance(result, EdgeProgramManager):
-            result = result.to_executorch(_backend_config(result, case, backend))
+            passes = [steps.buffer_initializer(result)] if case.target.initialize_buffers else []
+            result = steps.to_executorch(result, passes, backend.spec.delegate_segments)
     for program in programs.values():
         compat.forget_pending_symbols(program)
     if not hasattr(result, "write_to_file"):
@@ -79,28 +79,6 @@ def saved_again(lowered: Lowered, path: Path) -> Lowered:
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:
     found = resolve(ref, folder)
     return found() if inspect.isclass(found) else found
-
-
-def _backend_config(edge: Any, case: Case, backend: PortableBackend) -> Any:
-    passes = []
-    if case.target.initialize_buffers:
-        signatures = [edge.exported_program(method).graph_signature for method in edge.methods]
-        mutated = [
-            placeholder
-            for signature in signatures
-            for placeholder, buffer in signature.inputs_to_buffers.items()
-            if buffer in signature.buffers_to_mutate.values()
-        ]
-        passes.append(InitializedMutableBufferPass(mutated))
-    # torchao's operators have no kernels. As in `export_llm`, those outside a delegate are fused or folded.
-    nodes = (node for method in edge.methods for node in edge.exported_program(method).graph.nodes)
-    fuses = any(
-        qualified_op(node).startswith("torchao::") and "_affine" in qualified_op(node) for node in nodes
-    )
-    fusing = {"do_quant_fusion_and_const_prop": True} if fuses else {}
-    return ExecutorchBackendConfig(
-        passes=passes, extract_delegate_segments=backend.delegate_segments, **fusing
-    )
 
 
 def _save_data(program: Any, path: Path) -> Path | None:

@@ -41,6 +41,9 @@ class Precision:
     skip: Layers = Layers()
     int16: Layers = Layers()
 
+    def __bool__(self) -> bool:
+        return bool(self.skip or self.int16)
+
 
 class LayerIndex:
     """A model's layers, by the names that findings and views give them."""

@@ -3,7 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+from etdrift.backends.steps import quantize_in_groups
 from etdrift.case import Quantization
 from etdrift.errors import UserError
 from etdrift.worker import compat
@@ -54,26 +55,8 @@ def with_recipe(
 def with_grouped_weights(
     method: ExportedMethod, options: Quantization, in_float: Sequence[str]
 ) -> ExportedMethod:
-    """As in `export_llm`, a layer whose width the groups do not divide stays in float."""
-    from torchao import quantization as ao
-
-    def chosen(kind: type[torch.nn.Module], group_size: int | None) -> Callable[[Any, str], bool]:
-        return lambda layer, path: bool(
-            isinstance(layer, kind)
-            and layer.weight.shape[1] % (group_size or 1) == 0  # type: ignore[index]
-            and not f"{path}.".startswith(tuple(f"{each}." for each in in_float))
-        )
-
-    def granularity(group_size: int | None) -> Any:
-        return ao.PerGroup(group_size) if group_size else ao.PerAxis(0)
-
-    module, size = copy.deepcopy(method.source.module), options.group_size
-    if options.embeddings:
-        rows = size if options.embeddings == "int4" else 0
-        config = ao.IntxWeightOnlyConfig(getattr(torch, options.embeddings), granularity(rows))
-        ao.quantize_(module, config, chosen(torch.nn.Embedding, rows))
-    linear = ao.Int8DynamicActivationIntxWeightConfig(getattr(torch, options.weights), granularity(size))
-    ao.quantize_(module, linear, chosen(torch.nn.Linear, size))
+    module = copy.deepcopy(method.source.module)
+    quantize_in_groups(module, asdict(options), in_float)
     return _with_program(method, export_like(module, _example(method), method.exported, method.source.strict))
 
 

@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 
 from etdrift.backends.ethos_u.vela import ETHOS_U_BACKEND, VelaCompilation, watch_vela
 from etdrift.errors import WorkerError
+from etdrift.registry.backends import lowering_keys
 from etdrift.worker.builder.lowering import Lowered, saved
 from etdrift.worker.builder.partitions import delegate_calls
 
@@ -60,7 +61,9 @@ def recompiled_from_bytes(data: bytes, backend: Any, path: Path) -> Lowered:
 def _recompile(
     emitted: Emitted, graphs: Mapping[str, ExportedProgram], backend: Any, path: Path, reports: bool
 ) -> Lowered:
-    program, spec = emitted.output.program, backend.compile_spec()
+    from etdrift.backends.ethos_u.lowering import compile_spec
+
+    program, spec = emitted.output.program, compile_spec(lowering_keys(backend.target))
     entries = spec._to_list()
     for delegate in (each for plan in program.execution_plan for each in plan.delegates):
         if _before_vela(delegate.compile_specs) != _before_vela(entries):

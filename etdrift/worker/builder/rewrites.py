@@ -14,7 +14,15 @@ from etdrift.compare.measurements import Comparison, Rewrite
 from etdrift.compare.metrics import ordinary
 from etdrift.worker import compat
 from etdrift.worker.comparison import Recompute, compare_floats
-from etdrift.worker.graphs import call_ends, downstream_of, is_getitem, layer_name, random_outputs, tensor_of
+from etdrift.worker.graphs import (
+    call_ends,
+    downstream_of,
+    is_getitem,
+    layer_name,
+    random_outputs,
+    reached_from,
+    tensor_of,
+)
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import flat_inputs, preserved_buffers
 from etdrift.worker.reference.float64 import recomputed_outputs
@@ -94,12 +102,10 @@ class _Check:
         self._run(inputs, keep)
         verdicts = self._verdicts(values)
         output = compat.leaves(self._module.graph.output_node().args)[index]
-        pending, behind = [output] if isinstance(output, Node) else [], set[Node]()
-        while pending:
-            if (node := pending.pop()) not in behind and not verdicts.get(node):
-                behind.add(node)
-                pending += node.all_input_nodes
-        first = min(behind & verdicts.keys(), default=None)
+        if not isinstance(output, Node) or verdicts.get(output):
+            return None
+        behind = {output} | reached_from(output, lambda node: verdicts.get(node, False))
+        first = min((node for node in behind if verdicts.get(node) is False), default=None)
         return layer_name(first, self._method.source.wrapper_prefix) if first else None
 
     def _verdicts(self, values: Values) -> dict[Node, bool]:

@@ -4,18 +4,17 @@ import contextlib
 import functools
 import importlib
 import traceback
-from typing import Any
 
 import torch
 
-from etdrift.case import Quantization, Target
-from etdrift.registry.backends import checks_ir_validity
+from etdrift.case import Target
+from etdrift.registry.backends import BACKENDS, checks_ir_validity
 from etdrift.worker import compat
 from etdrift.worker.process import shortcuts
 from etdrift.worker.process.shortcuts import patterns
 
-_ARM = ("tosa", "ethos-u", "vgf")
 _failures: dict[str, str] = {}
+_rehearsed: list[Target] = []
 
 
 def import_what_all_need() -> None:
@@ -32,12 +31,14 @@ def warm_up(request: str, plain: bool) -> None:
     backend, _, quantized = request.partition(" ")
     try:
         importlib.import_module("etdrift.worker.session")
-        _backend_class(backend)
+        importlib.import_module(BACKENDS[backend].implementation)
         if not plain:
             shortcuts.take(xnnpack=backend == "xnnpack")
         if not plain and shortcuts.shown_to_hold():
-            # Vela and the VGF converter keep no caches that are worth their time.
-            _rehearse("tosa" if backend in _ARM else backend, bool(quantized))
+            for target in BACKENDS[backend].rehearsals:
+                if bool(target.quantization) == bool(quantized) and target not in _rehearsed:
+                    _rehearse(target)
+                    _rehearsed.append(target)
     except Exception:
         # It also serves other backends. One that cannot be imported fails again in its own cases.
         _failures[request] = traceback.format_exc()
@@ -70,26 +71,21 @@ def _start_autograd() -> None:
         torch.ones((), requires_grad=True).backward()
 
 
-def _backend_class(backend: str) -> Any:
-    return importlib.import_module("etdrift.worker.builder.backend").backend_class(backend)
-
-
-@functools.cache
-def _rehearse(backend: str, quantized: bool) -> None:
+def _rehearse(target: Target) -> None:
     """A first build pays for late imports and for caches. Its program is never loaded."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
+    from etdrift.worker.builder.backend import Backend
     from etdrift.worker.builder.precision import Precision
 
     importlib.import_module("tqdm").tqdm.monitor_interval = 0  # or it leaves a thread in the fork server
-    tosa_spec = "TOSA-1.0+INT" if quantized else "TOSA-1.0+FP"
-    builder = _backend_class(backend)(Target("rehearsal", backend, options={"tosa_spec": tosa_spec}))
+    builder = Backend(target)
     with torch.random.fork_rng(devices=[]):
         inputs = (torch.ones(1, 2),)
         program = torch.export.export(torch.nn.Linear(2, 2), inputs, strict=False)
-        if quantized:
+        if target.quantization:
             prepared = prepare_pt2e(
-                program.module(check_guards=False), builder.quantizer(Quantization(), Precision())
+                program.module(check_guards=False), builder.quantizer(target.quantization, Precision())
             )
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)

@@ -1,0 +1,53 @@
+"""The steps of a build that are the same for every backend. Reproducers print these functions."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from executorch.exir import ExecutorchBackendConfig
+from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torchao import quantization as ao
+
+
+def quantize_in_groups(module: torch.nn.Module, options: dict[str, Any], in_float: Sequence[str]) -> None:
+    """Works in place. As in `export_llm`, a layer whose width the groups do not divide stays in float."""
+
+    def chosen(kind: type[Any], group_size: int) -> Callable[[Any, str], bool]:
+        return lambda layer, path: (
+            isinstance(layer, kind)
+            and layer.weight.shape[1] % (group_size or 1) == 0
+            and not f"{path}.".startswith(tuple(f"{each}." for each in in_float))
+        )
+
+    def granularity(group_size: int) -> Any:
+        return ao.PerGroup(group_size) if group_size else ao.PerAxis(0)
+
+    size = options["group_size"]
+    if options["embeddings"]:
+        rows = size if options["embeddings"] == "int4" else 0
+        config = ao.IntxWeightOnlyConfig(getattr(torch, options["embeddings"]), granularity(rows))
+        ao.quantize_(module, config, chosen(torch.nn.Embedding, rows))
+    linear = ao.Int8DynamicActivationIntxWeightConfig(getattr(torch, options["weights"]), granularity(size))
+    ao.quantize_(module, linear, chosen(torch.nn.Linear, size))
+
+
+def buffer_initializer(edge: Any) -> Any:
+    """A pass that keeps the initial values of the buffers that the program writes to."""
+    signatures = [edge.exported_program(method).graph_signature for method in edge.methods]
+    mutated = [
+        placeholder
+        for signature in signatures
+        for placeholder, buffer in signature.inputs_to_buffers.items()
+        if buffer in signature.buffers_to_mutate.values()
+    ]
+    return InitializedMutableBufferPass(mutated)
+
+
+def to_executorch(edge: Any, passes: list[Any], delegate_segments: bool) -> Any:
+    # torchao's operators have no kernels. As in `export_llm`, those outside a delegate are fused or folded.
+    nodes = (node for method in edge.methods for node in edge.exported_program(method).graph.nodes)
+    operators = (node.target._schema.name for node in nodes if hasattr(node.target, "_schema"))
+    fuses = any(name.startswith("torchao::") and "_affine" in name for name in operators)
+    fusing = {"do_quant_fusion_and_const_prop": True} if fuses else {}
+    config = ExecutorchBackendConfig(passes=passes, extract_delegate_segments=delegate_segments, **fusing)
+    return edge.to_executorch(config)
