@@ -1,10 +1,9 @@
-"""How a flow ends in Prefect's eyes, and how its caller gets the result back."""
+"""A flow run's log, and the state in which it ends."""
 
 import logging
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from prefect.client.schemas.objects import State
 from prefect.logging import get_run_logger
@@ -14,15 +13,7 @@ from etdrift.errors import EtdriftError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.report.wording import tally
-from etdrift.tasks.case import silence_task_logs
-
-
-class UnsuccessfulError(Exception):
-    """Carries a result out of a flow that shows as failed."""
-
-    def __init__(self, message: str, result: object) -> None:
-        super().__init__(message)
-        self.result = result
+from etdrift.tasks.case import UnsuccessfulError, silence_task_logs
 
 
 def _is_unforeseen(record: logging.LogRecord) -> bool:
@@ -30,7 +21,7 @@ def _is_unforeseen(record: logging.LogRecord) -> bool:
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
-    """Prefect's server keeps a run's log, tracebacks included."""
+    """Redacts the message and the traceback, both of which Prefect's server would store."""
     error = record.exc_info[1] if record.exc_info else None
     lines = [record.getMessage(), "".join(traceback.format_exception(error)) if error else ""]
     record.msg, record.args, record.exc_info = redact("\n".join(filter(None, lines))), None, None
@@ -38,7 +29,7 @@ def _without_secrets(record: logging.LogRecord) -> bool:
 
 
 def filter_logs() -> None:
-    """They stay on after the flow: when a deployment's run has failed, Prefect logs that as a crash."""
+    """The filters are never removed, since Prefect logs a served run's failure after the flow has ended."""
     logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
     logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
     silence_task_logs()
@@ -66,18 +57,9 @@ def conclude(body: Callable[[], State]) -> State:
             message = redact(str(error))
             get_run_logger().error(message)
             return Failed(message=message, data=error)
-        except Exception as error:  # Prefect's own message for it would be as it was raised
+        except Exception as error:  # Prefect would store its text with any secret that is in it
             get_run_logger().exception("The run ended with an error that etdrift does not know")
             return Failed(message=redact(repr(error)), data=error)
-
-
-def result_of(state: State) -> Any:
-    outcome = state.result(raise_on_failure=False)
-    if isinstance(outcome, UnsuccessfulError):
-        return outcome.result
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome
 
 
 class _RunLog(logging.Handler):

@@ -1,58 +1,29 @@
-"""The regression flow: every case of a suite, in parallel, recorded as each one ends."""
+"""The regression flow, and the backfill and bisect flows, which run it once for each toolchain."""
 
 import signal
 import threading
-from functools import partial
+from contextlib import AbstractContextManager
+from typing import cast
 from uuid import UUID
 
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
-from etdrift.case import Case, CaseKey
-from etdrift.flows.naming import run_name
-from etdrift.flows.outcome import conclude, result_of, verdict
+from etdrift.case import CaseKey
+from etdrift.flows.outcome import conclude, ending, verdict
+from etdrift.flows.run_names import run_name
 from etdrift.history.queries.summary import RunSummary
-from etdrift.history.recording import Run
+from etdrift.pipeline.backfill import backfill as backfill_toolchains
+from etdrift.pipeline.bisection.toolchains import bisect as bisect_toolchains
 from etdrift.pipeline.notifications import notified
-from etdrift.pipeline.suite_run import (
-    Engine,
-    RunOptions,
-    run_suite,
-)
+from etdrift.pipeline.suite_run import Engine, Executor, RunOptions, run_suite
 from etdrift.pipeline.workers import Workers
-from etdrift.results import CaseResult
-from etdrift.tasks.case import quoted, record
+from etdrift.report.wording import tally
+from etdrift.tasks.case import local_tasks, quoted, record, result_of
 from etdrift.tasks.notify import notifier
-from etdrift.tasks.placement import case_executor
 from etdrift.tasks.publish import publish, publish_unfinished
 from etdrift.vocabulary import Trigger
-
-
-def run_and_publish(options: RunOptions) -> State:
-    case_tasks: dict[CaseKey, UUID] = {}
-    engine = Engine(partial(case_executor, case_tasks=case_tasks), _record, flow_run.id)
-
-    def run(options: RunOptions) -> RunSummary:
-        try:
-            summary = run_suite(options, engine)
-        except BaseException:
-            publish_unfinished(options, case_tasks)
-            raise
-        if (
-            options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL)
-            and threading.current_thread() is threading.main_thread()
-        ):
-            # A cancellation now comes too late, and must not cost the run its news.
-            signal.signal(signal.SIGTERM, lambda *_: None)
-        publish(quoted(summary), options, quoted(case_tasks))  # first, since the news links to it
-        return summary
-
-    return verdict(notified(run, options, notifier(flow_run.id)))
-
-
-def _record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
-    record(run, quoted(case), quoted(result), workers)
 
 
 @flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)
@@ -61,6 +32,56 @@ def regression(options: RunOptions) -> State:
     return conclude(lambda: run_and_publish(options))
 
 
-def run_regression(options: RunOptions) -> RunSummary:
-    summary: RunSummary = result_of(regression(options, return_state=True))
-    return summary
+@flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)
+def backfill(options: RunOptions) -> State:
+    """Runs a suite in past toolchains, each compared with the one before."""
+    return conclude(lambda: fill_history(options))
+
+
+@flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)
+def bisect(options: RunOptions, good: str, bad: str) -> State:
+    """Finds the first toolchain in which a case fails."""
+    return conclude(lambda: find_first_bad(options, good, bad))
+
+
+def run_and_publish(options: RunOptions) -> State:
+    case_tasks: dict[CaseKey, UUID] = {}
+
+    def executor(options: RunOptions, workers: Workers) -> AbstractContextManager[Executor]:
+        if not options.dask:
+            return local_tasks(options.jobs, workers, case_tasks)
+        from etdrift.tasks.cluster import dask_cluster  # Dask is optional
+
+        return dask_cluster(options.dask, case_tasks)
+
+    def run(options: RunOptions) -> RunSummary:
+        try:
+            summary = run_suite(options, Engine(executor, record, flow_run.id))
+        except BaseException:
+            publish_unfinished(options, case_tasks)
+            raise
+        is_served = options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL)
+        if is_served and threading.current_thread() is threading.main_thread():
+            # Every case has ended, so a cancellation must no longer stop the artifacts and notifications.
+            signal.signal(signal.SIGTERM, lambda *_: None)
+        publish(quoted(summary), options, quoted(case_tasks))  # first, since notifications link to it
+        return summary
+
+    return verdict(notified(run, options, notifier(flow_run.id)))
+
+
+def fill_history(options: RunOptions) -> State:
+    result = backfill_toolchains(options, _subflow)
+    lines = [
+        f"{step.toolchain}: {tally(step.summary) if step.summary else 'left out'}" for step in result.steps
+    ]
+    return ending(result, result.exit_status(), "; ".join(lines))
+
+
+def find_first_bad(options: RunOptions, good: str, bad: str) -> State:
+    result = bisect_toolchains(options, good, bad, _subflow)
+    return ending(result, result.exit_status(), result.conclusion)
+
+
+def _subflow(options: RunOptions) -> RunSummary:
+    return cast(RunSummary, result_of(regression(options, return_state=True)))

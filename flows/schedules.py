@@ -17,14 +17,12 @@ from prefect.utilities.asyncutils import run_coro_as_sync
 
 from etdrift.suite.operations import Schedule
 
-PrefectSchedule = CronSchedule | RRuleSchedule
-
 _SLUG = "suite"
 _WEEKDAYS = ("SU", "MO", "TU", "WE", "TH", "FR", "SA", "SU")  # by cron's numbers
 _COMPARED_TURNS = 100
 
 
-def prefect_schedule(schedule: Schedule) -> PrefectSchedule:
+def prefect_schedule(schedule: Schedule) -> CronSchedule | RRuleSchedule:
     """Prefect lacks cron's LW and 5L, and misreads a few other forms. Those become recurrence rules."""
     _, _, *days = schedule.cron.split()
     if _reads_alike(schedule.cron) and _reads_alike(" ".join(["0", "0", *days])):
@@ -42,7 +40,7 @@ def _reads_alike(cron: str) -> bool:
 
 
 def _recurrence_rules(cron: CronSim) -> Iterator[str]:
-    """Cron takes the days that are in both of its fields for days, or in either. Rules add up."""
+    """Rules whose union is the cron line, where a day must match either or both of the two day fields."""
     every_weekday = set(range(8))
     # Days of the month, each with the weekdays that they must fall on.
     days = [({-1 if day == cron.LAST else day for day in cron.days - {cron.LAST_WEEKDAY}}, every_weekday)]
@@ -72,10 +70,9 @@ def _recurrence_rules(cron: CronSim) -> Iterator[str]:
             yield f"RRULE:FREQ=MONTHLY;{';'.join(lists)}"
 
 
-def set_suite_schedule(
-    client: SyncPrefectClient, deployment_id: UUID, wanted: PrefectSchedule | None
-) -> None:
-    """One that was paused in the UI stays paused."""
+def set_suite_schedule(client: SyncPrefectClient, deployment_id: UUID, schedule: Schedule | None) -> None:
+    """Creates, updates or deletes the suite's own schedule. One that was paused in the UI stays paused."""
+    wanted = prefect_schedule(schedule) if schedule else None
     ours = next(
         (each for each in client.read_deployment_schedules(deployment_id) if each.slug == _SLUG), None
     )

@@ -10,15 +10,13 @@ from pathlib import Path
 from prefect import flow, get_client
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
-from prefect.runtime import flow_run
 
 from etdrift.errors import UserError
-from etdrift.flows.backfill import fill_history
-from etdrift.flows.bisect import find_first_bad
-from etdrift.flows.missed import drop_missed_runs
-from etdrift.flows.naming import describe, is_generated
 from etdrift.flows.outcome import conclude
-from etdrift.flows.regression import run_and_publish
+from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish
+from etdrift.flows.run_names import served_run_name
+from etdrift.flows.upkeep import drop_scheduled_runs
+from etdrift.pipeline.notifications import report_breakdown
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.pool.machine import default_jobs
 from etdrift.server.offer import Offer, choices
@@ -29,25 +27,11 @@ from etdrift.vocabulary import Trigger
 SERVE_PID = "ETDRIFT_SERVE_PID"
 
 
-def _name(verb: str = "") -> Callable[[], str]:
-    def name() -> str:
-        if not is_generated(typed := _this_run().name):
-            return typed
-        given = flow_run.parameters
-        models, targets = (
-            [given[field]] if field in given else given.get(f"{field}s") or ()
-            for field in ("model", "target")
-        )
-        return describe(f"{verb} {given['suite']}", models, targets, given.get("toolchains") or ())
-
-    return name
-
-
 def _report_crash(flow: object, flow_run: FlowRun, state: State) -> None:
     _report_breakdown(flow_run, state.message or "the run's process died")
 
 
-@flow(flow_run_name=_name(), persist_result=False, on_crashed=[_report_crash])
+@flow(flow_run_name=served_run_name, persist_result=False, on_crashed=[_report_crash])
 def regression(
     suite: str,
     models: Sequence[str] = (),
@@ -64,10 +48,12 @@ def regression(
     """
 
     def body() -> State:
-        run = _this_run()
+        context = FlowRunContext.get()
+        assert context and context.flow_run
+        run = context.flow_run
         if run.auto_scheduled and run.deployment_id:
             with get_client(sync_client=True) as client:
-                drop_missed_runs(client, run.deployment_id)
+                drop_scheduled_runs(client, run.deployment_id)  # this run covers those that are overdue
         trigger = Trigger.SCHEDULE if run.auto_scheduled else Trigger.MANUAL
         try:
             options = _options(suite, trigger, models, targets, toolchains)
@@ -79,7 +65,7 @@ def regression(
     return _serve(body)
 
 
-@flow(flow_run_name=_name("backfill"), persist_result=False)
+@flow(flow_run_name=served_run_name, persist_result=False)
 def backfill(
     suite: str, toolchains: Sequence[str], models: Sequence[str] = (), targets: Sequence[str] = ()
 ) -> State:
@@ -94,7 +80,7 @@ def backfill(
     return _serve(lambda: fill_history(_options(suite, Trigger.BACKFILL, models, targets, toolchains)))
 
 
-@flow(flow_run_name=_name("bisect"), persist_result=False)
+@flow(flow_run_name=served_run_name, persist_result=False)
 def bisect(suite: str, model: str, target: str, good: str, bad: str) -> State:
     """Finds the first release or toolchain in which a case fails.
 
@@ -118,7 +104,7 @@ def _options(
     toolchains: Sequence[str],
     ends: Sequence[str] = (),
 ) -> RunOptions:
-    """The form has checked all this, unless the run came by another way or the suite was edited since."""
+    """Checks the names again, since a run can bypass the form, and the suite may have been edited."""
     offer = Offer.from_environment()
     _check("suites", [suite], list(offer.suites))
     allowed = choices(load_suite(offer.suites[suite]), trigger in (Trigger.BACKFILL, Trigger.BISECT))
@@ -141,16 +127,10 @@ def _check(field: str, chosen: Sequence[str], allowed: Sequence[str]) -> None:
         raise UserError(f"{unknown[0]!r} is not among the served {field}: {', '.join(allowed)}")
 
 
-def _this_run() -> FlowRun:
-    context = FlowRunContext.get()
-    assert context and context.flow_run
-    return context.flow_run
-
-
 def _report_breakdown(run: FlowRun, reason: str) -> None:
     suite, offer = run.parameters["suite"], Offer.from_environment()
     if path := offer.suites.get(suite):
-        notifier(run.id).report_breakdown(suite, Path(path), reason, offer.store)
+        report_breakdown(notifier(run.id), suite, Path(path), reason, offer.store)
 
 
 def _serve(body: Callable[[], State]) -> State:
@@ -161,7 +141,7 @@ def _serve(body: Callable[[], State]) -> State:
 
 
 def _end_with(pid: int) -> None:
-    """Once `etdrift serve` has been killed, nobody could cancel this run."""
+    """Kills this run when `etdrift serve` dies, since nobody could cancel it after that."""
     while os.getppid() == pid:
         time.sleep(1)
     os.kill(os.getpid(), signal.SIGKILL)

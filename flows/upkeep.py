@@ -1,9 +1,9 @@
-"""What `etdrift serve` sees to between runs."""
+"""Corrects Prefect's flow runs after a kill, a late cancellation or a change of schedule."""
 
 import asyncio
-import logging
 from collections.abc import Collection
 from contextlib import suppress
+from datetime import UTC, datetime
 from uuid import UUID
 
 import httpx
@@ -12,78 +12,87 @@ from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, State, StateType
 from prefect.client.schemas.sorting import FlowRunSort
-from prefect.exceptions import PrefectException
+from prefect.exceptions import ObjectNotFound, PrefectException
+from prefect.states import Crashed
 
 from etdrift.errors import EtdriftError
 from etdrift.flows.outcome import verdict
 from etdrift.history.queries.summary import read_flow_run
 from etdrift.history.storage.rows import RunStatus
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.served_site import site_command
 
-logger = logging.getLogger(__name__)
-
-_LOOK_SECONDS = 3
 _LATEST_CANCELLED = 10
 
 
-async def keep_site_current(store: Store) -> None:
-    """Runs from a shell, `accept` and `drop` change history too."""
-    built = None
-    while True:
-        if (now := _modified(store)) != built:
-            built = now
-            builder = await asyncio.create_subprocess_exec(
-                *site_command(store), stderr=asyncio.subprocess.PIPE, start_new_session=True
-            )
-            try:
-                _, said = await builder.communicate()
-            finally:
-                with suppress(ProcessLookupError):
-                    builder.kill()
-                await builder.wait()
-            if builder.returncode:
-                logger.warning("Could not update the site: %s", said.decode(errors="replace").strip())
-        await asyncio.sleep(_LOOK_SECONDS)
+def drop_scheduled_runs(client: SyncPrefectClient, deployment: UUID, *, future_too: bool = False) -> None:
+    """Deletes the overdue runs that a schedule made. Runs that someone asked for stay."""
+    now = datetime.now(UTC)
+    for run in _runs(client, deployment, StateType.SCHEDULED):
+        if run.auto_scheduled and run.expected_start_time and (future_too or run.expected_start_time <= now):
+            with suppress(ObjectNotFound):  # the server may have dropped it since it was listed
+                client.delete_flow_run(run.id)
 
 
-async def keep_verdicts(store: Store, deployments: Collection[UUID], seconds: float) -> None:
-    """Prefect marks a run as cancelled even when the request came after its last case."""
-    judged: set[UUID] = set()  # states
+def clean_own_server(client: SyncPrefectClient, served: Collection[UUID]) -> None:
+    """Ends the runs that a killed `etdrift serve` left, and pauses the suites that are no longer served."""
+    for deployment in client.read_deployments():
+        if not (deployment.entrypoint or "").startswith("etdrift.flows.served."):
+            continue
+        if deployment.id not in served:
+            client.pause_deployment(deployment.id)
+            drop_scheduled_runs(client, deployment.id)
+        for run in _runs(client, deployment.id, StateType.PENDING, StateType.RUNNING, StateType.CANCELLING):
+            client.set_flow_run_state(run.id, Crashed(message="`etdrift serve` was killed"), force=True)
+
+
+async def keep_runs_right(
+    store: Store, served: Collection[UUID], unscheduled: Collection[UUID], seconds: float
+) -> None:
+    """Polls for what Prefect gets wrong. `unscheduled` are deployments whose suite has lost its schedule."""
+    judged: set[UUID | None] = set()  # the cancelled states that have been compared with history
+
+    def correct() -> None:
+        with get_client(sync_client=True) as client:
+            # Prefect's scheduler reads a schedule in one transaction, and adds its runs in another. So runs
+            # can appear after their schedule was deleted.
+            for deployment in unscheduled:
+                if not client.read_deployment_schedules(deployment):
+                    drop_scheduled_runs(client, deployment, future_too=True)
+            wanted = _filter(served, StateType.CANCELLING, StateType.CANCELLED)
+            order = FlowRunSort.START_TIME_DESC
+            for run in client.read_flow_runs(flow_run_filter=wanted, sort=order, limit=_LATEST_CANCELLED):
+                if run.state_id not in judged:
+                    _restore_verdict(client, store, run)
+                    judged.add(run.state_id)
+
     while True:
         with suppress(httpx.HTTPError, PrefectException, EtdriftError):  # the next turn tries again
-            await asyncio.to_thread(_restore_verdicts, store, deployments, judged)
+            await asyncio.to_thread(correct)
         await asyncio.sleep(seconds)
 
 
-def _modified(store: Store) -> list[int]:
-    folders = (store.tables / table for table in ("runs", "acceptances"))
-    return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
+def _restore_verdict(client: SyncPrefectClient, store: Store, run: FlowRun) -> None:
+    """Prefect marks a run as cancelled even when the request came after its last case."""
+    summary = read_flow_run(store, str(run.id))
+    if not summary or summary.run.status is not RunStatus.FINISHED:
+        return
+    starts = [
+        each for each in client.read_flow_run_states(run.id) if each.is_scheduled() or each.is_pending()
+    ]
+    if all(each.timestamp < summary.run.started_at for each in starts):  # else a retry was cancelled
+        ended = verdict(summary)
+        state: State = State(type=ended.type, name=ended.name, message=ended.message)
+        client.set_flow_run_state(run.id, state, force=True)
 
 
-def _restore_verdicts(store: Store, deployments: Collection[UUID], judged: set[UUID]) -> None:
-    states = [StateType.CANCELLING, StateType.CANCELLED]
-    wanted = FlowRunFilter.model_validate(
+def _runs(client: SyncPrefectClient, deployment: UUID, *states: StateType) -> list[FlowRun]:
+    runs: list[FlowRun] = []
+    while page := client.read_flow_runs(flow_run_filter=_filter([deployment], *states), offset=len(runs)):
+        runs += page
+    return runs
+
+
+def _filter(deployments: Collection[UUID], *states: StateType) -> FlowRunFilter:
+    return FlowRunFilter.model_validate(
         {"deployment_id": {"any_": list(deployments)}, "state": {"type": {"any_": states}}}
     )
-    with get_client(sync_client=True) as client:
-        order = FlowRunSort.START_TIME_DESC
-        for run in client.read_flow_runs(flow_run_filter=wanted, sort=order, limit=_LATEST_CANCELLED):
-            if run.state_id and run.state_id not in judged:
-                _restore_verdict(client, store, run)
-                judged.add(run.state_id)
-
-
-def _restore_verdict(client: SyncPrefectClient, store: Store, run: FlowRun) -> None:
-    summary = read_flow_run(store, str(run.id))
-    if summary and summary.run.status is RunStatus.FINISHED:
-        starts = [
-            each for each in client.read_flow_run_states(run.id) if each.is_scheduled() or each.is_pending()
-        ]
-        if all(
-            each.timestamp < summary.run.started_at for each in starts
-        ):  # else it was a retry that was cancelled
-            ended = verdict(summary)
-            client.set_flow_run_state(
-                run.id, State(type=ended.type, name=ended.name, message=ended.message), force=True
-            )

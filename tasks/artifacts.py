@@ -19,6 +19,7 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
+from etdrift.pipeline.served_site import site_links
 from etdrift.report import wording
 from etdrift.report.html.plots import figure_plot_png, layer_plot_png
 from etdrift.report.links import SiteLinks
@@ -37,39 +38,41 @@ _DAYS = 90
 class Artifacts:
     summary: RunSummary
     store: Store
-    site: SiteLinks | None
     case_tasks: Mapping[CaseKey, UUID]
 
-    def clear_earlier_tries(self) -> None:
+    def tables(self) -> None:
+        """The summary and the matrix. They come first, so an earlier try's artifacts are deleted here."""
         if flow_run.run_count > 1:
             wanted = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
             with get_client(sync_client=True) as client:
                 for artifact in client.read_artifacts(artifact_filter=wanted):
                     client.delete_artifact(artifact.id)
-
-    def tables(self) -> None:
         self._create(
-            "summary", "What is new, and why", summary_markdown(self.summary, self._store_flag, self.site)
+            "summary", "What is new, and why", summary_markdown(self.summary, self._store_flag, self._site)
         )
         self._create("matrix", "Each model on each target", matrix_markdown(self.summary))
 
     def trends(self) -> None:
         if self._lines:
             self._create(
-                "trends", "Figures over the nights", trend_table(list(self._lines.values()), self.site)
+                "trends", "Figures over the nights", trend_table(list(self._lines.values()), self._site)
             )
 
     def failures(self, *, plots: bool = True) -> None:
-        """Each with its case's task."""
+        """One artifact for each failed case, attached to the task that ran it."""
         failed = [case for case in self._first_cases if case.failures]
         for position, case in enumerate(failed):
             pictures = self._pictures(case) if plots and position < _MOST_PLOTTED else []
-            markdown = "\n\n".join([case_markdown(case, self._store_flag, self.site), *pictures])
+            markdown = "\n\n".join([case_markdown(case, self._store_flag, self._site), *pictures])
             self._create(
                 f"layers-{case.key}", "The failure, and its plots", markdown, self.case_tasks.get(case.key)
             )
         if plots and len(failed) > _MOST_PLOTTED:
             logger.info("Plotted the first %d failures; the report has all", _MOST_PLOTTED)
+
+    @cached_property
+    def _site(self) -> SiteLinks | None:
+        return site_links(self.store.path, from_the_ui=True)
 
     @property
     def _store_flag(self) -> str:

@@ -1,8 +1,8 @@
 """A case as a Prefect task, with its steps as tasks inside it."""
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 from uuid import UUID
@@ -14,13 +14,14 @@ from prefect.futures import PrefectFuture
 from prefect.logging import get_run_logger
 from prefect.runtime import task_run
 from prefect.states import Cancelled, Failed
+from prefect.task_runners import ThreadPoolTaskRunner
 from prefect.transactions import CommitMode, transaction
 from prefect.utilities.annotations import quote
 
-from etdrift.case import Case
+from etdrift.case import Case, CaseKey
 from etdrift.history.recording import Run
 from etdrift.history.storage.redaction import redact, register_secrets
-from etdrift.pipeline import suite_run as running
+from etdrift.pipeline import suite_run
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import RemoteJob, run_remote_job
@@ -34,8 +35,10 @@ _LOGGED_FAILURES = 5
 
 
 def silence_task_logs() -> None:
-    """A line for each of thousands of tasks, and a traceback of ours for each model that fails, would bury
-    the run's log. A task's state says as much, and a case logs its own findings.
+    """Keeps only a case's findings in the tasks' logs.
+
+    Prefect would log a line for each of thousands of tasks, and a traceback of ours for each model that
+    fails. Those would bury the run's log, and a task's state says as much.
     """
     logging.getLogger("prefect.task_runs").addFilter(_is_finding)
 
@@ -44,8 +47,21 @@ def _is_finding(record: logging.LogRecord) -> bool:
     return hasattr(record, "finding")
 
 
-class CaseFailedError(Exception):
-    """Carries a result out of a task that shows as failed."""
+class UnsuccessfulError(Exception):
+    """Carries a result out of a flow or task that shows as failed. It takes a message and the result."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def result_of(ended: State | PrefectFuture[Any]) -> Any:
+    """The result of a flow or task, whether it shows as completed or failed. Other errors are raised."""
+    outcome = ended.result(raise_on_failure=False)
+    if isinstance(outcome, UnsuccessfulError):
+        return outcome.args[1]
+    if isinstance(outcome, BaseException):
+        raise outcome
+    return outcome
 
 
 def quoted(argument: T) -> T:
@@ -84,7 +100,7 @@ def _cancelled() -> State:
 _TASK_STEPS = Steps(**{name: _as_task(step) for name, step in vars(PLAIN_STEPS).items()})
 
 
-def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
+def _run_with_step_tasks(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
     # By default, a failed case would turn each of its finished steps to RolledBack.
     with transaction(commit_mode=CommitMode.EAGER, write_on_commit=False):
         try:
@@ -98,12 +114,12 @@ def _show(run: Callable[[Steps], CaseResult]) -> CaseResult | State:
     ]
     for failure in failures[:_LOGGED_FAILURES]:
         get_run_logger().error("%s: %s", task_run.name, failure, extra={"finding": True})
-    return Failed(message=failures[0], data=CaseFailedError(result)) if failures else result
+    return Failed(message=failures[0], data=UnsuccessfulError(failures[0], result)) if failures else result
 
 
 @task(name="case", task_run_name="{job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def run_case(job: Job, workers: Workers) -> CaseResult | State:
-    return _show(partial(run_job, job, workers))
+    return _run_with_step_tasks(partial(run_job, job, workers))
 
 
 # Dask pickles this task and its flow with their annotations, so those say `State`, never `State[...]`.
@@ -112,30 +128,31 @@ def run_case(job: Job, workers: Workers) -> CaseResult | State:
 def run_remote_case(remote: RemoteJob) -> CaseResult | State:
     register_secrets(remote.job.case.model.options)  # this is not the process that began the run
     silence_task_logs()
-    return _show(partial(run_remote_job, remote))
+    return _run_with_step_tasks(partial(run_remote_job, remote))
 
 
-@dataclass(frozen=True)
-class PendingCase:
-    """A submitted `run_case`, whose result is the case's whether it passed or failed."""
-
-    future: PrefectFuture[Any]
-
-    @property
-    def task_run_id(self) -> UUID:
-        return self.future.task_run_id
-
-    def add_done_callback(self, callback: Any, /) -> None:
-        self.future.add_done_callback(callback)
-
-    def result(self) -> CaseResult:
-        outcome = self.future.result(raise_on_failure=False)
-        if isinstance(outcome, BaseException) and not isinstance(outcome, CaseFailedError):
-            raise outcome
-        result: CaseResult = outcome.args[0] if isinstance(outcome, CaseFailedError) else outcome
-        return result
+def tracked(future: PrefectFuture[Any], job: Job, case_tasks: dict[CaseKey, UUID]) -> PrefectFuture[Any]:
+    """Notes which task a job's cases run in, so that their artifacts can be attached to it."""
+    case_tasks.update({each.case.key: future.task_run_id for each in (job, *job.other_cores)})
+    return future
 
 
-@task(task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False)
+@contextmanager
+def local_tasks(jobs: int, workers: Workers, case_tasks: dict[CaseKey, UUID]) -> Iterator[suite_run.Executor]:
+    """Runs each case as a task on this machine."""
+    threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=jobs)
+
+    def start(job: Job) -> suite_run.Pending:
+        return tracked(threads.submit(run_case, {"job": quoted(job), "workers": workers}), job, case_tasks)
+
+    with threads, suite_run.closed_on_error(workers):
+        yield suite_run.Executor(start, lambda: jobs, result_of)
+
+
+_record = task(
+    suite_run.record, task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False
+)
+
+
 def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
-    running.record(run, case, result, workers)
+    _record(run, quoted(case), quoted(result), workers)

@@ -2,11 +2,10 @@
 
 import gc
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -15,13 +14,14 @@ from distributed.client import ClosedClientError
 from prefect.settings import get_current_settings
 from prefect_dask.task_runners import DaskTaskRunner
 
+from etdrift.case import CaseKey
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.remote import RemoteJob, close_workers, machine_fault, run_remote_job
 from etdrift.pipeline.suite_run import Executor, Pending
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
-from etdrift.tasks.case import PendingCase, run_remote_case
+from etdrift.tasks.case import result_of, run_remote_case, tracked
 from etdrift.tasks.publish import has_ui
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ _CLUSTER_GONE = (OSError, CancelledError, ClosedClientError)
 
 
 @contextmanager
-def dask_cluster(address: str) -> Iterator[Executor]:
+def dask_cluster(address: str, case_tasks: dict[CaseKey, UUID]) -> Iterator[Executor]:
     with DaskTaskRunner(address=address) as runner:
         client = _connect(runner, address)
         as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
@@ -40,40 +40,27 @@ def dask_cluster(address: str) -> Iterator[Executor]:
             remote = RemoteJob(job, client.id)
             with _watched(address):
                 if as_tasks:
-                    future = runner.submit(run_remote_case, {"remote": remote})
-                    return _RemoteCase(PendingCase(future), address)
-                return _RemoteCase(client.submit(run_remote_job, remote, pure=False), address)
+                    return tracked(runner.submit(run_remote_case, {"remote": remote}), job, case_tasks)
+                return cast(Pending, client.submit(run_remote_job, remote, pure=False))
+
+        def result(future: Any) -> CaseResult:
+            gc.collect()  # earlier results hold whole programs, and Prefect leaves them in reference cycles
+            try:
+                with _watched(address):
+                    return cast(CaseResult, result_of(future) if as_tasks else future.result())
+            except KilledWorker as error:
+                died = error.allowed_failures + 1
+                return machine_fault(f"{died} Dask workers died while they ran this case")
 
         def slots() -> int:
             with _watched(address):
                 return max(1, sum(client.nthreads().values()))
 
         try:
-            yield Executor(start, slots)
+            yield Executor(start, slots, result)
         finally:
             with suppress(*_CLUSTER_GONE):
                 _close_workers(client)
-
-
-@dataclass(frozen=True)
-class _RemoteCase:
-    pending: Pending
-    address: str
-
-    @property
-    def task_run_id(self) -> UUID | None:
-        return self.pending.task_run_id if isinstance(self.pending, PendingCase) else None
-
-    def add_done_callback(self, callback: Callable[[Any], None], /) -> None:
-        self.pending.add_done_callback(callback)
-
-    def result(self) -> CaseResult:
-        gc.collect()  # earlier results hold whole programs, and Prefect leaves them in reference cycles
-        try:
-            with _watched(self.address):
-                return self.pending.result()
-        except KilledWorker as error:
-            return machine_fault(f"{error.allowed_failures + 1} Dask workers died while they ran this case")
 
 
 def _connect(runner: DaskTaskRunner, address: str) -> Any:
@@ -99,7 +86,7 @@ def _connect(runner: DaskTaskRunner, address: str) -> Any:
 
 
 def _workers_reach_prefect(scheduler: str) -> bool:
-    """Else the cases run as plain Dask tasks, and the password of our server stays on this machine."""
+    """If not, the cases run as plain Dask tasks, and our server's password stays on this machine."""
     if not has_ui():
         return False
     api = get_current_settings().api.url or ""

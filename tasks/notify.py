@@ -10,8 +10,7 @@ from prefect.blocks.core import Block
 from prefect.utilities.asyncutils import run_coro_as_sync
 from prefect.utilities.urls import url_for
 
-from etdrift.pipeline.notifications import Notifier
-from etdrift.pipeline.posting import DELIVERY_SECONDS, DeliveryError
+from etdrift.pipeline.delivery import DELIVERY_SECONDS, DeliveryError, Notifier
 from etdrift.report.notification import Notification
 from etdrift.tasks.publish import has_ui
 

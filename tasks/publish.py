@@ -13,9 +13,8 @@ from prefect.settings import get_current_settings
 from etdrift.case import CaseKey
 from etdrift.history.queries.summary import RunSummary, read_flow_run
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.served_site import site_links, update_site
+from etdrift.pipeline.served_site import update_site
 from etdrift.pipeline.suite_run import RunOptions
-from etdrift.report.links import SiteLinks
 from etdrift.tasks.artifacts import Artifacts
 from etdrift.vocabulary import Trigger
 
@@ -30,23 +29,22 @@ def has_ui() -> bool:
 @task(task_run_name="publish", cache_policy=NO_CACHE, persist_result=False)
 def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     store = Store.open(options.store)
+    artifacts = Artifacts(summary, store, case_tasks)
     if has_ui():
-        artifacts = _artifacts(summary, store, case_tasks)
-        _try("summary", artifacts.clear_earlier_tries, artifacts.tables)
+        _try("summary", artifacts.tables)
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
-        _try("site", partial(_update_site, summary, store))
+        _try("site", partial(update_site, store, summary.run))
     if has_ui():
         _try("plots", artifacts.trends, artifacts.failures)
 
 
 def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
-    """With no plots, since a cancelled run has half a minute to live."""
+    """Publishes what a stopped run had finished. Prefect kills it in half a minute, so there are no plots."""
 
     def tables() -> None:
         store = Store.open(options.store)
         if flow_run.id and (summary := read_flow_run(store, flow_run.id)):
-            artifacts = _artifacts(summary, store, case_tasks)
-            artifacts.clear_earlier_tries()
+            artifacts = Artifacts(summary, store, case_tasks)
             artifacts.tables()
             artifacts.failures(plots=False)
 
@@ -54,20 +52,10 @@ def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) 
         _try("summary", tables)
 
 
-def _artifacts(summary: RunSummary, store: Store, case_tasks: Mapping[CaseKey, UUID]) -> Artifacts:
-    return Artifacts(summary, store, site_links(store.path, from_the_ui=True), case_tasks)
-
-
 def _try(name: str, *steps: Callable[[], None]) -> None:
-    """The run is in history by now, so nothing here may fail it."""
+    """A step that fails is only a warning, since the run is in history by now."""
     try:
         for step in steps:
             step()
     except Exception as error:
         logger.warning("Could not publish the %s: %s", name, error)
-
-
-def _update_site(summary: RunSummary, store: Store) -> None:
-    update_site(store, summary.run)
-    site = site_links(store.path) or SiteLinks(f"{store.reports}/")
-    logger.info("Report: %s", site.run(summary.run_id))

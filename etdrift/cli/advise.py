@@ -1,19 +1,25 @@
 """`etdrift advise`."""
 
 import json
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import SuiteArgument
-from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.cli.options import (
+    DEFAULT_STORE,
+    FormatOption,
+    ModelOption,
+    StoreOption,
+    SuiteArgument,
+    TargetOption,
+)
 from etdrift.cli.signals import stoppable
 
 
 def advise(
     suite: SuiteArgument,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="The case's model.")] = None,
-    target: Annotated[str | None, typer.Option(metavar="NAME", help="The case's target.")] = None,
+    model: ModelOption = None,
+    target: TargetOption = None,
     toolchain: Annotated[str | None, typer.Option(metavar="X", help="In place of the suite's.")] = None,
     metric: Annotated[
         float | None, typer.Option(metavar="X", help="The least metric to reach, such as 0.95 for top-1.")
@@ -24,7 +30,7 @@ def advise(
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For measuring and searching. Builds come on top.")
     ] = 300,
-    output_format: Annotated[Literal["text", "json"], typer.Option("--format")] = "text",
+    output_format: FormatOption = "text",
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""

@@ -1,14 +1,11 @@
 """`etdrift check`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from etdrift.cli.options import DEFAULT_STORE, StoreOption
-
-if TYPE_CHECKING:
-    from etdrift.pte.program import Method
 
 # One bad planning pass can misplace every tensor, and the first few show how.
 _FAULTS_SHOWN = 20
@@ -24,6 +21,7 @@ def check(
     from etdrift.pte.plan import check_plan
     from etdrift.pte.reader import read_program
     from etdrift.pte.streams import check_streams
+    from etdrift.report.wording import counted
 
     try:
         contents = read_program(program)
@@ -34,7 +32,7 @@ def check(
     in_streams = [(each.code, str(each)) for each in streams if isinstance(each, StreamError)]
     faults = [*((each.code, each.message) for each in check_plan(contents)), *in_streams]
     where = "its memory plan" + (" and command streams" if in_streams else "")
-    print(f"FAIL  {program}: {_count(len(faults), 'fault')} in {where}" if faults else f"ok    {program}")
+    print(f"FAIL  {program}: {counted(len(faults), 'fault')} in {where}" if faults else f"ok    {program}")
     for code, message in faults[:_FAULTS_SHOWN]:
         print(f"      {code}  {message}")
     if len(faults) > _FAULTS_SHOWN:
@@ -44,15 +42,8 @@ def check(
     if faults:
         raise typer.Exit(1)
     for method in contents.methods.values():
-        print(f"      {method.name}: {_summary(method)}")
-
-
-def _summary(method: "Method") -> str:
-    return (
-        f"{_count(len(method.planned), 'tensor')} planned in {_count(method.planned_bytes, 'byte')}, "
-        f"{_count(len(method.kernels), 'kernel call')}, {_count(len(method.delegates), 'delegate call')}"
-    )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        print(
+            f"      {method.name}: {counted(len(method.planned), 'tensor')} planned in "
+            f"{counted(method.planned_bytes, 'byte')}, {counted(len(method.kernels), 'kernel call')}, "
+            f"{counted(len(method.delegates), 'delegate call')}"
+        )

@@ -98,7 +98,7 @@ def using(address: Address, has_ui: bool = True) -> Iterator[None]:
 
 
 def flush() -> None:
-    """Prefect would do this at exit, when the embedded server has gone."""
+    """Sends the queued task records and log lines. Prefect would wait until exit, when our server is gone."""
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 

@@ -10,7 +10,11 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.cli.options import (
+    DEFAULT_STORE,
+    RowFormatOption,
+    StoreOption,
+)
 from etdrift.errors import EtdriftError, UserError
 from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.results import LayerRow
@@ -39,9 +43,7 @@ def inspect(
     toolchain: Annotated[
         str, typer.Option(metavar="X", help="The release, or the path of the Python, that reads the files.")
     ] = "current",
-    row_format: Annotated[
-        RowFormat, typer.Option("--format", help="How to print the rows.")
-    ] = RowFormat.TABLE,
+    row_format: RowFormatOption = RowFormat.TABLE,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Match the layers of an ETDump that was recorded elsewhere."""

@@ -1,7 +1,7 @@
 """The `etdrift` command.
 
-Only the command that was asked for is imported. Each imports what is heavy inside its function, so that
-`--help` is quick too.
+Only the module of the command that was asked for is imported. A command imports what is heavy inside its
+function, so that `--help` is quick too.
 """
 
 import atexit
@@ -9,7 +9,7 @@ import gc
 import logging
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Annotated, NoReturn
 
@@ -19,27 +19,31 @@ from etdrift import __version__
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.redaction import redact
 
-# Each is a module here, with a function of its name or, for a group, an `app`.
-_COMMANDS = (
-    *("run", "serve", "init", "show", "report", "sql", "doctor", "trend", "diff", "repro", "advise"),
-    *("bisect", "backfill", "accept", "prune", "drop", "check", "inspect", "runners", "toolchains"),
-)
-# They are over in a moment, and most of that is imports, which leave nothing to collect.
+# The commands of each module here. Each is a function or, if it has subcommands, a Typer.
+_MODULES = {
+    **{name: (name,) for name in ("run", "serve", "init", "repro", "advise", "check", "inspect")},
+    "queries": ("show", "report", "sql", "trend", "diff"),
+    "sweeps": ("bisect", "backfill"),
+    "maintenance": ("accept", "prune", "drop"),
+    "machine": ("doctor", "runners", "toolchains"),
+}
+_COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
+# These spend most of their short time on imports, so the garbage collector would only slow them down.
 _BRIEF = ("show", "sql", "trend")
 
 
-def create_app(commands: Sequence[str] = _COMMANDS) -> typer.Typer:
+def create_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
     # Plain help: the rich one shows a value, `<bool>`, after each flag that takes none.
     app = typer.Typer(
         no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
     )
     app.callback()(_options)
     for name in commands:
-        module = import_module(f"etdrift.cli.{name}")
-        if hasattr(module, "app"):
-            app.add_typer(module.app, name=name)
+        command = getattr(import_module(f"etdrift.cli.{_COMMANDS[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
         else:
-            app.command(name)(getattr(module, name))
+            app.command(name)(command)
     return app
 
 

@@ -6,14 +6,22 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption, ToolchainOption
+from etdrift.cli.options import (
+    DEFAULT_STORE,
+    ModelArgument,
+    StoreOption,
+    SuiteOption,
+    TargetArgument,
+    ToolchainOption,
+)
 from etdrift.cli.signals import stoppable
 from etdrift.findings import Kind
+from etdrift.history.storage.store import Store
 
 
 def repro(
-    model: Annotated[str, typer.Argument(help="The model's name in its suite.")],
-    target: Annotated[str, typer.Argument(help="The target's name.")],
+    model: ModelArgument,
+    target: TargetArgument,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty folder. By default, a new one here.")
     ] = None,
@@ -32,7 +40,6 @@ def repro(
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
     from etdrift.history.queries.lookup import find_case
-    from etdrift.history.storage.store import Store
     from etdrift.repro.search import reproduce
     from etdrift.repro.terminal import print_reproduction
 

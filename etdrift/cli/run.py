@@ -2,38 +2,33 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import (
+from etdrift.cli.execution import check_dask, run_options, run_suite
+from etdrift.cli.options import (
+    DEFAULT_STORE,
     DaskOption,
     DirectOption,
+    FormatOption,
     JobsOption,
-    ModelOption,
+    ModelsOption,
+    StoreOption,
     SuiteArgument,
-    TargetOption,
-    check_dask,
-    run_options,
-    suite_runner,
+    TargetsOption,
 )
-from etdrift.cli.options import DEFAULT_STORE, StoreOption
 from etdrift.errors import UserError
+from etdrift.history.storage.store import Store
 from etdrift.support.scratch import scratch_folder
 from etdrift.vocabulary import FailOn
 
 
-class SummaryFormat(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
 def run(
     suite: SuiteArgument,
-    model: ModelOption = None,
-    target: TargetOption = None,
+    model: ModelsOption = None,
+    target: TargetsOption = None,
     toolchain: Annotated[
         list[str] | None,
         typer.Option(
@@ -72,13 +67,10 @@ def run(
     no_record: Annotated[
         bool, typer.Option("--no-record", help="Neither read nor write history, as `git bisect run` needs.")
     ] = False,
-    output_format: Annotated[
-        SummaryFormat, typer.Option("--format", help="How to print the result.")
-    ] = SummaryFormat.TEXT,
+    output_format: FormatOption = "text",
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a suite, and record it in history."""
-    from etdrift.history.storage.store import Store
     from etdrift.report.files import ReportFiles
     from etdrift.report.run_json import run_json
     from etdrift.report.terminal.summary import print_summary
@@ -106,10 +98,9 @@ def run(
     with ExitStack() as stack:
         if no_record:
             options = replace(options, store=stack.enter_context(scratch_folder()) / "store", notifies=False)
-        with suite_runner(options, direct) as run_suite:
-            summary = run_suite(options)
+        summary = run_suite(options, direct)
         opened, status = Store.open(options.store), summary.exit_status(frozenset(fail_on or [FailOn.ANY]))
-        if output_format is SummaryFormat.JSON:
+        if output_format == "json":
             print(run_json(opened, summary, status))
         else:
             print_summary(summary, None if no_record else opened)

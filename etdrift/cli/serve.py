@@ -7,10 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etdrift.cli.execution import DaskOption, JobsOption, check_dask
-from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.cli.execution import check_dask
+from etdrift.cli.options import (
+    DEFAULT_STORE,
+    DaskOption,
+    JobsOption,
+    StoreOption,
+)
 from etdrift.cli.signals import StoppedError, stoppable
 from etdrift.errors import UserError
+from etdrift.history.storage.redaction import redact
+from etdrift.history.storage.store import Store
 
 if TYPE_CHECKING:
     from etdrift.server.offer import Offer
@@ -32,7 +39,6 @@ def serve(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Serve the Prefect UI, the history's site, the schedules, and runs on demand."""
-    from etdrift.history.storage.store import Store
     from etdrift.server.offer import Offer
 
     check_dask(dask)
@@ -61,8 +67,6 @@ def _serve(suites: Sequence["Suite"], offer: "Offer", port: int) -> None:
     import asyncio
 
     from etdrift.cli.connection import check_configured_server, flush, prefect_set_up, using
-    from etdrift.history.storage.redaction import redact
-    from etdrift.history.storage.store import Store
     from etdrift.pipeline.served_site import site_links
     from etdrift.server.home import ServerHome
     from etdrift.server.process import lasting_server
@@ -85,14 +89,9 @@ def _serve(suites: Sequence["Suite"], offer: "Offer", port: int) -> None:
         lines.append(f"History:  {site.index if site else home.store.reports / 'index.html'}")
 
         def ready(schedules: Sequence[str]) -> None:
-            print(
-                *lines,
-                *(f"Suite:    {each}" for each in schedules),
-                "Serving until Ctrl-C",
-                sep="\n",
-                flush=True,
-            )
+            served = [f"Suite:    {each}" for each in schedules]
+            print(*lines, *served, "Serving until Ctrl-C", sep="\n", flush=True)
 
-        from etdrift.flows import serving
+        from etdrift.flows import service
 
-        asyncio.run(serving.serve(suites, offer, server, ready))
+        asyncio.run(service.serve(suites, offer, server, ready))

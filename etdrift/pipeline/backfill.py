@@ -10,14 +10,14 @@ from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.queries.sweeps import Backfill, BackfillStep
 from etdrift.history.recording import Predecessor
-from etdrift.pipeline.suite_run import RunOptions
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.toolchains.releases import known_releases
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
 
 
-def backfill(options: RunOptions, run_suite: Callable[[RunOptions], RunSummary]) -> Backfill:
+def backfill(options: RunOptions, run_suite: Callable[[RunOptions], RunSummary] = run_suite) -> Backfill:
     """One run per toolchain. One that cannot be set up is left out, and the next takes its predecessor."""
     toolchains = plan_backfill(options)
     steps: list[BackfillStep] = []
@@ -43,7 +43,7 @@ def backfill(options: RunOptions, run_suite: Callable[[RunOptions], RunSummary])
 
 
 def plan_backfill(options: RunOptions) -> dict[str, str]:
-    """What each toolchain was given as, by name. Releases go oldest first; other lists keep their order."""
+    """Maps each toolchain's name to the user's text for it. Releases go oldest first, others as given."""
     suite, _ = options.select()
     if not options.toolchains and len(suite.toolchains) < 2:
         first, *_, last = known_releases()

@@ -1,107 +1,47 @@
-"""Sends a run's news to the suite's `notify` list. What cannot be delivered goes out with the next run."""
+"""What a suite's `notify` list is told: a run's news, a breakdown, and missed turns of its schedule."""
 
 import logging
-import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from etdrift.errors import EtdriftError, UserError
 from etdrift.history.queries.summary import RunSummary
-from etdrift.pipeline.delivery import Letter, outbox
-from etdrift.pipeline.missed_turns import missed_turns, settle
-from etdrift.pipeline.posting import DeliveryError, post
+from etdrift.history.storage.files import write_text
+from etdrift.history.storage.rows import RunRow, RunStatus
+from etdrift.history.storage.runs import list_runs, reading
+from etdrift.history.storage.store import Store
+from etdrift.pipeline.delivery import Notifier, suite_file
 from etdrift.pipeline.served_site import site_links
 from etdrift.pipeline.suite_run import RunOptions
-from etdrift.report.notification import (
-    Notification,
-    breakdown_notification,
-    missed_notification,
-    notification_for,
-)
+from etdrift.report.notification import breakdown_notification, missed_notification, notification_for
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
 from etdrift.suite.loading import Suite, load_suite
-from etdrift.suite.operations import Destination
-from etdrift.support.digests import digest
+from etdrift.suite.operations import Destination, Schedule
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
 
-
-def _no_blocks(name: str, notification: Notification) -> None:
-    raise DeliveryError("a block needs Prefect, so leave out --direct")
+_WITHOUT_PREFECT = Notifier()
+# A hosted CI starts its scheduled jobs up to an hour late, and they install before they run.
+_ON_TIME = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
-class Notifier:
-    send_to_block: Callable[[str, Notification], None] = _no_blocks
-    url: str | None = None  # of the run, in Prefect's UI
+class _Mark:
+    """What history cannot say: which schedule the suite had, and which turns have been reported."""
 
-    def deliver(
-        self, suite: str, news: Notification | None, destinations: Sequence[Destination], store: Path | None
-    ) -> None:
-        """Sends what earlier runs could not, and then `news`."""
-        new = Letter(news, self.url) if news and destinations else None
-        with outbox(store, suite, new, set(map(_key, destinations))) as letters:
-            for position, each in enumerate(destinations, 1):
-                name = each.block or (f"${each.webhook_env}" if each.webhook_env else f"webhook {position}")
-                due = [letter for letter in letters if _key(each) not in letter.reached]
-                # A dead host costs a timeout for each, so a failure skips to the newest.
-                for letter in due[:-1]:
-                    if not self._send(letter, each, name, is_late=True):
-                        break
-                if due:
-                    self._send(due[-1], each, name, is_late=due[-1] is not new)
-
-    def report_breakdown(self, suite: str, path: Path, reason: str, store: Path | None = None) -> None:
-        """Reads nothing but `notify`, since a mistake elsewhere in the suite may be the reason."""
-        try:
-            written = read_document(path).data.get("notify") or []
-            destinations = TypeAdapter(Many[Destination]).validate_python(written)
-        except (UserError, ValueError, AttributeError):
-            logger.warning("Could not notify anyone: %s has no readable `notify`", path)
-        else:
-            self.deliver(suite, breakdown_notification(suite, reason), destinations, store)
-
-    def report_missed(self, suite: Suite, store: Path, *, starts_a_run: bool) -> None:
-        now = datetime.now(UTC)
-        if turns := missed_turns(suite, store, now, starts_a_run=starts_a_run):
-            news = missed_notification(suite.name, turns)
-            logger.warning("%s", news.text.replace("\n", ". "))
-            self.deliver(suite.name, news, suite.notify, store)
-            settle(suite, store, turns[-1])
-        if not starts_a_run:  # `serve` starts, so every turn from now on is due
-            settle(suite, store, now)
-
-    def _send(self, letter: Letter, destination: Destination, name: str, *, is_late: bool) -> bool:
-        delay = f"Delayed: this is from {letter.written_at:%Y-%m-%d %H:%M} UTC" if is_late else None
-        text = "\n".join(filter(None, (letter.notification.text, delay, letter.url)))
-        notification = replace(letter.notification, text=text)
-        try:
-            if destination.block:
-                self.send_to_block(destination.block, notification)
-            elif webhook := destination.webhook or os.environ.get(destination.webhook_env or "", "").strip():
-                post(webhook, notification, letter.url)
-            else:
-                raise DeliveryError("the variable is not set")
-        except Exception as error:
-            reason = error if isinstance(error, DeliveryError) else type(error).__name__
-            logger.warning("Could not notify %s: %s. The next run tries again", name, reason)
-            return False
-        letter.reached.add(_key(destination))
-        logger.info("Notified %s%s", name, ", late" if is_late else "")
-        return True
+    schedule: Schedule | None
+    settled_until: datetime | None
 
 
-def _key(destination: Destination) -> str:
-    return digest(destination.block or "", destination.webhook_env or "", destination.webhook or "")
-
-
-_WITHOUT_PREFECT = Notifier()
+_MARK = TypeAdapter(_Mark)
 
 
 def notified(
@@ -109,19 +49,103 @@ def notified(
     options: RunOptions,
     notifier: Notifier = _WITHOUT_PREFECT,
 ) -> RunSummary:
-    """Gates, backfills and bisections have no news of today's history, and whoever stops a run knows."""
+    """Runs a suite, and sends what is new. Whoever stopped a run, or mistyped a command, needs no message."""
+    # Gates, backfills and bisections say nothing about the suite's present state.
     if options.against or not options.notifies or options.trigger in (Trigger.BACKFILL, Trigger.BISECT):
         return run_suite(options)
     suite, store = load_suite(options.suite), options.store
-    notifier.report_missed(suite, store, starts_a_run=True)
+    report_missed(notifier, suite, store, starts_a_run=True)
     try:
         summary = run_suite(options)
     except Exception as error:
         if not (isinstance(error, UserError) and options.trigger is Trigger.CLI):
             reason = str(error) if isinstance(error, EtdriftError) else repr(error)
             notifier.deliver(suite.name, breakdown_notification(suite.name, reason), suite.notify, store)
-            settle(suite, store, datetime.now(UTC))  # or this turn would be reported again, as missed
+            _settle(suite, store, datetime.now(UTC))  # or this turn would be reported again, as missed
         raise
     news = notification_for(summary, site_links(store)) if suite.notify else None
     notifier.deliver(suite.name, news, suite.notify, store)
     return summary
+
+
+def report_breakdown(notifier: Notifier, suite: str, path: Path, reason: str, store: Path) -> None:
+    """Reads only the suite's `notify`, since a mistake elsewhere in the file may be the reason."""
+    try:
+        written = read_document(path).data.get("notify") or []
+        destinations = TypeAdapter(Many[Destination]).validate_python(written)
+    except (UserError, ValueError, AttributeError):
+        logger.warning("Could not notify anyone: %s has no readable `notify`", path)
+    else:
+        notifier.deliver(suite, breakdown_notification(suite, reason), destinations, store)
+
+
+def report_missed(notifier: Notifier, suite: Suite, store: Path, *, starts_a_run: bool) -> None:
+    """Reports, once, the turns of the suite's schedule on which it did not run, whatever was to start it."""
+    now = datetime.now(UTC)
+    turns = _missed_turns(suite, store, now)
+    if starts_a_run:  # it takes the latest turn, however late it is
+        turns = turns[:-1]
+    if turns:
+        news = missed_notification(suite.name, turns)
+        logger.warning("%s", news.text.replace("\n", ". "))
+        notifier.deliver(suite.name, news, suite.notify, store)
+        _settle(suite, store, turns[-1])
+    if not starts_a_run:  # `serve` starts, so every turn from now on is due
+        _settle(suite, store, now)
+
+
+def _missed_turns(suite: Suite, store: Path, now: datetime) -> list[datetime]:
+    schedule, mark = suite.schedule, _read_mark(suite, store)
+    if mark and mark.schedule != schedule:  # past nights cannot be held to a new schedule
+        _settle(suite, store, now)
+        return []
+    if not schedule:
+        return []
+    if not mark:
+        _settle(suite, store, None)
+    runs = [run for run in _runs(suite, store) if _takes_a_turn(run, schedule)]
+    since = [mark.settled_until] if mark and mark.settled_until else []
+    # Someone who runs a suite by hand, and has nobody notified, does not mean to keep its schedule.
+    if runs and (since or suite.notify or _is_on_time(runs[0], schedule)):
+        since += (
+            now if run.status is RunStatus.RUNNING else run.finished_at or run.started_at for run in runs
+        )
+    return list(_between(schedule, max(since, default=now), now))
+
+
+def _settle(suite: Suite, store: Path, until: datetime | None) -> None:
+    """Records that the turns before `until` need no further report."""
+    path = suite_file(store, suite.name, ".schedule.json")
+    with suppress(OSError, EtdriftError):  # the run says what is wrong with the store
+        if suite.schedule or path.exists():
+            Store.create(store)
+            write_text(path, _MARK.dump_json(_Mark(suite.schedule, until)).decode())
+
+
+def _read_mark(suite: Suite, store: Path) -> _Mark | None:
+    with suppress(OSError, ValueError):
+        return _MARK.validate_json(suite_file(store, suite.name, ".schedule.json").read_bytes())
+    return None
+
+
+def _runs(suite: Suite, store: Path) -> list[RunRow]:
+    with suppress(EtdriftError), reading(Store.open(store)) as database:
+        return list_runs(database, suite.name)
+    return []
+
+
+def _takes_a_turn(run: RunRow, schedule: Schedule) -> bool:
+    """Whether a run counts as one of the schedule's. A few cases that someone ran by hand do not."""
+    if run.against or run.trigger in (Trigger.BACKFILL, Trigger.BISECT):
+        return False
+    return run.whole_suite is not False or run.only_changed or _is_on_time(run, schedule)
+
+
+def _is_on_time(run: RunRow, schedule: Schedule) -> bool:
+    return run.trigger is Trigger.SCHEDULE or any(
+        _between(schedule, run.started_at - _ON_TIME, run.started_at)
+    )
+
+
+def _between(schedule: Schedule, start: datetime, end: datetime) -> Iterator[datetime]:
+    return takewhile(lambda turn: turn.astimezone(UTC) <= end, schedule.turns(start))

@@ -1,7 +1,10 @@
 """The site that a served store keeps inside itself, and where people reach it."""
 
+import asyncio
+import logging
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from etdrift.errors import MachineError
@@ -9,9 +12,13 @@ from etdrift.history.storage.rows import RunRow
 from etdrift.history.storage.store import Store
 from etdrift.report.links import SiteLinks
 
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 3
+
 
 def site_links(store: Path, *, from_the_ui: bool = False) -> SiteLinks | None:
-    """A link in the UI names no host, so that it works through any tunnel."""
+    """None unless the site is published or served. A link in the UI names no host, to work in a tunnel."""
     from etdrift.server.home import ServerHome  # most runs have nobody to tell
     from etdrift.server.process import SITE_PATH
 
@@ -21,29 +28,41 @@ def site_links(store: Path, *, from_the_ui: bool = False) -> SiteLinks | None:
     return SiteLinks(f"{'' if from_the_ui else address.url}{SITE_PATH}/") if address else None
 
 
-def site_command(store: Store) -> list[str]:
-    """A process of its own, which gives its memory back."""
-    return [
-        sys.executable,
-        "-P",
-        "-m",
-        "etdrift",
-        "report",
-        f"--site={store.reports}",
-        f"--store={store.path}",
-    ]
-
-
 def update_site(store: Store, run: RunRow) -> None:
     """Also writes the run as its suite's `latest.html`."""
-    latest = store.reports / run.suite / "latest.html"
-    if latest.is_symlink():  # as 0.1 left it
-        latest.unlink()
-    done = subprocess.run(
-        [*site_command(store), f"--output={latest}", run.run_id],
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    command = [*_site_command(store), f"--output={store.reports / run.suite / 'latest.html'}", run.run_id]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise MachineError(done.stderr.strip().rpartition("\n")[2])
+    logger.info("Report: %s", (site_links(store.path) or SiteLinks(f"{store.reports}/")).run(run.run_id))
+
+
+async def keep_site_current(store: Store) -> None:
+    """Updates the site whenever history changes, as it also does by `accept`, `drop` or a run in a shell."""
+    built = None
+    while True:
+        if (now := _modified(store)) != built:
+            built = now
+            builder = await asyncio.create_subprocess_exec(
+                *_site_command(store), stderr=asyncio.subprocess.PIPE, start_new_session=True
+            )
+            try:
+                _, said = await builder.communicate()
+            finally:
+                with suppress(ProcessLookupError):
+                    builder.kill()
+                await builder.wait()
+            if builder.returncode:
+                logger.warning("Could not update the site: %s", said.decode(errors="replace").strip())
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _modified(store: Store) -> list[int]:
+    folders = (store.tables / table for table in ("runs", "acceptances"))
+    return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
+
+
+def _site_command(store: Store) -> list[str]:
+    """The site is built in a process of its own, so that the memory is freed afterwards."""
+    places = f"--site={store.reports}", f"--store={store.path}"
+    return [sys.executable, "-P", "-m", "etdrift", "report", *places]

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from operator import methodcaller
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
@@ -54,11 +55,9 @@ class RunOptions:
 
 
 class Pending(Protocol):
-    """A job that has been started: a future of Python's or of Prefect's."""
+    """A job that has been started: a future of Python's, Prefect's or Dask's."""
 
     def add_done_callback(self, callback: Callable[[Any], None], /) -> None: ...
-
-    def result(self) -> CaseResult: ...
 
 
 @dataclass(frozen=True)
@@ -67,6 +66,7 @@ class Executor:
 
     start: Callable[[Job], Pending]
     slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
+    result: Callable[[Any], CaseResult] = methodcaller("result")  # of what `start` returned, once it is done
 
 
 def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
@@ -88,7 +88,7 @@ def thread_executor(options: RunOptions, workers: Workers) -> Iterator[Executor]
 
 @dataclass(frozen=True)
 class Engine:
-    """What drives a run's steps. The flow gives Prefect's tasks for these."""
+    """How a run executes and records its cases. The regression flow does both in Prefect's tasks."""
 
     executor: Callable[[RunOptions, Workers], AbstractContextManager[Executor]] = thread_executor
     record: Callable[[Run, Case, CaseResult, Workers], None] = record
@@ -108,7 +108,7 @@ def run_suite(options: RunOptions, engine: Engine = DIRECT) -> RunSummary:
 def run_cases(
     suite: Suite, cases: Sequence[Case], options: RunOptions, engine: Engine = DIRECT
 ) -> RunSummary:
-    """The one loop over a run's cases, whoever asks for it."""
+    """Runs the cases, and records each as it ends. The command, the flows and the library all come here."""
     request = RunRequest(
         suite.name,
         suite.folder,
@@ -137,7 +137,7 @@ def run_cases(
 
 
 def _is_whole(suite: Suite, cases: Sequence[Case]) -> bool:
-    """Calls of `verify` share a suite's name, and each knows only its own model."""
+    """Whether the run has every case of the suite. A call of `verify` never has: it knows only one model."""
     if any(IN_MEMORY in repr(case.model.source) for case in cases):
         return False
     return {case.key for case in cases} >= {
@@ -146,7 +146,7 @@ def _is_whole(suite: Suite, cases: Sequence[Case]) -> bool:
 
 
 def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) -> None:
-    """Raises what is wrong with a toolchain or `against` before anything is written."""
+    """Warms the workers up. A bad toolchain or `against` raises here, before anything is written."""
     if options.against:
         Store.open(options.against, read_only=True)
     if not options.resume and not options.dask:
@@ -168,13 +168,13 @@ def as_finished(schedule: Schedule, executor: Executor) -> Iterator[tuple[Case, 
     while started:
         job = finished.get()
         fill(1)  # first, so that no core idles while this case is recorded
-        yield from schedule.settle(job, started.pop(job.case.key).result())
+        yield from schedule.settle(job, executor.result(started.pop(job.case.key)))
         fill(0)
 
 
 @contextmanager
 def closed_on_error(workers: Workers) -> Iterator[None]:
-    """A thread cannot be stopped, but it ends as soon as its worker does."""
+    """Kills the workers on an error. That is the only way to end the threads that wait for them."""
     try:
         yield
     except BaseException:

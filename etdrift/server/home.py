@@ -1,6 +1,6 @@
 """A served store's private folder: Prefect's database, the password, and the port while it is served.
 
-It is among the user's own files, since a store gets copied, cached and shared.
+It is outside the store, since a store gets copied, cached and shared.
 """
 
 import fcntl
@@ -65,7 +65,7 @@ class ServerHome:
 
     @contextmanager
     def announced(self, address: Address) -> Iterator[None]:
-        """The lock ends with this process, so a port that it left behind is never believed."""
+        """Tells other commands the port. They believe it only while this process holds the lock."""
         with self._writing():
             write_text(self.path / "port", f"{address.port}\n")
         with locked(self.path / "port.lock"):

@@ -14,7 +14,7 @@ import httpx
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.redaction import redact
-from etdrift.server import empty_database as blank
+from etdrift.server import empty_database
 from etdrift.support.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1"
@@ -99,18 +99,18 @@ def embedded_server() -> Iterator[Server]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= _EMBEDDED
     with scratch_folder() as home:
-        if migrated := blank.copy_to(home):
+        if migrated := empty_database.copy_to(home):
             environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
         with _started(home, 0, new_password(), environment, throwaway=True) as server:
             if not migrated:
-                blank.keep_from(home)
+                empty_database.keep_from(home)
             yield server
 
 
 @contextmanager
 def lasting_server(home: Path, port: int, password: str, site: Path) -> Iterator[Server]:
     """With the UI, the site and the scheduler. The user's PREFECT_SERVER_ variables apply."""
-    blank.copy_to(home)
+    empty_database.copy_to(home)
     with _started(
         home, port, password, {**_BATCHED, **os.environ, SITE_FOLDER: str(site)}, throwaway=False
     ) as server:

@@ -87,9 +87,9 @@ def test_a_worker_without_the_suites_files_is_a_fault_of_the_machine(tmp_path):
 def test_tasks_and_flows_reach_a_cluster_that_imports_in_another_order():
     send = """
 import sys, cloudpickle
-from etdrift.flows import backfill, bisect, regression, served
+from etdrift.flows import regression, served
 from etdrift.tasks.case import run_remote_case
-flows = [regression.regression, backfill.backfill, bisect.bisect]
+flows = [regression.regression, regression.backfill, regression.bisect]
 flows += [served.regression, served.backfill, served.bisect]
 cloudpickle.dump([run_remote_case, *flows], sys.stdout.buffer)
 """

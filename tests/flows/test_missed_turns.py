@@ -8,7 +8,8 @@ from etdrift.errors import MachineError
 from etdrift.history import recording
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage.store import Store
-from etdrift.pipeline import notifications as notifying
+from etdrift.pipeline import notifications
+from etdrift.pipeline.delivery import Notifier
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.suite.loading import load_suite
 from tests.flows.harness import model, receiver
@@ -40,12 +41,12 @@ class Nights:
                 self.now += timedelta(hours=hours, minutes=5)
             return read_run(store, recorded.run_id)
 
-        notifying.notified(run, self.options(day, hour))
+        notifications.notified(run, self.options(day, hour))
         return self.news()
 
     def serve(self, day, hour):
         options = self.options(day, hour)
-        notifying.Notifier().report_missed(load_suite(options.suite), options.store, starts_a_run=False)
+        notifications.report_missed(Notifier(), load_suite(options.suite), options.store, starts_a_run=False)
         return self.news()
 
     def news(self):
@@ -61,7 +62,7 @@ def nights(tmp_path, monkeypatch):
         def now(cls, tz=None):
             return nights.now
 
-    for module in (recording, notifying):
+    for module in (recording, notifications):
         monkeypatch.setattr(module, "datetime", Clock)
     with receiver() as (url, received):
         yield (nights := Nights(tmp_path, url, received))
@@ -105,7 +106,7 @@ def test_a_night_that_broke_down_is_not_reported_twice(nights):
 
     nights.run(1)
     with pytest.raises(MachineError):
-        notifying.notified(broken, nights.options(2, 2))
+        notifications.notified(broken, nights.options(2, 2))
     assert "could not finish" in nights.news() and not nights.run(3)
 
 

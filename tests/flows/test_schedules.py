@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 from prefect.server.schemas import schedules as server
 
-from etdrift.flows.deployments import deployments
+from etdrift.flows.schedules import prefect_schedule
 from etdrift.suite.loading import load_suite
 from tests.support import write_suite
 
@@ -17,7 +17,7 @@ START = datetime(2026, 1, 1, 0, 0, 30, tzinfo=UTC)
 def turns(tmp_path, cron, timezone="UTC"):
     schedule = {"cron": cron, "timezone": timezone}
     suite = load_suite(write_suite(tmp_path, models="zoo:attention", targets="portable", schedule=schedule))
-    given = deployments(suite)[0].schedule
+    given = prefect_schedule(suite.schedule)
     scheduler = getattr(server, type(given).__name__).model_validate(given.model_dump())
     return given, asyncio.run(scheduler.get_dates(40, START)), list(islice(suite.schedule.turns(START), 40))
 

@@ -1,34 +1,56 @@
-"""The search of a bisection, whatever it tries: which failure is sought, and what each try says of it."""
+"""The binary search over toolchains or commits, and the rules that call a candidate good or bad."""
 
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from etdrift.case import Case
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.findings import Kind
 from etdrift.history.analysis.lost_checks import is_lost
 from etdrift.history.queries.lookup import changes_between
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.queries.sweeps import Bisection, BisectionStep, Verdict
+from etdrift.history.recording import Predecessor
 from etdrift.history.storage.rows import FindingRow
 from etdrift.history.storage.store import Store
 from etdrift.vocabulary import Stage, Status
 
 logger = logging.getLogger(__name__)
 
+_CASES_NAMED = 4
 
-def narrow(
-    names: Sequence[str], start: CaseSummary, end: CaseSummary, run: Callable[[int], CaseSummary], store: Path
+
+def search(
+    good: str,
+    bad: str,
+    between: Callable[[CaseSummary, CaseSummary], Sequence[str]],
+    run: Callable[[str, Predecessor | None], CaseSummary],
+    store: Path,
+    name_of: Callable[[str], str] = str,
 ) -> Bisection:
-    """`start` and `end` are the results of the first and the last of `names`, and `run` tries another."""
+    """Bisects from `good` to `bad`, which are toolchains or commits.
+
+    `between` lists the candidates between them, given the two ends' results. `run` runs the case in one.
+    """
+
+    def attempt(candidate: str, start: CaseSummary | None = None) -> CaseSummary:
+        logger.info("Trying %s", name_of(candidate))
+        # All are judged against the good end, so that drift which creeps in adds up.
+        return run(candidate, Predecessor(start.owner.run_id, start.key.toolchain) if start else None)
+
+    start = _tested_end(attempt(good), "good", name_of(good))
+    end = _tested_end(attempt(bad, start), "bad", name_of(bad))
+    candidates = [good, *between(start, end), bad]
+    names = list(map(name_of, candidates))
     symptom = _symptom(start, end, names[0], names[-1])
     steps = {0: symptom.judge(names[0], start), len(names) - 1: symptom.judge(names[-1], end)}
     low, high = steps
     while untried := [index for index in range(low + 1, high) if index not in steps]:
         middle = untried[len(untried) // 2]
         try:
-            step = symptom.judge(names[middle], run(middle))
+            step = symptom.judge(names[middle], attempt(candidates[middle], start))
         except EtdriftError as error:
             step = BisectionStep(names[middle], Verdict.UNTESTABLE, None, str(error))
         logger.info("%s is %s", step.name, step.verdict)
@@ -46,6 +68,15 @@ def narrow(
         symptom.seen_in(first_bad),
         changes_between(Store.open(store), last_good, first_bad),
     )
+
+
+def check_one_case(cases: Sequence[Case]) -> None:
+    pairs = list(dict.fromkeys(f"{case.model.name} / {case.target.name}" for case in cases))
+    if len(pairs) > 1:
+        named = ", ".join(pairs[:_CASES_NAMED]) + (", ..." if len(pairs) > _CASES_NAMED else "")
+        raise UserError(
+            f"bisect takes one case, not {len(pairs)} ({named}): choose with --model and --target"
+        )
 
 
 @dataclass(frozen=True)
@@ -94,7 +125,7 @@ def _symptom(good: CaseSummary, bad: CaseSummary, good_name: str, bad_name: str)
     return symptom
 
 
-def tested_end(case: CaseSummary, which: str, name: str) -> CaseSummary:
+def _tested_end(case: CaseSummary, which: str, name: str) -> CaseSummary:
     if reason := _why_untested(case):
         raise MachineError(f"the {which} end, {name}, could not be tested: {reason}")
     return case
@@ -107,21 +138,19 @@ def _why_untested(case: CaseSummary) -> str | None:
 
 
 def _same(one: FindingRow, other: FindingRow) -> bool:
-    """A release whose layers cannot be matched still has the same mismatch."""
+    """Whether these are one failure. One may name no layer, as where a release's cannot be matched."""
     layers_agree = one.layer == other.layer or None in (one.layer, other.layer)
     codes_agree = one.code == other.code or one.kind in (Kind.MISMATCH, Kind.CRASH)
     return one.key.identity[:2] == other.key.identity[:2] and layers_agree and codes_agree
 
 
 def _may_hide(other: FindingRow, sought: FindingRow) -> bool:
-    if other.kind.traits.unfinished:
-        stages = list(Stage)
-        stopped_later = bool(
-            other.stage and sought.stage and stages.index(other.stage) > stages.index(sought.stage)
-        )
-        # The other checks come after the run, whatever stage they blame.
-        return not (stopped_later and (sought.kind.traits.unfinished or sought.kind is Kind.MISMATCH))
-    return False
+    """Whether `other` may have ended the case before `sought` could show."""
+    stages = list(Stage)
+    stopped_later = other.stage and sought.stage and stages.index(other.stage) > stages.index(sought.stage)
+    # The other checks come after the run, whatever stage they blame.
+    had_its_chance = stopped_later and (sought.kind.traits.unfinished or sought.kind is Kind.MISMATCH)
+    return other.kind.traits.unfinished and not had_its_chance
 
 
 def _describe(finding: FindingRow) -> str:

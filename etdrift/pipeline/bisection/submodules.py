@@ -44,7 +44,7 @@ def check_out(tree: Path, commit: str, original: Path, original_git: Path) -> No
 
 
 def _source(tree: Path, path: str, original: Path, original_git: Path) -> Path | None:
-    """By its name first, under which git keeps a submodule that has since been moved or removed."""
+    """The user's git folder of a submodule. It is sought by name first, in case the path has changed."""
     with suppress(GitError):
         entries = git(tree, "config", "--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
         for key, _, value in (entry.partition("\n") for entry in entries.split("\0")):

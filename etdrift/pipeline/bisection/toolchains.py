@@ -1,47 +1,37 @@
 """Finds the first toolchain in which a case has the failure that it has in a bad one."""
 
-import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import InvalidVersion, Version
 
-from etdrift.case import Case
 from etdrift.errors import UserError
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.sweeps import Bisection
 from etdrift.history.recording import Predecessor
-from etdrift.pipeline.bisection.search import narrow, tested_end
-from etdrift.pipeline.suite_run import RunOptions
+from etdrift.pipeline.bisection.search import check_one_case, search
+from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.suite.loading import Suite
 from etdrift.toolchains.releases import releases_between
 from etdrift.vocabulary import Trigger
 
-logger = logging.getLogger(__name__)
-
-_CASES_NAMED = 4
-
 
 def bisect(
-    options: RunOptions, good: str, bad: str, run_suite: Callable[[RunOptions], RunSummary]
+    options: RunOptions, good: str, bad: str, run_suite: Callable[[RunOptions], RunSummary] = run_suite
 ) -> Bisection:
     """`options.toolchains` is the list to search. Without it, the suite's is, or else the releases."""
     suite = check_bisection(options, good, bad)
 
-    def run(toolchain: str, reference: CaseSummary | None = None) -> CaseSummary:
-        # All are judged against the good end, so that drift which creeps in adds up.
-        name = suite.toolchain(toolchain).name
-        against = {name: Predecessor(reference.owner.run_id, reference.key.toolchain)} if reference else {}
-        logger.info("Trying %s", name)
-        chosen = replace(options, toolchains=(toolchain,), trigger=Trigger.BISECT, predecessors=against)
-        (case,) = run_suite(chosen).cases
-        return case
+    def name_of(toolchain: str) -> str:
+        return suite.toolchain(toolchain).name
 
-    start = tested_end(run(good), "good", suite.toolchain(good).name)
-    end = tested_end(run(bad, start), "bad", suite.toolchain(bad).name)
-    toolchains = [good, *_between(suite, options.toolchains, start, end), bad]
-    names = [suite.toolchain(each).name for each in toolchains]
-    return narrow(names, start, end, lambda index: run(toolchains[index], start), options.store)
+    def run(toolchain: str, baseline: Predecessor | None) -> CaseSummary:
+        against = {name_of(toolchain): baseline} if baseline else {}
+        chosen = replace(options, toolchains=(toolchain,), trigger=Trigger.BISECT, predecessors=against)
+        return run_suite(chosen).cases[0]
+
+    return search(good, bad, partial(_between, suite, options.toolchains), run, options.store, name_of)
 
 
 def check_bisection(options: RunOptions, good: str, bad: str) -> Suite:
@@ -53,22 +43,13 @@ def check_bisection(options: RunOptions, good: str, bad: str) -> Suite:
     return suite
 
 
-def check_one_case(cases: Sequence[Case]) -> None:
-    pairs = list(dict.fromkeys(f"{case.model.name} / {case.target.name}" for case in cases))
-    if len(pairs) > 1:
-        named = ", ".join(pairs[:_CASES_NAMED]) + (", ..." if len(pairs) > _CASES_NAMED else "")
-        raise UserError(
-            f"bisect takes one case, not {len(pairs)} ({named}): choose with --model and --target"
-        )
-
-
 def _between(suite: Suite, given: Sequence[str], good: CaseSummary, bad: CaseSummary) -> list[str]:
     ends = good.key.toolchain, bad.key.toolchain
     if given:
         texts = {suite.toolchain(text).name: text for text in given}
-        names = list(texts)
-        names = [ends[0]] * (ends[0] not in names) + names + [ends[1]] * (ends[1] not in names)
-        return [texts[name] for name in _inner(names, *ends)]
+        # An end that the list lacks lies before it, or after it.
+        names = [*texts] if ends[0] in texts else [ends[0], *texts]
+        return [texts[name] for name in _inner([*names, ends[1]], *ends)]
     if set(ends) <= set(suite.toolchain_names):
         inner = _inner(suite.toolchain_names, *ends)
         # A suite that lists a few releases does not rule out those between them.

@@ -32,7 +32,7 @@ class UntrackedFiles:
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """Afterwards they go, with all that was written meanwhile, so that no commit sees another's."""
+        """Puts the files in the tree. Then removes them and any new ones, so no commit sees another's."""
         built = set(self._files(self._tree))
         try:
             self._lend()
@@ -50,7 +50,7 @@ class UntrackedFiles:
         self._refresh([name for name in names if (self._original / name).is_file()])
         for name in names:  # a folder comes before its files
             source, place = self._original / name, self._tree / name
-            # What the commit has stays, and it may have a link that leads anywhere.
+            # Never replace the commit's own file, or write through a link of it, which may lead anywhere.
             if os.path.lexists(place) or not place.parent.is_dir() or place.parent.resolve() != place.parent:
                 continue
             if source.is_file():
@@ -88,7 +88,7 @@ class UntrackedFiles:
             shutil.copy2(self._original / name, copy)
 
     def _files(self, root: Path, checkout: Path | None = None) -> Iterator[Path]:
-        """And their folders, relative to `root`. Those of submodules too."""
+        """The untracked files and folders of a checkout and its submodules, relative to `root`."""
         checkout = checkout or root
         for name in filter(None, git(checkout, "ls-files", "--others", "--directory", "-z").split("\0")):
             yield from (path.relative_to(root) for path in self._walk(checkout / name))
@@ -113,7 +113,7 @@ def _is_readable(path: Path) -> bool:
 
 
 def _is_environment(folder: Path) -> bool:
-    """A suite may name its Python. It has gigabytes, and does not work from another place."""
+    """A Python environment is linked, not copied: it has gigabytes, and works only where it was made."""
     return any(os.path.lexists(folder / name) for name in _PYTHON_ENVIRONMENT)
 
 

@@ -51,7 +51,7 @@ class Worktree:
 
 @contextmanager
 def worktree(repository: Repository, commit: str) -> Iterator[Worktree]:
-    """It goes with its scratch folder: at the end, or after a kill with the next command."""
+    """The worktree is removed with its scratch folder: at the end or, after a kill, by the next command."""
     with scratch_folder() as folder:
         _forget_vanished(repository)
         tree = Worktree(repository, folder.resolve())
@@ -60,7 +60,7 @@ def worktree(repository: Repository, commit: str) -> Iterator[Worktree]:
 
 
 def _forget_vanished(repository: Repository) -> None:
-    """Ours whose folders went with a reboot. `git worktree prune` would forget the user's too."""
+    """Unregisters our worktrees that a reboot deleted. `git worktree prune` would take the user's too."""
     for name in re.findall(r"^worktree (.+)", git(repository.root, "worktree", "list", "--porcelain"), re.M):
         path = Path(name)
         if any(part.startswith(PREFIX) for part in path.parts) and not path.exists():

@@ -17,23 +17,34 @@ _ANIMALS = {
 }
 
 
-def run_name(verb: str = "") -> str:
-    """For a flow that takes `options`."""
+def run_name() -> str:
+    """For a flow that a command starts, and that so takes `options`."""
     options = flow_run.parameters["options"]
-    suite = f"{verb} {load_suite(options.suite).name}"
-    return describe(suite, options.models, options.targets, options.toolchains)
+    return _describe(load_suite(options.suite).name, options.models, options.targets, options.toolchains)
 
 
-def is_generated(name: str) -> bool:
+def served_run_name() -> str:
+    """For a flow that a deployment starts. A name that someone typed into the form stays."""
+    if flow_run.name and not _is_generated(flow_run.name):
+        return flow_run.name
+    given = flow_run.parameters
+    models, targets = (
+        [given[field]] if field in given else given.get(f"{field}s") or () for field in ("model", "target")
+    )
+    return _describe(given["suite"], models, targets, given.get("toolchains") or ())
+
+
+def _is_generated(name: str) -> bool:
     """Prefect gives a run that nobody named an adjective and an animal."""
     return bool(re.fullmatch(r"[a-z]+-[a-z]+", name)) and name.rpartition("-")[2] in _ANIMALS
 
 
-def describe(suite: str, models: Sequence[str], targets: Sequence[str], toolchains: Sequence[str]) -> str:
+def _describe(suite: str, models: Sequence[str], targets: Sequence[str], toolchains: Sequence[str]) -> str:
     parts = [(models, "", "models"), (targets, "on ", "targets"), (toolchains, "in ", "toolchains")]
     chosen = " ".join(
         word + (", ".join(names) if len(names) <= _MOST_NAMES else f"{len(names)} {plural}")
         for names, word, plural in parts
         if names
     )
-    return f"{suite} {chosen}".strip() + f", {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    verb = "" if flow_run.flow_name == "regression" else flow_run.flow_name
+    return f"{verb} {suite} {chosen}".strip() + f", {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"

@@ -7,8 +7,8 @@ import pytest
 
 from etdrift.errors import MachineError, UserError
 from etdrift.history.storage.store import Store
-from etdrift.pipeline import delivery as outbox
-from etdrift.pipeline.notifications import Notifier, notified
+from etdrift.pipeline import delivery
+from etdrift.pipeline.notifications import notified, report_breakdown
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.vocabulary import Trigger
 from tests.flows.harness import model, receiver
@@ -72,7 +72,7 @@ def test_a_run_that_breaks_down(hook, error, trigger, sent):
 def test_a_suite_that_no_longer_loads_is_still_reported(tmp_path):
     with receiver() as (url, received):
         suite = write_suite(tmp_path, modles=[], notify={"webhook": url})
-        Notifier().report_breakdown("nightly", suite, "unknown key modles")
+        report_breakdown(delivery.Notifier(), "nightly", suite, "unknown key modles", tmp_path / "store")
     assert [body["text"] for _, body in received] == ["etdrift nightly: could not finish\nunknown key modles"]
 
 
@@ -110,7 +110,7 @@ def test_a_host_that_stays_down_is_tried_twice_in_a_run_and_given_up_in_the_end(
     for _ in range(3):
         _night(options, unloaded(NO_NETWORK))
     received.clear()
-    monkeypatch.setattr(outbox, "_KEPT", timedelta(0))
+    monkeypatch.setattr(delivery, "_KEPT", timedelta(0))
     _night(options, result()), _night(options, result())
     assert [path for path, _ in received] == ["/down"] * 2
     assert caplog.text.count("Gave up") == 3

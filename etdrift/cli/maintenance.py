@@ -1,4 +1,4 @@
-"""`etdrift drop`."""
+"""`etdrift accept`, `drop` and `prune`, which change history."""
 
 import sys
 from collections import Counter
@@ -7,14 +7,54 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from etdrift.cli.options import DEFAULT_STORE, StoreOption, SuiteOption
+from etdrift.cli.options import (
+    DEFAULT_STORE,
+    ModelsOption,
+    RunArgument,
+    StoreOption,
+    SuiteOption,
+    TargetsOption,
+    ToolchainOption,
+)
 from etdrift.errors import UserError
+from etdrift.history.storage.store import Store
 
 if TYPE_CHECKING:
     from etdrift.history.storage.database import Database
     from etdrift.history.storage.dropping import Drop
 
 _LISTED = 20
+_MOST_DAYS = 36_500
+_YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
+
+
+def accept(
+    reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why these results are right.")],
+    run: RunArgument = None,
+    models: ModelsOption = None,
+    targets: TargetsOption = None,
+    suite: SuiteOption = None,
+    toolchain: ToolchainOption = None,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Make a run the baseline that later runs are held to."""
+    from etdrift.history import acceptance
+    from etdrift.report.terminal.text import print_sections, text
+    from etdrift.report.wording import counted
+
+    selection = acceptance.Selection(models or (), targets or (), toolchain, suite)
+    done = acceptance.accept(Store.open(store), run, selection, reason)
+    lines = [f"{done.by} made run {done.run_id} the baseline of {counted(len(done.accepted), 'case')}"]
+    for case in done.accepted:
+        for finding in case.regressions:
+            if finding.kind.traits.from_history:
+                lines.append(f"  {case.key}   settled: {finding.message}")
+            else:
+                lines.append(
+                    f"  {case.key}   still has {finding.kind}, which only `expected` in the suite excuses"
+                )
+    lines += [f"  {case.key}   did not execute, so it keeps its baseline" for case in done.unmeasured]
+    print_sections([[text(line) for line in lines]])
 
 
 def drop(
@@ -28,13 +68,12 @@ def drop(
         ),
     ] = None,
     suite: SuiteOption = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Remove without asking.")] = False,
+    yes: _YesOption = False,
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """List what removing runs would take from history. Remove them if you agree."""
     from etdrift.history.storage.dropping import carry_out
     from etdrift.history.storage.runs import reading
-    from etdrift.history.storage.store import Store
     from etdrift.report.terminal.text import print_sections, text
     from etdrift.report.wording import counted
 
@@ -88,3 +127,38 @@ def _describe(planned: "Drop") -> list[list[str]]:
         for title, lines in sections.items()
         if lines
     ]
+
+
+def prune(
+    older_than: Annotated[
+        int | None,
+        typer.Option(
+            "--older-than", metavar="DAYS", min=0, max=_MOST_DAYS, help="In place of each suite's retention."
+        ),
+    ] = None,
+    yes: _YesOption = False,
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
+    from rich.filesize import decimal
+
+    from etdrift.history.storage.retention import delete, expired_artifacts
+    from etdrift.history.storage.runs import reading
+
+    opened = Store.open(store)
+    with reading(opened) as database:
+        expired = expired_artifacts(database, older_than)
+        if not expired:
+            print("Nothing has expired")
+            return
+        for each in expired:
+            print(f"{decimal(each.size):>10}  {each.path.relative_to(opened.path)}")
+        total = decimal(sum(each.size for each in expired))
+        if not (yes or (sys.stdin.isatty() and typer.confirm(f"Delete these {total}?", err=True))):
+            print(f"Nothing was deleted; --yes frees {total}")
+            return
+        # A run may have come to need one of them while we waited for the answer.
+        agreed = set(expired)
+        with opened.writing():
+            delete([each for each in expired_artifacts(database, older_than) if each in agreed])
+    print(f"Freed {total}")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 from apprise.plugins.discord import NotifyDiscord
 
-from etdrift.pipeline.posting import DeliveryError, post
+from etdrift.pipeline.delivery import DeliveryError, post
 from etdrift.report.notification import breakdown_notification
 from tests.flows.harness import receiver
 
