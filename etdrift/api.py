@@ -115,11 +115,10 @@ def run(
     if direct and not dask:
         summary = notified(run_suite, options)
     else:
-        from etdrift.cli.execution import check_dask, suite_runner
+        from etdrift.cli import execution
 
-        check_dask(dask)
-        with suite_runner(options, direct=False) as through_prefect:
-            summary = through_prefect(options)
+        execution.check_dask(dask)
+        summary = execution.run_suite(options, direct=False)
     files.write(summary)
     return Result(summary, options, rule, folder)
 

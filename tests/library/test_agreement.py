@@ -1,6 +1,5 @@
 """The command, `verify` and pytest give one verdict. Each gets the same recorded run."""
 
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -105,7 +104,7 @@ def test_the_command_and_verify(recorded, library, monkeypatch, column):
     rule, app, found = RULES[column], create_app(), {}
     for name in TABLE:
         summary = run_with(recorded[1], name, "healthy")
-        monkeypatch.setattr(command, "suite_runner", lambda *_, ran=summary: nullcontext(lambda _: ran))
+        monkeypatch.setattr(command, "run_suite", lambda *_, ran=summary: ran)
         done = CliRunner().invoke(app, ["run", "smoke", "--no-record", "--fail-on", rule])
         assert done.exception is None or isinstance(done.exception, SystemExit)
         verified = etdrift.verify(torch.nn.ReLU(), torch.ones(1), name=name, fail_on=rule)
