@@ -25,8 +25,8 @@ def run_name() -> str:
 
 def served_run_name() -> str:
     """For a flow that a deployment starts. A name that someone typed into the form stays."""
-    if flow_run.name and not _is_generated(flow_run.name):
-        return flow_run.name
+    if not _is_generated(typed := str(flow_run.name)):
+        return typed
     given = flow_run.parameters
     models, targets = (
         [given[field]] if field in given else given.get(f"{field}s") or () for field in ("model", "target")

@@ -28,10 +28,11 @@ _OWN_SERVER_POLL_SECONDS = 3
 _OTHER_SERVER_POLL_SECONDS = 30
 
 
-async def serve(
-    suites: Sequence[Suite], offer: Offer, server: Server | None, ready: Callable[[Sequence[str]], None]
-) -> None:
-    """`server` is ours, if we started one. Ctrl-C and SIGTERM cancel the runs and pause the schedules."""
+async def serve(suites: Sequence[Suite], offer: Offer, server: Server | None, banner: Sequence[str]) -> None:
+    """`server` is ours, if we started one. `banner` is printed once the runners take runs.
+
+    Ctrl-C and SIGTERM cancel the runs and pause the schedules.
+    """
     os.environ.update(offer.environment(), **{SERVE_PID: str(os.getpid())})
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # or each poll logs the runs that wait
     seconds = _OWN_SERVER_POLL_SECONDS if server else _OTHER_SERVER_POLL_SECONDS
@@ -74,7 +75,7 @@ async def serve(
 
     await watch(lambda: all(runner.started for runner in runners))
     if all(runner.started for runner in runners):
-        ready(schedules)
+        print(*banner, *schedules, "Serving until Ctrl-C", sep="\n", flush=True)
     await watch(stop.is_set)
     await asyncio.gather(*(runner.astop() for runner in runners if runner.started))
     await asyncio.gather(*running)
@@ -89,6 +90,6 @@ def _describe(client: SyncPrefectClient, suite: Suite, ids: Iterable[UUID]) -> s
         for deployment in ids
         for each in client.read_deployment_schedules(deployment)
     ]
-    return f"{suite.name}, on demand" + (
+    return f"Suite:    {suite.name}, on demand" + (
         "".join(f"; {each}" for each in schedules) or " (it has no `schedule`)"
     )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar, cast
 from uuid import UUID
 
-from prefect import task
+from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 from prefect.futures import PrefectFuture
@@ -149,7 +149,7 @@ def local_tasks(jobs: int, workers: Workers, case_tasks: dict[CaseKey, UUID]) ->
         yield suite_run.Executor(start, lambda: jobs, result_of)
 
 
-_record = task(
+_record = Task(
     suite_run.record, task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False
 )
 

@@ -1,24 +1,42 @@
 """Puts a run where people look: artifacts in Prefect's UI, and the site of a served store."""
 
+import base64
 import logging
-from collections.abc import Callable, Mapping
-from functools import partial
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from uuid import UUID
 
-from prefect import task
+from prefect import get_client, task
+from prefect.artifacts import MarkdownArtifact
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
 from etdrift.case import CaseKey
-from etdrift.history.queries.summary import RunSummary, read_flow_run
+from etdrift.history.queries.case_details import timelines_up_to
+from etdrift.history.queries.summary import CaseSummary, RunSummary, read_flow_run
+from etdrift.history.queries.timelines import Timeline
+from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.served_site import update_site
+from etdrift.pipeline.served_site import site_links, update_site
 from etdrift.pipeline.suite_run import RunOptions
-from etdrift.tasks.artifacts import Artifacts
+from etdrift.report import wording
+from etdrift.report.html.plots import figure_plot_png, layer_plot_png
+from etdrift.report.links import SiteLinks
+from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown
+from etdrift.report.trend_table import trend_table
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
+
+# When hundreds of cases break at once, the first ones tell the story. The report has them all.
+_MOST_PLOTTED = 30
+_MOST_CASES = 100
+_DAYS = 90
 
 
 def has_ui() -> bool:
@@ -29,33 +47,109 @@ def has_ui() -> bool:
 @task(task_run_name="publish", cache_policy=NO_CACHE, persist_result=False)
 def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     store = Store.open(options.store)
-    artifacts = Artifacts(summary, store, case_tasks)
+    artifacts = _Artifacts(summary, store, case_tasks)
     if has_ui():
-        _try("summary", artifacts.tables)
+        with _warning_on_failure("summary"):
+            artifacts.tables()
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
-        _try("site", partial(update_site, store, summary.run))
+        with _warning_on_failure("site"):
+            update_site(store, summary.run)
     if has_ui():
-        _try("plots", artifacts.trends, artifacts.failures)
+        with _warning_on_failure("plots"):
+            artifacts.trends()
+            artifacts.failures()
 
 
 def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     """Publishes what a stopped run had finished. Prefect kills it in half a minute, so there are no plots."""
-
-    def tables() -> None:
-        store = Store.open(options.store)
-        if flow_run.id and (summary := read_flow_run(store, flow_run.id)):
-            artifacts = Artifacts(summary, store, case_tasks)
+    with _warning_on_failure("summary"):
+        store = Store.open(options.store) if has_ui() else None
+        if store and flow_run.id and (summary := read_flow_run(store, flow_run.id)):
+            artifacts = _Artifacts(summary, store, case_tasks)
             artifacts.tables()
             artifacts.failures(plots=False)
 
-    if has_ui():
-        _try("summary", tables)
 
-
-def _try(name: str, *steps: Callable[[], None]) -> None:
-    """A step that fails is only a warning, since the run is in history by now."""
+@contextmanager
+def _warning_on_failure(what: str) -> Iterator[None]:
+    """The run is in history by now, so nothing here may fail it."""
     try:
-        for step in steps:
-            step()
+        yield
     except Exception as error:
-        logger.warning("Could not publish the %s: %s", name, error)
+        logger.warning("Could not publish the %s: %s", what, error)
+
+
+@dataclass(frozen=True)
+class _Artifacts:
+    summary: RunSummary
+    store: Store
+    case_tasks: Mapping[CaseKey, UUID]
+
+    def tables(self) -> None:
+        """The summary and the matrix. They come first, so an earlier try's artifacts are deleted here."""
+        if flow_run.run_count > 1:
+            wanted = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
+            with get_client(sync_client=True) as client:
+                for artifact in client.read_artifacts(artifact_filter=wanted):
+                    client.delete_artifact(artifact.id)
+        self._create(
+            "summary", "What is new, and why", summary_markdown(self.summary, self._store_flag, self._site)
+        )
+        self._create("matrix", "Each model on each target", matrix_markdown(self.summary))
+
+    def trends(self) -> None:
+        if self._lines:
+            self._create(
+                "trends", "Figures over the nights", trend_table(list(self._lines.values()), self._site)
+            )
+
+    def failures(self, *, plots: bool = True) -> None:
+        """One artifact for each failed case, attached to the task that ran it."""
+        failed = [case for case in self._first_cases if case.failures]
+        for position, case in enumerate(failed):
+            pictures = self._pictures(case) if plots and position < _MOST_PLOTTED else []
+            markdown = "\n\n".join([case_markdown(case, self._store_flag, self._site), *pictures])
+            self._create(
+                f"layers-{case.key}", "The failure, and its plots", markdown, self.case_tasks.get(case.key)
+            )
+        if plots and len(failed) > _MOST_PLOTTED:
+            logger.info("Plotted the first %d failures; the report has all", _MOST_PLOTTED)
+
+    @cached_property
+    def _site(self) -> SiteLinks | None:
+        return site_links(self.store.path, from_the_ui=True)
+
+    @property
+    def _store_flag(self) -> str:
+        return wording.store_flag(self.store, elsewhere=True)
+
+    @property
+    def _first_cases(self) -> list[CaseSummary]:
+        return wording.cases_by_urgency(self.summary)[:_MOST_CASES]
+
+    @cached_property
+    def _lines(self) -> Mapping[CaseKey, Timeline]:
+        keys = [case.key for case in self._first_cases]
+        with reading(self.store) as database:
+            found = {key: line for key, line in timelines_up_to(database, self.summary, _DAYS) if key in keys}
+        return {key: found[key] for key in keys if key in found}
+
+    def _pictures(self, case: CaseSummary) -> list[str]:
+        plots = {"Error by layer": layer_plot_png(self.store, self.summary.run_id, case.key)}
+        if (line := self._lines.get(case.key)) and len(line) > 1:
+            names = [*(each.code for each in case.failures if each.code), "float_sqnr_db"]
+            if name := next((name for name in names if name in line.figures), None):
+                plots["Over the nights"] = figure_plot_png(line, name)
+        # An image artifact would print its whole URL.
+        return [
+            f"![{title}](data:image/png;base64,{base64.b64encode(png).decode()})"
+            for title, png in plots.items()
+            if png
+        ]
+
+    def _create(self, name: str, description: str, markdown: str, task_run_id: UUID | None = None) -> None:
+        """Artifacts with one key are versions of each other, night after night."""
+        key = re.sub(r"[^a-z0-9]+", "-", f"{self.summary.run.suite}-{name}".lower()).strip("-")
+        MarkdownArtifact(
+            markdown=markdown, key=key, description=description, task_run_id=task_run_id
+        ).create()

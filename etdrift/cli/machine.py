@@ -1,21 +1,33 @@
-"""`etdrift doctor`, `runners` and `toolchains`, which check and set up what this machine has."""
+"""`etdrift init`, `doctor`, `runners` and `toolchains`, which set this machine up and check it."""
 
 import os
+import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    StoreOption,
-)
+from etdrift.cli.options import DEFAULT_STORE, StoreOption
 from etdrift.errors import UserError
 from etdrift.support.health import Health, Part
 
 runners = typer.Typer(no_args_is_help=True, help="Set up the native runner, for this CPU and for Arm cores.")
 toolchains = typer.Typer(no_args_is_help=True, help="List or remove the ExecuTorch releases in the cache.")
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write the files.")] = Path(),
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Write a starter suite.yaml and models.py."""
+    from etdrift.suite.starter import write_starter
+
+    written = write_starter(folder)
+    for path in written:
+        print(f"wrote {path}")
+    options = [] if store == DEFAULT_STORE else ["--store", str(store)]
+    print(f"next: {shlex.join(['etdrift', 'run', str(written[0]), *options])}")
 
 
 def doctor(

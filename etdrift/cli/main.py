@@ -21,11 +21,14 @@ from etdrift.history.storage.redaction import redact
 
 # The commands of each module here. Each is a function or, if it has subcommands, a Typer.
 _MODULES = {
-    **{name: (name,) for name in ("run", "serve", "init", "repro", "advise", "check", "inspect")},
+    "run": ("run",),
+    "serve": ("serve",),
     "queries": ("show", "report", "sql", "trend", "diff"),
+    "investigation": ("repro", "advise"),
     "sweeps": ("bisect", "backfill"),
     "maintenance": ("accept", "prune", "drop"),
-    "machine": ("doctor", "runners", "toolchains"),
+    "files": ("check", "inspect"),
+    "machine": ("init", "doctor", "runners", "toolchains"),
 }
 _COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 # These spend most of their short time on imports, so the garbage collector would only slow them down.

@@ -2,12 +2,12 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from etdrift.errors import UserError
-from etdrift.suite.loading import Suite
+from etdrift.suite.loading import Suite, load_suite
 from etdrift.toolchains.releases import known_releases
 
 
@@ -38,6 +38,18 @@ class Offer:
             "ETDRIFT_JOBS": str(self.jobs or ""),
             "ETDRIFT_DASK": self.dask or "",
         }
+
+
+def load_served_suites(names: Sequence[str]) -> list[Suite]:
+    suites: dict[str, Suite] = {}
+    for suite in map(load_suite, names):
+        if suite.lone_source:
+            raise UserError(
+                f"`serve` takes suites, and {suite.name} is one model; `etdrift init` writes a suite"
+            )
+        if (other := suites.setdefault(suite.name, suite)).path != suite.path:
+            raise UserError(f"{other.path} and {suite.path} are both called {suite.name}; give one a `name`")
+    return list(suites.values())
 
 
 def choices(suite: Suite, with_releases: bool) -> dict[str, tuple[str, ...]]:

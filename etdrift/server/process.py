@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,14 +72,6 @@ class Server:
     home: Path
     process: subprocess.Popen[bytes]
 
-    def wait_until_ready(self) -> None:
-        """The socket already listens, so one request waits out the start, or fails if the process ends."""
-        try:
-            url = f"{self.address.api_url}/health"
-            httpx.get(url, timeout=_START_SECONDS, trust_env=False).raise_for_status()
-        except httpx.HTTPError:
-            raise self.failure("did not start") from None
-
     def failure(self, what: str) -> MachineError:
         log = self.home / _LOG
         lines = log.read_text(errors="replace").splitlines() if log.exists() else []
@@ -107,14 +99,10 @@ def embedded_server() -> Iterator[Server]:
             yield server
 
 
-@contextmanager
-def lasting_server(home: Path, port: int, password: str, site: Path) -> Iterator[Server]:
+def lasting_server(home: Path, port: int, password: str, site: Path) -> AbstractContextManager[Server]:
     """With the UI, the site and the scheduler. The user's PREFECT_SERVER_ variables apply."""
     empty_database.copy_to(home)
-    with _started(
-        home, port, password, {**_BATCHED, **os.environ, SITE_FOLDER: str(site)}, throwaway=False
-    ) as server:
-        yield server
+    return _started(home, port, password, {**_BATCHED, **os.environ, SITE_FOLDER: str(site)}, throwaway=False)
 
 
 @contextmanager
@@ -136,7 +124,11 @@ def _started(
         )
     with process:  # closes its stdin, and waits
         server = Server(address, home, process)
-        server.wait_until_ready()
+        try:
+            # The socket already listens, so one request waits out the start, or fails if the process ends.
+            httpx.get(f"{address.api_url}/health", timeout=_START_SECONDS, trust_env=False).raise_for_status()
+        except httpx.HTTPError:
+            raise server.failure("did not start") from None
         yield server
 
 

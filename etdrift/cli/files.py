@@ -1,4 +1,4 @@
-"""`etdrift inspect`."""
+"""`etdrift check` and `inspect`, which judge files that were made elsewhere. They need no suite."""
 
 import os
 import sys
@@ -10,22 +10,57 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    RowFormatOption,
-    StoreOption,
-)
-from etdrift.errors import EtdriftError, UserError
+from etdrift.cli.options import DEFAULT_STORE, RowFormatOption, StoreOption
+from etdrift.errors import EtdriftError, StreamError, UserError
 from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 
+# One bad planning pass can misplace every tensor, and the first few show how.
+_FAULTS_SHOWN = 20
 # The `layers` view's columns. Those that name a case are null: a recording belongs to no run.
 _COLUMNS = ("run_id", "model", "target", "toolchain", *(field.name for field in fields(LayerRow)))
 # What fits a terminal.
 _TABLE_COLUMNS = ("position", "layer", "op", "status", "sqnr_db", "local_sqnr_db", "local_steps", "reason")
 # The reference runs up to five times, in eager mode.
 _TIMEOUT_SECONDS = 3600
+
+
+def check(
+    program: Annotated[Path, typer.Argument(metavar="PROGRAM.pte", help="The program to check.")],
+    store: StoreOption = DEFAULT_STORE,
+) -> None:
+    """Check a program's memory plan and Ethos-U command streams, with no inputs."""
+    from etdrift.pte.flatbuffer import CorruptProgramError
+    from etdrift.pte.plan import check_plan
+    from etdrift.pte.reader import read_program
+    from etdrift.pte.streams import check_streams
+    from etdrift.report.wording import counted
+
+    try:
+        contents = read_program(program)
+    except CorruptProgramError as error:
+        print(f"FAIL  {error}")
+        raise typer.Exit(error.exit_status) from None
+    streams = list(check_streams(contents))
+    in_streams = [(each.code, str(each)) for each in streams if isinstance(each, StreamError)]
+    faults = [*((each.code, each.message) for each in check_plan(contents)), *in_streams]
+    where = "its memory plan" + (" and command streams" if in_streams else "")
+    print(f"FAIL  {program}: {counted(len(faults), 'fault')} in {where}" if faults else f"ok    {program}")
+    for code, message in faults[:_FAULTS_SHOWN]:
+        print(f"      {code}  {message}")
+    if len(faults) > _FAULTS_SHOWN:
+        print(f"      and {len(faults) - _FAULTS_SHOWN:,} more")
+    for lacking in dict.fromkeys(str(each) for each in streams if not isinstance(each, StreamError)):
+        print(f"      a command stream was not checked, since the simulation lacks {lacking}")
+    if faults:
+        raise typer.Exit(1)
+    for method in contents.methods.values():
+        print(
+            f"      {method.name}: {counted(len(method.planned), 'tensor')} planned in "
+            f"{counted(method.planned_bytes, 'byte')}, {counted(len(method.kernels), 'kernel call')}, "
+            f"{counted(len(method.delegates), 'delegate call')}"
+        )
 
 
 def inspect(
