@@ -36,7 +36,8 @@ async def serve(suites: Sequence[Suite], offer: Offer, server: Server | None, ba
     os.environ.update(offer.environment(), **{SERVE_PID: str(os.getpid())})
     logging.getLogger("prefect.runner").setLevel(logging.WARNING)  # or each poll logs the runs that wait
     seconds = _OWN_SERVER_POLL_SECONDS if server else _OTHER_SERVER_POLL_SECONDS
-    runners, schedules, served, unscheduled = [], [], list[UUID](), []
+    runners, schedules, unscheduled = [], [], []
+    served: list[UUID] = []
     with get_client(sync_client=True) as client:
         for suite in suites:
             # Each runner takes one run at a time, so that the runs of a suite never overlap.
@@ -57,10 +58,8 @@ async def serve(suites: Sequence[Suite], offer: Offer, server: Server | None, ba
     for suite in suites:
         await asyncio.to_thread(report_missed, notifier(None), suite, offer.store, starts_a_run=False)
     store = Store.open(offer.store)
-    upkeep = [
-        asyncio.create_task(each)
-        for each in (keep_site_current(store), keep_runs_right(store, served, unscheduled, seconds))
-    ]
+    loops = keep_site_current(store), keep_runs_right(store, served, unscheduled, seconds)
+    upkeep = [asyncio.create_task(loop) for loop in loops]
     running = [asyncio.create_task(runner.start()) for runner in runners]
     await asyncio.sleep(0)  # each runner has now set a SIGTERM handler that would stop it alone
     stop = asyncio.Event()

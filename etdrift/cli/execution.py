@@ -1,11 +1,13 @@
 """What the commands that run cases share."""
 
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from etdrift.cli.signals import stoppable
-from etdrift.errors import UserError
+from etdrift.errors import EtdriftError, UserError
 from etdrift.history.storage.store import Store
 
 if TYPE_CHECKING:
@@ -13,6 +15,32 @@ if TYPE_CHECKING:
     from etdrift.pipeline.suite_run import RunOptions
 
 INTERRUPTED = "interrupted; the finished cases are in history"
+
+
+class StoppedError(EtdriftError):
+    """The user, or a service manager, stopped the command."""
+
+
+@contextmanager
+def stoppable(message: str) -> Iterator[None]:
+    """Ctrl-C or SIGTERM unwinds the block, so that it cleans up, and ends the command with `message`."""
+    received = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except BaseException:
+        # DuckDB and Prefect each turn the interruption into an error of their own.
+        if received:
+            raise StoppedError(message) from None
+        raise
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def run_options(

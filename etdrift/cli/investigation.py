@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from etdrift.cli.execution import stoppable
 from etdrift.cli.options import (
     DEFAULT_STORE,
     FormatOption,
@@ -19,7 +20,6 @@ from etdrift.cli.options import (
     TargetOption,
     ToolchainOption,
 )
-from etdrift.cli.signals import stoppable
 from etdrift.findings import Kind
 from etdrift.history.storage.store import Store
 

@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import check_dask
+from etdrift.cli.execution import StoppedError, check_dask, stoppable
 from etdrift.cli.options import DEFAULT_STORE, DaskOption, JobsOption, StoreOption
-from etdrift.cli.signals import StoppedError, stoppable
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.store import Store
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import INTERRUPTED, run_flow, run_options
+from etdrift.cli.execution import INTERRUPTED, run_flow, run_options, stoppable
 from etdrift.cli.options import (
     DEFAULT_STORE,
     DirectOption,
@@ -17,7 +17,6 @@ from etdrift.cli.options import (
     TargetOption,
     TargetsOption,
 )
-from etdrift.cli.signals import stoppable
 from etdrift.history.storage.store import Store
 
 

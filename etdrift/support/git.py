@@ -33,6 +33,7 @@ _BRANCH_VARIABLES = (
 )
 # Programs and dumps lie around in a checkout of ExecuTorch, and are no change to it.
 _SOURCE_SUFFIXES = (".py", ".pyi", ".c", ".cc", ".cpp", ".h", ".hpp", ".fbs", ".yaml", ".ini", ".cmake")
+_SUBMODULE_MODE = "160000 "
 _SUITE_SECONDS = 30
 UNKNOWN = "unknown"
 
@@ -84,6 +85,12 @@ def git(folder: Path, *arguments: str | Path, timeout: float | None = None) -> s
             f"it, run this as the user that runs etdrift: git config --global {advice[0]}"
         )
     raise GitError(f"git {arguments[0]} failed in {folder}: {said}")
+
+
+def submodules(checkout: Path) -> dict[str, str]:
+    """The commit of each, by its path."""
+    entries = (entry.split("\t", 1) for entry in git(checkout, "ls-files", "--stage", "-z").split("\0"))
+    return {entry[1]: entry[0].split()[1] for entry in entries if entry[0].startswith(_SUBMODULE_MODE)}
 
 
 def read_checkout(folder: Path) -> Checkout:

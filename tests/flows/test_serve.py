@@ -347,7 +347,7 @@ def test_a_kill_a_restart_and_ctrl_c_leave_no_process_and_no_pile_of_runs(site, 
         assert again.ended(regressed)["state_name"] == "Regressed"
         assert again.ended(abandoned)["state_name"] == "Crashed"
         assert not missed & {run["id"] for run in again.runs(TICKING)}
-        assert again.runs(TICKING, "SCHEDULED") == []
+        again.until(lambda: again.runs(TICKING, "SCHEDULED") == [])  # the scheduler may have added some late
         assert "ticking, on demand (it has no `schedule`)" in again.output
         assert '; at "0 3 1 1 *" UTC (added in the UI)' in again.output
         assert '; not at "0 4 1 1 *" UTC (added in the UI), which is paused' in again.output

@@ -14,8 +14,7 @@ from rich.filesize import decimal
 
 from etdrift.errors import MachineError
 from etdrift.history.storage.store import is_store
-from etdrift.pipeline.bisection.submodules import submodules
-from etdrift.support.git import git
+from etdrift.support.git import git, submodules
 
 logger = logging.getLogger(__name__)
 

@@ -1,15 +1,20 @@
-"""A repository's commits, checked out beside it, so that the user's own tree is never touched."""
+"""A repository's commits, checked out beside it, so that the user's own tree is never touched.
 
+Each submodule is a new repository that borrows the objects of the user's. `git submodule update` would clone
+them over the network, and write to the configuration that a worktree shares with the user's checkout.
+"""
+
+import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.errors import UserError
-from etdrift.pipeline.bisection.submodules import check_out, git_folder
+from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.bisection.untracked import UntrackedFiles
-from etdrift.support.git import GitError, git
+from etdrift.support.git import GitError, git, submodules
 from etdrift.support.scratch import PREFIX, WORKTREES, scratch_folder
 
 
@@ -46,7 +51,7 @@ class Worktree:
         self._root = repository.root
 
     def check_out(self, commit: str) -> None:
-        check_out(self.path, commit, self._root, git_folder(self._root))
+        _check_out(self.path, commit, self._root, _git_folder(self._root))
 
 
 @contextmanager
@@ -66,3 +71,61 @@ def _forget_vanished(repository: Repository) -> None:
         if any(part.startswith(PREFIX) for part in path.parts) and not path.exists():
             with suppress(GitError):
                 git(repository.root, "worktree", "remove", "--force", path)
+
+
+def _check_out(tree: Path, commit: str, original: Path, original_git: Path) -> None:
+    """With the submodules that it pins. `original` is the user's checkout, and `original_git` its .git."""
+    before = submodules(tree)
+    git(tree, "checkout", "--force", "--no-recurse-submodules", "--detach", commit)
+    pinned = submodules(tree)
+    if gone := [path for path in before.keys() - pinned.keys() if (tree / path / ".git").exists()]:
+        for path in gone:  # git leaves their files behind, among which the commit may have its own
+            shutil.rmtree(tree / path)
+        git(tree, "checkout", "--force", "--no-recurse-submodules")
+    for path, pin in pinned.items():
+        # One that the user has never initialized stays empty, as it is in their checkout.
+        if source := _source(tree, path, original, original_git):
+            if not (tree / path / ".git").exists():
+                _borrow(tree / path, source)
+            _fetch_if_missing(tree / path, pin, path)
+            _check_out(tree / path, pin, original / path, source)
+
+
+def _source(tree: Path, path: str, original: Path, original_git: Path) -> Path | None:
+    """The user's git folder of a submodule. It is sought by name first, in case the path has changed."""
+    with suppress(GitError):
+        entries = git(tree, "config", "--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
+        for key, _, value in (entry.partition("\n") for entry in entries.split("\0")):
+            kept = original_git / "modules" / key.removeprefix("submodule.").removesuffix(".path")
+            if value == path and (kept / "objects").is_dir():
+                return kept
+    return _git_folder(original / path) if (original / path / ".git").exists() else None
+
+
+def _borrow(tree: Path, source: Path) -> None:
+    git(tree, "init", "--quiet")
+    (tree / ".git/objects/info").mkdir(exist_ok=True)
+    (tree / ".git/objects/info/alternates").write_bytes(os.fsencode(source / "objects") + b"\n")
+    if (source / "shallow").exists():
+        shutil.copyfile(source / "shallow", tree / ".git/shallow")
+    git(tree, "config", "lfs.storage", source / "lfs")
+    with suppress(GitError):  # it has no remote
+        url = git(tree, "config", "--file", source / "config", "remote.origin.url").rstrip("\n")
+        git(tree, "config", "remote.origin.url", url)
+
+
+def _fetch_if_missing(tree: Path, commit: str, path: str) -> None:
+    with suppress(GitError):
+        git(tree, "cat-file", "-e", commit)
+        return
+    try:
+        git(tree, "fetch", "--quiet", "--no-recurse-submodules", "origin", commit)
+    except GitError:
+        raise MachineError(
+            f"the submodule {path} lacks the commit {commit}, and its remote did not give it; "
+            "fetch it there, in your own checkout"
+        ) from None
+
+
+def _git_folder(checkout: Path) -> Path:
+    return Path(git(checkout, "rev-parse", "--absolute-git-dir").rstrip("\n"))
