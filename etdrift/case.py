@@ -6,7 +6,6 @@ History stores cases as JSON, so a field that is added later needs a default.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Final, Literal, NamedTuple, Self
@@ -36,18 +35,9 @@ class CodeRef:
         return f"{Path(self.location).name}:{self.name}" if self.name else Path(self.location).name
 
 
-class SourceKind(StrEnum):
-    CODE = "code"
-    PT2 = "pt2"
-    ZOO = "zoo"
-    TIMM = "timm"
-    TORCHVISION = "torchvision"
-    HF = "hf"
-
-
 @dataclass(frozen=True)
 class Source:
-    kind: SourceKind
+    kind: str  # the name of a `SourceSpec`
     location: str  # as in CodeRef; a .pt2 file's path; or the model's name in the zoo or the hub
     name: str = ""  # for code: the factory or class; empty for a file with `ModelUnderTest`
 
@@ -226,7 +216,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Expected:
-    """A known failure of this case. What is unset matches any. `analysis.excuses` says which one it takes."""
+    """A known failure of this case. What is unset matches any. See `analysis.excuses`."""
 
     kind: Kind
     reason: str

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pkgutil import resolve_name
 
-from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
+from etdrift.case import Case, ModelSpec, Source, Target, ToolchainSpec
 from etdrift.errors import EtdriftError, RunnerUnavailableError, WorkerError
 from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pool.pool import Pool
@@ -12,15 +12,13 @@ from etdrift.protocol import DOCTOR
 from etdrift.registry.backends import BACKENDS, BackendSpec, backend_of
 from etdrift.registry.plugins import all_specs, used_by
 from etdrift.registry.runners import RUNNERS, Capability, default_runner, runner_of
+from etdrift.registry.sources import SOURCES, code_source
 from etdrift.results import ToolchainFacts
 from etdrift.suite.fields import EntryError
 from etdrift.suite.targets import built_in_target
 from etdrift.support.health import Health, Part
 from etdrift.support.scratch import scratch_folder
 from etdrift.toolchains.cache import prepare
-
-_MODEL = ModelSpec("one_layer", Source(SourceKind.CODE, "etdrift.worker.doctor", "one_layer"))
-_PACKAGE_OF = {SourceKind.TIMM: "timm", SourceKind.TORCHVISION: "torchvision", SourceKind.HF: "transformers"}
 
 
 def check_toolchain(spec: ToolchainSpec, cases: Sequence[Case]) -> Iterator[Part]:
@@ -63,7 +61,7 @@ def _versions(facts: ToolchainFacts) -> str:
 
 def _hubs(spec: ToolchainSpec, facts: ToolchainFacts, cases: Sequence[Case]) -> Iterator[Part]:
     needed = {case.model.source.kind for case in cases}
-    for kind, package in _PACKAGE_OF.items():
+    for package, kind in sorted((each.hub_package, each.name) for each in SOURCES if each.hub_package):
         if cases and kind not in needed:
             continue
         if package in facts.packages:
@@ -125,8 +123,9 @@ def _runner(pool: Pool, facts: ToolchainFacts, wanted: Target) -> Part:
 
 def _try_one_layer(pool: Pool, facts: ToolchainFacts, target: Target) -> Mapping[str, str]:
     target, variables = replace(target, launch=launch_for(facts, target)), variables_for(facts, target)
+    model = ModelSpec("one_layer", Source(code_source().name, "etdrift.worker.doctor", "one_layer"))
     with scratch_folder() as folder, pool.child(facts, target.backend, environment=variables) as child:
-        return child.open(DOCTOR, Case.timeout).try_case(Case("doctor", folder, _MODEL, target), folder)
+        return child.open(DOCTOR, Case.timeout).try_case(Case("doctor", folder, model, target), folder)
 
 
 def _install(facts: ToolchainFacts, packages: str) -> str:

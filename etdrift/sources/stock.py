@@ -1,4 +1,4 @@
-"""Data for a hub model whose suite names none. Each function gives the inputs, then the calibration."""
+"""Stock data, for a hub model whose suite names none. Each pair is the inputs and the calibration data."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from etdrift.errors import UserError
 from etdrift.worker.models.images import read_image
-from etdrift.worker.models.model import Method, Sample
+from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.packages import require
 from etdrift.zoo.datasets import photo_files
 
@@ -38,24 +38,31 @@ _CALIBRATION_SENTENCES = (
     "Shares fell 3.5% on Tuesday after the company cut its forecast for the year.",
     "No.",
 )
+SENTENCES = _SENTENCES, _CALIBRATION_SENTENCES
 # The first three formants of five vowels, in hertz.
 _VOWELS = ((730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2480), (570, 840, 2410))
 _FORMANT_WIDTH_HZ = 90
 _SYLLABLES = 24
 
 
-def method(prepare: Callable[[Raw], Sample], data: tuple[Sequence[Raw], Sequence[Raw]]) -> Method:
+def method(prepare: Callable[[Raw], Sample], data: tuple[Sequence[Raw], Sequence[Raw]]) -> ModelMethod:
     inputs, calibration = (tuple(map(prepare, part)) for part in data)
-    return Method("forward", inputs, calibration)
+    return ModelMethod("forward", inputs, calibration)
+
+
+def image_model(module: Any, transform: Callable[[Any], Any], *, is_classifier: bool = False) -> Model:
+    """`transform` turns a PIL image into a tensor with no batch dimension."""
+
+    def prepare(image: Any) -> Sample:
+        return Sample((transform(image)[None].contiguous(),))
+
+    methods, scores = (method(prepare, images()),), 0 if is_classifier else None
+    return Model(module.eval(), methods, scores_output=scores, preprocessor=Preprocessor(image=prepare))
 
 
 def generated(draw: Callable[[np.random.RandomState], Raw]) -> tuple[list[Raw], list[Raw]]:
     stream = np.random.RandomState(0)
     return [draw(stream) for _ in range(_INPUTS)], [draw(stream) for _ in range(_CALIBRATION)]
-
-
-def sentences() -> tuple[Sequence[str], Sequence[str]]:
-    return _SENTENCES, _CALIBRATION_SENTENCES
 
 
 def images() -> tuple[list[Any], list[Any]]:

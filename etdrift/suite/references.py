@@ -5,13 +5,13 @@ import unicodedata
 from contextlib import suppress
 from pathlib import Path
 
-from etdrift.case import CodeRef, Source, SourceKind
+from etdrift.case import CodeRef, Source
+from etdrift.registry.sources import SOURCES, code_source
 from etdrift.suite.document import Location
 from etdrift.suite.fields import EntryError
 from etdrift.support.suggestions import closest
 
 TOOLCHAIN_PLACEHOLDER = "{toolchain}"
-_HUBS = (SourceKind.ZOO, SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 
 
 def absolute(folder: Path, text: str) -> Path:
@@ -64,29 +64,33 @@ def recipe(folder: Path, text: str, at: Location) -> CodeRef | None:
     return code_ref(folder, text, at)
 
 
+def prefix_of(text: str) -> str | None:
+    prefix, colon, _ = text.partition(":")
+    return prefix.strip().lower() if colon else None
+
+
 def source(folder: Path, text: str, at: Location) -> Source:
-    prefix, colon, name = (part.strip() for part in text.partition(":"))
-    if colon and prefix.lower() in _HUBS:
+    prefixed = {each.name.lower(): each for each in SOURCES if not each.suffix}
+    prefix, name = prefix_of(text), text.partition(":")[2].strip()
+    if prefix in prefixed:
         if not name:
             raise EntryError(at, f"the model's name must follow {prefix}:")
-        kind = SourceKind(prefix.lower())
-        if kind is SourceKind.HF and name.startswith((".", "/", "~")):
+        if prefixed[prefix].takes_folders and name.startswith((".", "/", "~")):
             name = str(existing(folder, name, at, or_folder=True))
-        return Source(kind, name)
-    if text.endswith(".pt2"):
-        return Source(SourceKind.PT2, str(existing(folder, text, at)))
-    if text.endswith(".py"):
-        return Source(SourceKind.CODE, str(existing(folder, text, at)))
+        return Source(prefixed[prefix].name, name)
+    for each in SOURCES:
+        if each.suffix and text.endswith(each.suffix):
+            return Source(each.name, str(existing(folder, text, at)))
     if text.endswith(".pte"):
         raise EntryError(at, "a .pte file goes under `program`; `source` is the model that it was made from")
-    if not colon or not (".py:" in text or _is_dotted(name)):
+    if prefix is None or not (".py:" in text or _is_dotted(name)):
         raise EntryError(
             at,
             f"{text!r} is no source; write file.py:factory, package.module:factory, model.pt2, "
-            "or a name after zoo:, timm:, torchvision: or hf:",
+            f"or a name after {' or '.join(f'{each}:' for each in prefixed)}",
         )
     code = code_ref(folder, text, at)
-    return Source(SourceKind.CODE, code.location, code.name)
+    return Source(code_source().name, code.location, code.name)
 
 
 def _is_dotted(text: str) -> bool:

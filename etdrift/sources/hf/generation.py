@@ -1,6 +1,6 @@
 """A language model of the transformers library, as it ships: with a static KV cache in its buffers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,27 +11,12 @@ from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hf.static_cache import OWN_FACTORY, Decoder, first_departure
 from etdrift.worker.models import files
-from etdrift.worker.models.model import Generation, Method, Model, Prompt, Sample
+from etdrift.worker.models.model import Generation, Model, ModelMethod, Prompt, Sample, greedy
 from etdrift.worker.reference.eager import preserved_buffers
 
 _PROMPTS = ("The capital of France is", "Once upon a time, there was a")
 _SEEDED_TOKENS = 8
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}  # kinds of layer
-
-
-def step(tokens: Sequence[int], start: int) -> Sample:
-    return Sample((torch.tensor([list(tokens)]), torch.tensor([start])))
-
-
-def greedy(
-    call: Callable[[Sample], torch.Tensor], prompt: Sequence[int], count: int
-) -> tuple[list[Sample], list[int]]:
-    """The steps, and the token that each gave. It goes on past an end of text, so that counts compare."""
-    steps, tokens = [step(prompt, 0)], list[int]()
-    for position in range(len(prompt), len(prompt) + count):
-        tokens.append(int(call(steps[-1]).argmax()))
-        steps.append(step(tokens[-1:], position))
-    return steps[:-1], tokens
 
 
 def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str) -> Model:
@@ -66,7 +51,7 @@ def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str
     names = tuple(f"prompt {index}" for index in range(len(prompts)) for _ in range(options.tokens))
     return Model(
         decoder,
-        (Method("forward", tuple(samples), (), shapes, files=names),),
+        (ModelMethod("forward", tuple(samples), (), shapes, files=names),),
         sequence=True,
         scores_output=0,
         wrapper_prefix="wrapped.",

@@ -1,22 +1,21 @@
-"""Models of the transformers library, from the hub or from a folder."""
+"""Loads a model of the transformers library, with samples from its tokenizer or processor."""
 
 import inspect
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 import torch
 
-from etdrift.case import Generate
+from etdrift.case import ModelSpec
 from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hf.generation import generating_model
 from etdrift.sources.hub_failures import hub_failures
-from etdrift.worker.models.definition import Definition, Preprocessor
-from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.packages import require
 
 log = logging.getLogger(__name__)
@@ -84,7 +83,8 @@ class _Repository:
         return True
 
 
-def load_huggingface(name: str, options: dict[str, Any], generate: Generate | None = None) -> Definition:
+def load(spec: ModelSpec, /, **options: Any) -> Model:
+    name = spec.source.location
     origin = f"hf:{name}"
     transformers = require("transformers", origin)
     transformers.utils.logging.disable_progress_bar()
@@ -99,9 +99,9 @@ def load_huggingface(name: str, options: dict[str, Any], generate: Generate | No
         architecture = config.architectures[0] if with_head and config.architectures else "AutoModel"
         model_class = getattr(transformers, architecture, transformers.AutoModel)
         module = model_class.from_pretrained(name, **{"dtype": torch.float32, **options})
-    if generate:
+    if spec.generate:
         tokenizer = repository.load("AutoTokenizer", "tokenizer_config.json")
-        return Definition(generating_model(module, tokenizer, generate, origin))
+        return generating_model(module, tokenizer, spec.generate, origin)
     has_scores = type(module).__name__.endswith(_SCORING_HEADS)
     if config.is_encoder_decoder and not has_scores:
         module = module.get_encoder()
@@ -119,13 +119,12 @@ def load_huggingface(name: str, options: dict[str, Any], generate: Generate | No
                 f"{origin} is a {type(module).__name__}, which does not take text, an image or speech alone. "
                 "Load it in a factory of your own."
             )
-    scores_output = 0 if has_scores else None
-    model = Model(Wrapper(module).eval(), (method,), scores_output=scores_output, wrapper_prefix="wrapped.")
-    return Definition(model, preprocessor=preprocessor)
+    model = Model(Wrapper(module).eval(), (method,), wrapper_prefix="wrapped.", preprocessor=preprocessor)
+    return replace(model, scores_output=0) if has_scores else model
 
 
 def _sample(module: Any, features: Mapping[str, Any]) -> Sample:
-    """Of the features that the model takes."""
+    """Leaves out the features that the model does not take."""
     parameters = inspect.signature(module.forward).parameters
     tensors = {name: torch.as_tensor(value) for name, value in features.items() if name in parameters}
     return Sample(
@@ -137,7 +136,7 @@ def _sample(module: Any, features: Mapping[str, Any]) -> Sample:
     )
 
 
-def _text(repository: _Repository, module: Any, length: int | None) -> tuple[Method, Preprocessor]:
+def _text(repository: _Repository, module: Any, length: int | None) -> tuple[ModelMethod, Preprocessor]:
     positions = getattr(module.config, "max_position_embeddings", None) or np.inf
     length = length or int(min(_SEQUENCE_LENGTH, positions))
     if length > positions:
@@ -160,10 +159,10 @@ def _text(repository: _Repository, module: Any, length: int | None) -> tuple[Met
         )
         return _sample(module, tokens)
 
-    return stock.method(prepare, stock.sentences()), Preprocessor(text=prepare)
+    return stock.method(prepare, stock.SENTENCES), Preprocessor(text=prepare)
 
 
-def _vision(repository: _Repository, module: Any, size: int | None) -> tuple[Method, Preprocessor]:
+def _vision(repository: _Repository, module: Any, size: int | None) -> tuple[ModelMethod, Preprocessor]:
     processor = repository.load("AutoImageProcessor", "preprocessor_config.json")
     if processor is None:
         side = size or getattr(module.config, "image_size", 224)
@@ -182,7 +181,7 @@ def _vision(repository: _Repository, module: Any, size: int | None) -> tuple[Met
     return stock.method(prepare, stock.images()), Preprocessor(image=prepare)
 
 
-def _speech(repository: _Repository, module: Any, seconds: int | None) -> tuple[Method, Preprocessor]:
+def _speech(repository: _Repository, module: Any, seconds: int | None) -> tuple[ModelMethod, Preprocessor]:
     extractor = repository.load("AutoFeatureExtractor", "preprocessor_config.json")
     if extractor is None:
         raise UserError(

@@ -27,7 +27,7 @@ class Decoder(torch.nn.Module):
         self.wrapped, self.length = wrapped, length
         takes = inspect.signature(wrapped.forward).parameters
         self.cache_keyword = "cache" if "cache" in takes else "past_key_values"
-        self.only_last = _only_last(wrapped, 1)
+        self.only_last = self.keeping_last(wrapped, 1)
         # Heads and their sizes go by many names in a configuration, so a first call shows them.
         cache = self._cache()
         with torch.no_grad():
@@ -50,6 +50,12 @@ class Decoder(torch.nn.Module):
         options = {self.cache_keyword: cache, **self.only_last}
         return self.wrapped(input_ids=tokens, position_ids=positions, use_cache=True, **options).logits[:, -1]
 
+    @staticmethod
+    def keeping_last(module: Any, count: int) -> dict[str, int]:
+        """Keywords that save computing the other scores. A reproducer copies this class and nothing else."""
+        takes = inspect.signature(module.forward).parameters
+        return {"logits_to_keep": count} if "logits_to_keep" in takes else {}
+
     def _cache(self) -> Any:
         from transformers.cache_utils import StaticCache, StaticLayer
 
@@ -64,7 +70,7 @@ def first_departure(
 ) -> Comparison | None:
     """The first step whose `scores` are not those that the model gives the same text with no cache."""
     if any(each.dtype in (torch.float16, torch.bfloat16) for each in decoder.parameters()):
-        decoder = copy.deepcopy(decoder).float()  # 16 bits round away as much as a fault changes
+        decoder = copy.deepcopy(decoder).float()  # in 16 bits, rounding noise is as large as a fault
         scores = [decoder(*sample.args) for sample in samples]
     module = decoder.wrapped
     with preserved_buffers(decoder):
@@ -106,7 +112,7 @@ def _cause(decoder: Decoder, text: torch.Tensor) -> str:
 
 
 def _limit(module: Any, text: torch.Tensor) -> float:
-    """Lower for a model that amplifies its own rounding."""
+    """The least SQNR that passes. It is lower for a model that amplifies its own rounding errors."""
     stream = torch.Generator().manual_seed(0)
 
     def rounded(_module: Any, _inputs: Any, value: torch.Tensor) -> torch.Tensor:
@@ -119,13 +125,8 @@ def _limit(module: Any, text: torch.Tensor) -> float:
 
 def _plain(module: Any, text: torch.Tensor, count: int = 1, **options: Any) -> Any:
     """The scores after each of the last `count` tokens."""
-    return module(input_ids=text, use_cache=False, **_only_last(module, count), **options).logits[0, -count:]
-
-
-def _only_last(module: Any, count: int) -> dict[str, int]:
-    return (
-        {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(module.forward).parameters else {}
-    )
+    options |= Decoder.keeping_last(module, count)
+    return module(input_ids=text, use_cache=False, **options).logits[0, -count:]
 
 
 def _sqnr(actual: torch.Tensor, expected: torch.Tensor) -> float:

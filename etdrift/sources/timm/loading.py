@@ -1,21 +1,16 @@
-"""Models of timm and torchvision."""
+"""Loads a model of timm, with the preprocessing of its weights."""
 
-import inspect
-from collections.abc import Callable
 from typing import Any
-
-import torch
 
 from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hub_failures import hub_failures
 from etdrift.support.suggestions import suggestion_sentence
-from etdrift.worker.models.definition import Definition, Preprocessor
-from etdrift.worker.models.model import Model, Sample
+from etdrift.worker.models.model import Model
 from etdrift.worker.models.packages import require
 
 
-def load_timm(name: str, options: dict[str, Any]) -> Definition:
+def load(name: str, /, **options: Any) -> Model:
     origin = f"timm:{name}"
     timm = require("timm", origin)
     size = stock.positive(options, "image_size", origin)
@@ -37,47 +32,4 @@ def load_timm(name: str, options: dict[str, Any]) -> Definition:
         pixels = transform(image)
         return pixels.mean(0, keepdim=True) if is_grey else pixels
 
-    return _definition(module, prepare, is_classifier=getattr(module, "num_classes", 0) > 0)
-
-
-def load_torchvision(name: str, options: dict[str, Any]) -> Definition:
-    origin = f"torchvision:{name}"
-    models = require("torchvision.models", origin)
-    size = stock.positive(options, "image_size", origin)
-    if name not in models.list_models():
-        raise UserError(
-            f"torchvision has no model `{name}`.{suggestion_sentence(name, models.list_models())}"
-        )
-    is_classifier = name in models.list_models(models)
-    if not is_classifier and name not in models.list_models(models.segmentation):
-        raise UserError(f"{origin} takes more than one batch of images. Load it in a factory of your own.")
-    published = models.get_model_weights(name).__members__
-    choice = options.pop("weights", "DEFAULT")
-    if choice is not None and choice not in published:
-        raise UserError(f"{origin} has no weights `{choice}`.{suggestion_sentence(str(choice), published)}")
-    if choice is None and "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
-        options.setdefault("weights_backbone", None)
-    with hub_failures(origin):
-        module = models.get_model(name, weights=published.get(choice), **{"progress": False, **options})
-    preset = published[choice or "DEFAULT"].transforms
-    if not is_classifier:
-        # Its preset keeps each image's proportions, and an exported graph takes one shape.
-        side = size or preset.keywords["resize_size"]
-        normalize = preset(resize_size=None)
-        return _definition(module, lambda image: normalize(image.resize((side, side))), is_classifier=False)
-    transform = preset()
-    if size:
-        margin = transform.resize_size[0] / transform.crop_size[0]
-        transform = preset(crop_size=size, resize_size=round(size * margin))
-    return _definition(module, transform, is_classifier=True)
-
-
-def _definition(
-    module: torch.nn.Module, transform: Callable[[Any], Any], *, is_classifier: bool
-) -> Definition:
-    def prepare(image: Any) -> Sample:
-        return Sample((transform(image)[None].contiguous(),))
-
-    method = stock.method(prepare, stock.images())
-    model = Model(module.eval(), (method,), scores_output=0 if is_classifier else None)
-    return Definition(model, preprocessor=Preprocessor(image=prepare))
+    return stock.image_model(module, prepare, is_classifier=getattr(module, "num_classes", 0) > 0)

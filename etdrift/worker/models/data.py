@@ -12,9 +12,9 @@ from torch import Tensor
 
 from etdrift.errors import UserError
 from etdrift.worker.models import files, images
-from etdrift.worker.models.definition import Preprocessor
-from etdrift.worker.models.model import Sample
-from etdrift.worker.models.samples import Input, Interface, as_sample, describe, leaves
+from etdrift.worker.models.model import Preprocessor, Sample
+from etdrift.worker.models.samples import Input, Interface, as_sample, describe
+from etdrift.worker.reference.eager import flat_inputs, with_inputs
 from etdrift.worker.tensors import in_dim_order
 
 
@@ -27,7 +27,7 @@ class DataReader:
     not_samples: Collection[object] = ()  # the files of labels and of classes
 
     def samples(self, path: Path) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
-        """With the name of each one's file."""
+        """The samples of a file or a folder, and for each sample the name of its file."""
         paths = files.data_files(path, any_kind=self.preprocess is not None, excluded=self.not_samples)
         if not (found := [(sample, file) for file in paths for sample in self._read(file)]):
             raise UserError(f"{path} holds no samples.")
@@ -64,7 +64,7 @@ class DataReader:
         if isinstance(value, list) and len(value) == len(inputs) > 1 and all(map(torch.is_tensor, value)):
             given = [Sample(tuple(value))]
         return [
-            _with_tensors(self.interface, tensors)
+            _with_tensors(self.interface.example, tensors)
             for sample in given
             for part, group in _assigned(sample, self.interface, inputs, origin).items()
             for tensors in _rows(group, inputs, part, has_layout)
@@ -83,10 +83,13 @@ def _are_unnamed(arrays: Mapping[str, Any]) -> bool:
 def _assigned(
     sample: Sample, interface: Interface, inputs: list[Input], origin: str
 ) -> dict[str, list[Tensor]]:
-    """Groups of one tensor for each input, by origin. Tensors go by name, or without one by position."""
+    """Assigns a file's tensors to the inputs, by name or else by position.
+
+    Each list has one tensor for each input, and its key says where they came from, for messages.
+    """
     names = [wanted.name for wanted in inputs]
     named = dict(sample.kwargs)
-    tensors = [leaf for leaf in leaves(sample) if isinstance(leaf, Tensor)]
+    tensors = [leaf for leaf in flat_inputs(sample) if isinstance(leaf, Tensor)]
     if not sample.args and _are_unnamed(named):
         order = sorted(named, key=lambda name: int(str(name).removeprefix("arr_")))
         sample = Sample(tuple(named[name] for name in order))
@@ -125,7 +128,7 @@ def _rows(
 
 
 def _converted(tensor: Tensor, wanted: Input, origin: str) -> Tensor:
-    """Widths may differ, as NumPy's defaults do. Integers for floats are raw data that missed a step."""
+    """Converts between widths, as from NumPy's float64, but refuses integers for floats: likely raw data."""
     dtype = wanted.example.dtype
     if wanted.takes(tensor.dtype):
         return tensor
@@ -161,9 +164,9 @@ def _split(tensor: Tensor, wanted: Input, origin: str) -> list[Tensor]:
     raise UserError(f"{origin} holds {describe(tensor)}, but the model takes {wanted}. {remedy}")
 
 
-def _with_tensors(interface: Interface, tensors: tuple[Tensor, ...]) -> Sample:
-    """Python values stay the example's."""
+def _with_tensors(example: Sample, tensors: tuple[Tensor, ...]) -> Sample:
+    """The example with these tensors in place of its own. Its other arguments stay."""
     remaining = iter(tensors)
-    return interface.sample(
-        [next(remaining) if isinstance(v, Tensor) else v for v in leaves(interface.example)]
+    return with_inputs(
+        example, [next(remaining) if isinstance(v, Tensor) else v for v in flat_inputs(example)]
     )

@@ -1,35 +1,41 @@
 """One method of a model, as it passes through a case's steps."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 
 from etdrift.worker.graphs import QuantParams, as_declared, is_contiguous, user_inputs
-from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.models.model import Model, ModelMethod, Sample
 from etdrift.worker.reference.eager import as_forward, flat_inputs, run_eager, with_inputs
 
 
-@dataclass(frozen=True)
-class EagerMethod:
-    """The method as the target takes it: cast, and in the layout that its backend needs."""
+@dataclass(frozen=True, kw_only=True)
+class EagerMethod(ModelMethod):
+    """The method as the target takes it: cast, and in the layout that its backend needs.
 
-    name: str
+    Its samples are as the user gave them; see `fitted`.
+    """
+
     module: torch.nn.Module
     float_module: torch.nn.Module | None  # what `module` approximates, when it is cast or quantized
-    samples: tuple[Sample, ...]  # as the user gave them; see `fitted`
-    calibration: tuple[Sample, ...]
-    dynamic_shapes: Any
     sequence: bool
     fit: Callable[[Any], Any]  # makes one input what the target takes
     wrapper_prefix: str = ""
-    int8_samples: tuple[Sample, ...] = ()  # take the place of `samples` once their scales are known
-    sample_names: tuple[str, ...] = ()  # empty unless they came from files
     strict: bool = False
     scores_output: int | None = None
+
+    @cached_property
+    def sample_names(self) -> tuple[str, ...]:
+        """Each sample's file, with the sample's number if the file has several. Empty with no files."""
+        counts, seen = Counter(self.files), defaultdict[str, Iterator[int]](count)
+        return tuple(f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
 
     def sample_name(self, sample: int) -> str | None:
         return self.sample_names[sample] if sample < len(self.sample_names) else None
@@ -56,9 +62,7 @@ class ExportedMethod:
     output_names: tuple[str, ...]
     state: frozenset[str]  # the buffers that the exported graph writes to
     written_inputs: frozenset[int] = frozenset()  # by position
-    input_qparams: Mapping[int, QuantParams] = field(
-        default_factory=dict
-    )  # inputs that the program takes quantized
+    input_qparams: Mapping[int, QuantParams] = field(default_factory=dict)  # of the quantized inputs
 
     @property
     def name(self) -> str:
@@ -70,7 +74,7 @@ class ExportedMethod:
 
     def inputs(self, sample: Sample) -> list[Any]:
         given, example = (flat_inputs(self.source.fitted(each)) for each in (sample, self.source.samples[0]))
-        # Data files have no layout, so where even the first sample is contiguous, the graph's counts.
+        # Data files have no layout. So if the first sample is contiguous too, use the graph's layout.
         values = [
             as_declared(value, node)
             if _has_no_layout(first) and _has_no_layout(value) and not is_contiguous(node)
@@ -103,21 +107,16 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
             else value
         )
 
-    def source(method: Method) -> EagerMethod:
-        return EagerMethod(
-            method.name,
-            as_forward(module, method.name),
-            None if float_module is None else as_forward(float_module, method.name),
-            method.samples,
-            method.calibration,
-            method.dynamic_shapes,
-            model.sequence,
-            fit,
-            model.wrapper_prefix,
-            method.int8_samples,
-            method.sample_names,
-            model.strict,
+    return [
+        EagerMethod(
+            **vars(method),
+            module=as_forward(module, method.name),
+            float_module=None if float_module is None else as_forward(float_module, method.name),
+            sequence=model.sequence,
+            fit=fit,
+            wrapper_prefix=model.wrapper_prefix,
+            strict=model.strict,
+            scores_output=model.scores_output if method is model.methods[0] else None,
         )
-
-    first, *others = map(source, model.methods)
-    return [replace(first, scores_output=model.scores_output), *others]
+        for method in model.methods
+    ]

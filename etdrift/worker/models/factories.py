@@ -9,8 +9,7 @@ import torch
 
 from etdrift.errors import UserError
 from etdrift.support.suggestions import suggestion_sentence
-from etdrift.worker.models.definition import Definition
-from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.models.model import Model, ModelMethod, Sample
 from etdrift.worker.models.programs import from_program
 from etdrift.worker.models.samples import as_sample, as_samples, describe
 
@@ -19,7 +18,7 @@ _KEYS = ("module", *_METHOD_KEYS, "methods", "calls", "sequence", "reference", "
 
 
 def call_factory(factory: Any, options: Mapping[str, Any], origin: str) -> Any:
-    """What is already a model, or a model with its inputs, is its own result."""
+    """A module, or a module with its inputs, needs no call and is returned as it is."""
     if isinstance(factory, torch.nn.Module) or not callable(factory):
         if options:
             raise UserError(f"{origin} is not a function or a class, so it takes no `options`.")
@@ -34,7 +33,9 @@ def call_factory(factory: Any, options: Mapping[str, Any], origin: str) -> Any:
     return factory(**options)
 
 
-def from_result(result: Any, origin: str) -> Definition:
+def from_result(result: Any, origin: str) -> Model:
+    if isinstance(result, Model):
+        return result
     if isinstance(result, torch.export.ExportedProgram):
         return from_program(result)
     if hasattr(result, "get_eager_model"):
@@ -49,14 +50,6 @@ def from_result(result: Any, origin: str) -> Definition:
             "or a dict with `module` and `inputs`."
         )
     return _from_dict(result, origin)
-
-
-def from_model_file(file: Any, origin: str) -> Any:
-    """The convention of ExecuTorch's Arm compiler script."""
-    if not hasattr(file, "ModelUnderTest"):
-        raise UserError(f"{origin} has no `ModelUnderTest`. Define it, or name a factory: {origin}:name.")
-    module = file.ModelUnderTest() if inspect.isclass(file.ModelUnderTest) else file.ModelUnderTest
-    return (module, file.ModelInputs) if hasattr(file, "ModelInputs") else module
 
 
 def _from_eager_model_base(source: Any) -> dict[str, Any]:
@@ -79,11 +72,11 @@ def example_of(args: Any, kwargs: Any = None, *, origin: str) -> Sample:
     return Sample(positional, kwargs or {})
 
 
-def _from_dict(result: Mapping[str, Any], origin: str) -> Definition:
+def _from_dict(result: Mapping[str, Any], origin: str) -> Model:
     _check_keys(result, _KEYS, origin)
     module, reference = result.get("module"), result.get("reference")
     if isinstance(module, torch.export.ExportedProgram):
-        model = from_program(module).model
+        model = from_program(module)
         own = model.methods[0]
         result = {"inputs": list(own.samples), "dynamic_shapes": own.dynamic_shapes, **result}
     else:
@@ -92,15 +85,15 @@ def _from_dict(result: Mapping[str, Any], origin: str) -> Definition:
     if calls and result.get("methods") is None and result.get("inputs") is None:
         called = {name: [sample for each, sample in calls if each == name] for name, _ in calls}
         result = {**result, "methods": list(called), "inputs": called}
-    model = replace(
+    return replace(
         model,
         calls=calls,
         methods=_methods(model.module, result, origin),
         sequence=bool(result.get("sequence")),
         reference=None if reference is None else _in_eval_mode(reference, "reference", origin),
         scores_output=result.get("scores_output"),
+        labels=result.get("labels"),
     )
-    return Definition(model, labels=result.get("labels"))
 
 
 def _calls(module: torch.nn.Module, calls: Any, origin: str) -> tuple[tuple[str, Sample], ...]:
@@ -133,7 +126,7 @@ def _in_eval_mode(module: Any, key: str, origin: str) -> torch.nn.Module:
     return module
 
 
-def _methods(module: torch.nn.Module, result: Mapping[str, Any], origin: str) -> tuple[Method, ...]:
+def _methods(module: torch.nn.Module, result: Mapping[str, Any], origin: str) -> tuple[ModelMethod, ...]:
     shared = {key: result.get(key) for key in _METHOD_KEYS}
     declared = result.get("methods") or ["forward"]
     if isinstance(declared, Mapping):
@@ -167,11 +160,11 @@ def _function(module: torch.nn.Module, name: Any, origin: str) -> Any:
     return function
 
 
-def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Method:
+def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> ModelMethod:
     function = _function(module, name, origin)
     if isinstance(entry, Mapping) and "inputs" in entry:
         _check_keys(entry, _METHOD_KEYS, f"{origin}, for the method `{name}`,")
     else:
         entry = {"inputs": entry}
     samples, calibration = (as_samples(entry.get(key), function) for key in ("inputs", "calibration"))
-    return Method(name, samples, calibration, entry.get("dynamic_shapes"))
+    return ModelMethod(name, samples, calibration, entry.get("dynamic_shapes"))

@@ -1,4 +1,7 @@
-"""The worker's side of `etdrift.library.in_memory`. The digests are only there to be part of the caller."""
+"""The worker's side of `etdrift.library.in_memory`: unpickles what `verify` was given.
+
+The digests are not read. They stand in the generated module's text, so that history sees an edit.
+"""
 
 import os
 import pickle

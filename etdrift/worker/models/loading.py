@@ -3,43 +3,39 @@
 import json
 import random
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 import torch
 
-from etdrift.case import CodeRef, ModelSpec, SourceKind
+from etdrift.case import CodeRef, ModelSpec
 from etdrift.errors import UserError
-from etdrift.sources.hf.loading import load_huggingface
-from etdrift.sources.timm.loading import load_timm, load_torchvision
+from etdrift.registry.sources import SOURCES
 from etdrift.support.digests import digest
-from etdrift.support.suggestions import suggestion_sentence
 from etdrift.support.variables import resolved_options
 from etdrift.worker.models.data import DataReader
-from etdrift.worker.models.definition import Definition
-from etdrift.worker.models.factories import call_factory, from_model_file, from_result
+from etdrift.worker.models.factories import call_factory, from_result
 from etdrift.worker.models.labels import suite_labels
 from etdrift.worker.models.metrics import top1_accuracy, user_metric
-from etdrift.worker.models.model import Method, Metric, Model, Sample
-from etdrift.worker.models.programs import load_program
-from etdrift.worker.models.samples import Interface, check_call, leaves
+from etdrift.worker.models.model import Metric, Model, ModelMethod, Sample
+from etdrift.worker.models.samples import Interface, check_call
 from etdrift.worker.models.user_code import code_digest, resolve
-from etdrift.zoo import catalog
+from etdrift.worker.reference.eager import flat_inputs
 
 _SEED = 0
-_HUBS = (SourceKind.TIMM, SourceKind.TORCHVISION, SourceKind.HF)
 
 
 def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model:
-    """With `int8_io`, int8 samples may stand for float inputs: see `Method.int8_samples`."""
+    """With `int8_io`, int8 samples may stand for float inputs: see `ModelMethod.int8_samples`."""
     _seed()
-    definition = _define(spec, folder)
-    model = definition.model
+    model = _from_source(spec, folder)
     first, *others = model.methods
-    first = _with_suite_data(first, definition, spec, folder, int8_io)
+    first = _with_suite_data(first, model, spec, folder, int8_io)
     methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
-    metric = _metric(spec, definition, first, folder)
+    metric = _metric(spec, model, first, folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
     model = replace(model, methods=methods, metric=metric, scores_output=scores_output, strict=spec.strict)
     return replace(
@@ -64,48 +60,36 @@ def _seed() -> None:
     torch.manual_seed(_SEED)
 
 
-def _define(spec: ModelSpec, folder: Path) -> Definition:
-    location, options = spec.source.location, resolved_options(spec)
-    match spec.source.kind:
-        case SourceKind.CODE:
-            return _from_code(spec, options, folder)
-        case SourceKind.PT2:
-            if spec.options:
-                raise UserError(f"{location} is already exported, so it takes no `options`.")
-            return load_program(Path(location))
-        case SourceKind.ZOO:
-            if not (factory := catalog.find(location)):
-                hint = suggestion_sentence(location, catalog.names())
-                raise UserError(f"The zoo has no model `{location}`.{hint}")
-            origin = f"zoo:{location}"
-            return from_result(call_factory(factory, options, origin), origin)
-        case SourceKind.TIMM:
-            return load_timm(location, options)
-        case SourceKind.TORCHVISION:
-            return load_torchvision(location, options)
-        case SourceKind.HF:
-            return load_huggingface(location, options, spec.generate)
+def find_factory(spec: ModelSpec, folder: Path) -> Any:
+    """What takes the model's `options`, and returns the model in one of a factory's forms."""
+    source = SOURCES[spec.source.kind]
+    implementation = resolve_name(source.implementation)
+    if source.is_users_code:
+        return implementation(CodeRef(spec.source.location, spec.source.name), folder)
+    return partial(implementation, spec if source.takes_model_spec else spec.source.location)
 
 
-def _from_code(spec: ModelSpec, options: dict[str, Any], folder: Path) -> Definition:
-    ref = CodeRef(spec.source.location, spec.source.name)
-    found = resolve(ref, folder)
-    factory = found if ref.name else from_model_file(found, str(ref))
+def _from_source(spec: ModelSpec, folder: Path) -> Model:
+    source, location, options = SOURCES[spec.source.kind], spec.source.location, resolved_options(spec)
+    origin = str(CodeRef(location, spec.source.name)) if source.is_users_code else f"{source.name}:{location}"
+    factory = find_factory(spec, folder)
     _seed()  # whatever the import drew, and whether or not it had already happened
-    definition = from_result(call_factory(factory, options, str(ref)), str(ref))
-    model = definition.model
-    code = code_digest(factory, model.module, model.reference)
+    model = from_result(call_factory(factory, options, origin), origin)
+    if not (source.is_users_code or source.plugin):
+        return model
+    # A plug-in's code is no part of the series. Its version is a cause, so an upgrade is compared.
+    code = code_digest(factory, model.module, model.reference) if source.is_users_code else origin
     # Without the values of variables, so that a new token starts no new series.
     written = json.dumps(dict(spec.options), sort_keys=True, default=str)
-    return replace(definition, model=replace(model, code_digest=digest(code, written, model.code_digest)))
+    return replace(model, code_digest=digest(code, written, model.code_digest))
 
 
 def _with_suite_data(
-    method: Method, definition: Definition, spec: ModelSpec, folder: Path, int8_io: bool
-) -> Method:
+    method: ModelMethod, model: Model, spec: ModelSpec, folder: Path, int8_io: bool
+) -> ModelMethod:
     if spec.preprocess and not (spec.inputs or spec.calibration):
         raise UserError(f"{spec.name} has `preprocess` but no files for it. Name them in `inputs`.")
-    function = getattr(definition.model.module, method.name)
+    function = getattr(model.module, method.name)
     preprocess = resolve(spec.preprocess, folder) if spec.preprocess else None
 
     def read(
@@ -113,13 +97,13 @@ def _with_suite_data(
     ) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
         interface = Interface(function, examples[0], method.dynamic_shapes, int8_io) if examples else None
         return DataReader(
-            function, interface, definition.preprocessor, preprocess, (spec.labels, spec.classes)
+            function, interface, model.preprocessor, preprocess, (spec.labels, spec.classes)
         ).samples(path)
 
     samples, calibration, names = method.samples, method.calibration, method.files
     if spec.inputs:
         samples, names = read(spec.inputs, samples or calibration, int8_io)
-        if spec.source.kind in _HUBS and not _has_int8(samples[0]):
+        if SOURCES[spec.source.kind].hub_package and not _has_int8(samples[0]):
             calibration = ()  # the user's own data describe the ranges better than the built-in ones
     if spec.calibration:
         calibration, _ = read(spec.calibration, method.calibration or method.samples or samples, False)
@@ -129,10 +113,10 @@ def _with_suite_data(
 
 
 def _has_int8(sample: Sample) -> bool:
-    return any(isinstance(leaf, torch.Tensor) and leaf.dtype == torch.int8 for leaf in leaves(sample))
+    return any(isinstance(leaf, torch.Tensor) and leaf.dtype == torch.int8 for leaf in flat_inputs(sample))
 
 
-def _completed(method: Method, module: torch.nn.Module, model_name: str, int8_io: bool) -> Method:
+def _completed(method: ModelMethod, module: torch.nn.Module, model_name: str, int8_io: bool) -> ModelMethod:
     owner = model_name if method.name == "forward" else f"{model_name}.{method.name}"
     if not method.samples:
         raise UserError(f"{owner} has no inputs. Return them from its factory, or name a file in `inputs`.")
@@ -157,9 +141,9 @@ def _completed(method: Method, module: torch.nn.Module, model_name: str, int8_io
     return replace(method, samples=samples, calibration=calibration)
 
 
-def _metric(spec: ModelSpec, definition: Definition, method: Method, folder: Path) -> Metric | None:
-    labels = suite_labels(spec, definition.labels, method.files)
-    fitted = labels, len(method.samples), definition.model.scores_output or 0
+def _metric(spec: ModelSpec, model: Model, method: ModelMethod, folder: Path) -> Metric | None:
+    labels = suite_labels(spec, model.labels, method.files)
+    fitted = labels, len(method.samples), model.scores_output or 0
     if spec.metric:
         return user_metric(resolve(spec.metric, folder), spec.metric.name, *fitted)
     return None if labels.values is None else top1_accuracy(*fitted)

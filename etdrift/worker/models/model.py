@@ -1,9 +1,7 @@
 """A loaded model with its data, whatever its source."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 from typing import Any
 
 import torch
@@ -20,20 +18,14 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Method:
+class ModelMethod:
     name: str  # of the module's Python method, and of the program's
     samples: tuple[Sample, ...]  # the first is the export example
     calibration: tuple[Sample, ...]  # the samples, when the user gave none
     dynamic_shapes: Any = None
     # Samples as firmware has them. Once dequantized they replace `samples`, which is then only the example.
     int8_samples: tuple[Sample, ...] = ()
-    files: tuple[str, ...] = ()  # that each sample came from, relative to `inputs`
-
-    @property
-    def sample_names(self) -> tuple[str, ...]:
-        """A file with several samples numbers them."""
-        counts, seen = Counter(self.files), defaultdict[str, Iterator[int]](count)
-        return tuple(f"{file}[{next(seen[file])}]" if counts[file] > 1 else file for file in self.files)
+    files: tuple[str, ...] = ()  # for each sample, the file that it came from, relative to `inputs`
 
 
 @dataclass(frozen=True)
@@ -55,7 +47,7 @@ class Metric:
     # Takes, for each sample, the method's output tensors in order.
     score: Callable[[Sequence[Sequence[torch.Tensor]]], float]
     predict: Callable[[Sequence[Sequence[torch.Tensor]]], list[Prediction]]  # empty for no classifier
-    labels: Any = None  # that it scores against
+    labels: Any = None  # the `Labels` that it scores against
 
 
 @dataclass(frozen=True)
@@ -73,14 +65,37 @@ class Generation:
     departure: Comparison | None = None
 
 
+def greedy(
+    call: Callable[[Sample], torch.Tensor], prompt: Sequence[int], count: int
+) -> tuple[list[Sample], list[int]]:
+    """Decodes `count` tokens, even past an end of text. Returns each call's arguments, and the tokens."""
+    steps, tokens, start, fed = list[Sample](), list[int](), 0, list(prompt)
+    for _ in range(count):
+        steps.append(Sample((torch.tensor([fed]), torch.tensor([start]))))
+        tokens.append(int(call(steps[-1]).argmax()))
+        start, fed = start + len(fed), tokens[-1:]
+    return steps, tokens
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """Turns raw data into a sample, as a hub model's publisher prescribes."""
+
+    image: Callable[[Any], Sample] | None = None  # takes a PIL image
+    text: Callable[[str], Sample] | None = None
+    audio: Callable[[Any, int], Sample] | None = None  # takes a mono float32 array and its sampling rate
+
+
 @dataclass(frozen=True)
 class Model:
     module: torch.nn.Module
-    methods: tuple[Method, ...]
+    methods: tuple[ModelMethod, ...]
     sequence: bool = False  # the samples are successive calls that share state
     calls: tuple[tuple[str, Sample], ...] = ()  # methods in the order that one loaded program gets them
     reference: torch.nn.Module | None = None  # the float model of one that is already quantized
     exported: torch.export.ExportedProgram | None = None  # a .pt2 file's, used as it is
+    labels: Any = None  # of the first method's samples, as the source gave them
+    preprocessor: Preprocessor = Preprocessor()
     metric: Metric | None = None
     scores_output: int | None = None  # the flat output that holds class or token scores, if known
     wrapper_prefix: str = ""  # of module paths, where etdrift wrapped the user's module

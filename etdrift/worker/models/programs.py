@@ -1,40 +1,21 @@
-"""Models that are already exported: .pt2 files."""
+"""Models that are already exported."""
 
-import zipfile
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
-from etdrift.errors import UserError
 from etdrift.support.digests import digest
 from etdrift.worker import compat
-from etdrift.worker.models.definition import Definition
-from etdrift.worker.models.model import Method, Model, Sample
+from etdrift.worker.models.model import Model, ModelMethod, Sample
 
 
-def load_program(path: Path) -> Definition:
-    if not zipfile.is_zipfile(path):
-        problem = "is not a .pt2 archive" if path.exists() else "does not exist"
-        raise UserError(f"{path} {problem}. Write it with torch.export.save.")
-    compat.register_quantized_operators()
-    try:
-        program = torch.export.load(path)
-    except Exception as error:
-        raise UserError(
-            f"torch {torch.__version__} cannot load {path}: {error}. Save it again from this "
-            "release, or load it in a factory that first imports its custom operators and output classes."
-        ) from error
-    return from_program(program)
-
-
-def from_program(program: ExportedProgram) -> Definition:
+def from_program(program: ExportedProgram) -> Model:
     samples = (Sample(*program.example_inputs),) if program.example_inputs else ()
-    method = Method("forward", samples, (), _dynamic_shapes(program))
+    method = ModelMethod("forward", samples, (), _dynamic_shapes(program))
     module = program.module(check_guards=False)
-    return Definition(Model(module, (method,), exported=program, code_digest=_graph_digest(program)))
+    return Model(module, (method,), exported=program, code_digest=_graph_digest(program))
 
 
 def _graph_digest(program: ExportedProgram) -> str:

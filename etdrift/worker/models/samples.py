@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from etdrift.errors import UserError
 from etdrift.worker.models.model import Sample
 from etdrift.worker.models.outputs import path_name, register_dataclasses
+from etdrift.worker.reference.eager import flat_inputs
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -54,7 +55,7 @@ class Interface:
 
     @cached_property
     def inputs(self) -> list[Input]:
-        """In the order of `leaves`."""
+        """In the order of `flat_inputs`."""
         parameters = inspect.signature(self.function).parameters
         positional = [name for name, parameter in parameters.items() if parameter.kind in _POSITIONAL]
         names = [positional[i] if i < len(positional) else str(i) for i in range(len(self.example.args))]
@@ -68,10 +69,6 @@ class Interface:
             for path, leaf in pytree.tree_flatten_with_path(arguments)[0]
         ]
 
-    def sample(self, values: Iterable[Any]) -> Sample:
-        """The example with these leaves."""
-        return Sample(*pytree.tree_unflatten(values, _structure(self.example)))
-
     def checked(self, sample: Sample, origin: str) -> Sample:
         """The sample with the example's keyword order, if the exported graph can take it."""
         if set(sample.kwargs) == set(self.example.kwargs):
@@ -81,7 +78,7 @@ class Interface:
                 f"{origin} has the arguments ({_call_text(sample)}), but the first sample has "
                 f"({_call_text(self.example)}). Pass the same arguments in the same way in every sample."
             )
-        for wanted, value in zip(self.inputs, leaves(sample), strict=True):
+        for wanted, value in zip(self.inputs, flat_inputs(sample), strict=True):
             if remedy := _misfit(wanted, value, self.dynamic_shapes is not None):
                 raise UserError(
                     f"{origin} has {describe(value)} as `{wanted.name}`, "
@@ -91,17 +88,13 @@ class Interface:
 
     def check_bounds(self, sample: Sample, origin: str) -> None:
         """A runtime refuses a larger input, which would read as its own fault."""
-        for wanted, value in zip(self.inputs, leaves(sample), strict=True):
+        for wanted, value in zip(self.inputs, flat_inputs(sample), strict=True):
             for axis, bound in wanted.dynamic_axes.items():
                 if bound is not None and value.shape[axis] > bound:
                     raise UserError(
                         f"{origin} has {describe(value)} as `{wanted.name}`, but `dynamic_shapes` bounds "
                         f"its dimension {axis} at {bound}. Split or cut the sample, or raise that `max`."
                     )
-
-
-def leaves(sample: Sample) -> list[Any]:
-    return pytree.tree_leaves((sample.args, dict(sample.kwargs)))
 
 
 def as_sample(value: Any, function: Callable[..., Any]) -> Sample:

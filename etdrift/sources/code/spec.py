@@ -1,0 +1,7 @@
+"""The user's own factory, module or model file."""
+
+from etdrift.registry.sources import SourceSpec
+
+SPEC = SourceSpec(
+    name="code", implementation="etdrift.sources.code.loading:find_factory", suffix=".py", is_users_code=True
+)
