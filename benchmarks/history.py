@@ -25,7 +25,7 @@ from typing import Any, NamedTuple
 import duckdb
 
 from etdrift import results
-from etdrift.case import Case, ModelSpec, Source, SourceKind, Target
+from etdrift.case import Case, ModelSpec, Source, Target
 from etdrift.history.analysis.baselines import BaselineFinder
 from etdrift.history.analysis.judging import Judge
 from etdrift.history.recording import RunRequest, begin_run
@@ -54,7 +54,7 @@ class Cost(NamedTuple):
 
 
 def planned(count: int) -> list[Case]:
-    source = Source(SourceKind.ZOO, "ffn")
+    source = Source("zoo", "ffn")
     return [
         Case("nightly", Path(), ModelSpec(f"model{n // 5}", source), Target(f"target{n % 5}", "xnnpack"))
         for n in range(count)

@@ -2,6 +2,7 @@
 
 from etdrift.registry.backends import BackendSpec, Feature
 from etdrift.registry.runners import Capability, RunnerSpec
+from etdrift.registry.sources import SourceSpec
 from etdrift.suite.fields import Section as Options
 
-__all__ = ["BackendSpec", "Capability", "Feature", "Options", "RunnerSpec"]
+__all__ = ["BackendSpec", "Capability", "Feature", "Options", "RunnerSpec", "SourceSpec"]

@@ -14,9 +14,10 @@ from etdrift.errors import PluginError
 from etdrift.registry.backends import BACKENDS, backend_of
 from etdrift.registry.discovery import Plugin, Registry, Spec
 from etdrift.registry.runners import RUNNERS, runner_of
+from etdrift.registry.sources import SOURCES
 from etdrift.support.digests import folder_digest
 
-REGISTRIES: tuple[Registry[Any], ...] = (BACKENDS, RUNNERS)
+REGISTRIES: tuple[Registry[Any], ...] = (BACKENDS, RUNNERS, SOURCES)
 SOURCE_SUFFIX = "'s source"  # of the cause that has a digest of a package's files
 
 
@@ -25,7 +26,7 @@ def all_specs() -> Iterator[Spec]:
 
 
 def used_by(case: Case) -> list[Spec]:
-    return [backend_of(case.target), runner_of(case.target)]
+    return [backend_of(case.target), runner_of(case.target), SOURCES[case.model.source.kind]]
 
 
 def require_usable(case: Case) -> None:

@@ -10,13 +10,13 @@ from etdrift import case
 from etdrift.findings import Kind
 from etdrift.registry.backends import BACKENDS
 from etdrift.registry.runners import RUNNERS
+from etdrift.registry.sources import SOURCES
 from etdrift.suite.fields import (
     WORDS,
     Count,
     Keywords,
     Many,
     Name,
-    Positive,
     Section,
     Text,
     one_of,
@@ -42,16 +42,7 @@ Package = Annotated[Text, AfterValidator(_check_requirement)]
 Globs = Annotated[Many[Text], Field(min_length=1), WORDS]
 
 
-class GenerateEntry(Section):
-    """Exports an hf: decoder with a static KV cache, and generates greedily."""
-
-    prompts: Annotated[Many[Annotated[str, Field(min_length=1)]], Field(max_length=1000)] = Field(default=[])
-    """Texts, or a .txt file with one on each line. By default, two built-in ones."""
-    tokens: Annotated[Positive, Field(le=4096)] = case.Generate.tokens
-    """How many to generate for each prompt."""
-
-
-class ModelEntry(Settings):
+class _ModelEntry(Settings):
     shorthand = "source"
     other_keys = "each model is an entry of a list: `- {name: ..., source: ...}`"
 
@@ -76,7 +67,6 @@ class ModelEntry(Settings):
     """The names of the classes in the order of the scores, or a .txt file with one on each line."""
     metric: Text | None = None
     """file.py:function in place of top-1 accuracy."""
-    generate: GenerateEntry | None = None
     strict: bool = False
     """Exports with strict=True, as transformers' wrappers with a static cache need."""
     program: Text | None = None
@@ -140,8 +130,10 @@ class _TargetEntry(Settings):
 
 
 if TYPE_CHECKING:
+    ModelEntry = _ModelEntry
     TargetEntry = _TargetEntry
 else:
+    ModelEntry = with_keys_of("ModelEntry", [SOURCES], _ModelEntry)
     TargetEntry = with_keys_of("TargetEntry", [BACKENDS, RUNNERS], _TargetEntry)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from etdrift.case import Case, ModelSpec, Source, SourceKind, Target, ToolchainSpec
+from etdrift.case import Case, ModelSpec, Source, Target, ToolchainSpec
 from etdrift.findings import Finding, Kind
 from etdrift.history.queries.summary import CaseSummary, RunSummary, read_run
 from etdrift.history.queries.user_sql import ask
@@ -35,7 +35,7 @@ NO_NETWORK = Finding(Kind.ERROR, Stage.LOAD, "the hub cannot be reached", code="
 
 
 def case(model: str = "ffn", target: str = "xnnpack-int8", toolchain: str = "current", **fields: Any) -> Case:
-    spec = ModelSpec(model, Source(SourceKind.ZOO, "ffn"))
+    spec = ModelSpec(model, Source("zoo", "ffn"))
     return Case(
         "nightly", Path("/suite"), spec, Target(target, "xnnpack"), ToolchainSpec(toolchain), **fields
     )

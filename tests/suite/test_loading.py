@@ -11,7 +11,6 @@ from etdrift.case import (
     LayerTolerances,
     Limits,
     Source,
-    SourceKind,
     Tolerances,
     ToolchainSpec,
 )
@@ -53,7 +52,7 @@ def test_full_suite(load, project, tmp_path, monkeypatch):
     assert (suite.name, suite.schedule.cron, suite.retention_days) == ("nightly", "0 2 * * *", 30)
     (resnet,) = suite.cases(models=["resnet18"], toolchains=["current"])
     assert resnet.target.name == "xnnpack-int8"
-    assert resnet.model.source == Source(SourceKind.TIMM, "resnet18.a1_in1k")
+    assert resnet.model.source == Source("timm", "resnet18.a1_in1k")
     assert resnet.model.inputs == project / "photos"
     assert resnet.limits == Limits(float_sqnr_db=20, pte_bytes=12_000_000)
     target = suite.cases(["ffn"], ["my-recipe"])[0].target
@@ -87,13 +86,13 @@ def test_finding_the_file(project, monkeypatch):
 @pytest.mark.parametrize(
     ("text", "name", "kind", "location", "factory"),
     [
-        ("models.py:net", "net", SourceKind.CODE, "{}/models.py", "net"),
-        ("./models.py", "models", SourceKind.CODE, "{}/models.py", ""),
-        ("pkg.nets:Net.small", "Net.small", SourceKind.CODE, "pkg.nets", "Net.small"),
-        ("net.pt2", "net", SourceKind.PT2, "{}/net.pt2", ""),
-        ("zoo:attention", "attention", SourceKind.ZOO, "attention", ""),
-        ("HF:openai/whisper-tiny", "whisper-tiny", SourceKind.HF, "openai/whisper-tiny", ""),
-        ("hf:./photos", "photos", SourceKind.HF, "{}/photos", ""),
+        ("models.py:net", "net", "code", "{}/models.py", "net"),
+        ("./models.py", "models", "code", "{}/models.py", ""),
+        ("pkg.nets:Net.small", "Net.small", "code", "pkg.nets", "Net.small"),
+        ("net.pt2", "net", "pt2", "{}/net.pt2", ""),
+        ("zoo:attention", "attention", "zoo", "attention", ""),
+        ("HF:openai/whisper-tiny", "whisper-tiny", "hf", "openai/whisper-tiny", ""),
+        ("hf:./photos", "photos", "hf", "{}/photos", ""),
     ],
 )
 def test_sources(load, project, text, name, kind, location, factory):

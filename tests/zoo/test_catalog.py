@@ -6,18 +6,18 @@ import pytest
 import torch
 import yaml
 
-from etdrift.case import ModelSpec, Source, SourceKind
+from etdrift.case import ModelSpec, Source
 from etdrift.errors import UserError
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.outputs import flatten_outputs
-from etdrift.worker.models.samples import leaves
+from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.tensors import values_digest
 from etdrift.zoo import catalog
 
 
 def load(name: str) -> Model:
-    return load_model(ModelSpec(name, Source(SourceKind.ZOO, name)), Path.cwd())
+    return load_model(ModelSpec(name, Source("zoo", name)), Path.cwd())
 
 
 def run(model: Model) -> list[list[torch.Tensor]]:
@@ -35,7 +35,7 @@ def test_every_model_runs_on_samples_that_it_is_not_calibrated_on() -> None:
     for name in catalog.names():
         model = load(name)
         samples, calibration = (
-            {values_digest(leaves(sample)) for sample in part}
+            {values_digest(flat_inputs(sample)) for sample in part}
             for part in (model.methods[0].samples, model.methods[0].calibration)
         )
         assert len(samples) > 1 and not samples & calibration, name
@@ -55,7 +55,7 @@ def test_suites_list_the_zoo() -> None:
 def test_weights_and_inputs_never_change(name: str, expected: str) -> None:
     """A change, by an edit here or by a release of torch, starts new series in every user's history."""
     model = load(name)
-    inputs = (leaf for sample in model.methods[0].samples for leaf in leaves(sample))
+    inputs = (leaf for sample in model.methods[0].samples for leaf in flat_inputs(sample))
     assert values_digest([*model.module.state_dict().values(), *inputs]).startswith(expected)
 
 

@@ -8,11 +8,10 @@ import torch
 
 from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.results import GenerationRow
-from etdrift.sources.hf.generation import greedy
 from etdrift.worker.execution import Executable
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.exported_method import ExportedMethod
-from etdrift.worker.models.model import Generation, Prompt
+from etdrift.worker.models.model import Generation, Prompt, greedy
 from etdrift.worker.process.isolation import isolated
 
 

@@ -1,49 +1,37 @@
 """Code that makes the eager model, for failures that no exported graph can show."""
 
 import inspect
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
 
-from etdrift import zoo
-from etdrift.case import Case, CodeRef, SourceKind
+from etdrift.case import Case, CodeRef
+from etdrift.registry.sources import SOURCES
 from etdrift.repro.drafts import OPTIONS
 from etdrift.repro.worker.listing import UnwritableError
 from etdrift.repro.worker.user_files import UserFiles
 from etdrift.support.variables import resolved_options
 from etdrift.worker.models.factories import call_factory
-from etdrift.worker.models.model import Method, Model
+from etdrift.worker.models.loading import find_factory
+from etdrift.worker.models.model import Model, ModelMethod
 from etdrift.worker.models.user_code import resolve
-from etdrift.zoo import catalog
 
-_HUB_PACKAGES = {
-    SourceKind.TIMM: "timm",
-    SourceKind.TORCHVISION: "torchvision",
-    SourceKind.HF: "transformers",
-}
 _SEEDS = ["random.seed(0)", "numpy.random.seed(0)", "torch.manual_seed(0)"]
 
 
 def source_code(
-    case: Case, model: Model | None, method: Method | None, files: UserFiles, folder: Path
+    case: Case, model: Model | None, method: ModelMethod | None, files: UserFiles, folder: Path
 ) -> str:
     """Defines `make_model`, which returns the module and its dynamic shapes. `model` may not have loaded."""
-    kind = case.model.source.kind
-    head = "import importlib\nimport random\n\nimport numpy\nimport torch"
-    if kind in (SourceKind.CODE, SourceKind.ZOO):
+    hub_package = SOURCES[case.model.source.kind].hub_package
+    head = "import functools\nimport importlib\nimport random\n\nimport numpy\nimport torch"
+    if not hub_package:
         body = _from_factory(case, method, files, folder)
-    elif kind is SourceKind.PT2:
-        shutil.copyfile(case.model.source.location, folder / "model.pt2")
-        head, body = (
-            "import torch",
-            ['module = torch.export.load(HERE / "model.pt2").module(check_guards=False)'],
-        )
-        body.append("shapes = None")
     elif model and method:
-        files.needs.add(_HUB_PACKAGES[kind])
+        files.needs.add(hub_package)
         head, body = _from_pickle(model, method, folder)
     else:
         raise UnwritableError(
@@ -59,19 +47,21 @@ def source_code(
     return f"{head}\n\n\n" + "\n    ".join(["def make_model():", *body])
 
 
-def _from_factory(case: Case, method: Method | None, files: UserFiles, folder: Path) -> list[str]:
+def _from_factory(case: Case, method: ModelMethod | None, files: UserFiles, folder: Path) -> list[str]:
     source, options = case.model.source, resolved_options(case.model)
-    ref = CodeRef(source.location, source.name)
-    if source.kind is SourceKind.ZOO:
-        _copy_zoo(folder)
-        expression = f'importlib.import_module("zoo.catalog").find("{source.location}")'
-    else:
+    spec, ref = SOURCES[source.kind], CodeRef(source.location, source.name)
+    if spec.is_users_code:
         expression = files.add(ref) + ("" if ref.name else ".ModelUnderTest")
+    elif spec.script:
+        expression = resolve_name(spec.script)(source.location, folder)
+    else:
+        load = files.add(CodeRef(*spec.implementation.split(":")))
+        expression = f"functools.partial({load}, {source.location!r})"
     lines = [f"factory = {expression}", *_SEEDS]
     call = f"factory(**{OPTIONS})" if options else "factory()"
     if method is None:
         return [*lines, f"return {call}"]
-    found = catalog.find(source.location) if source.kind is SourceKind.ZOO else resolve(ref, case.folder)
+    found = resolve(ref, case.folder) if spec.is_users_code else find_factory(case.model, case.folder)
     if isinstance(found, torch.nn.Module) or not (callable(found) or inspect.ismodule(found)):
         call = "factory"
     if inspect.ismodule(found):
@@ -80,7 +70,7 @@ def _from_factory(case: Case, method: Method | None, files: UserFiles, folder: P
     return [*lines, f"made = {call}", f"module, shapes = {module}, {shapes}"]
 
 
-def _accessors(made: Any, method: Method) -> tuple[str, str]:
+def _accessors(made: Any, method: ModelMethod) -> tuple[str, str]:
     """How to get the module and its dynamic shapes from what the factory made."""
     shapes = "None"
     if hasattr(made, "get_eager_model"):
@@ -101,7 +91,7 @@ def _accessors(made: Any, method: Method) -> tuple[str, str]:
     return module + ".module(check_guards=False)" * isinstance(made, torch.export.ExportedProgram), shapes
 
 
-def _from_pickle(model: Model, method: Method, folder: Path) -> tuple[str, list[str]]:
+def _from_pickle(model: Model, method: ModelMethod, folder: Path) -> tuple[str, list[str]]:
     """A hub's model, with no download. A wrapper of etdrift's own goes along as source."""
     head, module = "import torch", model.module
     body = ['module, shapes = torch.load(HERE / "model.pickle", weights_only=False)']
@@ -114,13 +104,3 @@ def _from_pickle(model: Model, method: Method, folder: Path) -> tuple[str, list[
         module = module.get_submodule(model.wrapper_prefix.rstrip("."))
     torch.save((module, method.dynamic_shapes), folder / "model.pickle")
     return head, body
-
-
-def _copy_zoo(folder: Path) -> None:
-    root = Path(zoo.__file__).parent
-    for path in root.rglob("*.py"):
-        text = path.read_text(encoding="utf-8").replace("etdrift.zoo", "zoo")
-        copy = folder / "zoo" / path.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        text = text.replace("from etdrift.errors import UserError", "UserError = RuntimeError")
-        copy.write_text(text, encoding="utf-8")

@@ -65,7 +65,15 @@ def calls_then(recipe):
 @pytest.mark.parametrize("recipe", [seams.stock, recipes.four_bit_weights])
 def test_a_recipe_s_calibration_has_the_keywords_too(recipe):
     module, sample = Gated(), Sample((torch.randn(2, 32),), {"gain": torch.randn(32)})
-    source = EagerMethod("forward", module, None, (sample,), (sample,), None, False, lambda value: value)
+    source = EagerMethod(
+        "forward",
+        (sample,),
+        (sample,),
+        module=module,
+        float_module=None,
+        sequence=False,
+        fit=lambda value: value,
+    )
     method, _ = export_source(source, None, Tolerances())
     calling = calls_then(recipe)
     with_recipe(method, calling, "recipe", [sample])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from etdrift.case import CodeRef, ModelSpec, Source, SourceKind
+from etdrift.case import CodeRef, ModelSpec, Source
 from etdrift.worker.models import user_code
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
@@ -45,7 +45,7 @@ class Project:
 
     def load(self, code: str, name: str = "make", *, int8_io: bool = False, **keys: Any) -> Model:
         path = self.write("net.py", PRELUDE + textwrap.dedent(code))
-        spec = ModelSpec("net", Source(SourceKind.CODE, str(path), name), **keys)
+        spec = ModelSpec("net", Source("code", str(path), name), **keys)
         return load_model(spec, self.folder, int8_io=int8_io)
 
     def returning(self, result: str, **keys: Any) -> Model:

@@ -4,11 +4,11 @@ import pytest
 import torch
 from torch.export import Dim
 
-from etdrift.case import ModelSpec, Source, SourceKind
+from etdrift.case import ModelSpec, Source
 from etdrift.errors import UserError
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
-from etdrift.worker.models.samples import leaves
+from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.tensors import values_digest
 from tests.worker.models.project import Project
 
@@ -149,7 +149,7 @@ def test_eager_model_base(project: Project) -> None:
 
 
 def load_pt2(path: Path, inputs: Path | None = None) -> Model:
-    return load_model(ModelSpec("saved", Source(SourceKind.PT2, str(path)), inputs=inputs), path.parent)
+    return load_model(ModelSpec("saved", Source("pt2", str(path)), inputs=inputs), path.parent)
 
 
 def test_pt2_keeps_its_example_and_its_dynamic_shapes(tmp_path: Path) -> None:
@@ -159,7 +159,7 @@ def test_pt2_keeps_its_example_and_its_dynamic_shapes(tmp_path: Path) -> None:
     model = load_pt2(tmp_path / "a.pt2")
     method = model.methods[0]
     assert model.exported is not None
-    assert torch.equal(model.module(*leaves(method.samples[0])), program.module()(example))
+    assert torch.equal(model.module(*flat_inputs(method.samples[0])), program.module()(example))
     again = torch.export.export(model.module, (example,), dynamic_shapes=method.dynamic_shapes)
     assert [bounds.upper for bounds in again.range_constraints.values()] == [8]
 

@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 import torch
 
-from etdrift.case import ModelSpec, Source, SourceKind
+from etdrift.case import ModelSpec, Source
 from etdrift.errors import MachineError, UserError
 from etdrift.sources import stock
 from etdrift.support.digests import digest
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.outputs import flatten_outputs
-from etdrift.worker.models.samples import leaves
+from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.tensors import values_digest
 from etdrift.zoo.datasets import photo_files
 
@@ -33,7 +33,7 @@ IMAGENET_BELL_COTE, IMAGENET_PALACE = 442, 698
 
 def load(source: str, options: dict[str, Any] | None = None, **keys: Any) -> Model:
     kind, _, name = source.partition(":")
-    return load_model(ModelSpec("hub", Source(SourceKind(kind), name), options or {}, **keys), Path.cwd())
+    return load_model(ModelSpec("hub", Source(kind, name), options or {}, **keys), Path.cwd())
 
 
 def outputs(model: Model, sample: int = 0) -> dict[str, torch.Tensor]:
@@ -44,7 +44,7 @@ def outputs(model: Model, sample: int = 0) -> dict[str, torch.Tensor]:
 
 def assert_apart(model: Model) -> None:
     samples = (*model.methods[0].samples, *model.methods[0].calibration)
-    assert len({values_digest(leaves(sample)) for sample in samples}) == len(samples)
+    assert len({values_digest(flat_inputs(sample)) for sample in samples}) == len(samples)
 
 
 def test_pretrained_resnet_sees_the_building_in_its_photo() -> None:
