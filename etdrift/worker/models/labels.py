@@ -14,7 +14,7 @@ from etdrift.case import ModelSpec
 from etdrift.errors import AmbiguousDataError, UserError
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.files import entries, read_text
-from etdrift.worker.models.label_tables import label_cells
+from etdrift.worker.models.label_tables import read_label_table
 
 
 @dataclass(frozen=True)
@@ -27,14 +27,14 @@ class Labels:
     counts_folders: bool = False  # a class's index is only its folder's place among the others
 
     def place(self, position: int | None = None) -> str:
-        """To begin a message with."""
+        """The file and line of a label, as the start of a message."""
         if self.file and self.lines and position is not None:
             return f"{self.file}, line {self.lines[position]}: "
         return f"{self.file}: " if self.file else ""
 
 
 def suite_labels(spec: ModelSpec, own: Any, files: Sequence[str]) -> Labels:
-    """`own` are the factory's, and `files` has each sample's, relative to `inputs`."""
+    """`own` are the factory's labels. `files` has each sample's file, relative to `inputs`."""
     classes = _read_classes(spec.classes) if isinstance(spec.classes, Path) else spec.classes
     if spec.labels is None:
         labels = Labels(None if spec.inputs else own)  # a factory's belong to its own inputs
@@ -54,9 +54,9 @@ def read_labels(path: Path, files: Sequence[str] = ()) -> Labels:
             case ".json":
                 return Labels(json.loads(read_text(path)), file=path)
             case ".txt" | ".csv" | ".tsv":
-                cells, by_file = label_cells(path, files)
-                values = [_number_or_text(cell.text) for cell in cells]
-                return Labels(values, (), by_file, path, tuple(cell.line for cell in cells))
+                cells, by_file = read_label_table(path, files)
+                values = [_number_or_text(text) for text, _ in cells]
+                return Labels(values, (), by_file, path, tuple(line for _, line in cells))
     except (OSError, ValueError, EOFError) as error:
         raise UserError(f"Cannot read the labels in {path}: {error}") from None
     raise UserError(f"{path}: labels come from a .csv, .tsv, .txt, .npy or .json file, or from folders.")
