@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 __version__ = "0.3.0"
 
+# ruff: noqa: F405 (these names come from `api`)
 __all__ = [
     "Advice",
     "CaseReport",
@@ -20,20 +21,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from etdrift.api import (
-        Advice,
-        CaseReport,
-        CheckReport,
-        EtdriftError,
-        FindingReport,
-        LayerTensors,
-        Result,
-        VerificationError,
-        advise,
-        connect,
-        run,
-        verify,
-    )
+    from etdrift.api import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:

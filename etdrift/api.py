@@ -1,4 +1,4 @@
-"""The public calls. Each is a thin caller of `pipeline.running`."""
+"""The public calls. A name that is imported `as` itself is public too: see `etdrift.__all__`."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,17 +7,22 @@ from typing import Any, Unpack
 
 import duckdb
 
-from etdrift.advice import adviser as advising
-from etdrift.advice.result import Advice
+from etdrift.advice import adviser
+from etdrift.advice.result import Advice as Advice
 from etdrift.compare.sensitivity import Goal
-from etdrift.errors import EtdriftError, UserError
+from etdrift.errors import EtdriftError as EtdriftError
+from etdrift.errors import UserError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
 from etdrift.library.call_folder import CallFolder, run_in_folder
 from etdrift.library.in_memory import VerifyOptions, in_memory_suite
-from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors
-from etdrift.library.result import Result, VerificationError
+from etdrift.library.reports import CaseReport as CaseReport
+from etdrift.library.reports import CheckReport as CheckReport
+from etdrift.library.reports import FindingReport as FindingReport
+from etdrift.library.reports import LayerTensors as LayerTensors
+from etdrift.library.result import Result as Result
+from etdrift.library.result import VerificationError as VerificationError
 from etdrift.pipeline.notifications import notified
 from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.pool.machine import default_jobs
@@ -25,21 +30,6 @@ from etdrift.report.files import ReportFiles
 from etdrift.support.random_state import kept_random_state
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import FailOn
-
-__all__ = [
-    "Advice",
-    "CaseReport",
-    "CheckReport",
-    "EtdriftError",
-    "FindingReport",
-    "LayerTensors",
-    "Result",
-    "VerificationError",
-    "advise",
-    "connect",
-    "run",
-    "verify",
-]
 
 Location = str | os.PathLike[str]
 Names = str | Iterable[str]
@@ -132,10 +122,10 @@ def advise(
     toolchain: str | None = None,
     metric: float | None = None,
     float_sqnr_db: float | None = None,
-    time_budget: float = advising.DEFAULT_SECONDS,
+    time_budget: float = adviser.DEFAULT_SECONDS,
 ) -> Advice:
     """`etdrift advise` as a function, with its flags as arguments. It prints nothing."""
-    return advising.advise(
+    return adviser.advise(
         os.fspath(suite), model, target, toolchain, Goal(float_sqnr_db, metric), time_budget
     )
 

@@ -12,7 +12,7 @@ from etdrift.registry.backends import backend_of
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProgramFigures:
     """A program that was built and run. What was not measured is None."""
 
     runner: str | None
@@ -39,8 +39,8 @@ class Advice:
     metric_eager: float | None
     causes: tuple[str, ...]
     effects: tuple[Effect, ...]  # the most harmful first
-    before: Outcome
-    after: Outcome | None = None
+    before: ProgramFigures
+    after: ProgramFigures | None = None
 
     @property
     def quantization(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Advice:
         return {name: list(value) if isinstance(value, tuple) else value for name, value in given}
 
     def to_yaml(self) -> str:
-        """An entry for the suite's `targets`. It is one of its own, since other models lack these layers."""
+        """A new entry for the suite's `targets`: the old one may serve models that lack these layers."""
         name = self.target.group or self.target.name
         entry: dict[str, Any] = {"name": f"{name}-{self.model}", "extends": name}
         if (for_int16 := backend_of(self.target).keys_for_int16) and self.quantization["int16"]:
@@ -62,7 +62,7 @@ class Advice:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """For JSON, in which what is not finite is text."""
+        """For JSON. Infinities and NaN become text."""
         layers = [{**asdict(each.site), **asdict(each)} for each in self.effects]
         found = {
             **vars(self),

@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect
 
-# How much dearer a layer in float is than one in int16, where float means leaving the NPU.
+# How many times more a layer costs in float than in int16, where float means leaving the NPU.
 _OFF_THE_NPU = 50
 
 
 @dataclass(frozen=True)
 class Raised:
+    """The layers that get more precision: 16-bit activations, or float."""
+
     int16: frozenset[str] = frozenset()
     skip: frozenset[str] = frozenset()
 
@@ -31,7 +33,7 @@ class Raised:
 
 
 class Search:
-    """A move raises every layer around one tensor, since one of them alone would leave it rounded."""
+    """Each step, or move, raises all the layers around one tensor, which otherwise stays rounded."""
 
     def __init__(
         self,
@@ -43,7 +45,7 @@ class Search:
         self._work, self._has_int16, self._has_time = work, has_int16, has_time
 
         def ordered(moves: Iterable[tuple[Effect, Raised]]) -> list[Raised]:
-            """The most noise for its cost first."""
+            """First the moves that remove the most noise per multiply-add."""
             gains = [(10 ** (-each.sqnr_db / 10) / (1 + self.cost(move)), move) for each, move in moves]
             return [move for _, move in sorted(gains, key=lambda pair: -pair[0])]
 
@@ -61,7 +63,7 @@ class Search:
         return work(raised.int16 - raised.skip) + work(raised.skip) * (_OFF_THE_NPU if self._has_int16 else 1)
 
     def enough(self, meets: Callable[[Raised], bool], start: Raised) -> Raised | None:
-        """`start` and the fewest first moves that meet the goal together, which it alone does not."""
+        """Adds moves to `start`, in their order, and finds by bisection how few of them meet the goal."""
         moves = [move for move in self._moves if move - start != Raised()]
 
         def first(count: int) -> Raised:
@@ -81,7 +83,7 @@ class Search:
         return first(count)
 
     def pruned(self, meets: Callable[[Raised], bool], raised: Raised, kept: Raised) -> Raised:
-        """Without each layer that the others can do without, the dearest first. `kept` are not tried."""
+        """Drops each layer that the goal does not need, the most costly first. Those in `kept` stay."""
         spare = raised - kept
         layers = [Raised(int16=frozenset([name])) for name in sorted(spare.int16)]
         layers += [Raised(skip=frozenset([name])) for name in sorted(spare.skip)]

@@ -2,7 +2,7 @@
 
 from rich.text import Text
 
-from etdrift.advice.result import Advice, Outcome
+from etdrift.advice.result import Advice, ProgramFigures
 from etdrift.report.figures import NPU_COSTS, sqnr_text
 from etdrift.report.terminal.text import columns, print_sections, text
 
@@ -31,12 +31,10 @@ def print_advice(advice: Advice) -> None:
 
 def _effects(advice: Advice) -> list[Text]:
     shown = advice.effects[:_EFFECTS_SHOWN]
-    has_metric = any(each.metric is not None for each in shown)
-    rows = [
-        [each.site.layer, each.site.part, sqnr_text(each.sqnr_db), *[_score(each.metric)] * has_metric]
-        for each in shown
-    ]
-    header = ["layer", "part", "output", *[advice.metric_name or ""] * has_metric]
+    header = ["layer", "part", "output", advice.metric_name or ""]
+    rows = [[each.site.layer, each.site.part, sqnr_text(each.sqnr_db), _score(each.metric)] for each in shown]
+    if all(each.metric is None for each in shown):
+        header, rows = header[:-1], [row[:-1] for row in rows]
     title = text(f"The most harmful of {len(advice.effects)} roundings, each with all else in float", "bold")
     return [title, *columns(header, rows, right=(2, 3))] if rows else []
 
@@ -65,7 +63,7 @@ def _before_and_after(advice: Advice) -> list[Text]:
     return columns(["", *outcomes], [row for row in rows if any(row[1:])], right=(1, 2))
 
 
-def _outcomes(advice: Advice) -> dict[str, Outcome]:
+def _outcomes(advice: Advice) -> dict[str, ProgramFigures]:
     return {"before": advice.before, "after": advice.after} if advice.after else {"as it is": advice.before}
 
 

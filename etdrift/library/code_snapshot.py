@@ -28,7 +28,7 @@ _METHODS = (FunctionType, staticmethod, classmethod, property, functools.partial
 
 
 @dataclass(frozen=True)
-class Call:
+class DeferredCall:
     """Unpickling it makes the call."""
 
     function: Callable[..., Any]
@@ -38,7 +38,7 @@ class Call:
         return self.function, self.arguments
 
 
-class Memory:
+class CodeSnapshot:
     def __init__(
         self, try_pickling: Callable[[object], bool], importable: Callable[[ModuleType], bool]
     ) -> None:
@@ -52,7 +52,7 @@ class Memory:
         self._waiting: deque[tuple[object, str, object, str]] = deque()
 
     def reduce(self, value: FunctionType | type | ModuleType) -> Any:
-        """None for one that is pickled as usual."""
+        """Its reduction for pickle, or None if it is pickled as usual."""
         if id(value) not in self._met:
             self._met[id(value)] = value, None
             if isinstance(value, ModuleType):
@@ -62,16 +62,16 @@ class Memory:
             self._met[id(value)] = value, reduction
         return self._met[id(value)][1]
 
-    def assignments(self) -> list[Call]:
-        """For all that has been met so far. Functions come first, since unpickling the rest may call them."""
-        found: list[tuple[bool, Call]] = []
+    def assignments(self) -> list[DeferredCall]:
+        """Calls that restore what was found so far. Functions come first, since the rest may call them."""
+        found: list[tuple[bool, DeferredCall]] = []
         searched: set[str] = set()
         while self._waiting or self._add_globals() or self._add_patches(searched):
             owner, name, value, label = self._waiting.popleft()
             if isinstance(value, _SCALARS) or self._try_pickling(value):
-                call = Call(setattr, (owner, name, value))
+                call = DeferredCall(setattr, (owner, name, value))
             else:
-                call = Call(memory_image.keep_own, (owner, name, type(value).__name__, label))
+                call = DeferredCall(memory_image.keep_own, (owner, name, type(value).__name__, label))
             found.append((isinstance(owner, ModuleType | type), call))
         return [call for _, call in sorted(found, key=lambda pair: pair[0])]
 
@@ -125,7 +125,7 @@ class Memory:
             self._add(function, name, getattr(function, name))
         for position, cell in enumerate(function.__closure__ or ()):
             with suppress(ValueError):  # it is empty
-                place = Call(memory_image.cell, (function, position))
+                place = DeferredCall(memory_image.cell, (function, position))
                 label = f"{function.__code__.co_freevars[position]} of {function.__name__}"
                 self._waiting.append((place, "cell_contents", cell.cell_contents, label))
         if home:
@@ -142,7 +142,7 @@ class Memory:
                     self.reduce(module)
 
     def _add_globals(self) -> bool:
-        """Those that any of the code names, and all scalars, which `getattr` may read."""
+        """Adds the globals that any of the code names, and all scalars, which `getattr` may read."""
         for module in list(self._modules.values()):
             for name, value in list(vars(module).items()):
                 if not _is_dunder(name) and (name in self._names or isinstance(value, _SCALARS)):
@@ -150,7 +150,7 @@ class Memory:
         return bool(self._waiting)
 
     def _add_settings(self, kind: type, home: ModuleType) -> None:
-        """Of an installed class and its module: scalars, and functions that go by another name."""
+        """Adds the scalars and swapped functions of an installed class and its module: users set these."""
         self._packages.add(_package(home))
         for owner in (kind,) if _package(home) in TOOLCHAIN_PACKAGES else (kind, home):
             for name, value in list(vars(owner).items()):

@@ -78,15 +78,14 @@ def in_memory_suite(
     known = sorted({*VerifyOptions.__annotations__, *target_keys})
     for key in options.keys() - known:
         raise UserError(f"verify has no argument `{key}`; {suggestion(key, known)}")
-    if not (hasattr(module, "named_modules") or hasattr(module, "graph_signature")) or inspect.isclass(
-        module
-    ):
+    is_model = hasattr(module, "named_modules") or hasattr(module, "graph_signature")
+    if not is_model or inspect.isclass(module):
         raise UserError(f"verify takes a torch.nn.Module or an ExportedProgram, not {module!r:.80}")
 
     def given(keys: Iterable[str]) -> dict[str, Any]:
         return {key: options[key] for key in keys if options.get(key) is not None}
 
-    held = _Held(folder)
+    held = _PickledObjects(folder)
     factory = _replayable(given(_FactoryKeys.__annotations__))
     positional = tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,)
     if resolve_shapes := getattr(factory.get("dynamic_shapes"), "dynamic_shapes", None):
@@ -114,8 +113,8 @@ def in_memory_suite(
     return suite, [replace(case, folder=folder) for case in suite.cases()]
 
 
-class _Held:
-    """Each object becomes a statement with a digest of its code, which is how history sees an edit."""
+class _PickledObjects:
+    """Writes a module that loads each object. It holds a digest of each, so that history sees an edit."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -170,7 +169,7 @@ def _replayable(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _as_written(value: Any) -> Any:
-    """In the types that a suite's file has."""
+    """Converts to the types that YAML would give: dicts, lists and text."""
     if isinstance(value, Mapping):
         return {key: _as_written(each) for key, each in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

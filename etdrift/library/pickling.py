@@ -14,7 +14,7 @@ from typing import IO, Any, cast
 import cloudpickle
 
 from etdrift.errors import UserError
-from etdrift.library.code_snapshot import Memory
+from etdrift.library.code_snapshot import CodeSnapshot
 from etdrift.support import memory_image
 from etdrift.support.digests import digest
 
@@ -27,17 +27,17 @@ def pickle_to(path: Path, value: Any, name: str) -> str:
 
     def try_pickling(held: object) -> bool:
         try:
-            _Trial(registrations, memory).dump(held)
+            _Trial(registrations, snapshot).dump(held)
         except Exception:
             return False
         return True
 
     with path.open("wb") as file, ExitStack() as registrations:
-        memory = Memory(try_pickling, _is_importable)
+        snapshot = CodeSnapshot(try_pickling, _is_importable)
         try:
             (by_name := _Trial(registrations)).dump(value)
-            _Trial(registrations, memory).dump(value)
-            _Pickler(file, registrations, memory).dump((memory.assignments(), value))
+            _Trial(registrations, snapshot).dump(value)
+            _Pickler(file, registrations, snapshot).dump((snapshot.assignments(), value))
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
                 f"verify cannot send `{name}` to its worker process: {error}. Remove what cannot be pickled "
@@ -47,7 +47,7 @@ def pickle_to(path: Path, value: Any, name: str) -> str:
 
 
 def configuration_digest(module: Any) -> str:
-    """Of what a factory's code would say, and the weights do not: the layers, their strides and the like."""
+    """A digest of the layers and their settings, such as strides, which the weights do not show."""
     if hasattr(module, "graph_signature"):
         return digest(type(module).__name__)  # the worker digests its graph
     parts = []
@@ -58,10 +58,10 @@ def configuration_digest(module: Any) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], registrations: ExitStack, memory: Memory | None) -> None:
+    def __init__(self, file: IO[bytes], registrations: ExitStack, snapshot: CodeSnapshot | None) -> None:
         super().__init__(file)
         self.code: set[str] = set()
-        self._registrations, self._memory = registrations, memory
+        self._registrations, self._snapshot = registrations, snapshot
 
     def reducer_override(self, value: Any) -> Any:
         if name := _operator_name(value):
@@ -76,12 +76,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             own = {name: each for name, each in vars(value).items() if name not in made}
             return memory_image.initialized_as, (type(value), base), own
         if isinstance(value, ModuleType | FunctionType | type):
-            if self._memory and (reduced := self._memory.reduce(value)):
+            if self._snapshot and (reduced := self._snapshot.reduce(value)):
                 return reduced
             self._by_value_if_needed(
                 value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
             )
-        elif self._memory and (name := _singleton_name(value)):
+        elif self._snapshot and (name := _singleton_name(value)):
             return pkgutil.resolve_name, (name,)
         reduced = super().reducer_override(value)
         if isinstance(value, FunctionType) and reduced is not NotImplemented:
@@ -98,10 +98,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 class _Trial(_Pickler):
-    """Meets all the code that pickling would, and copies no weights."""
+    """A dry run: it visits all the code that pickling would, and copies no weights."""
 
-    def __init__(self, registrations: ExitStack, memory: Memory | None = None) -> None:
-        super().__init__(cast(IO[bytes], SimpleNamespace(write=id)), registrations, memory)
+    def __init__(self, registrations: ExitStack, snapshot: CodeSnapshot | None = None) -> None:
+        super().__init__(cast(IO[bytes], SimpleNamespace(write=id)), registrations, snapshot)
 
     def reducer_override(self, value: Any) -> Any:
         if type(value).__name__ in ("ExportedProgram", "TypedStorage", "UntypedStorage"):
@@ -110,7 +110,7 @@ class _Trial(_Pickler):
 
 
 def _singleton_name(value: Any) -> str | None:
-    """Such as `dataclasses.MISSING`, for which a copy cannot stand."""
+    """The name of a singleton such as `dataclasses.MISSING`, which must not be copied."""
     module = type(value).__module__
     names = _names_by_id(module) if isinstance(module, str) and module in sys.stdlib_module_names else {}
     name = names.get(id(value))

@@ -34,12 +34,12 @@ class SuitePlugin:
         for suite, cases in self._suites:
             inside = suite.path.is_relative_to(session.config.rootpath)
             nodeid = suite.path.relative_to(session.config.rootpath).as_posix() if inside else suite.path.name
-            file = SuiteFile.from_parent(session, path=suite.path, nodeid=nodeid)
+            file = SuiteCollector.from_parent(session, path=suite.path, nodeid=nodeid)
             file.suite, file.cases, file.against = suite, cases, self._against
             items.extend(session.genitems(file))
 
 
-class SuiteFile(pytest.File):
+class SuiteCollector(pytest.File):
     suite: Suite
     cases: list[Case]
     against: Path | None
@@ -52,7 +52,7 @@ class SuiteFile(pytest.File):
 
 
 class CaseItem(pytest.Item):
-    def __init__(self, *, case: Case, file: SuiteFile, **node: Any) -> None:
+    def __init__(self, *, case: Case, file: SuiteCollector, **node: Any) -> None:
         super().__init__(**node)
         self._case, self._file = case, file
         self.add_marker("etdrift")

@@ -130,9 +130,7 @@ class Result:
             return tap_file(folder, row["method"], row["position"])
         case: CaseSummary = next(each for each in self._summary.cases if each.key == key)
         own = self._taps(key._asdict())
-        if case.tensors_path and row == next(
-            (each for each in own if each["status"] == LayerStatus.FAIL), None
-        ):
+        if case.tensors_path and [row] == [each for each in own if each["status"] == LayerStatus.FAIL][:1]:
             return case.tensors_path
         raise UserError("only the first wrong layer's tensors were kept; run again with `tensors=True`")
 

@@ -9,7 +9,7 @@ from etdrift.pte.program import TensorSpec
 
 
 def input_to_bytes(value: Any, spec: TensorSpec, index: int) -> bytes:
-    # A runner checks only the size, so it would take an int32 for a float32 without a word.
+    # A runner checks only the size, so it would silently take an int32 for a float32.
     wanted, given = f"{spec.dtype}{list(spec.sizes)}", type(value).__name__
     if isinstance(value, torch.Tensor):
         given = f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"

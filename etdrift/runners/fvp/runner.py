@@ -14,7 +14,7 @@ from etdrift.runners.semihosting.process import Ending, execute
 from etdrift.runners.semihosting.runner import SemihostingRunner, kernels_to_link
 from etdrift.support.digests import file_digest
 
-MAX_COMMAND_LINE = 255  # the FVP cuts off the rest without a word
+MAX_COMMAND_LINE = 255  # the FVP silently cuts off the rest
 GRACE_SECONDS = 2  # past the FVP's own limit, which counts CPU time and so misses an FVP that waits
 
 HARMLESS_WHEN_FAST = ("Failed to initialize timing-adapter", "Timing adapter has no effect")

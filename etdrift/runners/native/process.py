@@ -1,4 +1,4 @@
-"""The runner's process: pipes that keep a deadline, and an end that leaves nothing behind."""
+"""The runner's process. Reads and writes have a deadline, and the process never outlives this object."""
 
 import os
 import re
@@ -62,14 +62,14 @@ class RunnerProcess:
         return bytes(data)
 
     def complaints(self) -> str:
-        """The first errors that the runtime has logged since the last time. All goes to the case's log."""
+        """The first errors that the runtime logged since the last call. The case's log gets all of it."""
         text = os.pread(self._log.fileno(), _LOG_BYTES, self._log_read).decode(errors="replace")
         self._log_read = os.fstat(self._log.fileno()).st_size
         print(text, end="")
         return "; ".join(each.strip() for each in _COMPLAINT.findall(text)[:_COMPLAINTS_SHOWN])
 
     def finish(self) -> None:
-        """Has it unload its program, which is when a corrupted heap often shows."""
+        """Lets the runner unload its program, which is when a corrupted heap often shows."""
         self._requests.close()
         self._await(self._replies, select.POLLIN)
         if self._child.wait():

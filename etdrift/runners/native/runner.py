@@ -13,7 +13,7 @@ from etdrift.pte.writes import WritePlan, shared_arena
 from etdrift.runners.base import Build, Runner
 from etdrift.runners.native import faults
 from etdrift.runners.native.process import RunnerProcess
-from etdrift.runners.native.wire import Decoder, LaidOut, Reply, Status, Watch, encode_request
+from etdrift.runners.native.wire import LaidOut, Reply, ReplyReader, Status, Watch, encode_request
 from etdrift.worker.tensors import is_relaid
 
 # A watch compares the arenas after each instruction, at about a gigabyte a second under QEMU.
@@ -45,7 +45,7 @@ class NativeRunner(Runner):
         return reply.outputs
 
     def unwatchable(self, method: str) -> str | None:
-        """Why only the ends of the method's arenas are guarded."""
+        """Why its instructions cannot be watched one by one, so that only its arenas' ends are guarded."""
         declared = self.build.program.methods[method]
         if declared.body.has_control_flow:  # a count of steps then does not identify an instruction
             return f"{method} has control flow"
@@ -62,15 +62,15 @@ class NativeRunner(Runner):
         values = [_as_given(*pair) for pair in zip(inputs, declared.inputs, strict=True)]
         process = self._process = self._process or self._start()
         process.send(encode_request(method, values, watch))
-        decoder = Decoder(process.read)
-        verdict = decoder.verdict()
+        reader = ReplyReader(process.read)
+        header = reader.header()
         complaints = process.complaints()
-        if verdict.status == Status.REFUSED:
-            raise faults.refusal(verdict, method, complaints)
-        if verdict.status != Status.DONE:
+        if header.status == Status.REFUSED:
+            raise faults.refusal(header, method, complaints)
+        if header.status != Status.DONE:
             process.kill()
-            raise faults.memory_fault(verdict, declared)
-        reply = decoder.reply()
+            raise faults.memory_fault(header, declared)
+        reply = reader.reply()
         self.seconds = reply.seconds
         return reply
 

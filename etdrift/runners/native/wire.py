@@ -18,7 +18,7 @@ Role = IntEnum("Role", "ARENA INPUT OUTPUT", start=0)
 _Value = IntEnum("_Value", "NONE TENSOR INT DOUBLE BOOL TEXT", start=0)
 
 
-class Verdict(NamedTuple):
+class ReplyHeader(NamedTuple):
     status: int
     role: int  # for a refusal, its phase
     buffer: int
@@ -50,15 +50,15 @@ def encode_request(method: str, inputs: Sequence[Any], watch: Watch) -> bytes:
     return b"".join([*parts, _words(len(inputs)), *map(_encode_value, inputs)])
 
 
-class Decoder:
+class ReplyReader:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
 
-    def verdict(self) -> Verdict:
-        return Verdict(*self._words(len(Verdict._fields)))
+    def header(self) -> ReplyHeader:
+        return ReplyHeader(*self._words(len(ReplyHeader._fields)))
 
     def reply(self) -> Reply:
-        """What follows a verdict of DONE."""
+        """What follows a header whose status is DONE."""
         return Reply(self._word() / 1e9, list(self._list()), [self._value() for _ in range(self._word())])
 
     def _value(self) -> Any:

@@ -142,7 +142,7 @@ _ONLY_WITHOUT_FILES = "not_semihosting"
 
 
 def find_failure(ending: Ending, setting: Setting) -> ProgramError | None:
-    """None leaves the output files to be checked."""
+    """None if the log shows no failure. The output files must then still be checked."""
     lines = [line for line in ending.log.split("\n") if not any(part in line for part in setting.harmless)]
     reads_files = "Reading pte model from file" in ending.log or "Writing output to file" in ending.log
     for failure in _FAILURES:
@@ -190,7 +190,7 @@ def _bad_ending(ending: Ending, setting: Setting) -> ProgramError | None:
 
 
 def _mac_counts(log: str) -> str:
-    """The driver gives them as powers of two."""
+    """The MAC counts of the NPU and the program, which the driver logs as exponents of two."""
     npu, program = (re.search(rf"{side}\.macs_per_cc\W+(\d\d?)\b", log) for side in ("npu", "optimizer"))
     if npu is None or program is None:
         return ""

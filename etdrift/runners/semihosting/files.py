@@ -1,4 +1,4 @@
-"""Tensors as the runner reads and writes them: raw bytes, in the dim order that the program declares."""
+"""The files in a run's folder: the program, and one file of raw bytes for each input and output."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -9,6 +9,7 @@ from typing import Any
 
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
+from etdrift.pte.streams import ETHOS_U
 from etdrift.runners.base import Runner
 from etdrift.runners.semihosting import files
 from etdrift.runners.semihosting.counters import memory_counters, npu_counters
@@ -39,7 +40,7 @@ class SemihostingRunner(Runner):
             if failure := find_failure(ending, setting):
                 raise failure
             outputs = files.read_outputs(folder, plan, setting.subject)
-        uses_npu = any(delegate.backend == "EthosUBackend" for delegate in plan.delegates)
+        uses_npu = any(delegate.backend == ETHOS_U for delegate in plan.delegates)
         timings = npu_counters(ending.log) if uses_npu and self._times_npu() else {}
         self.counters = memory_counters(ending.log) | timings
         return self._with_constants(method, outputs)
@@ -54,7 +55,7 @@ class SemihostingRunner(Runner):
         return [known if value is None and not isinstance(known, str) else value for value, known in pairs]
 
     def _is_first(self, method: Method) -> bool:
-        """ExecuTorch's runners execute no other."""
+        """ExecuTorch's own runners execute only a program's first method."""
         return method.name == next(iter(self.build.program.methods))
 
     def _times_npu(self) -> bool:

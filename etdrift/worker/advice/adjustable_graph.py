@@ -33,7 +33,7 @@ class Level(IntEnum):
     FLOAT = 2
 
 
-class Rounding(torch.nn.Module):
+class FakeQuantizer(torch.nn.Module):
     """Stands for a quantize and the dequantize that one operator reads."""
 
     def __init__(self, quantize: Node, dequantize: Node, is_weight: bool) -> None:
@@ -60,13 +60,13 @@ class Rounding(torch.nn.Module):
 
 
 @dataclass
-class Switch:
+class RoundedTensor:
     site: Site
     producers: list[Node]  # the quantized operators that compute it
-    readers: list[tuple[Rounding, list[Node]]] = field(default_factory=list)  # with those that take it
+    readers: list[tuple[FakeQuantizer, list[Node]]] = field(default_factory=list)  # each with its operators
 
 
-class Switchboard:
+class AdjustableGraph:
     def __init__(self, module: GraphModule, wrapper_prefix: str) -> None:
         """Takes over a module that was converted with its weights still in float."""
         self.module, self._prefix = module, wrapper_prefix
@@ -76,7 +76,7 @@ class Switchboard:
         for node in self._varying:
             if node.op == "call_function" and not is_quantization(node):
                 self.work[self._name(node)] += _work(node)
-        switches: dict[object, Switch] = {}
+        tensors: dict[object, RoundedTensor] = {}
         planned = []
         for quantize, dequantize in _pairs(module):
             readers = [each for user in dequantize.users for each in self._quantized_reader(user)]
@@ -86,14 +86,14 @@ class Switchboard:
             producers = [] if is_weight else _quantized_producer(first_input(quantize))
             owner = readers[0] if is_weight else (producers or [first_input(quantize)])[0]
             site = Site(self._name(owner), "weights" if is_weight else "activations", ())
-            switch = switches.setdefault(owner if is_weight else quantize, Switch(site, producers))
-            switch.readers.append((rounding := Rounding(quantize, dequantize, is_weight), readers))
+            tensor = tensors.setdefault(owner if is_weight else quantize, RoundedTensor(site, producers))
+            tensor.readers.append((rounding := FakeQuantizer(quantize, dequantize, is_weight), readers))
             planned.append((quantize, dequantize, rounding))
-        self.switches = list(switches.values())
-        for switch in self.switches:
-            nodes = [*switch.producers, *(node for _, readers in switch.readers for node in readers)]
-            switch.site = Site(
-                switch.site.layer, switch.site.part, tuple(dict.fromkeys(map(self._name, nodes)))
+        self.tensors = list(tensors.values())
+        for tensor in self.tensors:
+            nodes = [*tensor.producers, *(node for _, readers in tensor.readers for node in readers)]
+            tensor.site = Site(
+                tensor.site.layer, tensor.site.part, tuple(dict.fromkeys(map(self._name, nodes)))
             )
         for index, (quantize, dequantize, rounding) in enumerate(planned):
             module.add_submodule(name := f"rounding_{index}", rounding)
@@ -103,20 +103,20 @@ class Switchboard:
         graph.eliminate_dead_code(lambda node: not is_quantization(node))
         module.recompile()
 
-    def round_only(self, chosen: Switch | None) -> None:
-        for switch in self.switches:
-            for rounding, _ in switch.readers:
-                rounding.level = Level.AS_IT_IS if switch is chosen else Level.FLOAT
+    def round_only(self, chosen: RoundedTensor | None) -> None:
+        for tensor in self.tensors:
+            for rounding, _ in tensor.readers:
+                rounding.level = Level.AS_IT_IS if tensor is chosen else Level.FLOAT
 
     def raise_layers(self, precision: Precision) -> None:
-        """A tensor is as coarse as the coarser of its two sides."""
+        """A tensor gets the lowest precision of the layers that write and read it."""
 
         def level(node: Node) -> Level:
             return Level.FLOAT if node in precision.skip else Level(node in precision.int16)
 
-        for switch in self.switches:
-            for rounding, readers in switch.readers:
-                rounding.level = min(map(level, (*switch.producers, *readers)), default=Level.AS_IT_IS)
+        for tensor in self.tensors:
+            for rounding, readers in tensor.readers:
+                rounding.level = min(map(level, (*tensor.producers, *readers)), default=Level.AS_IT_IS)
 
     def _name(self, node: Node) -> str:
         return layer_name(node, self._prefix)

@@ -13,7 +13,7 @@ from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.errors import UserError
 from etdrift.protocol import ADVICE
-from etdrift.worker.advice.adjustable_graph import Switchboard
+from etdrift.worker.advice.adjustable_graph import AdjustableGraph
 from etdrift.worker.advice.causes import TensorProfile, unlike_calibration
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.precision import LayerIndex
@@ -38,15 +38,15 @@ class AdviceSession(Builder):
         self._samples = [source.fitted(each) for each in source.samples]
         self._calibration = [source.fitted(each) for each in source.calibration]
         self._eager = source.float_outputs(source.samples)
-        self._board = Switchboard(self._converted(options), source.wrapper_prefix)
+        self._graph = AdjustableGraph(self._converted(options), source.wrapper_prefix)
         started = time.monotonic()
-        quality = self._quality(self._run(self._board.module))
+        quality = self._quality(self._run(self._graph.module))
         seconds = (time.monotonic() - started) / len(self._samples)
         names = [node.name for node in user_inputs(method.exported)]
         data = ([flat_inputs(each) for each in part] for part in (self._samples, self._calibration))
         return Survey(
-            tuple(switch.site for switch in self._board.switches),
-            dict(self._board.work),
+            tuple(tensor.site for tensor in self._graph.tensors),
+            dict(self._graph.work),
             quality,
             metric.name if metric else None,
             metric.score(self._eager) if metric else None,
@@ -56,32 +56,32 @@ class AdviceSession(Builder):
         )
 
     def effect(self, site: int, samples: int) -> Effect:
-        """The metric needs all the samples."""
-        switch = self._board.switches[site]
-        self._board.round_only(switch)
-        outputs = self._run(self._board.module, samples)
+        """Of rounding one tensor alone. The metric is measured only if all the samples are used."""
+        tensor = self._graph.tensors[site]
+        self._graph.round_only(tensor)
+        outputs = self._run(self._graph.module, samples)
         noise = fmean(10 ** (-each / 10) for each in self._sqnrs(outputs))
         metric = self._quality(outputs).metric if samples >= len(self._samples) else None
-        return Effect(switch.site, -10 * math.log10(noise) if noise else math.inf, metric)
+        return Effect(tensor.site, -10 * math.log10(noise) if noise else math.inf, metric)
 
     def explain(self, site: int) -> str | None:
-        switch = self._board.switches[site]
-        rounding = switch.readers[0][0]
-        if switch.site.part == "weights" and not rounding.qparams:  # each channel has a scale of its own
+        tensor = self._graph.tensors[site]
+        rounding = tensor.readers[0][0]
+        if tensor.site.part == "weights" and not rounding.qparams:  # each channel has a scale of its own
             return None
-        profile = TensorProfile(rounding.qparams, (0,) if switch.site.part == "weights" else (1, -1))
-        self._board.round_only(None)
+        profile = TensorProfile(rounding.qparams, (0,) if tensor.site.part == "weights" else (1, -1))
+        self._graph.round_only(None)
         rounding.watcher = profile.add
-        self._run(self._board.module, _PROFILED_SAMPLES)
+        self._run(self._graph.module, _PROFILED_SAMPLES)
         rounding.watcher = None
         return profile.cause()
 
     def simulate(self, options: Quantization) -> Quality:
-        self._board.raise_layers(self._index.precision(options))
-        return self._quality(self._run(self._board.module))
+        self._graph.raise_layers(self._index.precision(options))
+        return self._quality(self._run(self._graph.module))
 
     def requantize(self, options: Quantization) -> Quality:
-        """With the backend's own quantizer, which may share a range among more layers than it seems."""
+        """Unlike `simulate`, runs the backend's quantizer, which may make several layers share a range."""
         return self._quality(self._run(self._converted(options)))
 
     def _converted(self, options: Quantization) -> Any:
@@ -94,7 +94,7 @@ class AdviceSession(Builder):
         return [[value for _, value in outputs] for outputs in named]
 
     def _sqnrs(self, outputs: Sequence[Sequence[Any]]) -> list[float]:
-        """Of each sample's worst output."""
+        """For each sample, the SQNR of its worst output."""
 
         def sqnr(got: Any, wanted: Any) -> float:
             value = sqnr_between(got, wanted)

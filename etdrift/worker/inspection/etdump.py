@@ -26,7 +26,7 @@ class Recorded:
 
 
 @dataclass
-class Call:
+class LoggedCall:
     """What one instruction logged: a kernel its results, a delegate its inputs and then its outputs."""
 
     logged: list[Recorded | None] = field(default_factory=list)  # None stands for a value that is no tensor
@@ -38,7 +38,7 @@ class Call:
 
 @dataclass
 class Execution:
-    calls: dict[int, Call] = field(default_factory=lambda: defaultdict(Call))  # by instruction
+    calls: dict[int, LoggedCall] = field(default_factory=lambda: defaultdict(LoggedCall))  # by instruction
     outputs: list[Recorded | None] = field(default_factory=list)
 
 

@@ -14,7 +14,7 @@ from etdrift.worker.graphs import is_getitem
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordedMethod:
     method: str
     edge: ExportedProgram
     transformed: ExportedProgram | None  # after the user's transform passes, if there were any
@@ -24,7 +24,7 @@ class Record:
     inputs: list[Any] | None
 
 
-def read_etrecord(path: Path, method: str | None) -> Record:
+def read_etrecord(path: Path, method: str | None) -> RecordedMethod:
     parsed = _parse(path)
     if not parsed.edge or not parsed.handles:
         raise UserError(f"{path} lacks the edge graph or the program's debug handles; record it again")
@@ -40,7 +40,7 @@ def read_etrecord(path: Path, method: str | None) -> Record:
     delegates = parsed.delegates.get(method, {})
     transformed = parsed.graphs.get(f"edge_after_transform/{method}")
     inputs = parsed.inputs if method == "forward" or len(edges) == 1 else None
-    return Record(
+    return RecordedMethod(
         method,
         _with_all_results(edges[method]),
         _with_all_results(transformed) if transformed else None,

@@ -27,7 +27,7 @@ def choose_inputs(
     representative: list[Any] | None,
     dumped: Mapping[int, torch.Tensor],
 ) -> list[Any]:
-    """What the dump itself holds is the truth: other inputs would make every layer look wrong."""
+    """Inputs that the ETDump holds come first, since any others would make every layer look wrong."""
     nodes = user_inputs(program)
     complete = [dumped[position] for position in range(len(nodes))] if len(dumped) == len(nodes) else None
     if complete is not None and file is None:

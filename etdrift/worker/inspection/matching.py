@@ -16,11 +16,11 @@ from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.graphs import first_input, is_quantization, layer_name, op_name, tensor_of, user_outputs
 from etdrift.worker.inspection.etdump import Execution, read_etdump
-from etdrift.worker.inspection.etrecord import Record, read_etrecord
+from etdrift.worker.inspection.etrecord import RecordedMethod, read_etrecord
 from etdrift.worker.inspection.inputs import choose_inputs
 from etdrift.worker.inspection.nodes import is_unused
 from etdrift.worker.inspection.pairs import Pair, Pairer
-from etdrift.worker.inspection.reference import Expectation, expect
+from etdrift.worker.inspection.reference import ReferenceValues, expect
 from etdrift.worker.inspection.verdicts import as_graph_has_it, judge, score
 from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.tensors import values_digest
@@ -39,7 +39,7 @@ def match_recording(
         )
     record, execution = read_etrecord(etrecord, method), executions[0]
     _check_same_program(record, execution)
-    notes = [f"The ETDump has {len(executions)} executions; this is the first."] * (len(executions) > 1)
+    notes = [f"The ETDump has {len(executions)} executions; this is the first."] if executions[1:] else []
     program = record.transformed or record.edge
     pairer = Pairer(program, record, execution)
     pairs = pairer.pairs()
@@ -60,7 +60,7 @@ def match_recording(
     return rows, notes
 
 
-def _check_same_program(record: Record, execution: Execution) -> None:
+def _check_same_program(record: RecordedMethod, execution: Execution) -> None:
     for instruction, call in execution.calls.items():
         recorded_as_delegate = instruction in record.output_counts
         # The instructions inside a branch or a loop are missing from an ETRecord.
@@ -99,7 +99,7 @@ def _comparable(pair: Pair) -> torch.Tensor | None:
 
 def _expectations(
     program: ExportedProgram, inputs: Sequence[Any], pairs: Sequence[Pair]
-) -> dict[Node, Expectation]:
+) -> dict[Node, ReferenceValues]:
     wanted: set[Node] = set()
     fed: dict[Node, torch.Tensor] = {}
     for pair in pairs:
@@ -110,7 +110,7 @@ def _expectations(
     return expect(program, inputs, wanted, fed)
 
 
-def _rows(method: str, pairs: Sequence[Pair], expectations: Mapping[Node, Expectation]) -> list[LayerRow]:
+def _rows(method: str, pairs: Sequence[Pair], expectations: Mapping[Node, ReferenceValues]) -> list[LayerRow]:
     rows = []
     seen: Counter[tuple[str, str]] = Counter()
     for position, pair in enumerate(pairs):
@@ -124,7 +124,7 @@ def _rows(method: str, pairs: Sequence[Pair], expectations: Mapping[Node, Expect
 
 
 def _judged(
-    row: LayerRow, pair: Pair, pairs: Sequence[Pair], expectations: Mapping[Node, Expectation]
+    row: LayerRow, pair: Pair, pairs: Sequence[Pair], expectations: Mapping[Node, ReferenceValues]
 ) -> LayerRow:
     if pair.node is None and pair.candidates:
         names = [node.name for node in pair.candidates]
@@ -146,8 +146,10 @@ def _judged(
     return replace(row, reason=f"{pair.source}: {reason}")
 
 
-def _held_instead(pair: Pair, pairs: Sequence[Pair], expectations: Mapping[Node, Expectation]) -> str | None:
-    """Explains a failure. It has no say in the pairing."""
+def _held_instead(
+    pair: Pair, pairs: Sequence[Pair], expectations: Mapping[Node, ReferenceValues]
+) -> str | None:
+    """Names another tensor that these wrong values match. That only explains them, and changes no pair."""
     values = pair.tensor.values
     for other in pairs:
         if other.node is None or other.node is pair.node or other.node not in expectations or values is None:

@@ -72,7 +72,7 @@ class NodeIndex:
         return bool(self._ancestors[second] >> self.position[first] & 1)
 
     def precedes(self, first: Node, second: Node) -> bool:
-        """Each partition that is cut out sorts the graph anew, but no release's sort turns twins around."""
+        """Partitioning reorders the graph, but never two nodes with the same operator and inputs."""
         twins = first.target == second.target and first.all_input_nodes == second.all_input_nodes
         return self.feeds(first, second) or (twins and self.position[first] < self.position[second])
 

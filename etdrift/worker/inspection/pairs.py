@@ -9,8 +9,8 @@ from torch.fx import Node
 
 from etdrift.compare.pairing import pair
 from etdrift.worker.graphs import tensor_of, user_inputs, user_outputs
-from etdrift.worker.inspection.etdump import Call, Execution, Recorded
-from etdrift.worker.inspection.etrecord import Record
+from etdrift.worker.inspection.etdump import Execution, LoggedCall, Recorded
+from etdrift.worker.inspection.etrecord import RecordedMethod
 from etdrift.worker.inspection.nodes import (
     NodeIndex,
     form_of,
@@ -33,7 +33,7 @@ class Pair:
 
 
 class Pairer:
-    def __init__(self, program: ExportedProgram, record: Record, execution: Execution) -> None:
+    def __init__(self, program: ExportedProgram, record: RecordedMethod, execution: Execution) -> None:
         self._program, self._record, self._execution = program, record, execution
         self._index = NodeIndex(program.graph)
         steps = {instruction: self._step(instruction) for instruction in record.handles}
@@ -66,7 +66,7 @@ class Pairer:
         return found
 
     def _step(self, instruction: int) -> Step:
-        call = self._execution.calls.get(instruction, Call())
+        call = self._execution.calls.get(instruction, LoggedCall())
         return Step(
             self._record.handles[instruction],
             instruction in self._record.output_counts,
@@ -79,7 +79,7 @@ class Pairer:
         nodes = (node for handle in handles for node in self._index.groups[handle])
         return sorted(nodes, key=self._index.position.__getitem__)
 
-    def _kernel(self, instruction: int, call: Call) -> list[Pair]:
+    def _kernel(self, instruction: int, call: LoggedCall) -> list[Pair]:
         placed = [node for members in self._placed.get(instruction, ()) for node in members]
         if placed:
             nodes = placed
@@ -103,7 +103,7 @@ class Pairer:
             for found in _narrow([tensor], [allowed[i % count]], identified=bool(placed))
         ]
 
-    def _delegate(self, instruction: int, call: Call) -> list[Pair]:
+    def _delegate(self, instruction: int, call: LoggedCall) -> list[Pair]:
         handles = self._record.handles.get(instruction, ())
         specs = [self._output_spec(members, handles) for members in self._placed.get(instruction, ())]
         identified = (
@@ -133,7 +133,7 @@ class Pairer:
     def _is_only_a_mutation(self, node: Node) -> bool:
         return node in self._mutations and len(node.users) == 1 and node not in user_outputs(self._program)
 
-    def _inside_delegate(self, instruction: int, call: Call) -> list[Pair]:
+    def _inside_delegate(self, instruction: int, call: LoggedCall) -> list[Pair]:
         pairs = []
         for identifier, tensor in call.inner:
             handles = self._record.inner_handles[instruction].get(identifier, ())
@@ -144,7 +144,7 @@ class Pairer:
         return pairs
 
     def _outputs(self, earlier: Sequence[Pair]) -> list[Pair]:
-        """An output that an instruction logged already, bit for bit, is the same tensor again."""
+        """The method's outputs, without those that an instruction has already logged with the same bits."""
         logged = self._execution.outputs
         nodes = user_outputs(self._program)
         return [

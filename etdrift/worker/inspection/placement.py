@@ -1,8 +1,8 @@
 """Works out which nodes each instruction executed.
 
 An ETRecord gives each instruction's debug handles, but the nodes of one handle may be spread over several
-delegates and kernels. This follows every way to deal them out that agrees with the graph's edges, the
-kernels' names and the recorded shapes, so what all of them share is certain.
+delegates and kernels. This tries every assignment of nodes to instructions that agrees with the graph's
+edges, the kernels' names and the recorded shapes. What all of those have in common is certain.
 """
 
 from collections import Counter
@@ -41,7 +41,7 @@ class Step:
     logged: Sequence[Form | None]
 
 
-class _Way(NamedTuple):
+class _Assignment(NamedTuple):
     done: Nodes  # among the nodes of the handles that later steps have too
     members: Nodes
 
@@ -52,11 +52,11 @@ class _TooManyWaysError(Exception):
 
 def place(index: NodeIndex, steps: Mapping[int, Step]) -> dict[int, set[Nodes]]:
     """The sets of nodes that each instruction may have executed; none where the graph does not explain it."""
-    dealer = _Dealer(index, steps)
+    assigner = _Assigner(index, steps)
     states: set[Nodes] = {frozenset()}
-    moves: dict[int, list[tuple[Nodes, _Way]]] = {}
+    moves: dict[int, list[tuple[Nodes, _Assignment]]] = {}
     for instruction in sorted(steps):
-        moves[instruction] = dealer.moves(states, steps[instruction])
+        moves[instruction] = assigner.moves(states, steps[instruction])
         states = {way.done for _, way in moves[instruction]}
     placed = {}
     for instruction in sorted(steps, reverse=True):
@@ -66,16 +66,16 @@ def place(index: NodeIndex, steps: Mapping[int, Step]) -> dict[int, set[Nodes]]:
     return placed
 
 
-class _Dealer:
+class _Assigner:
     def __init__(self, index: NodeIndex, steps: Mapping[int, Step]) -> None:
         self._index = index
         self._uses = Counter(handle for step in steps.values() for handle in step.handles)
         self._uses_left = self._uses.copy()
-        self._lost: set[int] = set()  # handles of which an unknown part has been dealt out
+        self._lost: set[int] = set()  # handles for which it is unknown which nodes are left
 
-    def moves(self, states: set[Nodes], step: Step) -> list[tuple[Nodes, _Way]]:
+    def moves(self, states: set[Nodes], step: Step) -> list[tuple[Nodes, _Assignment]]:
         self._uses_left.subtract(step.handles)
-        moves: list[tuple[Nodes, _Way]] = []
+        moves: list[tuple[Nodes, _Assignment]] = []
         try:
             for state in states if self._lost.isdisjoint(step.handles) else ():
                 ways = self._delegate(state, step) if step.delegated else self._kernel(state, step)
@@ -84,15 +84,15 @@ class _Dealer:
         except _TooManyWaysError:
             moves = []
             self._lost.update(step.handles)
-        # A wrong shape may be the very fault, so it rules a way out only while another is left.
+        # A wrong shape may be the very fault, so it excludes an assignment only if another is left.
         moves = [move for move in moves if self._fits(move[1], step)] or moves
         moves = [move for move in moves if self._is_complete(move[1], step)] or moves
         if not moves:
             self._lost.update(step.handles if step.delegated else ())
-            moves = [(state, _Way(state, frozenset())) for state in states]
-        return [(state, _Way(self._still_open(way.done), way.members)) for state, way in moves]
+            moves = [(state, _Assignment(state, frozenset())) for state in states]
+        return [(state, _Assignment(self._still_open(way.done), way.members)) for state, way in moves]
 
-    def _kernel(self, state: Nodes, step: Step) -> list[_Way]:
+    def _kernel(self, state: Nodes, step: Step) -> list[_Assignment]:
         (handle,) = step.handles
         operators = [node for node in self._index.groups[handle] if not is_getitem(node)]
         # A pass may have exchanged the operator; the only kernel of a handle's only node is still that node.
@@ -103,14 +103,14 @@ class _Dealer:
             if not is_getitem(node) and (sole or runs_as(node, step.kernel))
         }
         return [
-            _Way(done, frozenset({node}))
+            _Assignment(done, frozenset({node}))
             for node, done in ways.items()
             if may_be_elided(node)
             or not any(self._index.precedes(twin, node) for twin in ways if form_of(twin) == form_of(node))
         ]
 
-    def _delegate(self, state: Nodes, step: Step) -> list[_Way]:
-        ways = {_Way(state, frozenset())}
+    def _delegate(self, state: Nodes, step: Step) -> list[_Assignment]:
+        ways = {_Assignment(state, frozenset())}
         whole: set[Node] = set()
         for handle, count in Counter(step.handles).items():
             group = [node for node in self._index.groups[handle] if not is_unused(node)]
@@ -119,12 +119,12 @@ class _Dealer:
                 continue
             for _ in range(count):
                 ways = {
-                    _Way(done, way.members | {node})
+                    _Assignment(done, way.members | {node})
                     for way in ways
                     for node, done in self._next(way.done, handle)
                 }
                 _limit(len(ways))
-        found = [_Way(way.done | whole, way.members | whole) for way in ways]
+        found = [_Assignment(way.done | whole, way.members | whole) for way in ways]
         return [
             way
             for way in found
@@ -132,14 +132,14 @@ class _Dealer:
         ]
 
     def _next(self, done: Nodes, handle: int) -> Iterator[tuple[Node, Nodes]]:
-        """The nodes that can run now, each with all that is then behind."""
+        """The nodes that can run now, each with the set of nodes that are done once it has."""
         waiting = [node for node in self._index.groups[handle] if node not in done]
         for position, node in enumerate(waiting):
             skipped = [other for other in waiting[:position] if self._index.feeds(other, node)]
             if all(map(may_be_elided, skipped)):
                 yield node, done | {node, *skipped}
 
-    def _fits(self, way: _Way, step: Step) -> bool:
+    def _fits(self, way: _Assignment, step: Step) -> bool:
         if step.delegated:
             spec = self._index.output_spec(way.members, step.handles)
         else:
@@ -149,7 +149,7 @@ class _Dealer:
             for form, candidates in zip(reversed(step.logged), reversed(spec), strict=False)
         )
 
-    def _is_complete(self, way: _Way, step: Step) -> bool:
+    def _is_complete(self, way: _Assignment, step: Step) -> bool:
         ended = (self._index.groups[handle] for handle in set(step.handles) if not self._uses_left[handle])
         return all(node in way.done or may_be_elided(node) for group in ended for node in group)
 

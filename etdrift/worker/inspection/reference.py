@@ -21,7 +21,6 @@ from etdrift.worker.graphs import (
     is_quantization,
     op_name,
     quantize_params,
-    tensor_of,
 )
 from etdrift.worker.inspection.nodes import form_of
 from etdrift.worker.reference.conditioning import ConditioningTracker
@@ -32,7 +31,7 @@ _QUANTIZES = ("quantize_per_tensor", "quantize_per_token", "quantize_per_channel
 
 
 @dataclass(frozen=True)
-class Span:
+class Upstream:
     """What lies between a tensor and the nearest recorded tensors upstream."""
 
     layers: int = 0  # on the longest path
@@ -41,11 +40,11 @@ class Span:
 
 
 @dataclass(frozen=True)
-class Expectation:
+class ReferenceValues:
     accumulated: torch.Tensor  # from the model's inputs
     local: torch.Tensor | None  # from the recorded tensors upstream
     unrounded: torch.Tensor | None  # the same, had quantization not rounded
-    span: Span
+    span: Upstream
     conditioning: Conditioning
     recompute: Recompute  # `local`, in float64
 
@@ -63,7 +62,7 @@ def expect(
     inputs: Sequence[Any],
     wanted: Collection[Node],
     recorded: Mapping[Node, torch.Tensor],
-) -> dict[Node, Expectation]:
+) -> dict[Node, ReferenceValues]:
     accumulated = _run(program, inputs, wanted, {})
     fed = {node: value for node, value in recorded.items() if value.shape == accumulated[node].shape}
     tracker, conditioning = ConditioningTracker(), dict[Node, Conditioning]()
@@ -89,7 +88,7 @@ def expect(
             unrounded = _run(program, inputs, wanted, fed, overrides)
     spans = _spans(program, fed)
     return {
-        node: Expectation(
+        node: ReferenceValues(
             accumulated[node],
             local.get(node),
             unrounded.get(node),
@@ -148,15 +147,15 @@ def _rounds(node: Node) -> bool:
     return is_quantization(node) and op_name(node) in _QUANTIZES
 
 
-def _spans(program: ExportedProgram, recorded: Collection[Node]) -> dict[Node, Span]:
-    spans: dict[Node, Span] = {}
+def _spans(program: ExportedProgram, recorded: Collection[Node]) -> dict[Node, Upstream]:
+    spans: dict[Node, Upstream] = {}
     for node in program.graph.nodes:
-        upstream = [Span(), *(spans[source] for source in node.all_input_nodes if source not in recorded)]
+        upstream = [Upstream(), *(spans[source] for source in node.all_input_nodes if source not in recorded)]
         computes = node.op == "call_function" and not is_getitem(node) and not is_quantization(node)
-        dtypes = [span.dtype for span in upstream] + [form_of(node).dtype] * (tensor_of(node) is not None)
+        dtypes = [form_of(node).dtype, *(span.dtype for span in upstream)]
         # A branch or a loop is many layers in one node.
         layers = 2 if any(source.op == "get_attr" for source in node.all_input_nodes) else computes
-        spans[node] = Span(
+        spans[node] = Upstream(
             max(span.layers for span in upstream) + layers,
             max(span.roundings for span in upstream) + _rounds(node),
             min((dtype for dtype in dtypes if dtype in LOCAL_SQNR_DB), key=lambda d: (LOCAL_SQNR_DB[d], d)),

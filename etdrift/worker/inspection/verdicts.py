@@ -16,7 +16,7 @@ from etdrift.compare.metrics import Array, difference
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
 from etdrift.worker.graphs import dequantize_params, is_quantization, quantize_params
-from etdrift.worker.inspection.reference import Expectation, grid_of
+from etdrift.worker.inspection.reference import ReferenceValues, grid_of
 from etdrift.worker.tensors import dtype_name, to_numpy
 
 
@@ -30,7 +30,7 @@ def as_graph_has_it(tensor: torch.Tensor, node: Node) -> torch.Tensor | None:
     return grid.quantize(tensor) if tensor.is_floating_point() else grid.dequantize(tensor).to(dtype)
 
 
-def judge(row: LayerRow, tensor: torch.Tensor, node: Node, expectation: Expectation) -> LayerRow:
+def judge(row: LayerRow, tensor: torch.Tensor, node: Node, expectation: ReferenceValues) -> LayerRow:
     """`tensor` has the graph's dtype. `row.dtype` is the recorded one."""
     if tensor.shape != expectation.accumulated.shape:
         reason = f"its shape should be {tuple(expectation.accumulated.shape)}"
@@ -62,7 +62,7 @@ def score(
     tensor: torch.Tensor,
     reference: torch.Tensor,
     node: Node,
-    expectation: Expectation,
+    expectation: ReferenceValues,
     dtype: str | None = None,
 ) -> Score:
     span, grid = expectation.span, grid_of(node)

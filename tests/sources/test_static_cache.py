@@ -1,11 +1,15 @@
 """The static cache of `generate` against the plain model, on tiny decoders with random weights."""
 
+import inspect
+from typing import Any
+
 import pytest
 import torch
 
 from etdrift.case import Generate
 from etdrift.errors import UserError
 from etdrift.sources.hf.generation import generating_model
+from etdrift.sources.hf.static_cache import Decoder
 from tests.cases.language import GPT_NEO, tiny_decoder
 
 
@@ -54,3 +58,10 @@ def test_a_wrong_wrapper_is_found_with_its_cause(kind, options, cause):
 def test_another_kind_of_state_is_refused_by_name(kind, config, cause):
     with pytest.raises(UserError, match=f"hf:{kind} cannot run on the static cache .*: {cause}"):
         departure(kind, **config)
+
+
+def test_the_wrapper_works_as_a_reproducer_copies_it():
+    scope = {"inspect": inspect, "Any": Any, "torch": torch}
+    exec(inspect.getsource(Decoder), scope)
+    module, step = tiny_decoder("llama").eval(), (torch.tensor([[1, 2]]), torch.tensor([0]))
+    assert torch.equal(scope["Decoder"](module, 4)(*step), Decoder(module, 4)(*step))
