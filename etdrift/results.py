@@ -243,7 +243,6 @@ class CaseResult:
     # Of the program's files. Empty when the build failed, and None when it timed out or did not start.
     build_digest: str | None = None
     audited: bool = False  # it has been compared with a plain build
-    other_cores: tuple["CaseResult", ...] = ()  # on their way back from a job that has `other_cores`
 
     def built_with(self, shortcuts: Shortcuts) -> Self:
         return replace(self, figures=replace(self.figures, shortcuts=shortcuts))

@@ -107,11 +107,7 @@ def _run_with_step_tasks(run: Callable[[Steps], CaseResult]) -> CaseResult | Sta
             result = run(_TASK_STEPS)
         except PoolClosedError:
             return _cancelled()
-    failures = [
-        redact(f"{failure.kind}: {failure.message}")
-        for each in (result, *result.other_cores)
-        for failure in each.failures
-    ]
+    failures = [redact(f"{failure.kind}: {failure.message}") for failure in result.failures]
     for failure in failures[:_LOGGED_FAILURES]:
         get_run_logger().error("%s: %s", task_run.name, failure, extra={"finding": True})
     return Failed(message=failures[0], data=UnsuccessfulError(failures[0], result)) if failures else result
@@ -132,8 +128,8 @@ def run_remote_case(remote: RemoteJob) -> CaseResult | State:
 
 
 def tracked(future: PrefectFuture[Any], job: Job, case_tasks: dict[CaseKey, UUID]) -> PrefectFuture[Any]:
-    """Notes which task a job's cases run in, so that their artifacts can be attached to it."""
-    case_tasks.update({each.case.key: future.task_run_id for each in (job, *job.other_cores)})
+    """Notes which task the case runs in, so that its artifacts can be attached to it."""
+    case_tasks[job.case.key] = future.task_run_id
     return future
 
 

@@ -1,10 +1,9 @@
 """One try at a case: its worker, and what has been found so far."""
 
-import copy
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +15,8 @@ from etdrift.compare.failures import judge_failure
 from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding
-from etdrift.pipeline.shared_build import SharedBuild
-from etdrift.pipeline.sharing import LOWER, SharedModel, Shares
+from etdrift.pipeline.shared_build import BuildSharer, SharedModel
+from etdrift.pipeline.sharing import Shares
 from etdrift.pipeline.turns import in_turn
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
@@ -68,8 +67,7 @@ class Attempt:
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
         self._children = ExitStack()
         self._shared = shared
-        self._sharing: dict[Child, SharedBuild] = {}
-        self.other_cores: Sequence[Attempt] = ()  # that share its later builds too
+        self._sharers: dict[Child, BuildSharer] = {}
 
     def __enter__(self) -> Self:
         self.child = self._children.enter_context(self.start_child(build_number=1))
@@ -77,29 +75,6 @@ class Attempt:
 
     def __exit__(self, *_: object) -> None:
         self._children.close()
-
-    def for_core(self, case: Case, folder: Path, keep_taps_in: Path | None) -> Self:
-        """Another core's attempt, which takes over this one's worker and what it has found."""
-        twin = copy.copy(self)
-        twin.case, twin.folder, twin.keep_taps_in, twin.log = (
-            case,
-            folder,
-            keep_taps_in,
-            copy.deepcopy(self.log),
-        )
-        twin.update(seconds={})
-        twin.build_folder(1).mkdir()
-        for file in self.build_folder(1).glob("program.pt?"):
-            (twin.build_folder(1) / file.name).hardlink_to(file)
-        return twin
-
-    def take_over(self, child: Child, build_number: int, timed_as: str | None = None) -> CaseService:
-        """A worker that has built the case for one of its cores, turned to this one."""
-        child.log = self.log
-        worker = CASE.proxy(partial(self._call, child, timed_as))
-        self.build_folder(build_number).mkdir(exist_ok=True)
-        worker.switch_core(self.case.target, self.build_folder(build_number))
-        return worker
 
     @property
     def stopped(self) -> bool:
@@ -129,33 +104,16 @@ class Attempt:
         request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
         with ExitStack() as stack:
             pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.annex())
-            sharing = None
+            sharer, child = None, None
             if self._shared and seed in HASH_SEEDS and not plain:
-                sharing = SharedBuild(*self._shared, (seed, frozenset(self._environment.items())))
-                stack.callback(sharing.close)
-            child = sharing and self._adopt(sharing, build_number)
+                sharer = BuildSharer(*self._shared, self.case, (seed, frozenset(environment.items())))
+                stack.callback(sharer.release)
+                child = sharer.adopt(self.build_folder(build_number), self.log, copy_log=build_number == 1)
             with _fork_server_watched():
                 child = child or pool.child(self._toolchain, request, seed, environment, self.log)
-            if sharing:
-                self._sharing[child] = sharing
+            if sharer:
+                self._sharers[child] = sharer
             yield stack.enter_context(child)
-
-    def _adopt(self, sharing: SharedBuild, build_number: int) -> Child | None:
-        """A fork of another case's worker. What goes wrong here is left to show in a worker of its own."""
-        for standing in sharing.origins():
-            timed_as = "rebuild" if build_number > 1 else [*standing.answers][-1]
-            with suppress(EtdriftError, WorkerLostError), ExitStack() as stack:
-                child = stack.enter_context(standing.origin.fork(self.log))
-                if build_number == 1:
-                    self.log.write(standing.log)
-                worker = CASE.proxy(partial(self._call, child, timed_as))
-                sharing.answers = {
-                    **standing.answers,
-                    **worker.adopt(self.case, self.build_folder(build_number)),
-                }
-                stack.pop_all()
-                return child
-        return None
 
     def open(
         self,
@@ -165,31 +123,16 @@ class Attempt:
         timed_as: str | None = None,
     ) -> Interface:
         """The service, with each of its calls logged and timed."""
-        sharing, folder = self._sharing.get(child), self.build_folder(build_number)
-        with _fork_server_watched():
-            if not (sharing and sharing.answers):
+        sharer, folder = self._sharers.get(child), self.build_folder(build_number)
+        if not (sharer and sharer.answers):  # a fork of a shared build has it open already
+            with _fork_server_watched():
                 child.open(service, self.case.timeout, self.case, folder, build_number)
-            if sharing and sharing.shares_lowering and not self.untimed(child).share_lowering(sharing.folder):
-                sharing.settle(LOWER)
-        return service.proxy(partial(self._call_or_recall if sharing else self._call, child, timed_as))
+        call = partial(self._call, child, timed_as)
+        return service.proxy(_fork_server_watched()(partial(sharer.call, child, call) if sharer else call))
 
     def untimed(self, child: Child) -> CaseService:
         """For the calls that are no step of the case."""
-
-        def call(name: str, *arguments: Any) -> Any:
-            with _fork_server_watched():
-                return child.call(name, *arguments, timeout=self.case.timeout)
-
-        return CASE.proxy(call)
-
-    def _call_or_recall(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
-        sharing = self._sharing[child]
-        if step in sharing.answers:
-            return sharing.answers[step]
-        answer = self._call(child, timed_as, step, *arguments)
-        with _fork_server_watched():
-            sharing.took(step, answer, child, self.untimed(child).can_fork)
-        return answer
+        return CASE.proxy(_fork_server_watched()(partial(child.call, timeout=self.case.timeout)))
 
     def _call(self, child: Child, timed_as: str | None, step: str, *arguments: Any) -> Any:
         with in_turn(self.case, step, lambda: self.stopped):  # waiting is neither timed nor limited

@@ -2,14 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 import etdrift
-from etdrift.case import Case
 from etdrift.compare.measurements import Metrics
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.definitions import to_json
@@ -58,7 +57,7 @@ def _etdrift() -> str:
 
 
 class Fingerprints:
-    """Of one job's cases. Each has two digests, and a case has not changed if either is the same as before.
+    """A case has two digests, and has not changed if either is the same as before.
 
     The first is known after export, and only if none of the user's code has a part in the later steps. The
     second is of what those steps made, so it needs no guess at what that code reads.
@@ -86,35 +85,32 @@ class Fingerprints:
                     stages = (each.digest for each in self._attempt.built.stages)
                     self._build = digest(reference, *stages, self._attempt.result.build_digest or "")
 
-    def are_unchanged(self, before: Sequence[tuple[Case, str | None]]) -> bool:
-        """As far as the steps so far can tell."""
-        if self._in_doubt or not all(fingerprint for _, fingerprint in before):
+    def match(self, before: str | None) -> bool:
+        """Whether the steps so far show that the case is the one that had the fingerprint `before`."""
+        if self._in_doubt or not before:
             return False
         metrics = None
-        if self._build and self._attempt.case.model.metric and len(before) == 1:
+        if self._build and self._attempt.case.model.metric:
             with suppress(EtdriftError):  # a metric's code can be judged only by what it gives
                 self._worker.run(1)
                 metrics = self._worker.match_outputs().metrics
-        return all(
-            set(self._digests(case, metrics)) & set((fingerprint or "").split())
-            for case, fingerprint in before
-        )
+        return any(each in before.split() for each in self._digests(metrics))
 
-    def of(self, attempt: Attempt) -> str | None:
-        """Once the attempt, which may be another core's, has ended."""
-        outputs = getattr(attempt, "outputs", None)
-        return " ".join(self._digests(attempt.case, outputs and outputs.metrics)) or None
+    def at_end(self) -> str | None:
+        """The fingerprint to store."""
+        outputs = getattr(self._attempt, "outputs", None)
+        return " ".join(self._digests(outputs and outputs.metrics)) or None
 
-    def _digests(self, case: Case, metrics: Metrics | None) -> Iterator[str]:
+    def _digests(self, metrics: Metrics | None) -> Iterator[str]:
+        metric = self._attempt.case.model.metric
         if self._loaded_code:
-            yield digest(self._settings(case), self._loaded_code)
-        if self._build and (metrics or not case.model.metric):
-            yield digest(self._settings(case), self._build, ascii(case.model.metric and metrics))
+            yield digest(self._settings(), self._loaded_code)
+        if self._build and (metrics or not metric):
+            yield digest(self._settings(), self._build, ascii(metric and metrics))
 
-    def _settings(self, case: Case) -> str:
-        attempt, launch = self._attempt, case.target.launch  # the worker has prepared the first core's alone
-        causes = {**attempt.loaded.causes, **launch.causes} if launch else dict(self._causes)
-        causes |= plugin_causes(case)
+    def _settings(self) -> str:
+        attempt, case = self._attempt, self._attempt.case
+        causes = {**self._causes, **plugin_causes(case)}
         # A gate may have another name, and its checkout another place.
         model, target = replace(case.model, tags=()), replace(case.target, launch=None)
         definition = to_json(replace(case, suite="", folder=Path(), model=model, target=target))

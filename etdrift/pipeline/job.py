@@ -2,11 +2,11 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from etdrift.case import Case, CaseKey
+from etdrift.case import Case
 from etdrift.checks.determinism import rebuilds as determinism
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
@@ -16,8 +16,9 @@ from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
-from etdrift.pipeline.sharing import SharedModel, Shares
-from etdrift.pipeline.steps import name_releases, switch_core
+from etdrift.pipeline.shared_build import SharedModel
+from etdrift.pipeline.sharing import Shares
+from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
@@ -44,9 +45,8 @@ class Job:
     case: Case
     known: frozenset[FindingKey] = frozenset()  # the identities of the failures that history already has
     keep_taps_in: Path | None = None  # a folder for the tensors of every tap
-    other_cores: tuple["Job", ...] = ()  # of the same model and target, which one build serves
     shares: Shares | None = None
-    unless: str | None = None  # it stops as soon as this proves to be its fingerprint, and each core's is too
+    unless: str | None = None  # it stops as soon as this proves to be its fingerprint
     plain: bool = False  # it takes no shortcuts, whatever the case allows
     audited: bool = False  # its bytes are to be compared with a plain build's, even if it passes
     confirms: str | None = None  # the case has run and had this `build_digest`, so that comparison is all
@@ -64,13 +64,13 @@ def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResul
     if job.confirms is not None:
         ran = CaseResult(None, machine_facts(), build_digest=job.confirms).built_with(Shortcuts.ON)
         return _sendable(_audited(job, ran, plain_build(job.case, workers), workers, steps), workers)
-    jobs = (job, *(replace(each, plain=job.plain, shares=job.shares) for each in job.other_cores))
-    with workers.shared.using(job.shares if job.takes_shortcuts else None) as model:
-        results = _attempt(jobs, workers, steps, (model, job.shares) if model and job.shares else None)
-    first, *others = (
-        _sendable(_settled(each, results[each.case.key], workers, steps), workers) for each in jobs
-    )
-    return replace(first, other_cores=tuple(others))
+    if job.shares:
+        shares = job.shares if job.takes_shortcuts else job.shares.without_shortcuts(job.case)
+        with workers.shared.using(shares.model) as model:
+            result = _attempt(job, workers, steps, (model, shares))
+    else:
+        result = _attempt(job, workers, steps)
+    return _sendable(_settled(job, result, workers, steps), workers)
 
 
 def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> CaseResult:
@@ -79,7 +79,7 @@ def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> Ca
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
         checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
-        again = _attempt([Job(replace(case, checks=checks), plain=True)], workers, steps)[case.key]
+        again = _attempt(Job(replace(case, checks=checks), plain=True), workers, steps)
         discard(again, workers)
         too_slow = any(
             each.kind is Kind.TIMEOUT and each.key.identity not in doubted for each in again.failures
@@ -104,7 +104,7 @@ def _audited(job: Job, result: CaseResult, plain: str | None, workers: Workers, 
     if not differs_each_time(case, job.shares, workers, plain):
         return result
     plain_job = Job(case, job.known, job.keep_taps_in, plain=True)
-    plain_result = _attempt([plain_job], workers, steps)[case.key]
+    plain_result = _attempt(plain_job, workers, steps)
     if plain_result.build_digest != plain:
         discard(plain_result, workers)
         return result
@@ -138,88 +138,52 @@ def _deserves_second_try(finding: Finding, job: Job) -> bool:
     )
 
 
-def _attempt(
-    jobs: Sequence[Job], workers: Workers, steps: Steps, shared: Shared | None = None
-) -> dict[CaseKey, CaseResult]:
-    toolchain, results = None, {}
+def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> CaseResult:
+    """One try. What keeps the case from starting, or takes its fork server twice, becomes its result."""
+    toolchain = None
     try:
-        toolchain, ready = workers.toolchain(jobs[0].case.toolchain), []
-        for job in jobs:
-            try:
-                ready.append(replace(job, case=workers.equipped(job.case)))
-            except RunnerUnavailableError as error:
-                results[job.case.key] = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
-            except PluginError as error:
-                findings = (judge_failure(error, Stage.LOAD),)
-                results[job.case.key] = CaseResult(toolchain, machine_facts(), findings=findings)
-        while left := [job for job in ready if job.case.key not in results]:
-            try:
-                results |= _run_steps(left, workers, steps, shared)
-            except WorkerLostError:  # the pool replaces a dead fork server
-                results |= _run_steps(left, workers, steps)
-        return results
+        toolchain = workers.toolchain(job.case.toolchain)
+        job = replace(job, case=workers.equipped(job.case))
+        try:
+            return _run_steps(job, workers, steps, shared)
+        except WorkerLostError:  # the pool replaces a dead fork server
+            return _run_steps(job, workers, steps)
     except RunnerUnavailableError as error:
-        ending = CaseResult(toolchain, machine_facts(), skip_reason=str(error))
+        return CaseResult(toolchain, machine_facts(), skip_reason=str(error))
     except (EtdriftError, WorkerLostError, OSError) as error:
         if workers.pool.closed:
             raise PoolClosedError from None
-        finding = judge_failure(MachineError(str(error)), Stage.LOAD)
-        ending = CaseResult(toolchain, machine_facts(), findings=(finding,))
-    return {job.case.key: results.get(job.case.key, ending) for job in jobs}
+        failure = error if isinstance(error, PluginError) else MachineError(str(error))
+        return CaseResult(toolchain, machine_facts(), findings=(judge_failure(failure, Stage.LOAD),))
 
 
-def _run_steps(
-    jobs: Sequence[Job], workers: Workers, steps: Steps, shared: Shared | None = None
-) -> dict[CaseKey, CaseResult]:
-    """Leaves out the cores that come after one which cost the worker."""
-
-    def folder() -> Path:
-        return Path(tempfile.mkdtemp(dir=workers.scratch))
-
-    case, fast = jobs[0].case, jobs[0].takes_shortcuts
-    toolchain = workers.toolchain(case.toolchain)
-    environment, around = (
-        workers.environment(replace(case, shortcuts=fast)),
-        workers.surroundings(case.toolchain),
-    )
-    before = [(job.case, job.unless) for job in jobs]
-    unchanged = {job.case.key: CaseResult(toolchain, machine_facts(), unchanged=True) for job in jobs}
-    with Attempt(case, toolchain, workers.pool, environment, folder(), jobs[0].keep_taps_in, shared) as first:
-        first.audited = fast and jobs[0].audited
-        first.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
-        fingerprints = Fingerprints(first, around) if _completes(first, steps.export) else None
-        if fingerprints and fingerprints.are_unchanged(before):
+def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> CaseResult:
+    case, fast = job.case, job.takes_shortcuts
+    toolchain, folder = workers.toolchain(case.toolchain), Path(tempfile.mkdtemp(dir=workers.scratch))
+    environment = workers.environment(replace(case, shortcuts=fast))
+    around = workers.surroundings(case.toolchain)
+    unchanged = CaseResult(toolchain, machine_facts(), unchanged=True)
+    with Attempt(case, toolchain, workers.pool, environment, folder, job.keep_taps_in, shared) as attempt:
+        attempt.audited = fast and job.audited
+        attempt.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
+        fingerprints = Fingerprints(attempt, around) if _completes(attempt, steps.export) else None
+        if fingerprints and fingerprints.match(job.unless):
             return unchanged
-        built = bool(fingerprints) and _completes(first, steps.lower)
-        first.update(build_digest=_build_digest(first, built))
+        built = bool(fingerprints) and _completes(attempt, steps.lower)
+        attempt.update(build_digest=_build_digest(attempt, built))
+        matched = False
         if fingerprints and built:
             fingerprints.note_build()
-            if fingerprints.are_unchanged(before):
+            if fingerprints.match(job.unless):
                 return unchanged
-        attempts = [first, *(first.for_core(job.case, folder(), job.keep_taps_in) for job in jobs[1:])]
-        matched = []
-        for position, attempt in enumerate(attempts if built else ()):
-            if position and not first.child.alive:
-                del attempts[position:]
-                break
-            if (not position or _completes(attempt, switch_core)) and _completes(
-                attempt, steps.run, steps.match
-            ):
-                matched.append(attempt)
+            matched = _completes(attempt, steps.run, steps.match)
             name_releases(attempt)
     if matched and Check.DETERMINISM in case.checks:
-        matched[0].other_cores = matched[1:]
-        _completes(matched[0], steps.rebuild)
+        _completes(attempt, steps.rebuild)
     if workers.pool.closed:
         raise PoolClosedError
-    return {
-        each.case.key: replace(
-            each.result,
-            artifacts=_artifacts(each),
-            fingerprint=fingerprints.of(each) if fingerprints else None,
-        )
-        for each in attempts
-    }
+    fingerprint = fingerprints.at_end() if fingerprints else None
+    return replace(attempt.result, artifacts=_artifacts(attempt), fingerprint=fingerprint)
 
 
 def _build_digest(attempt: Attempt, built: bool) -> str | None:

@@ -35,17 +35,15 @@ def plan_jobs(
         seconds = run.last_seconds(case) or float("inf")
         return case.key in suspects, seconds, slow_backend, case.target.quantization is not None
 
-    builds: defaultdict[CaseKey, list[Job]] = defaultdict(list)
+    ordered, shares = [], plan_shares(cases, run.run_id)
     for case in sorted(cases, key=length, reverse=True):
         unless = None if plain or case.key in suspects else run.standing_fingerprint(case)
-        job = Job(case, run.known_failures(case), taps_of(case.key), unless=unless, plain=plain)
-        builds[case.key._replace(target=case.target.group or case.target.name)].append(job)
-    shares = plan_shares([first.case for first, *_ in builds.values()], run.run_id)
-    audited = suspects | _in_rotation([first for first, *_ in builds.values()], run)
+        job = Job(case, run.known_failures(case), taps_of(case.key), shares[case.key], unless, plain)
+        ordered.append(job)
+    audited = suspects | _in_rotation(ordered, run)
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)
-    for key, (first, *others) in builds.items():
-        job = replace(first, other_cores=tuple(others), shares=shares.get(first.case.key))
-        models[key._replace(target="")].append(replace(job, audited=first.case.key in audited))
+    for job in ordered:
+        models[job.case.key._replace(target="")].append(replace(job, audited=job.case.key in audited))
     return [job for jobs in models.values() for job in _lowerings_apart(jobs)]
 
 

@@ -60,7 +60,6 @@ def _without_secrets(result: CaseResult) -> CaseResult:
         skip_reason=result.skip_reason and redact(result.skip_reason),
         checks_done={name: reason and redact(reason) for name, reason in result.checks_done.items()},
         artifacts=artifacts,
-        other_cores=tuple(map(_without_secrets, result.other_cores)),
     )
 
 

@@ -37,23 +37,17 @@ class Schedule:
             result = self._released(job.case, result)
         elif job.audited and not result.build_digest:
             self._audits.discard(audit_of(job.case))  # the backend's next case takes its place
-        # A fault of the machine that ended the whole job has one result for all.
-        results = result, *(result.other_cores or [result] * len(job.other_cores))
-        for core, each in zip((job, *job.other_cores), results, strict=True):
-            each = replace(each, other_cores=())
-            if each.figures.shortcuts is Shortcuts.DIFFERED and not self._plain:
-                self._turn_off(core.case)
-            if each.figures.shortcuts is Shortcuts.ON and self._plain:
-                self._discard(each)
-                self._run_plainly([core.case])
-            elif self._needs_a_plain_build(core.case, each):
-                self._held[core.case.key] = each
-                self._audits.add(audit_of(core.case))
-                self.waiting.appendleft(
-                    replace(core, other_cores=(), shares=job.shares, confirms=each.build_digest)
-                )
-            else:
-                yield core.case, each
+        if result.figures.shortcuts is Shortcuts.DIFFERED and not self._plain:
+            self._turn_off(job.case)
+        if result.figures.shortcuts is Shortcuts.ON and self._plain:
+            self._discard(result)
+            self._run_plainly([job.case])
+        elif self._needs_a_plain_build(job.case, result):
+            self._held[job.case.key] = result
+            self._audits.add(audit_of(job.case))
+            self.waiting.appendleft(replace(job, confirms=result.build_digest))
+        else:
+            yield job.case, result
 
     def _needs_a_plain_build(self, case: Case, result: CaseResult) -> bool:
         """Its job has seen to the failures that it could know to be new. History knows of others."""

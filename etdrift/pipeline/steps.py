@@ -73,13 +73,6 @@ def lower(attempt: Attempt) -> None:
         attempt.add([coverage.SHIPPED_PROGRAM])
 
 
-def switch_core(attempt: Attempt) -> None:
-    """For an attempt that `Attempt.for_core` made."""
-    with attempt.required(Stage.RUN):
-        attempt.worker = attempt.take_over(attempt.child, 1)
-        attempt.update(causes={**attempt.loaded.causes, **attempt.worker.prepare_runner()})
-
-
 def run(attempt: Attempt) -> None:
     case = attempt.case
     repeats = case.determinism.repeats if Check.DETERMINISM in case.checks else 1

@@ -11,7 +11,7 @@ from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pipeline.fingerprints import surroundings
-from etdrift.pipeline.sharing import SharedModels
+from etdrift.pipeline.shared_build import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
 from etdrift.registry.plugins import require_usable
 from etdrift.registry.runners import runner_of

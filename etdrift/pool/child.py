@@ -13,7 +13,7 @@ from typing import Any, Self
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
 from etdrift.pool.log import Log
-from etdrift.protocol import STAND_STILL, Arguments, Interface, Service
+from etdrift.protocol import WAIT_FOR_FORKS, Arguments, Interface, Service
 
 # A service may have its backend to import, which no limit on the user's model is meant for.
 _OPEN_SECONDS = 600
@@ -43,6 +43,9 @@ class Child:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._kill()
         self._connection.close()
         os.close(self._log_pipe)
@@ -70,10 +73,10 @@ class Child:
                 self._lost = type(error)(f"its worker was lost in {name}: {error}")
             raise
 
-    def stand_still(self, control: socket.socket) -> None:
+    def wait_for_forks(self, control: socket.socket) -> None:
         """It takes no more calls, but forks when asked through `control`, and ends when that closes."""
         with contextlib.suppress(OSError):  # asking for a fork then fails
-            self._connection.send(STAND_STILL)
+            self._connection.send(WAIT_FOR_FORKS)
             send_handle(self._connection, control.fileno(), self.pid)
 
     def swap(self, other: "Child") -> None:

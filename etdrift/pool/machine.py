@@ -36,6 +36,14 @@ def free_memory() -> int:
     return min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")[:1]])
 
 
+def private_memory(pid: int) -> int:
+    """What the process shares with no other. Zero if it has died."""
+    try:
+        return int(psutil.Process(pid).memory_full_info().uss)
+    except psutil.Error:
+        return 0
+
+
 def _cgroup_numbers(name: str) -> list[int]:
     try:
         return [int(word) for word in (_CGROUP / name).read_text().split()]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from etdrift.case import Target
 from etdrift.checks.bounds.measure import BoundsProber
 from etdrift.checks.bounds.memory import watch_memory
 from etdrift.checks.calls import measure as state
@@ -60,11 +59,6 @@ class Session(DiagnosingBuilder):
 
     def prepare_runner(self) -> Mapping[str, str]:
         return runner_class(runner_of(self.case.target)).prepare(self.case.target)
-
-    def switch_core(self, target: Target, folder: Path) -> None:
-        """The build stays. `folder` is for what this core's checks leave."""
-        self.case, self.folder = replace(self.case, target=target), folder
-        self.backend.target = target
 
     def run(self, repeats: int) -> Executed:
         try:
@@ -178,11 +172,8 @@ class Session(DiagnosingBuilder):
         matcher = self.layer_matcher(method, keep_in)
         if not self._equals_its_tosa:
             if matcher.executable.runner.has(Capability.THREADS):  # it needs no more than the file
-                cores_folder = self.build.path.parent if self.case.target.group else None
-                matcher.shared_in = self.shared_folder or cores_folder
+                matcher.shared_in = self.shared_folder
             return matcher.match()
-        # Another accelerator's build has no graphs, which only an unhealthy one needs.
-        matcher.shared_in = None if self.case.target.lower else self.shared_folder
         if measures := matcher.match_if_healthy():
             return measures
         on_tosa = replace(self._executable(), runner=self._runner_with(Capability.SPECIFICATION))

@@ -14,7 +14,7 @@ def _layers():
     return nn.Sequential(nn.Conv2d(2, 4, 3), nn.ReLU(), nn.Conv2d(4, 2, 1)), (torch.randn(1, 2, 8, 8),)
 
 
-def counted(log):
+def counted(log="/dev/null"):
     with Path(log).open("a") as file:
         print(os.environ["PYTHONHASHSEED"], file=file)
     return _layers()

@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-from contextlib import closing
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,12 +15,12 @@ from etdrift.pipeline.attempt import CaseStoppedError
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.job import Job, Steps, run_job
 from etdrift.pipeline.steps import lower
-from etdrift.pipeline.workers import Workers
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.results import ToolchainFacts
 from etdrift.suite.loading import load_suite
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.models.model import Model
-from tests.support import etdrift, etdrift_process, sql
+from tests.support import etdrift, sql
 
 FILES = {
     "models.py": """
@@ -139,8 +138,7 @@ def project(folder, file=None, old="", new=""):
 
 @pytest.fixture(scope="module")
 def workers():
-    with closing(Workers()) as workers:
-        yield workers
+    return lasting_workers()
 
 
 @pytest.fixture(scope="module")
@@ -212,7 +210,7 @@ models:
     assert etdrift("run", suite, "--direct", "--store", nightly).returncode == 1
     (suite.parent / "gain.txt").write_text("3.0")
     flags = "--against", nightly, "--store", gate, "--junit", tmp_path / "junit.xml", "--format=json"
-    done = etdrift_process("run", suite, "--changed", "--fail-on=new", *flags)
+    done = etdrift("run", suite, "--direct", "--changed", "--fail-on=new", *flags)
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert [each["model"] for each in result["cases"]] == ["net", "net"]

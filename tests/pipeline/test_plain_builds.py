@@ -1,12 +1,10 @@
 """Real builds with and without the shortcuts, and whose fault a difference is."""
 
-from contextlib import closing
-
 import pytest
 
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.sharing import plan_shares
-from etdrift.pipeline.workers import Workers
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.suite.loading import load_suite
 from tests.support import CASES, model, run_suite, write_suite
 
@@ -18,8 +16,7 @@ def target(name, **keys):
 
 @pytest.fixture(scope="module")
 def workers():
-    with closing(Workers()) as workers:
-        yield workers
+    return lasting_workers()
 
 
 def cases_of(folder, factory, *targets, checks=("outputs",), **options):

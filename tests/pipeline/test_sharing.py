@@ -1,19 +1,21 @@
-"""A model's cases share its loading, export and TOSA, and each still gives what it gives alone."""
+"""A model's cases share its export and its program, and each still gives what it gives alone."""
 
-from contextlib import closing
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from etdrift.case import ToolchainSpec
-from etdrift.pipeline.job import Job, run_job
+from etdrift.pipeline.attempt import CaseStoppedError
+from etdrift.pipeline.job import Job, Steps, run_job
 from etdrift.pipeline.sharing import plan_shares
-from etdrift.pipeline.workers import Workers
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.suite.loading import load_suite
 from tests.flows.harness import all_ended
 from tests.support import CASES, model, run_suite, with_pass, write_suite
 
-FAMILY = ["ethos-u55-128", "ethos-u55-32"]
+ARM = ["ethos-u55-128", "ethos-u55-32"]
+TWIN = {"name": "twin", "extends": "xnnpack-fp32"}
 RECIPE = {"quantize": f"{CASES}/shared.py:drawn_gain"}
 
 
@@ -22,7 +24,8 @@ RECIPE = {"quantize": f"{CASES}/shared.py:drawn_gain"}
     [
         (["xnnpack-fp32", "tosa-int"], ["export"]),
         (["ethos-u55-128", "ethos-u85-256"], ["export"]),
-        (FAMILY, ["export", "lower"]),
+        (ARM, ["export"]),
+        ([ARM[0], {"name": "spec", "extends": ARM[0], "runner": "tosa-reference"}], ["export", "lower"]),
         (
             ["xnnpack-int8", {"name": "arm", "extends": "xnnpack-int8", "cpu": "cortex-a53"}],
             ["export", "lower"],
@@ -36,25 +39,26 @@ RECIPE = {"quantize": f"{CASES}/shared.py:drawn_gain"}
 )
 def test_what_two_targets_share(tmp_path, targets, steps):
     cases = load_suite(str(write_suite(tmp_path, models=["zoo:attention"], targets=targets))).cases()
-    assert [list(each.steps) for each in plan_shares(cases, "run").values()] == [steps] * 2 * bool(steps)
+    assert [list(each.steps) for each in plan_shares(cases, "run").values()] == [steps] * 2
 
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sharing")
     drawn = [{"name": f"drawn-{each}", "extends": "xnnpack-fp32", **RECIPE} for each in "ab"]
-    options = {"log": str(folder / "loads")}
+    options, both = {"log": str(folder / "loads")}, ["outputs", "layers", "determinism"]
     return run_suite(
         folder,
         "--jobs=2",
         models=[
-            model("shared.py:counted", *FAMILY, "tosa-int", "xnnpack-fp32", options=options),
-            model("shared.py:counted", FAMILY[1], name="alone", options={"log": "/dev/null"}),
-            model("shared.py:counted", "drawn-*", name="drawn", options={"log": "/dev/null"}),
-            model("shared.py:unseeded", "portable", "xnnpack-fp32"),
-            model("shared.py:pooled", "portable", "xnnpack-fp32"),
+            model("shared.py:counted", *ARM, "xnnpack-fp32", "twin", options=options, checks=both),
+            model("shared.py:counted", ARM[1], "xnnpack-fp32", name="alone", shortcuts=False, checks=both),
+            model("shared.py:counted", "drawn-*", name="drawn", checks=["determinism"]),
+            model("shared.py:unseeded", "portable", "xnnpack-fp32", checks=["determinism"]),
+            model("shared.py:pooled", "portable", "xnnpack-fp32", checks=["outputs"]),
         ],
-        targets=["portable", *drawn],
+        targets=["portable", TWIN, *drawn],
+        expected=[{"model": "unseeded", "kind": "nondeterministic_build", "reason": "planted"}],
         timeout=120,
     )
 
@@ -67,14 +71,16 @@ def test_a_model_is_loaded_once_for_each_build(ran):
     assert len(ran.rows("timings", "counted", step="quantize")) == 3
 
 
-def test_an_accelerator_gets_the_results_that_it_gets_alone(ran):
-    def rows(view, name):
-        return [row | {"model": None} for row in ran.rows(view, name, target=FAMILY[1])]
+@pytest.mark.parametrize(
+    ("target", "alone"), [(ARM[1],) * 2, ("xnnpack-fp32",) * 2, ("twin", "xnnpack-fp32")]
+)
+def test_a_target_gets_the_results_that_it_gets_alone(ran, target, alone):
+    def rows(view, name, target):
+        return [row | {"model": None, "target": None} for row in ran.rows(view, name, target=target)]
 
-    assert not ran.rows("timings", "counted", target=FAMILY[1], step="quantize")
-    for view in ("builds", "layers", "npu_layers", "outputs", "checks"):
-        assert rows(view, "counted") == rows(view, "alone") != []
-    assert len({ran.case("counted", target=each)["pte_digest"] for each in FAMILY}) == 2
+    assert len(ran.rows("timings", "alone", step="load")) == 2
+    for view in ("builds", "layers", "outputs", "checks", *(["npu_layers"] if target in ARM else [])):
+        assert rows(view, "counted", target) == rows(view, "alone", alone) != []
 
 
 def test_every_target_of_an_unseeded_model_fails(ran):
@@ -82,7 +88,7 @@ def test_every_target_of_an_unseeded_model_fails(ran):
     assert {each["target"] for each in failures} == {"portable", "xnnpack-fp32"}
 
 
-def test_a_fork_draws_what_its_origin_would_have(ran):
+def test_a_fork_draws_what_its_parent_would_have(ran):
     ran.assert_healthy("drawn")
 
 
@@ -91,22 +97,25 @@ def test_a_model_with_a_thread_is_not_shared(ran):
     assert len(ran.rows("timings", "pooled", step="load")) == 2
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def workers():
-    with closing(Workers()) as workers:
-        with workers.pool.child(workers.toolchain(ToolchainSpec())):
-            pass  # the fork server has its twin now
-        yield workers
+    workers = lasting_workers()
+    with workers.pool.child(workers.toolchain(ToolchainSpec())):
+        pass  # the fork server has its twin now
+    yield workers
+    workers.shared.close()
+
+
+def jobs_of(folder, targets):
+    suite = write_suite(folder, models=["zoo:relu_plain"], targets=targets, checks=["outputs"])
+    cases = load_suite(str(suite)).cases()
+    shares = plan_shares(cases, str(folder))
+    return [Job(case, shares=shares[case.key]) for case in cases]
 
 
 @pytest.fixture
 def jobs(tmp_path):
-    suite = write_suite(
-        tmp_path, models=["zoo:relu_plain"], targets=["portable", "xnnpack-fp32"], checks=["outputs"]
-    )
-    cases = load_suite(str(suite)).cases()
-    shares = plan_shares(cases, str(tmp_path))
-    return [Job(case, shares=shares[case.key]) for case in cases]
+    return jobs_of(tmp_path, ["portable", "xnnpack-fp32"])
 
 
 def forks():
@@ -114,22 +123,54 @@ def forks():
     return [each for server in servers for each in server.children() if each.status() != psutil.STATUS_ZOMBIE]
 
 
-def test_an_origin_that_is_killed_costs_no_case(workers, jobs):
+def test_a_shared_build_that_is_killed_costs_no_case(workers, jobs):
     before = set(forks())
     run_job(jobs[0], workers)
-    (origin,) = set(forks()) - before
-    origin.kill()
+    (waiting,) = set(forks()) - before
+    waiting.kill()
     result = run_job(jobs[1], workers)
     assert (result.status, "load" in result.seconds) == ("pass", True)
 
 
 def test_nothing_is_kept_when_memory_is_short(workers, jobs, monkeypatch):
-    monkeypatch.setattr("etdrift.pool.origin.free_memory", lambda: 2**20)
+    monkeypatch.setattr("etdrift.pipeline.shared_build.free_memory", lambda: 2**20)
     assert all("load" in run_job(job, workers).seconds for job in jobs)
 
 
-def test_a_run_leaves_no_origin(workers, jobs):
+def test_a_run_leaves_no_worker_waiting(workers, jobs):
     before = set(forks())
     assert ["load" in run_job(job, workers).seconds for job in jobs] == [True, False]
     workers.shared.close()
     assert all_ended(set(forks()) - before)
+
+
+def test_the_next_case_takes_a_step_that_the_first_never_reached(workers, tmp_path):
+    twins = [{**TWIN, "name": name} for name in "abc"]
+    first, *others = jobs_of(tmp_path, twins)
+    assert run_job(first, workers, Steps(lower=stop)).build_digest is None
+    assert ["lower" in run_job(job, workers).seconds for job in others] == [True, False]
+
+
+def stop(_):
+    raise CaseStoppedError
+
+
+@pytest.mark.parametrize("plain", [False, True])
+def test_cores_run_one_program_even_if_no_two_builds_agree(workers, tmp_path, monkeypatch, plain):
+    """Neither a lack of memory nor turning the shortcuts off may part them."""
+    monkeypatch.setattr("etdrift.pipeline.shared_build.free_memory", lambda: 2**20)
+    cores = [{**TWIN, "name": name} for name in "ab"]
+    cases = load_suite(
+        str(
+            write_suite(
+                tmp_path, models=[model("shared.py:unseeded", "a", "b")], targets=cores, checks=["outputs"]
+            )
+        )
+    ).cases()
+    # On the host runner, which needs no compiler.
+    cases = [replace(case, target=replace(case.target, group="cores")) for case in cases]
+    shares = plan_shares(cases, str(tmp_path))
+    results = [run_job(Job(case, shares=shares[case.key], plain=plain), workers) for case in cases]
+    assert [each.status for each in results] == ["pass"] * 2
+    assert results[0].figures.pte_digest == results[1].figures.pte_digest
+    assert len({each.artifacts["program.pte"].read_bytes() for each in results}) == 1

@@ -49,16 +49,12 @@ def rebuild(attempt: Attempt) -> None:
             _rebuild(attempt, child, build_number)
     settings = replace(attempt.case.determinism, builds=builds)
     left_out = "with `builds: 1`, it was not built again" if builds == 1 else None
-    for each in (attempt, *attempt.other_cores):
-        each.conclude(
-            CheckName.DETERMINISM,
-            coverage.judge_repetition(settings, each.runner.has(Capability.THREADS)),
-            left_out,
-        )
+    findings = coverage.judge_repetition(settings, attempt.runner.has(Capability.THREADS))
+    attempt.conclude(CheckName.DETERMINISM, findings, left_out)
 
 
 def _rebuild(attempt: Attempt, child: Child, build_number: int, plain: bool = False) -> None:
-    stage, cores = Stage.LOAD, (attempt, *attempt.other_cores)
+    stage = Stage.LOAD
     try:
         worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
         loaded = worker.load()
@@ -71,30 +67,23 @@ def _rebuild(attempt: Attempt, child: Child, build_number: int, plain: bool = Fa
     except EtdriftError as error:
         if plain and isinstance(error, ProgramTimeoutError):
             raise _TooSlowError from None
-        for each in cores:
-            _blame_build(each, error, stage, build_number)
+        _blame_build(attempt, error, stage, build_number)
         return
-    confirms = (
-        plain and build_digest(built, attempt.build_folder(build_number)) == attempt.result.build_digest
-    )
+    if plain and build_digest(built, attempt.build_folder(build_number)) == attempt.result.build_digest:
+        attempt.measured(shortcuts=Shortcuts.CONFIRMED)
+    rows = (digest.row(build_number, attempt.hash_seed(build_number)) for digest in built.stages)
+    attempt.update(builds=(*attempt.result.builds, *rows))
     first, second = (attempt.build_folder(each) / "program.pte" for each in (1, build_number))
-    for each in cores:
-        rows = (digest.row(build_number, each.hash_seed(build_number)) for digest in built.stages)
-        each.update(builds=(*each.result.builds, *rows))
-        if confirms:
-            each.measured(shortcuts=Shortcuts.CONFIRMED)
-        try:
-            if each is not attempt:
-                worker = each.take_over(child, build_number, timed_as="rebuild")
-            if built.digest == each.built.digest:
-                again: Executed | None = worker.run(1)
-            else:
-                _judge_other_program(each, worker, build_number, built, _locate_difference(first, second))
-                again = worker.run_file(first)
-        except EtdriftError as error:
-            _blame_build(each, error, Stage.RUN, build_number)
+    try:
+        if built.digest == attempt.built.digest:
+            again: Executed | None = worker.run(1)
         else:
-            _judge_fresh_process(each, loaded, again)
+            _judge_other_program(attempt, worker, build_number, built, _locate_difference(first, second))
+            again = worker.run_file(first)
+    except EtdriftError as error:
+        _blame_build(attempt, error, Stage.RUN, build_number)
+    else:
+        _judge_fresh_process(attempt, loaded, again)
 
 
 def _blame_build(attempt: Attempt, error: EtdriftError, stage: Stage, build_number: int) -> None:

@@ -13,12 +13,11 @@ from torch.fx import Node
 
 from etdrift.case import Case
 from etdrift.checks.layers.selection import Tap
-from etdrift.checks.layers.shared_builds import family_build, own_build, same_build
+from etdrift.checks.layers.shared_builds import own_build, shared_build
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
-from etdrift.registry.runners import Capability
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
@@ -63,10 +62,8 @@ class TappedBuild:
         name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
         if shared_in is None:
             build, self.order_in_doubt = own_build(lowered, path)
-        elif plain.runner.has(Capability.SIMULATION):
-            build, self.order_in_doubt = family_build(lowered, shared_in / name, path, backend)
         else:
-            build, self.order_in_doubt = same_build(lowered, shared_in / name)
+            build, self.order_in_doubt = shared_build(lowered, shared_in / name)
         self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:

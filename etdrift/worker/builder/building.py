@@ -4,13 +4,11 @@ import os
 import tempfile
 import traceback
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from etdrift.case import Case, Target
+from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
 from etdrift.registry.runners import Capability, runner_of
@@ -24,10 +22,9 @@ from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.builder.identity import causes, identify
-from etdrift.worker.builder.lowering import Lowered, lower, saved_again
+from etdrift.worker.builder.lowering import Lowered, lower
 from etdrift.worker.builder.precision import LayerIndex, Precision
 from etdrift.worker.builder.quantized_io import quantize_io
-from etdrift.worker.builder.recompiling import recompiled
 from etdrift.worker.graphs import (
     downstream_of,
     is_quantized,
@@ -40,13 +37,12 @@ from etdrift.worker.graphs import (
 from etdrift.worker.models.exported_method import ExportedMethod, sources
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.user_code import resolve
-from etdrift.worker.process import shortcuts
 from etdrift.worker.process.heap import scatter_heap
 from etdrift.worker.process.isolation import can_fork
 
 
 class Builder:
-    shared_folder: Path | None = None  # if other cases share its lowering
+    shared_folder: Path | None = None  # if other cases share its program, and so its tapped programs
 
     def __init__(self, case: Case, folder: Path, build_number: int = 1) -> None:
         self.case, self.folder = case, folder
@@ -54,7 +50,6 @@ class Builder:
         self.methods: list[ExportedMethod] = []
         self._build_number = build_number
         self._stages: list[StageDigest] = []
-        self._lowered: Lowered | None = None
         self._fingerprint: str | None = None
         self._loaded_code: str | None = None
         self._fingerprinter = Fingerprinter()
@@ -68,31 +63,20 @@ class Builder:
         self._enter_folder()
         return self._loaded
 
-    def share_lowering(self, folder: Path) -> bool:
-        """Asks it to keep what another case's `adopt` would need, and says whether it will."""
-        if shortcuts.shown_to_hold():
-            folder.mkdir(exist_ok=True)
-            self.shared_folder = folder
-        return self.shared_folder is not None
-
-    def can_fork(self) -> bool:
+    def share(self, folder: Path) -> bool:
+        """Gets ready for other cases to go on in forks of this worker, and says whether they can."""
+        if can_fork() and hasattr(self, "build"):
+            # This case's own folder is removed when it ends.
+            self.build, self.shared_folder = _linked_into(folder, self.build), folder
         return can_fork()
 
-    def adopt(self, case: Case, folder: Path) -> Mapping[str, Any]:
-        """Goes on as another case, in a fork. Gives the answers so far that differ for that one."""
-        self.shared_folder = self.shared_folder if self._lowered else None
-        before, self.case, self.folder = self.case.target, case, folder
-        self.backend = Backend(case.target)
+    def adopt(self, case: Case, folder: Path) -> Loaded:
+        """Goes on as another case, in a fork. Returns what `load` would have given for that one."""
+        self.case, self.folder, self.backend = case, folder, Backend(case.target)
         self._enter_folder()
-        answers: dict[str, Any] = {"load": replace(self._loaded, causes=causes(case))}
-        if self._lowered:
-            path = folder / "program.pte"
-            if _vela(case.target) == _vela(before):
-                lowered = saved_again(self._lowered, path)
-            else:
-                lowered = recompiled(self._lowered, self.backend, path, reports=self._build_number == 1)
-            answers["lower"] = self._measure(lowered)
-        return answers
+        if self.shared_folder:
+            self.build = _linked_into(folder, self.build)
+        return replace(self._loaded, causes=causes(case))
 
     def _enter_folder(self) -> None:
         # Each build has a folder of its own, so that a path which leaks into the program shows.
@@ -137,11 +121,8 @@ class Builder:
 
     def lower(self) -> Built:
         shipped = self.case.model.program
-        return self._measure(self._shipped(shipped) if shipped else self._lower())
-
-    def _measure(self, lowered: Lowered) -> Built:
-        self.build, shipped = lowered.build, self.case.model.program
-        self._lowered = lowered if self.shared_folder else None  # it holds a copy of every weight
+        lowered = self._shipped(shipped) if shipped else self._lower()
+        self.build = lowered.build
         weights = [] if shipped else self._weight_shares()
         built = measure_build(
             lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
@@ -213,8 +194,12 @@ class Builder:
         return [Share(name, size) for name, size in shares.items()]
 
 
-def _vela(target: Target) -> list[Any]:
-    return [value for key, value in target.options.items() if key not in ("fvp", "command")]
+def _linked_into(folder: Path, build: Build) -> Build:
+    def link(file: Path) -> Path:
+        (folder / file.name).hardlink_to(file)
+        return folder / file.name
+
+    return replace(build, path=link(build.path), data_path=build.data_path and link(build.data_path))
 
 
 def _file_shares(build: Build) -> list[Share]:

@@ -71,11 +71,6 @@ def saved(
     )
 
 
-def saved_again(lowered: Lowered, path: Path) -> Lowered:
-    """From memory, since the first case's files go when it ends."""
-    return saved(lowered.manager, path, lowered.build.graphs, lowered.compilations)
-
-
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:
     found = resolve(ref, folder)
     return found() if inspect.isclass(found) else found

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
-from etdrift.protocol import STAND_STILL
+from etdrift.protocol import WAIT_FOR_FORKS
 from etdrift.worker.process.forking import serve_forks
 from etdrift.worker.process.isolation import die_with_parent, reply_to
 
@@ -38,17 +38,17 @@ def serve(connection: Connection, service: Any = None) -> None:
             request = connection.recv()
         except (EOFError, ConnectionError):
             return
-        if request == STAND_STILL:
-            _stand_still(connection, service)
+        if request == WAIT_FOR_FORKS:
+            _wait_for_forks(connection, service)
         connection.send_bytes(reply_to(partial(call, *request)))
 
 
-def _stand_still(connection: Connection, service: Any) -> NoReturn:
+def _wait_for_forks(connection: Connection, service: Any) -> NoReturn:
     """Becomes a fork server, whose children each go on with the service as it now is."""
     control = socket.socket(fileno=recv_handle(connection))
     control.set_inheritable(False)
     connection.close()
-    # It has its children's groups to end, so it leaves its own, which is killed, and asks for notice.
+    # It must live to kill its children's groups. So it leaves its own, and asks for a signal it can catch.
     os.setpgid(0, os.getpgid(os.getppid()))
     die_with_parent(signal.SIGTERM)
     gc.freeze()

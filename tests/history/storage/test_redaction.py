@@ -177,7 +177,7 @@ def test_a_reproducer_reads_its_secrets_from_the_environment(monkeypatch):
 def test_a_dask_worker_removes_the_secrets_that_only_it_has(monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", LONG)
     leaky = replace(result(Finding(Kind.ERROR, Stage.LOAD, LONG)), artifacts={"log.txt": LONG.encode()})
-    sent = repr(_without_secrets(replace(leaky, other_cores=(leaky,))))
+    sent = repr(_without_secrets(leaky))
     assert LONG not in sent and sent.count("[redacted $HUB_TOKEN]") == 4
 
 

@@ -2,12 +2,11 @@
 
 import os
 import py_compile
-from contextlib import closing
 
 import pytest
 
 from etdrift.case import ToolchainSpec
-from etdrift.pipeline.workers import Workers
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.protocol import Service
 
 SECOND = 1_700_000_000
@@ -15,8 +14,7 @@ SECOND = 1_700_000_000
 
 @pytest.fixture(scope="module")
 def workers():
-    with closing(Workers()) as workers:
-        yield workers
+    return lasting_workers()
 
 
 @pytest.mark.parametrize(
