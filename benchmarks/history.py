@@ -27,7 +27,7 @@ import duckdb
 from etdrift import results
 from etdrift.case import Case, ModelSpec, Source, Target
 from etdrift.history.analysis.baselines import BaselineFinder
-from etdrift.history.analysis.judging import Judge
+from etdrift.history.analysis.judge import Judge
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage import schema
 from etdrift.history.storage.compaction import FAN_IN, ROW_GROUP_ROWS

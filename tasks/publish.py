@@ -27,8 +27,7 @@ from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report import wording
 from etdrift.report.html.plots import figure_plot_png, layer_plot_png
 from etdrift.report.links import SiteLinks
-from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown
-from etdrift.report.trend_table import trend_table
+from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown, trend_table
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)

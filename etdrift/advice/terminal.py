@@ -3,7 +3,8 @@
 from rich.text import Text
 
 from etdrift.advice.result import Advice, ProgramFigures
-from etdrift.report.figures import NPU_COSTS, sqnr_text
+from etdrift.history.queries.figures import sqnr_text
+from etdrift.report.tables import NPU_COSTS
 from etdrift.report.terminal.text import columns, print_sections, text
 
 _EFFECTS_SHOWN = 8

@@ -142,7 +142,7 @@ def prune(
     """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
     from rich.filesize import decimal
 
-    from etdrift.history.storage.retention import delete, expired_artifacts
+    from etdrift.history.storage.artifacts import delete, expired_artifacts
     from etdrift.history.storage.runs import reading
 
     opened = Store.open(store)

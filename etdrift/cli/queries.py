@@ -121,8 +121,8 @@ def _write_run(opened: Store, run: str | None, suite: str | None, output: Path) 
     summary = read_run(opened, run, suite)
     match output.suffix.lower():
         case ".md":
+            from etdrift.report.files import write_output
             from etdrift.report.markdown import summary_markdown
-            from etdrift.report.output import write_output
 
             write_output(output, summary_markdown(summary).encode())
         case ".xml":

@@ -30,6 +30,11 @@ class Selection:
     toolchain: str | None = None
     suite: str | None = None
 
+    @property
+    def patterns(self) -> dict[str, Sequence[str]]:
+        toolchains = [self.toolchain] if self.toolchain else []
+        return {"model": self.models, "target": self.targets, "toolchain": toolchains}
+
 
 @dataclass(frozen=True)
 class Acceptance:
@@ -56,37 +61,25 @@ def accept(store: Store, run_name: str | None, selection: Selection, reason: str
         for case in measured
     ]
     BatchWriter(store, "accept").add("acceptances", rows)
-    return Acceptance(
-        run.run_id, by, measured, [case for case in cases if not (case.figures.runner and case.row.series)]
-    )
+    return Acceptance(run.run_id, by, measured, [case for case in cases if case not in measured])
 
 
 def _latest_run_with(database: Database, selection: Selection) -> str | None:
-    names = database.rows("case_names")
     fitting = [
         each
-        for each in names
-        if _fits(each["model"], selection.models)
-        and _fits(each["target"], selection.targets)
-        and selection.toolchain in (None, each["toolchain"])
-        and selection.suite in (None, each["suite"])
+        for each in database.rows("case_names")
+        if selection.suite in (None, each["suite"])
+        and all(_fits(each[column], patterns) for column, patterns in selection.patterns.items())
     ]
     return max(fitting, key=lambda each: each["case_id"])["run_id"] if fitting else None
 
 
 def _selected(cases: Sequence[CaseSummary], selection: Selection, run_id: str) -> Sequence[CaseSummary]:
-    toolchains = [selection.toolchain] if selection.toolchain else []
-    for column, patterns in (
-        ("model", selection.models),
-        ("target", selection.targets),
-        ("toolchain", toolchains),
-    ):
-        names = {getattr(case.key, column) for case in cases}
+    for column, patterns in selection.patterns.items():
+        names = sorted({getattr(case.key, column) for case in cases})
         for pattern in patterns:
             if not any(_fits(name, [pattern]) for name in names):
-                raise UserError(
-                    f"run {run_id} has no {column} {pattern}; {suggestion(pattern, sorted(names))}"
-                )
+                raise UserError(f"run {run_id} has no {column} {pattern}; {suggestion(pattern, names)}")
         cases = [case for case in cases if _fits(getattr(case.key, column), patterns)]
     return cases
 

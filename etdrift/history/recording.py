@@ -1,5 +1,6 @@
 """Records a run, case by case."""
 
+import logging
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,41 +9,37 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import duckdb
+
 from etdrift import __version__
-from etdrift.case import Case, CaseKey
+from etdrift.case import Case
 from etdrift.errors import MachineError, UserError
 from etdrift.findings import FindingKey
 from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
-from etdrift.history.analysis.judging import Judge
-from etdrift.history.analysis.repeating import standing_fingerprint, unchanged_row
+from etdrift.history.analysis.flakiness import standing_fingerprint
+from etdrift.history.analysis.judge import Judge
 from etdrift.history.queries.summary import CaseSummary, summarize_case
-from etdrift.history.storage.artifacts import keep_artifacts
+from etdrift.history.storage import rows
+from etdrift.history.storage.artifacts import delete, expired_artifacts, keep_artifacts
 from etdrift.history.storage.batches import BatchWriter
+from etdrift.history.storage.compaction import merge
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.definitions import from_json, to_json
 from etdrift.history.storage.dropping import remove_cases
 from etdrift.history.storage.files import write_text
-from etdrift.history.storage.maintenance import maintain
-from etdrift.history.storage.records import read_cases
+from etdrift.history.storage.quarantine import quarantine_damaged
+from etdrift.history.storage.records import case_ids, read_cases
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
-from etdrift.history.storage.rows import (
-    CaseRow,
-    CauseRow,
-    CounterRow,
-    Owner,
-    PackageRow,
-    RunRow,
-    RunStatus,
-    TimingRow,
-)
-from etdrift.history.storage.runs import alive, interrupted_runs, mark_dead_runs, reading
+from etdrift.history.storage.rows import CaseRow, Owner, RunRow, RunStatus
+from etdrift.history.storage.runs import alive, list_runs, mark_dead_runs, reading
+from etdrift.history.storage.schema import case_key
 from etdrift.history.storage.store import Store
 from etdrift.results import CaseResult, Figures, Shortcuts
 from etdrift.support.git import Checkout, read_checkout
 from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Triage, Trigger
 
-__all__ = ["Predecessor", "Run", "RunRequest", "begin_run", "resume_run"]
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class Run:
     def __init__(
         self, database: Database, source: Database, row: RunRow, request: RunRequest, checkout: Checkout
     ) -> None:
-        """`source` has the baselines."""
+        """`source` is the store with the baselines: the run's own, or the one that `--against` names."""
         self.run_id = row.run_id
         self.request = request
         self._database, self._source, self._store = database, source, database.store
@@ -73,7 +70,7 @@ class Run:
         resumed = row.status is RunStatus.INTERRUPTED
         recorded = database.rows("cases_of_run", run_id=row.run_id) if resumed else []
         recorded += database.rows("view_of_run", "unchanged", run_id=row.run_id) if row.only_changed else []
-        self._done = {CaseKey(each["model"], each["target"], each["toolchain"]) for each in recorded}
+        self._done = set(map(case_key, recorded))
         self._judge = self._new_judge()
         runs = [each["started_at"] for each in source.rows("runs", run_id=None, suite=request.suite)]
         # One more than the suite's last run had. Where no runs are kept, or only the latest, days count.
@@ -97,9 +94,7 @@ class Run:
 
     def known_failures(self, case: Case) -> frozenset[FindingKey]:
         last = self._judge.finder.last(case.key)
-        return frozenset(
-            each.finding.key.identity for each in (last.tracked if last else ()) if not each.fixed_run_id
-        )
+        return frozenset(each.finding.key.identity for each in (last.still_open if last else ()))
 
     def last_seconds(self, case: Case) -> float | None:
         last = self._judge.finder.last(case.key)
@@ -118,22 +113,21 @@ class Run:
 
     def withdraw_unconfirmed(self) -> list[Case]:
         """Removes the results that relied on the shortcuts. Their cases then remain to be run."""
-        rows = self._recorded(Shortcuts.ON)
-        remove_cases(self._store, rows)
+        withdrawn = self._recorded(Shortcuts.ON)
+        remove_cases(self._store, withdrawn)
         self._writer = BatchWriter(self._store, self.run_id)  # the last one would write them again
         self._environments.clear()
-        keys = {owner.key for owner in rows}
+        keys = {owner.key for owner in withdrawn}
         self._done -= keys
         self._judge = self._new_judge()
         return [case for case in self.request.cases if case.key in keys]
 
     def _recorded(self, shortcuts: Shortcuts) -> dict[Owner, CaseRow]:
-        ids = [each["case_id"] for each in self._database.rows("cases_of_run", run_id=self.run_id)]
-        rows = read_cases(self._database, ids)
-        return {owner: row for owner, row in rows.items() if row.figures.shortcuts is shortcuts}
+        cases = read_cases(self._database, case_ids(self._database, self.run_id).values())
+        return {owner: row for owner, row in cases.items() if row.figures.shortcuts is shortcuts}
 
     def standing_fingerprint(self, case: Case) -> str | None:
-        """With this one, the case need not run again."""
+        """For `--changed`: if the case still has this fingerprint, it need not run again."""
         last = self._judge.finder.last(case.key)
         if not (last and self.request.only_changed):
             return None
@@ -143,7 +137,14 @@ class Run:
         """It gets no row of `cases`, so nothing takes it for a result."""
         last = self._judge.finder.last(case.key)
         assert last is not None
-        self._writer.add("unchanged", [unchanged_row(self.run_id, last)])
+        failures = (each.title for each in last.findings if each.fails and each.triage is not Triage.EXPECTED)
+        ending = (
+            last.owner.run_id,
+            last.row.status,
+            next(failures, None),
+            summarize_case(self._store, last).unchecked,
+        )
+        self._writer.add("unchanged", [rows.UnchangedRow(self.run_id, *last.owner.key, *ending)])
         self._done.add(case.key)
 
     def record(self, case: Case, result: CaseResult) -> CaseSummary:
@@ -157,21 +158,16 @@ class Run:
         row = replace(row, position=self._positions[case.key])
         environment = (owner.toolchain, row.lineage.environment)
         packages = {} if environment in self._environments else record.packages
+        as_measured = ("outputs", "predictions", "generations", "builds", "operators", "npu_layers", "io")
         tables: dict[str, Sequence[object]] = {
-            "outputs": result.outputs,
-            "predictions": result.predictions,
-            "generations": result.generations,
+            **{name: getattr(result, name) for name in as_measured},
             "layers": [
                 replace(each, reason=redact(each.reason)) if each.reason else each for each in result.layers
             ],
-            "builds": result.builds,
-            "operators": result.operators,
-            "npu_layers": result.npu_layers,
-            "io": result.io,
-            "counters": [CounterRow(*item) for item in result.counters.items()],
-            "timings": [TimingRow(*item) for item in result.seconds.items()],
-            "causes": [CauseRow(*item) for item in record.causes.items()],
-            "packages": [PackageRow(row.lineage.environment or "", *item) for item in packages.items()],
+            "counters": [rows.CounterRow(*item) for item in result.counters.items()],
+            "timings": [rows.TimingRow(*item) for item in result.seconds.items()],
+            "causes": [rows.CauseRow(*item) for item in record.causes.items()],
+            "packages": [rows.PackageRow(row.lineage.environment or "", *item) for item in packages.items()],
             "checks": record.checks,
             "findings": record.findings,
             "tracked": record.tracked,
@@ -181,7 +177,7 @@ class Run:
         self._writer.add_case(owner, tables)
         self._done.add(case.key)
         self._environments.add(environment)
-        return summarize_case(self._store, owner, row, record.findings, record.tracked, record.checks)
+        return summarize_case(self._store, replace(record, row=row))
 
     def _mark(self, status: RunStatus) -> None:
         now = datetime.now(UTC)
@@ -223,7 +219,7 @@ def begin_run(store: Store, request: RunRequest) -> Iterator[Run]:
 def resume_run(store: Store, suite: str) -> Iterator[Run]:
     """Goes on with the suite's latest interrupted run, as that was planned."""
     with reading(store) as database:
-        runs = interrupted_runs(database, suite)
+        runs = list_runs(database, suite, RunStatus.INTERRUPTED)
     if not runs or not store.plan(runs[0].run_id).exists():
         raise UserError(f"{store.path} has no interrupted run of {suite} to resume; run it without --resume")
     row = runs[0]
@@ -247,7 +243,12 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
         register_secrets([case.model.options, case.target.options])
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
-        with alive(store, row.run_id), _opened(database, row, request, checkout) as run:
+        with alive(store, row.run_id), ExitStack() as stack:
+            source = database
+            if request.against:
+                other = Store.open(request.against, read_only=True)
+                source = stack.enter_context(closing(Database(other, frugal=True)))
+            run = Run(database, source, row, request, checkout)
             with store.writing():
                 write_text(store.plan(row.run_id), to_json(request))
             run._mark(RunStatus.RUNNING)
@@ -265,12 +266,15 @@ def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkou
         maintain(database, after_run=True)
 
 
-@contextmanager
-def _opened(database: Database, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
-    with ExitStack() as stack:
-        source = database
-        if request.against:
-            source = stack.enter_context(
-                closing(Database(Store.open(request.against, read_only=True), frugal=True))
-            )
-        yield Run(database, source, row, request, checkout)
+def maintain(database: Database, *, after_run: bool) -> None:
+    """Merges files and deletes expired artifacts. It never fails the run: the next one does what is left."""
+    try:
+        # Rows that were set aside may be what says that an artifact is needed, so only `prune` deletes then.
+        if after_run and not any((database.store.path / "damaged").glob("*")):
+            delete(expired_artifacts(database))
+        merge(database.store, stage=after_run)  # staging is the slow step, and no case should wait for it
+    except (OSError, duckdb.Error, MachineError) as error:
+        _log.warning("the maintenance of %s was left for the next run: %s", database.store.path, error)
+        if isinstance(error, duckdb.Error):  # a merge reads columns that no query had
+            with suppress(OSError):
+                quarantine_damaged(database.store, thorough=True)

@@ -10,7 +10,7 @@ from etdrift.case import Case
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.store import Store
 from etdrift.library.call_folder import CallFolder, run_in_folder
-from etdrift.report import remarks, wording
+from etdrift.report import notes, wording
 from etdrift.suite.loading import Suite, load_suite
 from etdrift.vocabulary import FailOn, Verdict
 
@@ -69,8 +69,8 @@ class CaseItem(pytest.Item):
             raise pytest.skip.Exception(case.row.skip_reason or "", _use_item_location=True)
         if verdict in (Verdict.FAILED, Verdict.INCONCLUSIVE):
             pytest.fail(str(result), pytrace=False)
-        for section in remarks.gaps(summary):
-            for remark in section.remarks:
+        for section in notes.gaps(summary):
+            for remark in section.notes:
                 self.warn(
                     CaseWarning(": ".join(filter(None, (section.title, remark.text or section.reason))))
                 )

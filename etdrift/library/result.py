@@ -146,7 +146,7 @@ class Result:
         return f"<Result: {wording.tally(self._summary)}>" if self.ok else str(self)
 
     def _repr_html_(self) -> str:
-        from etdrift.report.html.notebook import notebook_html
+        from etdrift.report.html.page import notebook_html
 
         return notebook_html(self._summary, self._store)
 

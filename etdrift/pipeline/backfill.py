@@ -7,9 +7,9 @@ from dataclasses import replace
 from packaging.version import Version
 
 from etdrift.errors import EtdriftError, UserError
+from etdrift.history.analysis.baselines import Predecessor
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.queries.sweeps import Backfill, BackfillStep
-from etdrift.history.recording import Predecessor
 from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.toolchains.releases import known_releases
 from etdrift.vocabulary import Trigger

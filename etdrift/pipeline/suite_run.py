@@ -12,8 +12,9 @@ from queue import SimpleQueue
 from typing import Any, Protocol
 
 from etdrift.case import IN_MEMORY, Case, CaseKey
+from etdrift.history.analysis.baselines import Predecessor
 from etdrift.history.queries.summary import RunSummary, read_run
-from etdrift.history.recording import Predecessor, Run, RunRequest, begin_run, resume_run
+from etdrift.history.recording import Run, RunRequest, begin_run, resume_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.schedule import Schedule

@@ -1,22 +1,29 @@
-"""The files that a run is asked to write at its end."""
+"""Writes a report where the user asked for it."""
 
+import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from etdrift.errors import UserError
+from etdrift.errors import MachineError, UserError
 from etdrift.history.queries.summary import RunSummary
+from etdrift.history.storage.files import written_aside
 from etdrift.report.links import SiteLinks
-from etdrift.report.output import write_output
+
+_MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
 @dataclass(frozen=True)
 class ReportFiles:
+    """The files that a run is asked to write at its end."""
+
     junit: Path | None = None
     markdown: Path | None = None
 
     def check_writable(self) -> None:
-        """Before the run, which may take hours. Missing folders will be made."""
+        """Called before the run, which may take hours. Missing folders will be made."""
         for flag, path in (("--junit", self.junit), ("--markdown", self.markdown)):
             if path:
                 _check_writable(flag, path.expanduser().absolute())
@@ -29,12 +36,32 @@ class ReportFiles:
         if self.markdown:
             from etdrift.report.markdown import summary_markdown
 
-            write_output(
-                self.markdown,
-                summary_markdown(
-                    summary, site=None if summary.run.against else SiteLinks.published()
-                ).encode(),
-            )
+            site = None if summary.run.against else SiteLinks.published()
+            write_output(self.markdown, summary_markdown(summary, site=site).encode())
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Whole or not at all, so that a reader never meets half a report. Missing folders are made."""
+    path = path.expanduser()
+    with writing_to(path):
+        if path.exists() and not path.is_file():  # /dev/stdout or a pipe, which must not be replaced
+            path.write_bytes(content)
+        else:
+            with written_aside(path.resolve()) as aside:
+                aside.write_bytes(content)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        if error.errno in _MACHINE_FAULTS:
+            raise MachineError(f"cannot write {path}: {reason}; make room, or name another place") from error
+        raise UserError(
+            f"cannot write {path}: {reason}; name a place in a folder that you can write"
+        ) from error
 
 
 def _check_writable(flag: str, path: Path) -> None:

@@ -9,7 +9,7 @@ from etdrift.case import CaseKey
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus, UnchangedRow
 from etdrift.report import wording
-from etdrift.report.output import write_output
+from etdrift.report.files import write_output
 from etdrift.report.printable import printable
 from etdrift.vocabulary import Status
 
@@ -56,11 +56,8 @@ def _test(case: CaseSummary) -> TestCase:
     elif case.status is Status.SKIPPED:
         test.result = [Skipped(printable(case.row.skip_reason or ""))]
     notes = [_explanation(notice) for notice in case.notices]
-    notes += (
-        [f"far from eager: {case.row.float_sqnr_db:z.1f} dB, though the backend is right"]
-        if case.far_from_eager
-        else []
-    )
+    if case.far_from_eager:
+        notes.append(f"far from eager: {case.row.float_sqnr_db:z.1f} dB, though the backend is right")
     notes += filter(None, [case.stand_in])
     notes += [f"still open: {wording.headline(each.finding)}" for each in case.unseen]
     notes += [f"fixed: {fix.finding.kind}: {fix.finding.message}" for fix in case.fixes]
@@ -71,11 +68,11 @@ def _test(case: CaseSummary) -> TestCase:
 
 
 def _result(case: CaseSummary) -> Error | Failure | Skipped:
-    """One for all its failures, since many readers show only the first. An expected failure is a skip."""
+    """One result for all the failures, since many readers show only the first. An expected one is a skip."""
     failures = wording.by_urgency(case.failures)
     first = failures[0]
     kind = Skipped if case.failed_as_expected else Error if case.status is Status.ERROR else Failure
-    reason = first.expected_reason or first.message.partition("\n")[0][:_HEADLINE_LENGTH]
+    reason = first.expected_reason or first.first_line[:_HEADLINE_LENGTH]
     result = kind(printable(f"{wording.headline(first)}: {reason}"), first.kind.value)
     commands = [f"{label}: {each}" for label, each in wording.next_commands(case).items() if case.regressions]
     result.text = printable("\n\n".join([*map(_explanation, failures), *commands]))

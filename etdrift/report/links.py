@@ -13,7 +13,7 @@ _NAME_LENGTH = 40
 
 
 def anchor(key: CaseKey, layer: str | None = None) -> str:
-    """Of a case in a run's page."""
+    """The address of a case, or of one of its layers, within a run's page."""
     case = "/".join(_quoted(part) for part in (key[:2] if key.toolchain == "current" else key))
     return case if layer is None else f"{case}?layer={_quoted(layer)}"
 

@@ -18,6 +18,8 @@ _MOST_LINES = 10
 
 @dataclass(frozen=True)
 class Item:
+    """A new failure or a fix."""
+
     model: str
     target: str
     toolchain: str
@@ -43,13 +45,9 @@ class Notification:
 
 
 def notification_for(summary: RunSummary, site: SiteLinks | None = None) -> Notification | None:
-    new = [
-        (case, each, each.cause)
-        for case in summary.cases
-        for each in case.failures
-        if each.triage is Triage.NEW
-    ]
-    fixed = [(case, fix.finding, fix.cause) for case in summary.cases for fix in case.fixes]
+    failures = ((case, each) for case in summary.cases for each in case.failures)
+    new = [(case, each, each.cause) for case, each in failures if each.triage is Triage.NEW]
+    fixed = [(case, fix.finding, fix.fixed_by) for case in summary.cases for fix in case.fixes]
     unfinished = _why_unfinished(summary)
     topics = [
         (new, counted(len({case.key for case, *_ in new}), "new failure")),
@@ -62,15 +60,10 @@ def notification_for(summary: RunSummary, site: SiteLinks | None = None) -> Noti
     lines = [subject, *_lines("New", new), *_lines("Fixed", fixed), *filter(None, [unfinished])]
     report_url = site.run(summary.run_id) if site else None
     lines += filter(None, [f"Run {summary.run_id}: {tally(summary)}", report_url])
+    new_items, fixed_items = (tuple(_item(*each) for each in found) for found in (new, fixed))
+    text = printable("\n".join(lines))
     return Notification(
-        subject,
-        printable("\n".join(lines)),
-        summary.run.suite,
-        summary.run_id,
-        tuple(_item(*each) for each in new),
-        tuple(_item(*each) for each in fixed),
-        unfinished,
-        report_url,
+        subject, text, summary.run.suite, summary.run_id, new_items, fixed_items, unfinished, report_url
     )
 
 
@@ -106,9 +99,7 @@ def _item(case: CaseSummary, finding: FindingRow, cause: str | None) -> Item:
 
 def _lines(label: str, found: list[tuple[CaseSummary, FindingRow, str | None]]) -> list[str]:
     lines = [
-        f"{label}: {case.key}, {finding.kind}"
-        + (f" in layer {finding.layer}" if finding.layer else f" at {finding.stage}" if finding.stage else "")
-        + (f" (changed: {explained(cause)})" if cause else "")
+        f"{label}: {case.key}, {finding.title}" + (f" (changed: {explained(cause)})" if cause else "")
         for case, finding, cause in found[:_MOST_LINES]
     ]
     return lines + ([f"and {len(found) - _MOST_LINES} more"] if len(found) > _MOST_LINES else [])

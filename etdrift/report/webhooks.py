@@ -14,6 +14,7 @@ from etdrift.report.notification import Notification
 _SLACK, _GOOGLE_CHAT = "hooks.slack.com", "chat.googleapis.com"
 _TEAMS_CONNECTOR = ".webhook.office.com"
 _TEAMS = (_TEAMS_CONNECTOR, ".logic.azure.com", ".api.powerplatform.com")
+_ADAPTIVE_CARD = "application/vnd.microsoft.card.adaptive"
 # The tightest limit is Teams' 28 KB, which it counts in UTF-16. A run's news has fewer lines.
 _MOST_LINES, _LINE_BYTES = 28, 400
 
@@ -47,21 +48,15 @@ def webhook_body(webhook: str, notification: Notification, url: str | None) -> d
             if each
         ]
         card = {"type": "AdaptiveCard", "version": "1.2", "body": lines}
-        attachment = {
-            "contentType": "application/vnd.microsoft.card.adaptive",
-            "contentUrl": None,
-            "content": card,
-        }
+        attachment = {"contentType": _ADAPTIVE_CARD, "contentUrl": None, "content": card}
+        message = {"type": "message", "attachments": [attachment]}
         # A workflow may read the other fields. A connector only counts them against its limit.
-        return ({} if host.endswith(_TEAMS_CONNECTOR) else whole) | {
-            "type": "message",
-            "attachments": [attachment],
-        }
+        return message if host.endswith(_TEAMS_CONNECTOR) else whole | message
     return whole
 
 
 def _fitted(text: str) -> str:
-    """The last lines stay, since they have the links."""
+    """Cuts a text to the size of a chat message. The last lines stay, since they have the links."""
     lines = text.splitlines()
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES - 4 : -3] = ["…"]

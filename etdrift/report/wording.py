@@ -5,23 +5,27 @@ import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import yaml
 
 from etdrift.case import CaseKey, DriftLimits
 from etdrift.findings import IDLE_TARGET, Kind
 from etdrift.history.analysis.changes import NOTHING, describe_cause
-from etdrift.history.analysis.lost_checks import is_lost
-from etdrift.history.analysis.worsening import bound_for
+from etdrift.history.analysis.drift import bound_for
+from etdrift.history.analysis.observation import is_lost
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus, UnchangedRow
 from etdrift.history.storage.store import Store, default_store
 from etdrift.registry.runners import RUNNERS
 from etdrift.toolchains.releases import looks_like_release
 from etdrift.vocabulary import Status, Triage
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 # What needs attention most comes first.
 _GROUP_TITLES = {
@@ -56,17 +60,22 @@ class FailureGroup:
 
 
 def failure_groups(summary: RunSummary) -> list[FailureGroup]:
-    groups: dict[tuple[Triage | None, str | None], list[CaseSummary]] = {}
-    for case in summary.cases:
-        if case.failures:
-            first = by_urgency(case.failures)[0]
-            cause = None if first.triage is Triage.EXPECTED else first.cause
-            groups.setdefault((first.triage, cause), []).append(case)
+    firsts = ((most_urgent(case), case) for case in summary.cases if case.failures)
+    groups = grouped(
+        ((first.triage, None if first.triage is Triage.EXPECTED else first.cause), case)
+        for first, case in firsts
+    )
     keys = sorted(groups, key=lambda key: (_TRIAGE_ORDER.index(key[0]), -len(groups[key])))
     return [
         FailureGroup(*key, groups[key], further=index > 0 and keys[index - 1][0] is key[0])
         for index, key in enumerate(keys)
     ]
+
+
+def group_of(summary: RunSummary, triage: Triage) -> FailureGroup:
+    """All the cases whose most urgent failure has this triage, whatever its cause."""
+    groups = (group for group in failure_groups(summary) if group.triage == triage)
+    return FailureGroup(triage, None, [case for group in groups for case in group.cases])
 
 
 def cases_by_urgency(summary: RunSummary) -> list[CaseSummary]:
@@ -76,7 +85,7 @@ def cases_by_urgency(summary: RunSummary) -> list[CaseSummary]:
 
 
 def is_notable(case: CaseSummary) -> bool:
-    """Anything but a plain pass of an unchanged model."""
+    """Whether it is anything but a plain pass of an unchanged model."""
     edited = case.row.new_series not in (None, FIRST_RUN)
     said = case.findings or case.fixes or case.unseen or case.row.expected_passing
     return bool(said or edited or case.far_from_eager or case.status is not Status.PASS)
@@ -86,13 +95,17 @@ def by_urgency(findings: Sequence[FindingRow]) -> list[FindingRow]:
     return sorted(findings, key=lambda finding: _TRIAGE_ORDER.index(finding.triage))
 
 
+def most_urgent(case: CaseSummary) -> FindingRow:
+    return by_urgency(case.failures)[0]
+
+
 def outcome(case: CaseSummary) -> str:
     """The status, or `expected` when that is all that failed."""
     return "expected" if case.failed_as_expected else case.status.value
 
 
 def caveat(case: CaseSummary) -> str:
-    """What keeps a pass from being a plain one."""
+    """The marks of CAVEATS that apply to a case that passed."""
     marks = {FAR_MARK: case.far_from_eager, UNCHECKED_MARK: case.unchecked, STAND_IN_MARK: case.stand_in}
     return "".join(mark for mark, applies in marks.items() if applies and case.status is Status.PASS)
 
@@ -159,7 +172,7 @@ def cause_line(finding: FindingRow) -> str | None:
 
 
 def explained(cause: str) -> str:
-    """It guesses no further: a file that a pass reads is as likely as chance."""
+    """Spells out an empty cause. It does not blame nondeterminism: a file that a pass reads is as likely."""
     return cause.replace(NOTHING, "nothing on record", 1) if cause.partition(";")[0] == NOTHING else cause
 
 
@@ -177,7 +190,7 @@ def verdict(summary: RunSummary) -> str:
 
 
 def tone(summary: RunSummary) -> str:
-    """Of the verdict: `bad` is kept for news."""
+    """The colour of the verdict. Only a new failure makes it `bad`."""
     if _triages(summary)[Triage.NEW]:
         return "bad"
     unseen = any(each.finding.triage is not Triage.EXPECTED for case in summary.cases for each in case.unseen)
@@ -185,7 +198,7 @@ def tone(summary: RunSummary) -> str:
 
 
 def _triages(summary: RunSummary) -> Counter[Triage | None]:
-    """Counts cases: one wrong layer has several findings."""
+    """Counts cases and not findings, since one wrong layer has several."""
     return Counter(triage for case in summary.cases for triage in {each.triage for each in case.failures})
 
 
@@ -198,13 +211,13 @@ def _gravest(summary: RunSummary) -> str:
             return counted(triages[triage], f"{triage} failure")
     if triages[None] or summary.missing:
         return "not every case could run"
-    if not summary.is_whole:
+    if any(case.lost_its_failures for case in summary.cases):
         return "some results are lost"
     if known := triages[Triage.KNOWN] + len(summary.still_failing):
         return f"no new failure, {known:,} known"
     if summary.unchanged and not summary.cases:
         return "nothing has changed"
-    if summary.counts[Status.SKIPPED] == len(summary.cases):
+    if all(case.status is Status.SKIPPED for case in summary.cases):
         return "nothing ran"
     if summary.open_elsewhere or summary.run.dropped_cases:
         return "no new failure"
@@ -220,16 +233,17 @@ def run_facts(summary: RunSummary) -> list[str]:
     used = {case.figures.runner for case in summary.cases}
     facts += [each.headline for each in RUNNERS if each.headline and each.name in used]
     if run.git_commit:
-        facts.append(
-            f"{run.git_branch or 'commit'} {run.git_commit[:8]}{' with edits' if run.git_dirty else ''}"
-        )
+        edits = " with edits" if run.git_dirty else ""
+        facts.append(f"{run.git_branch or 'commit'} {run.git_commit[:8]}{edits}")
     if run.status is not RunStatus.FINISHED:
         facts.append(run.status.value)
     return facts
 
 
-def details(finding: FindingRow) -> list[str]:
-    """What follows a finding's message."""
+def details(finding: FindingRow, said_cause: str | None = "") -> list[str]:
+    """The lines that follow a finding's message. They do not repeat `said_cause`, which a heading has."""
+    if finding.cause == said_cause and not finding.expected_reason:
+        return [f"the build first differs at {finding.first_stage}"] if finding.first_stage else []
     reason = finding.expected_reason and f"expected: {finding.expected_reason}"
     return [line for line in (reason, cause_line(finding)) if line]
 
@@ -273,12 +287,9 @@ def accuracy(case: CaseSummary) -> str:
 
 
 def median(case: CaseSummary) -> str:
-    """To follow the worst sample's figure."""
-    return (
-        ""
-        if (typical := case.typical_sqnr_db) is None
-        else f", median {_decibels(typical).removesuffix(' dB')}"
-    )
+    """The text that follows the worst sample's figure, where that is not typical."""
+    typical = case.typical_sqnr_db
+    return "" if typical is None else f", median {_decibels(typical).removesuffix(' dB')}"
 
 
 def _decibels(sqnr: float) -> str:
@@ -286,7 +297,7 @@ def _decibels(sqnr: float) -> str:
 
 
 def store_flag(store: Store, *, elsewhere: bool = False) -> str:
-    """Empty when a command would find the store by itself. One typed `elsewhere` has another environment."""
+    """Empty if a command typed here would find the store. `elsewhere` is for one typed in another shell."""
     if elsewhere:
         return f" --store {shlex.quote(str(store.path))}"
     return "" if store.path == default_store() else f" --store {shlex.quote(str(near(store.path)))}"
@@ -297,7 +308,7 @@ def near(path: Path) -> Path:
 
 
 def next_commands(case: CaseSummary) -> dict[str, str]:
-    """By their purpose. A figure that moved or passed its budget has no reproducer."""
+    """The commands to offer for a case, by their purpose. Drift and budgets have no reproducer."""
     model, target, toolchain = case.key
     kinds = {each.kind for each in case.failures if not each.machine_fault}
     chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
@@ -321,5 +332,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def decibels(value: float | None, *, signed: bool = False) -> str:
-    return "" if value is None else f"{value:{'+' if signed and value else ''}.1f}"
+def grouped(pairs: Iterable[tuple[Key, Value]]) -> dict[Key, list[Value]]:
+    groups: dict[Key, list[Value]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups

@@ -8,10 +8,9 @@ import pytest
 from etdrift.cli import main
 from etdrift.errors import UserError
 from etdrift.history.analysis.changes import Changes
-from etdrift.history.queries.sweeps import Backfill, BackfillStep, Bisection, BisectionStep, Verdict
+from etdrift.history.queries.sweeps import Backfill, BackfillStep, Bisection, BisectionStep, BisectionVerdict
 from etdrift.history.storage.store import Store
-from etdrift.report.terminal.backfill import print_backfill
-from etdrift.report.terminal.bisect import print_bisection
+from etdrift.report.terminal.sweeps import print_backfill, print_bisection
 from tests.history.nights import night, result
 
 SECRET = "made-up-value-123"
@@ -49,6 +48,6 @@ def test_an_error_is_no_failed_case_and_shows_no_secret(monkeypatch, capsys, err
 def test_a_toolchain_that_was_not_built_shows_no_secret(tmp_path, capsys):
     store, problem = Store.create(tmp_path), f"401 for {SECRET}"
     print_backfill(Backfill((BackfillStep("1.2.0", None, problem),)), store)
-    end, step = night(store, result()), BisectionStep("1.2.0", Verdict.UNTESTABLE, None, problem)
+    end, step = night(store, result()), BisectionStep("1.2.0", BisectionVerdict.UNTESTABLE, None, problem)
     print_bisection(Bisection((step,), end, end, ("1.2.0",), (), Changes((), None)), store)
     assert capsys.readouterr().out.count("401 for [redacted $INDEX_TOKEN]") == 2

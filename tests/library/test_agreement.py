@@ -21,7 +21,7 @@ from etdrift.errors import (
 from etdrift.findings import NO_DELEGATE, NOTHING_QUANTIZED, Kind, unchecked
 from etdrift.history.storage.store import Store
 from etdrift.library import call_folder as running
-from etdrift.report.remarks import gaps
+from etdrift.report.notes import gaps
 from etdrift.vocabulary import CheckName, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
 from tests.support import write_suite
@@ -82,7 +82,7 @@ def run_with(summary, *names):
 
 def test_a_summary_says_what_a_check_left_out(recorded):
     (section,) = gaps(run_with(recorded[1], "left_out"))
-    assert [each.text for each in section.remarks] == ["the `layers` check: one has no tap"]
+    assert [each.text for each in section.notes] == ["the `layers` check: one has no tap"]
 
 
 @pytest.fixture

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from etdrift.case import CaseKey
 from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.records import Record, read_records
-from etdrift.history.storage.rows import RunStatus
+from etdrift.history.storage.records import CaseRecord, case_ids, read_records
+from etdrift.history.storage.rows import RunStatus, TrackedRow
+from etdrift.history.storage.schema import case_key
 
 # Nearly every case ran within this time, so older files are searched only for those that did not.
 _RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
@@ -16,7 +16,7 @@ _RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
 
 @dataclass(frozen=True)
 class Predecessor:
-    """A toolchain of an earlier run, which takes the place of a toolchain's own past."""
+    """In a backfill or a bisection, the earlier run and toolchain that a toolchain is compared with."""
 
     run_id: str
     toolchain: str
@@ -24,15 +24,23 @@ class Predecessor:
 
 @dataclass(frozen=True)
 class Baselines:
-    last: Record | None = None  # the case's latest conclusive record, of any series
-    anchor: Record | None = None  # the same within the series; None when that is new
-    previous: Record | None = None  # the latest of the series that executed
-    baseline: Record | None = None
-    accepted: bool = False  # the baseline has been moved since `anchor`
-    fallen_behind: Sequence[Record] = ()  # what the failures that are still open were measured against
-    border: Record | None = None  # when the series is new: the latest that executed in the one before
-    unfinished_runs: Collection[str] = ()  # they told nobody of what they found
-    in_run: Callable[[str], Record | None] = lambda _: None  # the case's record in an earlier run
+    """One case's earlier records. One that was skipped, or whose machine failed, is not conclusive."""
+
+    last: CaseRecord | None = None  # the latest conclusive one, of any series
+    anchor: CaseRecord | None = None  # the latest conclusive one of this series; None when the series is new
+    previous: CaseRecord | None = None  # the latest of this series that executed
+    baseline: CaseRecord | None = None
+    accepted: bool = False  # `etdrift accept` has moved the baseline since `anchor`
+    fallen_behind: Sequence[CaseRecord] = ()  # what the failures that are still open were measured against
+    border: CaseRecord | None = None  # when the series is new: the latest that executed in the one before
+    unfinished_runs: Collection[str] = ()  # they notified nobody of their failures
+    in_run: Callable[[str], CaseRecord | None] = lambda _: None  # the case's record in an earlier run
+
+    def last_with(self, entry: TrackedRow) -> CaseRecord:
+        """The record that last had a tracked failure, which need not be the case's last."""
+        assert self.last is not None
+        seen = None if entry.seen_run_id == self.last.owner.run_id else self.in_run(entry.seen_run_id)
+        return seen or self.last
 
 
 class BaselineFinder:
@@ -51,15 +59,15 @@ class BaselineFinder:
         self._database = database
         self._gate = gate
         self._predecessors = predecessors
-        self._records: dict[int, Record | None] = {}
+        self._records: dict[int, CaseRecord | None] = {}
         self._accepted = {
             (row["series"], row["toolchain"]): row["case_id"] for row in database.rows("accepted")
         }
-        # What another store's run left untold is no news of the change that a gate tests.
+        # A failure that the other store never reported is not caused by the change that a gate tests.
         runs = [] if gate else database.rows("runs", run_id=None, suite=suite)
         self._unfinished_runs = {row["run_id"] for row in runs if row["status"] != RunStatus.FINISHED}
         own = self._latest(suite, keys, now_id)
-        # These have a past of their own, which a backfill must not take the place of.
+        # These cases have a past of their own, so their results in a backfill must not become baselines.
         self.displaced = {key for key in own if key.toolchain in predecessors}
         self._last = {key: own[key] for key in own.keys() - self.displaced} | self._named(keys)
         self._load(self._last.values())
@@ -67,7 +75,7 @@ class BaselineFinder:
         self._load(case_id for record in lasts for case_id in self._references(record))
         self.layers = LayerDigests(database, filter(None, self._records.values()))
 
-    def last(self, key: CaseKey) -> Record | None:
+    def last(self, key: CaseKey) -> CaseRecord | None:
         return self._record(self._last.get(key))
 
     def of(self, key: CaseKey, series: str | None) -> Baselines:
@@ -83,21 +91,16 @@ class BaselineFinder:
             accepted=baseline is not None and baseline.owner.case_id != source.row.lineage.baseline_id,
             fallen_behind=[each for each in fallen_behind if each],
             unfinished_runs=self._unfinished_runs,
-            in_run=partial(self._in_run, source.owner.key),
+            in_run=lambda run_id: self._record(case_ids(self._database, run_id).get(source.owner.key)),
         )
         if anchor is None:
             return replace(shared, border=previous)
         return replace(shared, anchor=anchor, previous=previous, baseline=baseline)
 
-    def _in_run(self, key: CaseKey, run_id: str) -> Record | None:
-        rows = self._database.rows("cases_of_run", run_id=run_id)
-        ids = (row["case_id"] for row in rows if (row["model"], row["target"], row["toolchain"]) == key)
-        return self._record(next(ids, None))
-
-    def _references(self, anchor: Record) -> list[int | None]:
+    def _references(self, anchor: CaseRecord) -> list[int | None]:
         lineage = anchor.row.lineage
         baseline = self._accepted.get((anchor.row.series, anchor.owner.toolchain), lineage.baseline_id)
-        still_open = [each.reference_id for each in anchor.tracked if each.fixed_run_id is None]
+        still_open = [each.reference_id for each in anchor.still_open]
         return [lineage.measured_id, baseline, *(still_open if baseline == lineage.baseline_id else [])]
 
     def _latest(self, suite: str, keys: Collection[CaseKey], now_id: int) -> dict[CaseKey, int]:
@@ -110,9 +113,7 @@ class BaselineFinder:
                 rows = self._database.rows(
                     "latest_conclusive", suite=suite, any_suite=any_suite, from_id=from_id, models=models
                 )
-                latest = {
-                    CaseKey(row["model"], row["target"], row["toolchain"]): row["case_id"] for row in rows
-                }
+                latest = {case_key(row): row["case_id"] for row in rows}
                 found |= {key: latest[key] for key in missing & latest.keys()}
         return found
 
@@ -124,7 +125,7 @@ class BaselineFinder:
                     found[CaseKey(row["model"], row["target"], toolchain)] = row["standing_id"]
         return {key: found[key] for key in keys if key in found}
 
-    def _earlier_series(self, key: CaseKey, series: str | None) -> Record | None:
+    def _earlier_series(self, key: CaseKey, series: str | None) -> CaseRecord | None:
         """An edit that is undone goes on with the series from before it."""
         if key.toolchain in self._predecessors:
             return None
@@ -133,7 +134,7 @@ class BaselineFinder:
         )
         return self._record(row["case_id"])
 
-    def _record(self, case_id: int | None) -> Record | None:
+    def _record(self, case_id: int | None) -> CaseRecord | None:
         self._load([case_id])
         return None if case_id is None else self._records[case_id]
 

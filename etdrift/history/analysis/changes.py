@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from etdrift.findings import Kind
 from etdrift.history.analysis.provenance import ETDRIFT, ETDRIFT_SOURCE, SOURCE_FILE, SUITE_CAUSES
-from etdrift.history.storage.records import Record
+from etdrift.history.storage.records import CaseRecord
 from etdrift.history.storage.rows import FindingRow, SeriesParts
 from etdrift.registry.plugins import SOURCE_SUFFIX
 from etdrift.results import BuildRow
@@ -34,7 +34,7 @@ class Changes:
 
     @property
     def by_the_user(self) -> bool:
-        """The model, the target or their code was edited."""
+        """Whether the model, the target or their code was edited."""
         return any(each in _PART_NAMES.values() or each.startswith(_USERS_CODE) for each in self.causes)
 
     @property
@@ -49,11 +49,11 @@ def describe_cause(cause: str, first_stage: BuildStage | None) -> str:
     return f"{cause}; the build first differs at {first_stage}" if first_stage else cause
 
 
-def what_changed(before: Record, after: Record) -> Changes:
+def what_changed(before: CaseRecord, after: CaseRecord) -> Changes:
     causes = edited_parts(before.row.parts, after.row.parts)
     if differ(*(runners := (before.row.figures.runner, after.row.figures.runner))):
         causes.append(_change("runner", *runners))
-    # A side that has none did not get far enough to know them.
+    # A case that stopped early has no packages or causes on record.
     if before.packages and after.packages:
         causes += _package_changes(before.packages, after.packages)
     if before.causes and after.causes:
@@ -61,7 +61,7 @@ def what_changed(before: Record, after: Record) -> Changes:
         shared = before.causes.keys() & after.causes
         moved = {name for name in shared if before.causes[name] != after.causes[name]}
         upgrade = moved & {ETDRIFT, ETDRIFT_SOURCE}
-        # Another etdrift may record other things.
+        # Another version of etdrift may record other causes, so then only those of both count.
         names = before.causes.keys() | after.causes.keys() if both_ran and not upgrade else shared
         # A package's version says it all. Its source is named only if it changed under the same version.
         names -= {name for name in names if name.endswith(SOURCE_SUFFIX)} - moved
@@ -79,20 +79,20 @@ def what_changed(before: Record, after: Record) -> Changes:
     return Changes(tuple(dict.fromkeys(causes)), first_differing_stage(before.builds, after.builds))
 
 
-def other_bits(before: Record, after: Record) -> bool:
-    """The program or its outputs are known to differ."""
+def other_bits(before: CaseRecord, after: CaseRecord) -> bool:
+    """Whether the program or its outputs are known to differ."""
     old, new = before.row.figures, after.row.figures
     return differ(old.pte_digest, new.pte_digest) or differ(old.output_digest, new.output_digest)
 
 
-def new_check(finding: FindingRow, before: Record, after: Record) -> str | None:
-    """The cause of a finding that the earlier run's etdrift could not have had."""
+def new_check_cause(finding: FindingRow, before: CaseRecord, after: CaseRecord) -> str | None:
+    """If the earlier run's etdrift had no check for the finding, a cause that says so."""
     old, now = (each.causes.get(ETDRIFT) for each in (before, after))
     if old is None or now is None or _release(old) >= _release(now) or finding.kind.traits.unsteady:
         return None
     data = finding.data
     if finding.kind is Kind.UNCHECKED and any(each.name == data.check and each.ran for each in before.checks):
-        return None  # it is lost, which every release has reported
+        return None  # the check ran before and is now lost, which every release reports
     others = [each for each in what_changed(before, after).causes if not each.startswith(f"{ETDRIFT} ")]
     if data.new_in and _release(old) < _release(data.new_in):
         also = f"; also changed: {', '.join(others)}" if others else ""
@@ -107,12 +107,12 @@ def _release(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-def _did_not_load(record: Record) -> bool:
+def _did_not_load(record: CaseRecord) -> bool:
     return any(each.stage is Stage.LOAD and each.kind.traits.unfinished for each in record.findings)
 
 
-def differ(before: str | None, after: str | None) -> bool:
-    """Of two digests. One that was not taken differs from nothing."""
+def differ(before: object, after: object) -> bool:
+    """Whether both were measured, and differ."""
     return None not in (before, after) and before != after
 
 

@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from statistics import median_low
 
-from etdrift.case import AUTO, Auto, DriftLimits
+from etdrift.case import AUTO, Auto, Bound, DriftLimits
 from etdrift.compare.generations import WORSE
 from etdrift.compare.limits import OUTPUT_SQNR_DB
-from etdrift.compare.metric_falls import allowed_drift
-from etdrift.findings import SAFE_DEFAULTS, Kind
-from etdrift.history.analysis.changes import delta_db, edited_parts
-from etdrift.history.storage.records import Record
-from etdrift.results import Figures, IoRow, OperatorRow, OutputRow
+from etdrift.compare.metric_falls import allowed_drift, allowed_fall
+from etdrift.findings import SAFE_DEFAULTS, UNITS, Kind
+from etdrift.history.analysis.changes import delta_db, differ, edited_parts
+from etdrift.history.storage import upgrades
+from etdrift.history.storage.records import CaseRecord
+from etdrift.results import Figures, IoRow, OutputRow
 from etdrift.vocabulary import Stage
 
 ACCURACY = "float_sqnr_db"
@@ -21,21 +23,35 @@ _PADDING_BYTES = 256
 _OPERATORS_SHOWN = 6
 # A float model's divergence and perplexity move by less than this with the order of a sum.
 _ROUNDING = 1e-4
+# The figures whose drift limit is a percentage, each with that limit's name.
+_PERCENTAGES = {
+    "pte_bytes": "pte_bytes_percent",
+    "planned_bytes": "planned_bytes_percent",
+    "sram_bytes": "planned_bytes_percent",
+    "npu_cycles": "npu_cycles_percent",
+    "npu_cycles_estimated": "npu_cycles_percent",
+    "latency_ms": "latency_percent",
+    "kl": "kl_percent",
+    "perplexity": "perplexity_percent",
+}
+# A failure gets worse by one drift limit at a time. These stand in for the limits that are switched off.
+_STEPS = DriftLimits(latency_percent=100, perplexity_percent=10, top1_agreement=0.1, first_departure=2)
+_BOUND_DIGITS = 3
 
 
 @dataclass(frozen=True)
 class Measure:
     """One figure beside its earlier value."""
 
-    kind: Kind
-    stage: Stage
     code: str
     text: str
-    changed: bool
-    worse: bool  # and worth a notice
-    over_limit: bool
     value: float
     limit: float | None  # None when it is switched off
+    over_limit: bool
+    changed: bool = False
+    worse: bool = False  # and worth a notice
+    kind: Kind = Kind.DRIFT
+    stage: Stage = Stage.RUN
     new_in: str | None = None  # the release that gave it a limit by default
 
 
@@ -51,22 +67,34 @@ class _Accuracy:
         return delta_db(self.before, self.after)
 
 
-def measure(before: Record, after: Record, limits: DriftLimits) -> list[Measure]:
-    """Has an entry for each figure that both records measured."""
+def measure(before: CaseRecord, after: CaseRecord, limits: DriftLimits) -> list[Measure]:
+    """Compares each figure that both records measured."""
     edited = edited_parts(before.row.parts, after.row.parts)
-    # Other samples are harder or easier by themselves.
+    # Accuracy on other samples cannot be compared, since those are harder or easier by themselves.
     only_samples = "inputs" in edited and set(edited) <= {"inputs", "calibration data"}
     accuracy = [*_accuracy(before, after, limits.sqnr_db), *_metric(before, after, limits.metric)]
     accuracy += _generations(before.row.figures, after.row.figures, limits)
-    return [
-        *([] if only_samples else accuracy),
+    costs = [
         *_delegation(before, after, limits.cpu_ops),
-        *_costs(before, after, limits),
+        *_costs(before.row.figures, after.row.figures, limits),
     ]
+    return costs if only_samples else accuracy + costs
 
 
-def accuracy_delta(before: Record, after: Record) -> float | None:
-    """Of the output that fared worst, among those that moved."""
+def bound_for(value: float | None, unit: str | None, limits: DriftLimits, figures: Figures) -> Bound | None:
+    """The value made worse by one drift limit. It is rounded outward, so that another CPU stays within it."""
+    if value is None or unit is None or unit not in UNITS:
+        return None
+    sign = UNITS[unit]
+    if not math.isfinite(value):
+        return Bound(sign * math.inf if math.isnan(value) else value, unit)
+    worst = round(value + sign * _margin(value, unit, limits, figures), 12)
+    context = Context(_BOUND_DIGITS, ROUND_CEILING if sign > 0 else ROUND_FLOOR)
+    return Bound(worst if unit == "cpu_ops" else float(context.create_decimal(repr(worst))), unit)
+
+
+def accuracy_delta(before: CaseRecord, after: CaseRecord) -> float | None:
+    """The change in dB of the output that fared worst, among those that moved."""
     deltas = [each.delta for each in _accuracies(before.outputs, after.outputs)]
     return min(filter(None, deltas), default=0.0) if deltas else None
 
@@ -78,17 +106,12 @@ def worst(values: Sequence[float | None]) -> float | None:
 
 
 def median_sample(outputs: Sequence[OutputRow]) -> float | None:
-    """SQNR against eager. A sample counts by its worst output."""
+    """The median over the samples of the SQNR against eager. A sample counts by its worst output."""
     samples: dict[tuple[str, int], list[float | None]] = {}
     for row in outputs:
         samples.setdefault((row.method, row.sample), []).append(row.float_sqnr_db)
     figures = [figure for figure in map(worst, samples.values()) if figure is not None]
     return median_low(figures) if figures else None
-
-
-def counts_otherwise(old: Figures, new: Figures) -> bool:
-    """The earlier `cpu_ops` is of the lowered graph, and the later of the file."""
-    return old.graph_cpu_ops is None and new.graph_cpu_ops is not None
 
 
 def io_changes(before: Sequence[IoRow], after: Sequence[IoRow]) -> list[str]:
@@ -123,7 +146,7 @@ def _accuracies(before: Sequence[OutputRow], after: Sequence[OutputRow]) -> list
     return found
 
 
-def _accuracy(before: Record, after: Record, limit: float | None) -> Iterator[Measure]:
+def _accuracy(before: CaseRecord, after: CaseRecord, limit: float | None) -> Iterator[Measure]:
     outputs = _accuracies(before.outputs, after.outputs)
     if not outputs:
         return
@@ -134,10 +157,10 @@ def _accuracy(before: Record, after: Record, limit: float | None) -> Iterator[Me
     whose = "" if fallen.output == "output" else f" of output {fallen.output}"
     text = f"accuracy{whose} against eager {fallen.before:.1f} -> {fallen.after:.1f} dB"
     text += f", a fall of more than {limit:g} dB" if over else ""
-    yield Measure(Kind.DRIFT, Stage.RUN, ACCURACY, text, False, False, over, fallen.after, limit)
+    yield Measure(ACCURACY, text, fallen.after, limit, over)
 
 
-def _metric(before: Record, after: Record, setting: float | Auto | None) -> Iterator[Measure]:
+def _metric(before: CaseRecord, after: CaseRecord, setting: float | Auto | None) -> Iterator[Measure]:
     old, new = before.row.figures, after.row.figures
     if old.metric_runtime is None or new.metric_runtime is None or old.metric_name != new.metric_name:
         return
@@ -147,18 +170,9 @@ def _metric(before: Record, after: Record, setting: float | Auto | None) -> Iter
     over = limit is not None and (fall > limit or lost)
     text = f"{new.metric_name} {old.metric_runtime:.4g} -> {new.metric_runtime:.4g}"
     text += f", a fall of more than {limit:.3g}" if over and not lost else ""
-    yield Measure(
-        Kind.DRIFT,
-        Stage.RUN,
-        "metric",
-        text,
-        abs(fall) > 0 or lost,
-        fall > 0 or lost,
-        over,
-        new.metric_runtime,
-        limit,
-        SAFE_DEFAULTS if setting == AUTO else None,
-    )
+    changed, worse = abs(fall) > 0 or lost, fall > 0 or lost
+    new_in = SAFE_DEFAULTS if setting == AUTO else None
+    yield Measure("metric", text, new.metric_runtime, limit, over, changed, worse, new_in=new_in)
 
 
 def _generations(before: Figures, after: Figures, limits: DriftLimits) -> Iterator[Measure]:
@@ -166,20 +180,17 @@ def _generations(before: Figures, after: Figures, limits: DriftLimits) -> Iterat
         old, new = getattr(before, name), getattr(after, name)
         if old is None or new is None:
             continue
-        in_percent = hasattr(limits, f"{name}_percent")
-        limit = getattr(limits, f"{name}_percent" if in_percent else name)
-        worse = sign * (new - old) > _ROUNDING * max(1, abs(old))
-        over = (
-            worse and limit is not None and sign * (new - old) > (old * limit / 100 if in_percent else limit)
-        )
-        text = f"{name} {old:.4g} -> {new:.4g}" + (f", limit {limit:g}{'%' * in_percent}" if over else "")
-        yield Measure(Kind.DRIFT, Stage.RUN, name, text, worse, worse, over, new, limit)
+        limit, unit = getattr(limits, _PERCENTAGES.get(name, name)), "%" if name in _PERCENTAGES else ""
+        loss = sign * (new - old)
+        worse = loss > _ROUNDING * max(1, abs(old))
+        over = worse and limit is not None and loss > (old * limit / 100 if unit else limit)
+        text = f"{name} {old:.4g} -> {new:.4g}" + (f", limit {limit:g}{unit}" if over else "")
+        yield Measure(name, text, new, limit, over, worse, worse)
 
 
-def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Measure]:
+def _delegation(before: CaseRecord, after: CaseRecord, limit: int | None) -> Iterator[Measure]:
+    after = upgrades.with_operators_counted_like(before, after)
     old, new = before.row.figures, after.row.figures
-    if recounted := counts_otherwise(old, new):
-        new = replace(new, cpu_ops=new.graph_cpu_ops)
     if old.cpu_ops is None or new.cpu_ops is None:
         return
     gained = new.cpu_ops - old.cpu_ops
@@ -187,40 +198,26 @@ def _delegation(before: Record, after: Record, limit: int | None) -> Iterator[Me
     worse = gained > 0 and (old.delegated_ops, new.delegated_ops) != (0, 0)
     over = worse and limit is not None and gained > limit
     text = f"operators on the CPU {old.cpu_ops} -> {new.cpu_ops}"
-    if fallen := _fallen_back(before.operators, after.operators, only_known=recounted):
-        text += f": {fallen}"
+    earlier = {row.op: row.cpu for row in before.operators}
+    gains = sorted((earlier.get(row.op, 0) - row.cpu, row.op) for row in after.operators)
+    if names := [f"{op} (+{-loss})" for loss, op in gains if loss < 0]:
+        more = len(names) - _OPERATORS_SHOWN
+        text += f": {', '.join(names[:_OPERATORS_SHOWN])}" + (f" and {more} more" if more > 0 else "")
     yield Measure(
-        Kind.DELEGATION_LOSS, Stage.PARTITION, "cpu_ops", text, gained != 0, worse, over, new.cpu_ops, limit
+        "cpu_ops", text, new.cpu_ops, limit, over, gained != 0, worse, Kind.DELEGATION_LOSS, Stage.PARTITION
     )
 
 
-def _fallen_back(before: Sequence[OperatorRow], after: Sequence[OperatorRow], only_known: bool) -> str:
-    earlier = {row.op: row.cpu for row in before}
-    after = [row for row in after if row.op in earlier or not only_known]
-    gains = sorted((earlier.get(row.op, 0) - row.cpu, row.op) for row in after)
-    names = [f"{op} (+{-loss})" for loss, op in gains if loss < 0]
-    more = len(names) - _OPERATORS_SHOWN
-    return ", ".join(names[:_OPERATORS_SHOWN]) + (f" and {more} more" if more > 0 else "")
-
-
-def _cpu_work(before: Record, after: Record) -> str:
-    """Cycles that left the NPU for the CPU are no gain."""
-    old, new = before.row.figures.cpu_macs, after.row.figures.cpu_macs
-    return (
-        "" if old is None or new in (None, old) else f", while the CPU's multiply-adds go {old:,} -> {new:,}"
-    )
-
-
-def _costs(before: Record, after: Record, limits: DriftLimits) -> Iterator[Measure]:
-    for code, stage, limit in (
-        ("pte_bytes", Stage.LOWER, limits.pte_bytes_percent),
-        ("planned_bytes", Stage.LOWER, limits.planned_bytes_percent),
-        ("sram_bytes", Stage.LOWER, limits.planned_bytes_percent),
-        ("npu_cycles_estimated", Stage.LOWER, limits.npu_cycles_percent),
-        ("npu_cycles", Stage.RUN, limits.npu_cycles_percent),
-        ("latency_ms", Stage.RUN, limits.latency_percent),
+def _costs(before: Figures, after: Figures, limits: DriftLimits) -> Iterator[Measure]:
+    for code in (
+        "pte_bytes",
+        "planned_bytes",
+        "sram_bytes",
+        "npu_cycles_estimated",
+        "npu_cycles",
+        "latency_ms",
     ):
-        old, new = getattr(before.row.figures, code), getattr(after.row.figures, code)
+        old, new, limit = getattr(before, code), getattr(after, code), getattr(limits, _PERCENTAGES[code])
         if old is None or new is None:
             continue
         slack = _PADDING_BYTES if code == "pte_bytes" and limit else 0
@@ -229,16 +226,29 @@ def _costs(before: Record, after: Record, limits: DriftLimits) -> Iterator[Measu
         style = "," if repeats else ".3g"
         text = f"{code} {old:{style}} -> {new:{style}}" + (f" ({(new - old) / old:+.1%})" if old else "")
         text += f", limit {limit:g}%" if over else ""
-        if code.startswith("npu_cycles") and new != old:
-            text += _cpu_work(before, after)
-        yield Measure(
-            Kind.COST_INCREASE,
-            stage,
-            code,
-            text,
-            repeats and new != old,
-            repeats and new > old,
-            over,
-            new,
-            limit,
-        )
+        changed, macs = repeats and new != old, (before.cpu_macs, after.cpu_macs)
+        if changed and code.startswith("npu_cycles") and differ(*macs):  # work may have moved to the CPU
+            text += f", while the CPU's multiply-adds go {macs[0]:,} -> {macs[1]:,}"
+        stage = Stage.RUN if code in ("npu_cycles", "latency_ms") else Stage.LOWER
+        yield Measure(code, text, new, limit, over, changed, changed and new > old, Kind.COST_INCREASE, stage)
+
+
+def _margin(value: float, unit: str, limits: DriftLimits, figures: Figures) -> float:
+    def limit(name: str) -> float:
+        own = getattr(limits, name)
+        return float(getattr(_STEPS, name) if own is None else own)
+
+    match unit:
+        case "dB" | "float_sqnr_db":
+            return limit("sqnr_db")
+        case "steps":
+            return max(1, value * (math.pow(10, limit("sqnr_db") / 20) - 1))
+        case "share":  # each wrong value adds as much noise power
+            return value * (math.pow(10, limit("sqnr_db") / 10) - 1)
+        case "metric" | "metric_drop":
+            if isinstance(limits.metric, int | float):
+                return limits.metric
+            return allowed_fall(value if unit == "metric" else (figures.metric_eager or 0) - value, figures)
+        case _ if unit in _PERCENTAGES:
+            return value * limit(_PERCENTAGES[unit]) / 100
+    return limit(unit)

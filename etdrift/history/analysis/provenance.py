@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 
 from etdrift import __version__
-from etdrift.case import AUTO, Case, DriftLimits, Limits, Quantization
+from etdrift.case import Case
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import SeriesParts
-from etdrift.history.storage.upgrades import released_backend_options
+from etdrift.history.storage.upgrades import as_first_released, released_backend_options
 from etdrift.registry.plugins import SOURCE_SUFFIX, plugin_causes
 from etdrift.results import CaseResult
 from etdrift.support.digests import digest, file_digest
@@ -20,10 +20,6 @@ SUITE_CAUSES = ("suite commit", "suite's uncommitted changes")
 ETDRIFT, ETDRIFT_SOURCE = "etdrift", f"etdrift{SOURCE_SUFFIX}"
 SOURCE_FILE = "the file "
 _SERIES_LENGTH = 16
-_LATER = frozenset(
-    {"int16", "group_size", "weights", "embeddings"}
-    | {"kl", "kl_percent", "perplexity", "perplexity_percent", "top1_agreement", "first_departure"}
-)
 
 
 def series_parts(case: Case, result: CaseResult) -> SeriesParts | None:
@@ -38,20 +34,20 @@ def series_id(case: Case, parts: SeriesParts) -> str:
 
 
 def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]:
-    """Packages apart, which are stored once for a run."""
+    """The versions and digests that could explain a change. Packages are stored apart, once for a run."""
     toolchain = result.toolchain
     settings = (
         case.checks,
         case.tolerances,
-        _as_first_released(case.limits),
-        _as_first_released(case.drift),
+        as_first_released(case.limits),
+        as_first_released(case.drift),
         case.determinism,
         case.timeout,
         *(["allow_idle_target"] if case.allow_idle_target else []),
     )
     # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (
-        case.target.quantization and _as_first_released(case.target.quantization),
+        case.target.quantization and as_first_released(case.target.quantization),
         *released_backend_options(case.target.options),
         *([] if case.target.check_ir_validity is None else [case.target.check_ir_validity]),
     )
@@ -80,13 +76,3 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
 def _source_digest() -> str:
     """An installation from git changes while its version stays."""
     return digest(*map(file_digest, sorted(Path(__file__).parents[2].rglob("*.py"))))
-
-
-def _as_first_released(options: Quantization | Limits | DriftLimits) -> dict[str, object]:
-    """An option or a default that came later counts only where it is set, so that an upgrade is no change."""
-    defaults = vars(type(options)())
-    return {
-        name: None if value == AUTO else value
-        for name, value in vars(options).items()
-        if name not in _LATER or value != defaults[name]
-    }

@@ -8,11 +8,10 @@ from etdrift.history.analysis import drift
 from etdrift.history.analysis.changes import Changes, differ, what_changed
 from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.records import Record, read_layers, read_records
+from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows
 from etdrift.history.storage.rows import FindingRow, RunRow
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.vocabulary import Severity
 
 # A diff shows figures, and judges none.
 _NO_LIMITS = DriftLimits(None, None, None, None, None, None, None)
@@ -20,8 +19,8 @@ _NO_LIMITS = DriftLimits(None, None, None, None, None, None, None)
 
 @dataclass(frozen=True)
 class CaseDifference:
-    before: Record
-    after: Record
+    before: CaseRecord
+    after: CaseRecord
     details: Sequence[str]
     changes: Changes
 
@@ -46,11 +45,7 @@ def diff_runs(store: Store, before: str, after: str) -> RunDifference:
             {each.owner.key[: 2 if single else 3]: each for each in side} for side in (old, new)
         )
         layers = LayerDigests(database, old)
-        pairs = [
-            _compare(database, layers, earlier[key], record)
-            for key, record in later.items()
-            if key in earlier
-        ]
+        pairs = [_compare(database, layers, earlier[key], later[key]) for key in later if key in earlier]
     differing = [
         pair for pair in pairs if pair.details or pair.before.row.status is not pair.after.row.status
     ]
@@ -63,12 +58,14 @@ def diff_runs(store: Store, before: str, after: str) -> RunDifference:
     )
 
 
-def _records(database: Database, run: RunRow) -> list[Record]:
-    ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
+def _records(database: Database, run: RunRow) -> list[CaseRecord]:
+    ids = case_ids(database, run.run_id).values()
     return sorted(read_records(database, ids).values(), key=lambda record: record.row.position)
 
 
-def _compare(database: Database, layers: LayerDigests, before: Record, after: Record) -> CaseDifference:
+def _compare(
+    database: Database, layers: LayerDigests, before: CaseRecord, after: CaseRecord
+) -> CaseDifference:
     old, new = before.row.figures, after.row.figures
     details = [f"now has {_name(each)}" for each in _failures(after, but_not=before)]
     details += [f"no longer has {_name(each)}" for each in _failures(before, but_not=after)]
@@ -76,7 +73,8 @@ def _compare(database: Database, layers: LayerDigests, before: Record, after: Re
     if differ(old.output_digest, new.output_digest):
         details += ["the outputs differ", *(each.text for each in measures if each.code == drift.ACCURACY)]
     if differ(before.row.lineage.layers_digest, after.row.lineage.layers_digest):
-        layer = layers.first_changed(before, read_layers(database, after.owner))
+        rows = read_rows(database, "layers", [after.owner])[after.owner.case_id]
+        layer = layers.first_changed(before, sorted(rows, key=lambda row: row.method))
         details += [f"the first layer that differs is {layer.layer} ({layer.op})"] if layer else []
     if differ(old.pte_digest, new.pte_digest):
         details.append("the program differs")
@@ -85,13 +83,12 @@ def _compare(database: Database, layers: LayerDigests, before: Record, after: Re
     return CaseDifference(before, after, details, what_changed(before, after))
 
 
-def _failures(record: Record, but_not: Record) -> list[FindingRow]:
-    others = {finding.key for finding in but_not.findings if finding.severity is Severity.FAILURE}
-    return [each for each in record.findings if each.severity is Severity.FAILURE and each.key not in others]
+def _failures(record: CaseRecord, but_not: CaseRecord) -> list[FindingRow]:
+    others = {finding.key for finding in but_not.findings if finding.fails}
+    return [each for each in record.findings if each.fails and each.key not in others]
 
 
 def _name(finding: FindingRow) -> str:
     if finding.kind.traits.from_history:  # its message is about some other run
         return f"{finding.kind} over its limit"
-    first_line = finding.message.partition("\n")[0]
-    return f"{finding.kind}: {first_line}"
+    return f"{finding.kind}: {finding.first_line}"

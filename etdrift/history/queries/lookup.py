@@ -32,12 +32,11 @@ def find_case(
     toolchain: str | None = None,
     run: str | None = None,
 ) -> StoredCase:
-    """From the latest run that has it, unless one is named."""
+    """The case as the latest run that has it recorded it, unless a run is named."""
     with reading(store) as database:
         run_id = run and find_run(database, run, suite).run_id
-        (summary,) = summarize_cases(
-            database, [latest_case_id(database, model, target, suite, toolchain, run_id)]
-        )
+        case_id = latest_case_id(database, model, target, suite, toolchain, run_id)
+        (summary,) = summarize_cases(database, [case_id])
     row = summary.row
     folder = store.existing(row.artifact_folder)
     paths = {PROGRAM: store.existing(row.pte_file), PROGRAM_DATA: store.existing(row.ptd_file)}

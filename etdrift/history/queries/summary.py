@@ -1,6 +1,6 @@
 """A run as every summary needs it: terminal, Markdown, JUnit and HTML."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,9 +10,9 @@ from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
 from etdrift.compare.outcomes import is_incomplete
 from etdrift.findings import Kind
-from etdrift.history.queries.predictions import Classification, read_classifications
+from etdrift.history.storage.artifacts import TENSORS
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.records import read_cases, read_rows
+from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows
 from etdrift.history.storage.rows import (
     CaseRow,
     FindingRow,
@@ -23,22 +23,17 @@ from etdrift.history.storage.rows import (
     UnchangedRow,
 )
 from etdrift.history.storage.runs import find_run, list_runs, planned_keys, reading
-from etdrift.history.storage.schema import from_columns
+from etdrift.history.storage.schema import case_key, from_columns
 from etdrift.history.storage.store import Store
 from etdrift.registry.runners import RUNNERS, Capability
 from etdrift.results import CheckRow, Figures, GenerationRow
-from etdrift.vocabulary import FailOn, Severity, Status, Triage, Trigger, Verdict
+from etdrift.vocabulary import FailOn, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
 _USABLE_AGREEMENT = 0.5
 _GAPS = frozenset({FailOn.SKIPPED, FailOn.UNCHECKED})
 _SWEEPS = (Trigger.BACKFILL, Trigger.BISECT)
-
-
-@dataclass(frozen=True)
-class Fix:
-    finding: FindingRow  # as it was last seen
-    cause: str | None
+_FLIPS_KEPT = 200  # of each case; the view `predictions` has them all
 
 
 @dataclass(frozen=True)
@@ -46,7 +41,7 @@ class CaseSummary:
     owner: Owner
     row: CaseRow  # with `new_series`, `expected_passing`, `skip_reason` and the worst SQNRs
     findings: tuple[FindingRow, ...]
-    fixes: tuple[Fix, ...]
+    fixes: tuple[TrackedRow, ...]  # each with its finding as that was last seen
     # None when there is none, or it has been pruned.
     log_path: Path | None
     pte_path: Path | None
@@ -68,17 +63,17 @@ class CaseSummary:
 
     @property
     def in_memory(self) -> bool:
-        """No file holds its model, so no command can build it again."""
+        """Whether its model is in no file, so that no command can build it again."""
         return f'"{IN_MEMORY}"' in (self.row.definition or "")
 
     @property
     def failures(self) -> tuple[FindingRow, ...]:
-        """With the expected ones, and the machine's."""
-        return tuple(finding for finding in self.findings if finding.severity is Severity.FAILURE)
+        """All of them, including the expected ones and the faults of the machine."""
+        return tuple(finding for finding in self.findings if finding.fails)
 
     @property
     def notices(self) -> tuple[FindingRow, ...]:
-        return tuple(finding for finding in self.findings if finding.severity is Severity.NOTICE)
+        return tuple(finding for finding in self.findings if not finding.fails)
 
     @property
     def regressions(self) -> tuple[FindingRow, ...]:
@@ -86,25 +81,27 @@ class CaseSummary:
         return tuple(each for each in self.failures if each.triage not in (None, Triage.EXPECTED))
 
     @property
+    def has_new_failure(self) -> bool:
+        return any(each.triage is Triage.NEW for each in self.failures)
+
+    @property
     def failed_as_expected(self) -> bool:
         return bool(self.failures) and all(each.triage is Triage.EXPECTED for each in self.failures)
 
     @property
     def unchecked(self) -> bool:
-        """A check that was asked for did not run, or left something out."""
+        """Whether a check that was asked for did not run, or left something out."""
         notice = any(each.kind is Kind.UNCHECKED for each in self.findings)
         return notice or is_incomplete(self.checks)
 
     @property
     def skipped(self) -> bool:
-        """Its runner is missing. Its status is `fail` if its build had a failure before that showed."""
+        """Whether its runner is missing. Its status is still `fail` if its build had failed by then."""
         return self.status is Status.SKIPPED or bool(self.row.skip_reason and not self.figures.runner)
 
     def verdict(self, fail_on: Collection[FailOn] = (FailOn.ANY,)) -> Verdict:
-        new = any(each.triage is Triage.NEW for each in self.regressions)
-        if _fails(
-            fail_on, new=new, known=bool(self.regressions), unchecked=self.unchecked, skipped=self.skipped
-        ):
+        new, known = self.has_new_failure, bool(self.regressions)
+        if _fails(fail_on, new=new, known=known, unchecked=self.unchecked, skipped=self.skipped):
             return Verdict.FAILED
         if self.lost_its_failures or any(each.machine_fault for each in self.failures):
             return Verdict.INCONCLUSIVE
@@ -114,7 +111,7 @@ class CaseSummary:
 
     @property
     def stand_in(self) -> str | None:
-        """What its runner stood in for, and so did not run."""
+        """If its runner is a stand-in for the real target, a sentence that says what was not run."""
         runner = RUNNERS[self.figures.runner] if self.figures.runner else None
         if runner and runner.has(Capability.SPECIFICATION) and self.figures.flash_bytes is None:
             return None  # nothing was compiled from the specification's program
@@ -122,7 +119,7 @@ class CaseSummary:
 
     @property
     def typical_sqnr_db(self) -> float | None:
-        """The median sample's, where the worst one gives a wrong idea of the model."""
+        """The median sample's SQNR, if the worst sample gives a wrong idea of the model."""
         worst, median = self.row.float_sqnr_db, self.row.median_float_sqnr_db
         if worst is None or median is None or worst >= OUTPUT_SQNR_DB["float32"]:
             return None
@@ -130,7 +127,7 @@ class CaseSummary:
 
     @property
     def far_from_eager(self) -> bool:
-        """The backend is right, and the model is of no use."""
+        """Whether the backend is right, but the model has lost so much that it is of no use."""
         if (agreement := self.figures.top1_agreement) is not None:  # softmax ignores much of a logit's noise
             return self.status is Status.PASS and agreement < _USABLE_AGREEMENT
         sqnr = self.typical_sqnr_db or self.row.float_sqnr_db
@@ -138,7 +135,7 @@ class CaseSummary:
 
     @property
     def lost_its_failures(self) -> bool:
-        """To a damaged file."""
+        """Whether it failed, and its findings were in a file that is damaged."""
         return self.status in (Status.FAIL, Status.ERROR) and not self.failures
 
 
@@ -156,6 +153,31 @@ class CoreDifference:
 
 
 @dataclass(frozen=True)
+class Flip:
+    sample: str  # its file's name, or its number
+    label: str
+    eager: str | None
+    runtime: str | None
+
+
+@dataclass(frozen=True)
+class ClassAccuracy:
+    label: str
+    predictions: int
+    eager: float
+    runtime: float
+
+
+@dataclass
+class Classification:
+    """A classifier's answers in one run: its accuracy by class, and those that differ from eager's."""
+
+    classes: list[ClassAccuracy] = field(default_factory=list)  # the largest fall first
+    flips: list[Flip] = field(default_factory=list)
+    flip_count: int = 0
+
+
+@dataclass(frozen=True)
 class RunSummary:
     run: RunRow
     cases: tuple[CaseSummary, ...]  # in the suite's order
@@ -163,9 +185,8 @@ class RunSummary:
     classifications: Mapping[CaseKey, Classification] = field(default_factory=dict)
     generations: Mapping[int, Sequence[GenerationRow]] = field(default_factory=dict)  # by `case_id`
     not_run: tuple[CaseKey, ...] = ()  # of an unfinished run
-    open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(
-        default_factory=dict
-    )  # in the suite's other cases
+    # The open failures of the suite's cases that this run does not have.
+    open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(default_factory=dict)
     unchanged: tuple[UnchangedRow, ...] = ()  # not run again
 
     @property
@@ -173,40 +194,25 @@ class RunSummary:
         return self.run.run_id
 
     @property
-    def counts(self) -> Counter[Status]:
-        return Counter(case.status for case in self.cases)
-
-    @property
     def missing(self) -> int:
         """How many of its cases have not run yet, or were lost."""
-        return max(0, self.run.expected_cases - len(self.cases) - len(self.unchanged))
+        return max(0, self.run.planned_cases - self.run.dropped_cases - len(self.cases) - len(self.unchanged))
 
     @property
     def still_failing(self) -> tuple[UnchangedRow, ...]:
         return tuple(each for each in self.unchanged if each.open_failure)
 
-    @property
-    def is_whole(self) -> bool:
-        """False when a case has not run, or a damaged file took it or its failures."""
-        lost = any(case.lost_its_failures for case in self.cases)
-        return not self.missing and not lost
-
     def exit_status(self, fail_on: Collection[FailOn] = (FailOn.ANY,)) -> int:
         if self.run.status is not RunStatus.FINISHED:
             return 3
         verdicts = {case.verdict(fail_on) for case in self.cases}
-        verdicts |= {
-            Verdict.FAILED
-            if _fails(fail_on, known=bool(each.open_failure), unchecked=each.unchecked)
-            else Verdict.PASSED
-            for each in self.unchanged
-        }
         nothing_ran = not self.unchanged and all(case.skipped for case in self.cases)
-        if nothing_ran and all(
-            case.verdict(set(fail_on) - _GAPS) is not Verdict.FAILED for case in self.cases
-        ):
+        if nothing_ran and Verdict.FAILED not in {case.verdict(set(fail_on) - _GAPS) for case in self.cases}:
             return 3
-        if Verdict.FAILED in verdicts:
+        if Verdict.FAILED in verdicts or any(
+            _fails(fail_on, known=bool(each.open_failure), unchecked=each.unchecked)
+            for each in self.unchanged
+        ):
             return 1
         return 3 if Verdict.INCONCLUSIVE in verdicts or self.missing else 0
 
@@ -214,7 +220,7 @@ class RunSummary:
 def _fails(
     fail_on: Collection[FailOn], *, known: bool, unchecked: bool, new: bool = False, skipped: bool = False
 ) -> bool:
-    """SKIPPED and UNCHECKED add to the other two, and alone they add to ANY."""
+    """Applies `--fail-on`. SKIPPED and UNCHECKED fail more than ANY or NEW do, and alone they imply ANY."""
     only_new = FailOn.NEW in fail_on and FailOn.ANY not in fail_on
     gap = (unchecked and FailOn.UNCHECKED in fail_on) or (skipped and FailOn.SKIPPED in fail_on)
     return new or (known and not only_new) or gap
@@ -227,19 +233,19 @@ def read_run(store: Store, run_id: str | None = None, suite: str | None = None) 
 
 
 def read_flow_run(store: Store, flow_run_id: str) -> RunSummary | None:
-    """The latest that this run of Prefect's recorded. It has one for each retry."""
+    """The latest run that a flow run of Prefect recorded. It records one for each retry."""
     with reading(store) as database:
         run = next((each for each in list_runs(database) if each.flow_run_id == flow_run_id), None)
         return summarize_run(database, run) if run and run.trigger not in _SWEEPS else None
 
 
 def summarize_run(database: Database, run: RunRow) -> RunSummary:
-    ids = [row["case_id"] for row in database.rows("cases_of_run", run_id=run.run_id)]
+    ids = case_ids(database, run.run_id).values()
     cases = tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position))
     has_cores = any(case.row.cpu for case in cases)
     differences = database.rows("core_differences", run_id=run.run_id) if has_cores else []
     has_metrics = any(case.figures.metric_name for case in cases)
-    classifications = read_classifications(database, run.run_id) if has_metrics else {}
+    classifications = _classifications(database, run.run_id) if has_metrics else {}
     generations = read_rows(
         database, "generations", [case.owner for case in cases if case.figures.kl is not None]
     )
@@ -265,39 +271,40 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
 def open_failures(
     database: Database, suite: str, until: datetime, but_run: str | None = None
 ) -> dict[CaseKey, list[FindingRow]]:
-    """The unexpected ones, the newest first."""
+    """A suite's open failures that are not expected, the newest first."""
     found: dict[CaseKey, list[FindingRow]] = {}
     for row in database.rows("open_in_suite", suite=suite, until=until, run_id=but_run):
-        found.setdefault(from_columns(Owner, row).key, []).append(from_columns(FindingRow, row))
+        found.setdefault(case_key(row), []).append(from_columns(FindingRow, row))
     return found
 
 
 def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummary]:
-    cases = read_cases(database, ids)
-    tables = [read_rows(database, table, cases) for table in ("findings", "tracked", "checks")]
-    return [
-        summarize_case(database.store, owner, row, *(rows[owner.case_id] for rows in tables))
-        for owner, row in cases.items()
-    ]
+    records = read_records(database, ids, ("findings", "tracked", "checks"))
+    return [summarize_case(database.store, record) for record in records.values()]
 
 
-def summarize_case(
-    store: Store,
-    owner: Owner,
-    row: CaseRow,
-    findings: Sequence[FindingRow],
-    tracked: Sequence[TrackedRow],
-    checks: Sequence[CheckRow],
-) -> CaseSummary:
-    fixes = tuple(Fix(each.finding, each.fixed_by) for each in tracked if each.fixed_run_id == owner.run_id)
+def summarize_case(store: Store, record: CaseRecord) -> CaseSummary:
+    row, run_id = record.row, record.owner.run_id
     return CaseSummary(
-        owner,
+        record.owner,
         row,
-        tuple(findings),
-        fixes,
+        tuple(record.findings),
+        tuple(each for each in record.tracked if each.fixed_run_id == run_id),
         store.existing(row.log_file),
         store.existing(row.pte_file),
-        store.existing(row.artifact_folder and f"{row.artifact_folder}/tensors.npz"),
-        tuple(checks),
-        tuple(each for each in tracked if not each.fixed_run_id and each.seen_run_id != owner.run_id),
+        store.existing(row.artifact_folder and f"{row.artifact_folder}/{TENSORS}"),
+        tuple(record.checks),
+        tuple(each for each in record.still_open if each.seen_run_id != run_id),
     )
+
+
+def _classifications(database: Database, run_id: str) -> Mapping[CaseKey, Classification]:
+    found: defaultdict[CaseKey, Classification] = defaultdict(Classification)
+    for row in database.rows("class_accuracy", run_id=run_id):
+        key = CaseKey(*map(row.pop, CaseKey._fields))
+        found[key].classes.append(ClassAccuracy(**row))
+    for row in database.rows("flips", run_id=run_id, most=_FLIPS_KEPT):
+        case = found[CaseKey(*map(row.pop, CaseKey._fields))]
+        case.flip_count = row.pop("total")
+        case.flips.append(Flip(**row))
+    return dict(found)

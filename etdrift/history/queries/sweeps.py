@@ -23,7 +23,7 @@ class Backfill:
         return max(step.summary.exit_status() if step.summary else 3 for step in self.steps)
 
 
-class Verdict(StrEnum):
+class BisectionVerdict(StrEnum):
     GOOD = "good"
     BAD = "bad"
     UNTESTABLE = "untestable"
@@ -32,7 +32,7 @@ class Verdict(StrEnum):
 @dataclass(frozen=True)
 class BisectionStep:
     name: str  # of a toolchain, or a commit
-    verdict: Verdict
+    verdict: BisectionVerdict
     case: CaseSummary | None  # None when it could not be set up
     note: str = ""
 

@@ -9,11 +9,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from etdrift.case import CaseKey
+from etdrift.findings import Kind
 from etdrift.history.analysis.changes import MAIN_PACKAGES, NOTHING
-from etdrift.history.queries.figures import FIGURES, Tracked
+from etdrift.history.queries.figures import FIGURES, Move
+from etdrift.history.storage import upgrades
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.rows import FIRST_RUN
-from etdrift.history.storage.runs import interrupted_runs, planned_keys
+from etdrift.history.storage.records import case_ids
+from etdrift.history.storage.rows import FIRST_RUN, RunStatus
+from etdrift.history.storage.runs import list_runs, planned_keys
 from etdrift.history.storage.statements import queries
 
 if TYPE_CHECKING:
@@ -22,25 +25,6 @@ if TYPE_CHECKING:
 NOT_RUN = "not_run"  # the status of a case that an interrupted run did not get to
 LATEST_ID = 2**63 - 1
 _LINE = ("suite", "model", "target", "line")
-
-
-@dataclass(frozen=True)
-class Move:
-    figure: Tracked
-    before: float
-    after: float
-
-    @property
-    def size(self) -> float:
-        return self.figure.size(self.before, self.after)
-
-    @property
-    def difference(self) -> str:
-        return self.figure.difference(self.before, self.after)
-
-    def __str__(self) -> str:
-        values = " -> ".join(map(self.figure.text, (self.before, self.after)))
-        return ", ".join(filter(None, (f"{self.figure.label} {values}", self.difference)))
 
 
 @dataclass(frozen=True)
@@ -75,7 +59,7 @@ class Timeline:
 
     @cached_property
     def figures(self) -> Mapping[str, Sequence[Any]]:
-        """Those that some night measured. A case that did not execute has no count of layers, and no time."""
+        """The figures that some night measured. A case that did not execute has no layer count or time."""
         found = {name: self[name] for name in FIGURES}
         for name in ("layers_matched", "seconds"):
             found[name] = [
@@ -85,7 +69,7 @@ class Timeline:
 
     @cached_property
     def upgrades(self) -> Mapping[int, str]:
-        """By night, such as "executorch 1.6.0"."""
+        """The main packages that changed on each night, such as "executorch 1.6.0"."""
         found = {}
         before: Mapping[str, str] = {}
         for night, environment in enumerate(self["environment"]):
@@ -102,13 +86,11 @@ class Timeline:
         notes: defaultdict[int, list[str]] = defaultdict(list)
         for name, values in self.figures.items():
             for before, night in _steps(values) if FIGURES[name].notable else ():
-                old, new = values[before], values[night]
-                in_graph = self["graph_cpu_ops"]
-                if name == "cpu_ops" and in_graph[before] is None and in_graph[night] is not None:
-                    notes[night].append("etdrift now counts the CPU's operators in the file")
-                    new = in_graph[night]
-                if FIGURES[name].has_moved(old, new):
-                    moves[night].append(Move(FIGURES[name], old, new))
+                value, note = upgrades.comparable_value(self.columns, name, before, night)
+                if note:
+                    notes[night].append(note)
+                if (move := Move(FIGURES[name], values[before], value)).visible:
+                    moves[night].append(move)
         for before, night in _steps([None if each == NOT_RUN else each for each in self["status"]]):
             notes[night].append(f"{self['status'][before]} -> {self['status'][night]}")
         for night, (edit, changed) in enumerate(zip(self["new_series"], self["changed"], strict=True)):
@@ -144,31 +126,25 @@ def read_timelines(
     to_id: int = LATEST_ID,
     with_run: str | None = None,
 ) -> Iterator[Timeline]:
-    """A gate counts if it is `with_run`; with none named, if its case has had nothing but gates."""
-    values: dict[str, Any] = {
-        "suite": suite,
-        "from_id": from_id,
-        "to_id": to_id,
-        "model": None,
-        "run_id": with_run,
-    }
-    values |= {"lone_gates": with_run is None, **_shared(database, suite, from_id, to_id)}
+    """A gate is left out unless it is `with_run`, or no run is named and its case has had only gates."""
+    values = _parameters(database, suite, from_id, to_id)
+    values |= {"model": None, "run_id": with_run, "lone_gates": with_run is None}
     versions = _versions(database)
     for columns in slices(database.arrow("nights", queries()["every_line"], **values), _LINE):
         yield _timeline(columns, versions)
 
 
 def read_timeline(
-    database: Database, suite: str, key: CaseKey, linked_runs: Sequence[str] = (), *, gates: bool = False
+    database: Database, suite: str, key: CaseKey, linked_runs: Sequence[str], *, gates: bool
 ) -> Timeline:
     """`linked_runs` count whatever their toolchain. For one case, Arrow is not worth its import."""
-    values: dict[str, Any] = {"suite": suite, "linked_runs": linked_runs, "gates": gates, **key._asdict()}
-    rows = database.rows("nights", queries()["one_line"], **values, **_shared(database, suite, 0, LATEST_ID))
+    values = _parameters(database, suite, 0, LATEST_ID) | key._asdict()
+    rows = database.rows("nights", queries()["one_line"], linked_runs=linked_runs, gates=gates, **values)
     return _timeline({name: [row[name] for row in rows] for name in rows[0]}, _versions(database))
 
 
 def slices(table: "pyarrow.Table", by: Sequence[str]) -> Iterator[dict[str, list[Any]]]:
-    """Of a table that is sorted by those columns."""
+    """Splits a table that is sorted by those columns wherever their values change."""
     start = 0
     for count in table.group_by(list(by), use_threads=False).aggregate([([], "count_all")])["count_all"]:
         yield table.slice(start, count.as_py()).to_pydict()
@@ -177,11 +153,18 @@ def slices(table: "pyarrow.Table", by: Sequence[str]) -> Iterator[dict[str, list
 
 def _timeline(columns: dict[str, list[Any]], versions: Mapping[str, Mapping[str, str]]) -> Timeline:
     suite, *key = (columns.pop(name)[0] for name in _LINE)
-    return Timeline(suite, CaseKey(*key), columns, versions)
+    return Timeline(suite, CaseKey(*key), upgrades.upgraded_nights(columns), versions)
 
 
-def _shared(database: Database, suite: str | None, from_id: int, to_id: int) -> dict[str, Any]:
-    return {"figures": list(FIGURES), "missed": json.dumps(list(_missed(database, suite, from_id, to_id)))}
+def _parameters(database: Database, suite: str | None, from_id: int, to_id: int) -> dict[str, Any]:
+    missed = []
+    for run in list_runs(database, suite, RunStatus.INTERRUPTED):
+        if from_id <= run.started_at.timestamp() * 1e9 <= to_id and not run.against:
+            keys = planned_keys(database.store, run.run_id) - case_ids(database, run.run_id).keys()
+            missed += [{"run_id": run.run_id, **key._asdict()} for key in keys]
+    repeat_checks = {kind.traits.check for kind in Kind if kind.traits.unsteady}
+    values = {"suite": suite, "from_id": from_id, "to_id": to_id, "missed": json.dumps(missed)}
+    return values | {"figures": list(FIGURES), "repeat_checks": repeat_checks}
 
 
 def _versions(database: Database) -> dict[str, dict[str, str]]:
@@ -191,19 +174,8 @@ def _versions(database: Database) -> dict[str, dict[str, str]]:
     return versions
 
 
-def _missed(database: Database, suite: str | None, from_id: int, to_id: int) -> Iterator[dict[str, str]]:
-    for run in interrupted_runs(database, suite):
-        within = from_id <= run.started_at.timestamp() * 1e9 <= to_id
-        if within and not run.against:
-            rows = database.rows("cases_of_run", run_id=run.run_id)
-            done = {(row["model"], row["target"], row["toolchain"]) for row in rows}
-            for key in planned_keys(database.store, run.run_id):
-                if key not in done:
-                    yield {"run_id": run.run_id, **key._asdict()}
-
-
 def _steps(values: Sequence[Any]) -> Iterator[tuple[int, int]]:
-    """Each night whose value differs from the last one measured, after that one's night."""
+    """The pairs of nights between which the value changed. Nights without a value are passed over."""
     last = None
     for night, value in enumerate(values):
         if value is not None:

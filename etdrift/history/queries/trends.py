@@ -13,10 +13,10 @@ from etdrift.history.queries.lookup import latest_case_id
 from etdrift.history.queries.timelines import Timeline, read_timeline
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases
-from etdrift.history.storage.runs import reading
+from etdrift.history.storage.runs import list_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.support.suggestions import suggestion
-from etdrift.vocabulary import Status
+from etdrift.vocabulary import Status, Trigger
 
 LAYER_FIGURES = ("float_sqnr_db", "sqnr_db", "local_sqnr_db", "local_steps")
 
@@ -63,9 +63,8 @@ def read_trend(
     with reading(store) as database:
         latest = latest_case_id(database, model, target, suite, toolchain)
         ((owner, row),) = read_cases(database, [latest]).items()
-        backfills = (
-            [] if toolchain else [each["run_id"] for each in database.rows("backfill_runs", suite=row.suite)]
-        )
+        runs = [] if toolchain else list_runs(database, row.suite)
+        backfills = [run.run_id for run in runs if run.trigger is Trigger.BACKFILL]
         # An earlier pull request or bisection is no part of the nightly line.
         line = read_timeline(database, row.suite, owner.key, backfills, gates=row.lineage.gate)
         points = _case_points(line)
@@ -119,22 +118,16 @@ def _layer_points(line: Timeline, points: Sequence[Point], layers: Mapping[int, 
     for point, case_id, series in zip(points, line["case_id"], line["series"], strict=True):
         layer = layers.get(case_id)
         figures = {name: layer and layer[name] for name in LAYER_FIGURES}
+        own = replace(point, figures=figures, delta_db=None, change=None, cause=None)
         if layer is None:
-            status = "uncompared" if point.status in (Status.PASS, Status.FAIL) else point.status
-        else:
-            status = Status.FAIL if layer["failed"] else Status.PASS
-        own = Point(
-            point.run_id, point.started_at, point.toolchain, point.executorch_version, status, figures
-        )
-        if layer is None:
-            yield own
+            yield replace(own, status="uncompared") if point.status in (Status.PASS, Status.FAIL) else own
             continue
+        before = earlier.get(series, layer)
         if earlier and series not in earlier:
             own = replace(own, change="a new series", cause=point.cause)
-        before = earlier.get(series, layer)
-        if before["digest"] != layer["digest"]:
+        elif before["digest"] != layer["digest"]:
             pair = (before["float_sqnr_db"], layer["float_sqnr_db"])
             delta = None if None in pair else delta_db(*pair)
             own = replace(own, delta_db=delta, change="other values", cause=point.cause)
         earlier[series] = layer
-        yield own
+        yield replace(own, status=Status.FAIL if layer["failed"] else Status.PASS)

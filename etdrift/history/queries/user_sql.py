@@ -82,11 +82,9 @@ def _explained(error: duckdb.Error) -> UserError:
             "`etdrift sql` reads the store and nothing else; open history.duckdb in DuckDB for more"
         )
     message = str(error).strip()
-    if not isinstance(
-        error, duckdb.ParserException
-    ):  # past the parser, the line that it quotes is our wrapper
+    # Past the parser, the line that DuckDB quotes is from our wrapper.
+    if not isinstance(error, duckdb.ParserException):
         message = re.split(r"\n+LINE \d+:", message)[0]
-    hint = (
-        "\n`etdrift sql 'SHOW TABLES'` lists the views" if isinstance(error, duckdb.CatalogException) else ""
-    )
-    return UserError(message + hint)
+    if isinstance(error, duckdb.CatalogException):
+        message += "\n`etdrift sql 'SHOW TABLES'` lists the views"
+    return UserError(message)

@@ -1,35 +1,49 @@
-"""Puts a case's files into the store. Programs are named by digest, so an unchanged one is kept once."""
+"""A store's programs, logs and tensors: puts them in, and deletes those that have expired."""
 
 import hashlib
 import io
 import re
 import shutil
-from collections.abc import Mapping
-from dataclasses import replace
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
+from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import PARTIAL_PATTERN, write_text, written_aside
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import CaseRow, Owner
+from etdrift.history.storage.runs import unsettled_runs
 from etdrift.history.storage.store import RUN_ID, Store
 from etdrift.support.digests import digest, file_digest
 
 LOG = "log.txt"
 PROGRAM = "program.pte"
 PROGRAM_DATA = "program.ptd"
+TENSORS = "tensors.npz"
 # A log's start says what ran and its end says what went wrong. More than this of each is a flood.
 LOG_END_BYTES = 2**20
 _NAME_LENGTH = 60
 # All that is ever deleted has one of these names, since a user may keep files beside etdrift's.
 _PROGRAM_NAME = re.compile(r"[0-9a-f]{64}\.pt[ed]")
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9_.-]+-[0-9a-f]{8}")
-_CASE_FILES = (LOG, "tensors.npz")
+_CASE_FILES = (LOG, TENSORS)
+# A file that is still being written has been touched within this time.
+_PARTIAL_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Expired:
+    path: Path  # a program, a case's folder, or what a killed writer left
+    size: int
 
 
 def keep_artifacts(
     store: Store, owner: Owner, row: CaseRow, artifacts: Mapping[str, Path | bytes]
 ) -> CaseRow:
-    """Copies them, since one may be the user's own program. Returns the row with their places."""
+    """Copies the files, since one may be the user's own program. Returns the row with their places."""
     folder = f"artifacts/{owner.run_id}/{_file_name('-'.join(owner.key))}-{digest(*owner.key)[:8]}"
     kept = {}
     for name, content in artifacts.items():
@@ -52,28 +66,62 @@ def keep_artifacts(
     )
 
 
-def stored_programs(store: Store) -> list[Path]:
-    return [path for path in _named(store.path / "programs", _PROGRAM_NAME) if path.is_file()]
+def expired_artifacts(database: Database, days: int | None = None) -> list[Expired]:
+    """`days` takes the place of the retention that each run was recorded with."""
+    root, now = database.store.path, time.time()
+    # A run stores a case's files before its rows, so nothing newer than the start of a live run is judged.
+    starts = [_modified(root / "running" / run_id) for run_id in unsettled_runs(database.store)]
+    settled = min([now, *starts])
+    rows = database.rows("needed_artifacts", now=datetime.now(UTC), days=days)
+    needed = {root / row["file"] for row in rows if row["file"]}
+    stored = [path for path in _named(root / "programs", _PROGRAM_NAME) if path.is_file()]
+    for run in _named(root / "artifacts", RUN_ID):
+        folders = filter(Path.is_dir, _named(run, _FOLDER_NAME))
+        stored += [folder for folder in folders if _files(folder) or not any(folder.glob("*"))]
+    paths = [path for path in stored if path not in needed and _modified(path) < settled]
+    for folder in ("", "programs/", "plans/", "merges/", "tables/*/"):
+        partial = root.glob(f"{folder}{PARTIAL_PATTERN}")
+        paths += [path for path in partial if path.is_file() and _modified(path) < now - _PARTIAL_SECONDS]
+    return [Expired(path, _size(path)) for path in sorted(paths)]
 
 
-def case_folders(store: Store) -> list[Path]:
-    """Those in which etdrift has something to delete."""
-    runs = _named(store.path / "artifacts", RUN_ID)
-    folders = (folder for run in runs for folder in _named(run, _FOLDER_NAME) if folder.is_dir())
-    return [folder for folder in folders if case_files(folder) or not any(folder.glob("*"))]
+def delete(expired: Sequence[Expired]) -> None:
+    for each in expired:
+        for file in _files(each.path):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):  # only an empty folder goes, and the run's with its last case
+            each.path.rmdir()
+            each.path.parent.rmdir()
 
 
-def case_files(folder: Path) -> list[Path]:
-    paths = (path for name in _CASE_FILES for path in (folder / name, *folder.glob(name + PARTIAL_PATTERN)))
-    return [path for path in paths if path.is_file() and not path.is_symlink()]
+def _files(path: Path) -> list[Path]:
+    """The file itself, or what etdrift wrote in a case's folder."""
+    if not path.is_dir():
+        return [path]
+    files = (each for name in _CASE_FILES for each in (path / name, *path.glob(name + PARTIAL_PATTERN)))
+    return [each for each in files if each.is_file() and not each.is_symlink()]
+
+
+def _modified(path: Path) -> float:
+    try:
+        return path.lstat().st_mtime
+    except FileNotFoundError:
+        return time.time()
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return sum(file.lstat().st_size for file in _files(path))
+    return 0
 
 
 def _named(folder: Path, name: re.Pattern[str]) -> list[Path]:
-    """etdrift makes no links here."""
+    """etdrift makes no links here, so a link is the user's."""
     return [path for path in folder.glob("*") if name.fullmatch(path.name) and not path.is_symlink()]
 
 
 def _keep_program(store: Store, content: Path | bytes, suffix: str) -> str:
+    """A program is named by its digest, so an unchanged one is kept once."""
     name = file_digest(content) if isinstance(content, Path) else hashlib.sha256(content).hexdigest()
     relative = f"programs/{name}{suffix}"
     if (store.path / relative).exists():
@@ -106,5 +154,5 @@ def _log_text(content: Path | bytes) -> str:
 
 
 def _file_name(name: str) -> str:
-    """A model's name cannot steer a path."""
+    """Keeps a model's name from leading out of its folder."""
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).lstrip(".-")[:_NAME_LENGTH] or "_"

@@ -36,7 +36,7 @@ _MEMORY = "160MB"
 
 
 def merge(store: Store, grace_seconds: float = GRACE_SECONDS, *, stage: bool = True) -> None:
-    """Takes every step that is due. Does nothing while another process is at it."""
+    """Takes every step that is due. Does nothing while another process is merging."""
     with locked(store.path / "merges.lock", wait=False) as held:
         if not held:
             return
@@ -67,23 +67,19 @@ def _stage(store: Store, level: int, sources: Sequence[str]) -> None:
     batch = f"{level}-merged-{time.time_ns()}"
     note = store.path / "merges" / f"{batch}.json"
     write_text(note, json.dumps(sources))
-    spill = store.path / "merges" / "spill"
+    spill = str(store.path / "merges" / "spill")
     try:
         with duckdb.connect(
-            config={"memory_limit": _MEMORY, "threads": 1, "temp_directory": str(spill)}
-        ) as connection:
-            hide_progress(connection)
+            config={"memory_limit": _MEMORY, "threads": 1, "temp_directory": spill}
+        ) as merger:
+            hide_progress(merger)
             for table in schema.TABLES:
                 files = [path for source in sources if (path := store.table_file(table, source)).exists()]
-                if table == schema.COMMITS:
-                    files.append(
-                        store.table_file(table, EMPTY_BATCH)
-                    )  # its file must exist, even with no case
+                path = store.table_file(table, batch)
+                if table == schema.COMMITS:  # its file must exist, even with no case
+                    files, path = [*files, store.table_file(table, EMPTY_BATCH)], _staged(store, batch)
                 if files:
-                    path = (
-                        _staged(store, batch) if table == schema.COMMITS else store.table_file(table, batch)
-                    )
-                    _copy(connection, table, files, level, path)
+                    _copy(merger, table, files, level, path)
     except BaseException:
         _delete(store, [batch])
         note.unlink()

@@ -1,13 +1,14 @@
 """Cases and plans as JSON, without their secrets."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import is_dataclass
 from enum import Enum
 from typing import TypeVar
 
 from etdrift.case import Expected, ModelSpec, Target
-from etdrift.history.storage.redaction import Redactor, redactor, restore
+from etdrift.history.storage.redaction import NAMED_MARK, Redactor, redactor
 from etdrift.history.storage.upgrades import upgraded_object
 
 Value = TypeVar("Value")
@@ -20,7 +21,9 @@ def to_json(value: object) -> str:
 def from_json(kind: type[Value], text: str) -> Value:
     from pydantic import TypeAdapter  # slow to import, and seldom needed
 
-    return TypeAdapter(kind).validate_python(_restored(json.loads(text, object_hook=upgraded_object)))
+    # A variable that is set now gets its value back, so that a stored case can run again.
+    text = NAMED_MARK.sub(lambda mark: json.dumps(os.environ.get(mark[1], mark[0]).strip())[1:-1], text)
+    return TypeAdapter(kind).validate_python(json.loads(text, object_hook=upgraded_object))
 
 
 def _plain(value: object, secrets: Redactor) -> object:
@@ -47,11 +50,3 @@ def _free_text(value: object, secrets: Redactor) -> dict[str, object]:
         case Expected():
             return {"reason": secrets.setting(value.reason)}
     return {}
-
-
-def _restored(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _restored(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_restored(item) for item in value]
-    return restore(value) if isinstance(value, str) else value

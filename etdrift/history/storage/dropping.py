@@ -1,4 +1,4 @@
-"""Removes runs from a store, but for the cases that later runs are still judged by."""
+"""Removes runs from a store, except the cases that later runs are still judged against."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etdrift.history.storage import schema
+from etdrift.history.storage.artifacts import TENSORS, delete, expired_artifacts
 from etdrift.history.storage.batches import BatchWriter
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import locked, written_aside
-from etdrift.history.storage.retention import delete, expired_artifacts
 from etdrift.history.storage.rows import CaseRow, Owner, RunRow
 from etdrift.history.storage.store import Store
 
@@ -23,7 +23,7 @@ from etdrift.history.storage.store import Store
 class Drop:
     runs: Sequence[RunRow]  # those that lose something
     cases: Sequence[Owner]
-    kept: Mapping[Owner, str]  # with what each is
+    kept: Mapping[Owner, str]  # each with the reason
 
     @property
     def whole_runs(self) -> set[str]:
@@ -65,13 +65,13 @@ def carry_out(database: Database, drop: Drop) -> None:
 
 
 def remove_cases(store: Store, cases: Mapping[Owner, CaseRow]) -> None:
-    """For a run that will record them again."""
+    """Removes cases of a live run, which will record them again."""
     ids = [owner.case_id for owner in cases]
     with store.writing(), locked(store.path / "merges.lock"):
         for table in (schema.COMMITS, *schema.CASE_TABLES):
             _remove_rows(store.tables / table, "case_id", ids)
         for folder in filter(None, (row.artifact_folder for row in cases.values())):
-            (store.path / folder / "tensors.npz").unlink(missing_ok=True)  # the next result may have none
+            (store.path / folder / TENSORS).unlink(missing_ok=True)  # the next result may have none
 
 
 def _remove_rows(folder: Path, column: str, values: Collection[object]) -> None:

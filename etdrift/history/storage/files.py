@@ -13,15 +13,17 @@ PARTIAL_PATTERN = f"*.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"
 
 
 @contextmanager
-def written_aside(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which takes the place of `path` once it is on the disk."""
+def written_aside(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Gives a file to write, which then replaces `path`. `durable` waits until it is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     aside = path.with_name(f"{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
         yield aside
-        _flush(aside)
+        if durable:
+            _flush(aside)
         aside.replace(path)
-        _flush(path.parent)
+        if durable:
+            _flush(path.parent)
     finally:
         aside.unlink(missing_ok=True)
 

@@ -59,45 +59,31 @@ def _move(store: Store, path: Path) -> bool:
     try:
         aside.parent.mkdir(exist_ok=True)
         path.rename(aside)
-        if table == schema.COMMITS:
-            _restore_commits(store, path.stem)
-        elif table == "runs":
-            _restore_runs(store, path.stem)
+        if table in (schema.COMMITS, "runs"):
+            _rebuild(store, table, path.stem)
     except OSError:
         return not path.exists()
     _log.warning("%s is damaged; it was moved to %s, and the rest of history is read without it", path, aside)
     return True
 
 
-def _restore_commits(store: Store, batch: str) -> None:
-    """`cases` is written after a case's other rows, so it is as good a proof that they are there."""
-    import pyarrow.parquet as pq
-
-    from etdrift.history.storage.batches import write_parquet
-
-    cases = store.table_file("cases", batch)
-    if cases.exists() and _reads_well(cases):
-        commits = pq.ParquetFile(cases).read(list(schema.columns(schema.COMMITS)))
-        write_parquet(store.table_file(schema.COMMITS, batch), commits)
-
-
-def _restore_runs(store: Store, batch: str) -> None:
-    """Or the run before would stand in for one whose cases remain. How it ended is lost, so it is no pass."""
+def _rebuild(store: Store, table: str, batch: str) -> None:
+    """Writes a lost file of `commits` or `runs` again from `cases`, so that its cases still count."""
     import pyarrow.parquet as pq
 
     from etdrift.history.storage.batches import to_arrow, write_parquet
 
     cases = store.table_file("cases", batch)
-    if cases.exists() and _reads_well(cases):
-        runs = Counter(
-            tuple(row.values())
-            for row in pq.ParquetFile(cases).read(["run_id", "suite", "started_at"]).to_pylist()
-        )
-        # Written at the start, so that any true row of the run that is left counts instead.
-        rows = [
-            RunRow(
-                run_id, suite, started, None, Trigger.CLI, RunStatus.INTERRUPTED, count, written_at=started
-            )
-            for (run_id, suite, started), count in runs.items()
+    if not (cases.exists() and _reads_well(cases)):
+        return
+    if table == schema.COMMITS:  # `cases` is written last, so it too proves that the other rows are there
+        rows = pq.ParquetFile(cases).read(list(schema.columns(table)))
+    else:
+        found = pq.ParquetFile(cases).read(["run_id", "suite", "started_at"]).to_pylist()
+        # How a run ended is lost, so it is no pass. Any true row that is left is later, and counts instead.
+        runs = [
+            RunRow(run_id, suite, start, None, Trigger.CLI, RunStatus.INTERRUPTED, count, written_at=start)
+            for (run_id, suite, start), count in Counter(tuple(row.values()) for row in found).items()
         ]
-        write_parquet(store.table_file("runs", batch), to_arrow("runs", rows))
+        rows = to_arrow(table, runs)
+    write_parquet(store.table_file(table, batch), rows)

@@ -1,18 +1,31 @@
 """Reads recorded cases back as dataclasses."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from etdrift.case import CaseKey
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.rows import CaseRow, FindingRow, Owner, TrackedRow
-from etdrift.history.storage.schema import CASE_TABLES, from_columns
-from etdrift.results import BuildRow, CheckRow, IoRow, LayerRow, OperatorRow, OutputRow
+from etdrift.history.storage.schema import CASE_TABLES, case_key, from_columns
+from etdrift.results import BuildRow, CheckRow, IoRow, OperatorRow, OutputRow
+
+_COMPARED_TABLES = (
+    "findings",
+    "tracked",
+    "outputs",
+    "builds",
+    "operators",
+    "io",
+    "checks",
+    "causes",
+    "packages",
+)
 
 
 @dataclass(frozen=True)
-class Record:
+class CaseRecord:
     """One case in one run, with what it takes to compare it with another. Layers are read on demand."""
 
     owner: Owner
@@ -27,6 +40,14 @@ class Record:
     causes: Mapping[str, str] = field(default_factory=dict)
     packages: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def still_open(self) -> list[TrackedRow]:
+        return [each for each in self.tracked if not each.fixed_run_id]
+
+
+def case_ids(database: Database, run_id: str) -> dict[CaseKey, int]:
+    return {case_key(row): row["case_id"] for row in database.rows("cases_of_run", run_id=run_id)}
+
 
 def read_rows(database: Database, table: str, owners: Collection[Owner]) -> Mapping[int, list[Any]]:
     """A table's rows for some cases, by `case_id`, as the dataclass that `schema.CASE_TABLES` names."""
@@ -38,42 +59,28 @@ def read_rows(database: Database, table: str, owners: Collection[Owner]) -> Mapp
     return found
 
 
-def read_layers(database: Database, owner: Owner) -> list[LayerRow]:
-    layers: list[LayerRow] = read_rows(database, "layers", [owner])[owner.case_id]
-    return sorted(layers, key=lambda layer: (layer.method, layer.position))
-
-
 def read_cases(database: Database, ids: Collection[int]) -> dict[Owner, CaseRow]:
     """In the order of recording."""
     rows = database.rows("cases_by_id", ids=list(ids)) if ids else []
     return {from_columns(Owner, values): from_columns(CaseRow, values) for values in rows}
 
 
-def read_records(database: Database, ids: Collection[int]) -> dict[int, Record]:
+def read_records(
+    database: Database, ids: Collection[int], tables: Collection[str] = _COMPARED_TABLES
+) -> dict[int, CaseRecord]:
+    """By `case_id`. Of the rows that belong to a case, it reads those of `tables`."""
     cases = read_cases(database, ids)
-    tables = {
-        table: read_rows(database, table, cases)
-        for table in ("findings", "tracked", "outputs", "builds", "operators", "io", "checks")
-    }
-    causes = read_rows(database, "causes", cases)
-    packages = _read_packages(database, cases.items()) if cases else {}
-    return {
-        owner.case_id: Record(
-            owner,
-            row,
-            causes={cause.name: cause.value for cause in causes[owner.case_id]},
-            packages=packages.get(row.lineage.environment, {}),
-            **{table: rows[owner.case_id] for table, rows in tables.items()},
-        )
-        for owner, row in cases.items()
-    }
-
-
-def _read_packages(
-    database: Database, cases: Iterable[tuple[Owner, CaseRow]]
-) -> Mapping[str | None, Mapping[str, str]]:
-    run_ids = {row.lineage.environment: owner.run_id for owner, row in cases}
+    found = {table: read_rows(database, table, cases) for table in tables if table != "packages"}
     packages: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
-    for values in database.rows("packages_of_runs", run_ids=set(run_ids.values()), environments=set(run_ids)):
-        packages[values["environment"]][values["package"]] = values["version"]
-    return packages
+    if cases and "packages" in tables:  # these are stored once for a run
+        runs = {row.lineage.environment: owner.run_id for owner, row in cases.items()}
+        for each in database.rows("packages_of_runs", run_ids=set(runs.values()), environments=set(runs)):
+            packages[each["environment"]][each["package"]] = each["version"]
+    records = {}
+    for owner, row in cases.items():
+        rows = {table: found[table][owner.case_id] for table in found}
+        causes = {each.name: each.value for each in rows.pop("causes", ())}
+        records[owner.case_id] = CaseRecord(
+            owner, row, causes=causes, packages=packages[row.lineage.environment], **rows
+        )
+    return records

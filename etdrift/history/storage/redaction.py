@@ -59,7 +59,7 @@ def redact(text: str) -> str:
 
 
 def redactor() -> "Redactor":
-    """For many texts: it reads the environment once."""
+    """Reads the environment once, for a caller that has many texts to redact."""
     found = []
     for name, is_sure in _secret_variables(tuple(os.environ), frozenset(_variables)):
         value = os.environ.get(name, "").strip()
@@ -67,11 +67,6 @@ def redactor() -> "Redactor":
             found.append(_Secret(name, value, f"{REDACTED} ${name}]"))
     # A variable's mark comes first, since that one can be restored.
     return _redactor((*found, *(_Secret(name, value, _MARK) for name, value in sorted(_literals.copy()))))
-
-
-def restore(text: str) -> str:
-    """Puts back the values of the variables that are set now, so that a stored case can run again."""
-    return NAMED_MARK.sub(lambda mark: os.environ.get(mark[1], mark[0]).strip(), text)
 
 
 @dataclass(frozen=True)
@@ -82,7 +77,7 @@ class _Secret:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        """Its group `secret` is the whole value. The shorter that is, the more its surroundings must say."""
+        """Matches the value as the group `secret`. A short value counts only as a word, or after its name."""
         texts = (_SPACE.join(map(re.escape, each.split())) for each in _spellings(self.value))
         whole = f"(?P<secret>{'|'.join(texts)})"
         is_number = re.fullmatch(r"[-+.\d]+", self.value)
@@ -96,7 +91,7 @@ class _Secret:
 
     @cached_property
     def lines(self) -> list[str]:
-        """What a part of it is a part of. A webhook's host is in every other URL of that service."""
+        """The texts whose fragments give the secret away. A URL's host is public, and is left out."""
         spellings = _spellings(_URL_HOST.sub("", self.value))
         return [line.strip() for each in spellings for line in each.splitlines()]
 
@@ -158,7 +153,7 @@ class Redactor:
         return places
 
     def _parts(self, text: str) -> Iterator[tuple[int, int, str]]:
-        """What is left of a secret that was cut short, or one of its lines."""
+        """Finds the fragments of secrets: what is left of one that was cut short, or one of its lines."""
         places = self._places
         for start in range(len(text) if places else 0):
             for secret, line, at in places.get(text[start : start + _WORD_SECRET], ()):
@@ -171,7 +166,7 @@ class Redactor:
 
 
 def _gives_away(text: str, start: int, end: int, *, is_head: bool, is_tail: bool) -> bool:
-    """Whether text that a secret also has is from that secret, and no word or figure that they share."""
+    """Whether a stretch that matches a secret comes from it, and is not just a common word or number."""
     part, around = text[start:end], text[max(start - 1, 0) : start] + text[end : end + 1]
     if (is_head and text.startswith(_ELLIPSES, end)) or (is_tail and text.endswith(_ELLIPSES, 0, start)):
         return True
@@ -222,11 +217,11 @@ def _is_literal_secret(names: tuple[str, ...], value: object) -> bool:
 
 @lru_cache(maxsize=1)
 def _secret_variables(names: tuple[str, ...], read: frozenset[str]) -> list[tuple[str, bool]]:
-    """Each with whether it is one for sure."""
+    """The variables that may hold a secret, each with whether that is certain."""
     sure = {name: name in read or is_secret_variable(name) for name in names}
     return [(name, is_sure) for name, is_sure in sure.items() if is_sure or may_be_secret_variable(name)]
 
 
 def _could_be_secret(value: str) -> bool:
-    """SSH_AUTH_SOCK and the like say where a secret is."""
+    """A switch is no secret. Nor is a path, such as SSH_AUTH_SOCK, which only says where one is."""
     return not is_switch(value) and not (value.startswith("/") and os.access(value, os.F_OK))

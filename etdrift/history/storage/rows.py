@@ -1,10 +1,12 @@
-"""The rows that history adds to those of `etdrift.results`. Their fields are columns, so format 1 keeps
-them: a field that is added later needs a default.
+"""The rows that history adds to those of `etdrift.results`.
+
+Their fields are stored columns, so none may be removed, and one that is added needs a default.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
+from typing import Any, Self
 
 from etdrift.case import CaseKey
 from etdrift.findings import Details, FindingKey, Kind
@@ -44,11 +46,6 @@ class RunRow:
     dropped_cases: int = 0
     only_changed: bool = False  # the cases that it did not run again are in `unchanged`
 
-    @property
-    def expected_cases(self) -> int:
-        """How many the store holds, if all went well."""
-        return self.planned_cases - self.dropped_cases
-
 
 @dataclass(frozen=True)
 class Owner:
@@ -75,12 +72,12 @@ class SeriesParts:
 
 
 @dataclass(frozen=True)
-class Lineage:
+class CaseLineage:
     """Carried from run to run, so that judging a case reads a few rows however long its history is."""
 
     measured_id: int | None = None  # the latest case of the series that executed, which may be this one
     baseline_id: int | None = None
-    # This case, or the one before it when this says nothing of the model: skipped, or the machine failed.
+    # The latest conclusive case: this one, unless it was skipped or its machine failed.
     standing_id: int | None = None
     # Judged against something other than its own past, so it is no baseline for a later run.
     gate: bool = False
@@ -111,7 +108,7 @@ class CaseRow:
     status: Status
     figures: Figures
     parts: SeriesParts
-    lineage: Lineage
+    lineage: CaseLineage
     position: int = 0  # in the suite
     series: str | None = None
     new_series: str | None = None  # why this case starts one
@@ -185,10 +182,27 @@ class FindingRow:
     def key(self) -> FindingKey:
         return FindingKey(self.kind, self.stage, self.layer, self.code)
 
+    @property
+    def title(self) -> str:
+        """Such as "mismatch in layer head" or "error at lower"."""
+        if self.layer:
+            return f"{self.kind} in layer {self.layer}"
+        return f"{self.kind} at {self.stage}" if self.stage else self.kind
+
+    @property
+    def first_line(self) -> str:
+        return self.message.partition("\n")[0]
+
+    def with_details(self, **details: Any) -> Self:
+        return replace(self, details=replace(self.data, **details).to_json())
+
+    def with_note(self, sentence: str) -> Self:
+        return replace(self, message=f"{self.message}. {sentence}")
+
 
 @dataclass(frozen=True)
 class TrackedRow:
-    """A failure that is open after this run, whether or not the run could see it, or was fixed lately."""
+    """A failure that is open after this run, even if the run did not look for it, or one fixed lately."""
 
     finding: FindingRow
     seen_run_id: str
@@ -196,7 +210,7 @@ class TrackedRow:
     fixed_run_id: str | None = None
     fixed_by: str | None = None
     seen_runs: int = 1
-    checked_runs: int = 1  # those that looked for it, since its first
+    checked_runs: int = 1  # the runs that looked for it, since it first showed
     quiet_runs: int = 0  # of those, the ones since it last showed
 
 

@@ -29,15 +29,10 @@ def reading(store: Store) -> Iterator[Database]:
         yield database
 
 
-def list_runs(database: Database, suite: str | None = None) -> list[RunRow]:
+def list_runs(database: Database, suite: str | None = None, status: RunStatus | None = None) -> list[RunRow]:
     """Newest first."""
-    return [from_columns(RunRow, row) for row in database.rows("runs", run_id=None, suite=suite)]
-
-
-def interrupted_runs(database: Database, suite: str | None) -> list[RunRow]:
-    """Newest first."""
-    rows = database.rows("interrupted_runs", suite=suite)
-    return [from_columns(RunRow, row) for row in rows]
+    rows = database.rows("runs", run_id=None, suite=suite)
+    return [from_columns(RunRow, row) for row in rows if status in (None, row["status"])]
 
 
 def find_run(database: Database, name: str | None, suite: str | None = None) -> RunRow:
@@ -74,7 +69,7 @@ def alive(store: Store, run_id: str) -> Iterator[None]:
 
 
 def unsettled_runs(store: Store) -> frozenset[str]:
-    """Those that may still write."""
+    """The runs that may still write to the store."""
     return frozenset(filter(RUN_ID.fullmatch, (path.name for path in (store.path / "running").glob("*"))))
 
 
@@ -93,8 +88,7 @@ def mark_dead_runs(database: Database) -> None:
 
 def _mark_interrupted(database: Database, run_id: str) -> None:
     for row in database.rows("runs", run_id=run_id, suite=None):
-        run = from_columns(RunRow, row)
-        if run.status is RunStatus.RUNNING:
+        if (run := from_columns(RunRow, row)).status is RunStatus.RUNNING:
             from etdrift.history.storage.batches import BatchWriter  # PyArrow is slow to import
 
             marked = replace(run, status=RunStatus.INTERRUPTED, written_at=datetime.now(UTC))
@@ -102,7 +96,7 @@ def _mark_interrupted(database: Database, run_id: str) -> None:
 
 
 def planned_keys(store: Store, run_id: str) -> list[CaseKey]:
-    """Of an unfinished run. Empty when its plan is gone or damaged."""
+    """The cases of an unfinished run. Empty when its plan is gone or damaged."""
     with suppress(OSError, ValueError, KeyError, TypeError):
         cases = json.loads(store.plan(run_id).read_bytes())["cases"]
         return [CaseKey(*(case[part]["name"] for part in CaseKey._fields)) for case in cases]

@@ -1,14 +1,14 @@
 """The stored tables. Their columns are the fields of dataclasses, with nested ones flattened."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import datetime
-from enum import Enum
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, TypeVar, get_args, get_origin
 
 from etdrift import results
+from etdrift.case import CaseKey
 from etdrift.history.storage import rows
 
 Row = TypeVar("Row")
@@ -44,61 +44,58 @@ TABLES: Mapping[str, type] = {
 # How often a row has been merged. While a merge has left two copies, the highest committed level counts.
 LEVEL = "level"
 
-_STORED_TYPES = (bool, int, float, str, datetime, tuple)
+_SCALARS = (bool, int, float, str, datetime)
 
 
 @cache
 def columns(table: str) -> Mapping[str, type]:
-    """By name, as one of bool, int, float, str, datetime, and tuple for a list of text."""
+    """Each column's type: one of bool, int, float, str and datetime, or tuple for a list of text."""
     owner = _columns(rows.Owner) if table in CASE_TABLES else {}
     return {**owner, **_columns(TABLES[table]), LEVEL: int}
 
 
-def to_columns(row: object) -> dict[str, Any]:
+def to_columns(row: Any) -> dict[str, Any]:
     values = dict(vars(row))
-    row_type: type = type(row)
-    for name in _nested(row_type):
-        values |= to_columns(values.pop(name))
+    for name, _, _, nested in _fields(row.__class__):
+        if nested:
+            values |= to_columns(values.pop(name))
     return values
 
 
-@cache
-def _nested(row_type: type) -> list[str]:
-    return [each.name for each in fields(row_type) if is_dataclass(each.type)]
-
-
 def from_columns(row_type: type[Row], values: Mapping[str, Any]) -> Row:
-    return row_type(**{name: read(values) for name, read in _readers(row_type).items()})  # type: ignore[arg-type]
+    found: dict[str, Any] = {}
+    for name, kind, default, nested in _fields(row_type):  # type: ignore[arg-type]
+        if nested:
+            found[name] = from_columns(kind, values)
+        elif values[name] is None:  # as in a file that is older than the column
+            found[name] = default
+        else:
+            found[name] = values[name] if kind in _SCALARS else kind(values[name])
+    return row_type(**found)
 
 
-@cache
-def _readers(row_type: type) -> Mapping[str, Callable[[Mapping[str, Any]], Any]]:
-    return {each.name: _reader(each.name, _plain(each.type), each.default) for each in fields(row_type)}
-
-
-def _reader(name: str, kind: type, default: object) -> Callable[[Mapping[str, Any]], Any]:
-    if is_dataclass(kind):
-        return lambda values: from_columns(kind, values)
-    # A file that is older than a column has NULL in it.
-    absent = None if default is MISSING else default
-    if issubclass(kind, Enum | tuple):
-        return lambda values: absent if values[name] is None else kind(values[name])
-    return lambda values: absent if values[name] is None else values[name]
+def case_key(values: Mapping[str, Any]) -> CaseKey:
+    return CaseKey(values["model"], values["target"], values["toolchain"])
 
 
 def _columns(row_type: type) -> dict[str, type]:
     found = {}
-    for each in fields(row_type):
-        kind = _plain(each.type)
-        if is_dataclass(kind):
+    for name, kind, _, nested in _fields(row_type):
+        if nested:
             found.update(_columns(kind))
         else:
-            found[each.name] = next(stored for stored in _STORED_TYPES if issubclass(kind, stored))
+            found[name] = next(stored for stored in (*_SCALARS, tuple) if issubclass(kind, stored))
     return found
 
 
-def _plain(annotation: Any) -> type:
-    if isinstance(annotation, UnionType):
-        (annotation,) = (option for option in get_args(annotation) if option is not NoneType)
-    kind: type = get_origin(annotation) or annotation
-    return kind
+@cache
+def _fields(row_type: type) -> list[tuple[str, type, object, bool]]:
+    """Each field's name, its type without None, its default, and whether it is a nested row."""
+    found = []
+    for each in fields(row_type):
+        kind: Any = each.type
+        if isinstance(kind, UnionType):
+            (kind,) = set(get_args(kind)) - {NoneType}
+        default = None if each.default is MISSING else each.default
+        found.append((each.name, get_origin(kind) or kind, default, is_dataclass(kind)))
+    return found

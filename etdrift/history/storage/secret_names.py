@@ -14,7 +14,7 @@ _SURE = re.compile(
     r" ?token"
     r")( (value|pem|json))?$"
 )
-# A language model's own, such as pad_token or MAX_TOKEN.
+# The tokens of a language model are no secrets, such as pad_token or MAX_TOKEN.
 _VOCABULARY = re.compile(
     r"\b(pad|padding|eos|bos|eot|sos|unk|unknown|cls|class|sep|mask|blank|start|end|stop|first|last|next|new"
     r"|special|delimiter|prefix|suffix|image|video|audio|vision|text|lang|language|task|dist|reg|register"
@@ -35,7 +35,7 @@ def is_switch(value: object) -> bool:
 
 def is_secret_option(name: str, value: object) -> bool:
     words, text = _words(name), str(value)
-    if words == "pin":  # a shorter one is a board's
+    if words == "pin":  # fewer digits are the number of a pin on a board
         return text.isdigit() and len(text) >= 4
     if _is_other_token(words):
         return isinstance(value, str) and re.fullmatch(rf"[\w.~+/=:-]{{{LONG_SECRET},}}", text) is not None
@@ -47,7 +47,7 @@ def is_secret_variable(name: str) -> bool:
 
 
 def may_be_secret_variable(name: str) -> bool:
-    """Such as DEPLOY_KEY, but also SORT_KEY and TOKEN_LIMIT, so only a long value counts."""
+    """True for DEPLOY_KEY, but also for SORT_KEY and TOKEN_LIMIT, so the caller counts only a long value."""
     return bool(_POSSIBLE.search(words := _words(name))) and not _VOCABULARY.search(words)
 
 

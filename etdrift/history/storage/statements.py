@@ -51,6 +51,6 @@ def literal(value: object) -> str:
 
 
 def hide_progress(connection: duckdb.DuckDBPyConnection) -> None:
-    """The bar would be drawn on the run's stdout. In Jupyter with no ipywidgets it is off, and locked."""
+    """DuckDB would draw its progress bar on stdout. In Jupyter with no ipywidgets it refuses the setting."""
     with suppress(duckdb.InvalidInputException):
         connection.execute("SET enable_progress_bar = false")

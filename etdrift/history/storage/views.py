@@ -31,12 +31,12 @@ _log = logging.getLogger(__name__)
 
 
 def definitions(store: Store, left_out: frozenset[Path] = frozenset()) -> str:
-    """For a connection's own memory."""
+    """The SQL that creates the views in a connection's own memory."""
     return _views(store, literal(f"{store.path}/"), "true", left_out)
 
 
 def _file_definitions(store: Store) -> str:
-    """For history.duckdb, which gets copied with its store, and must then not read the original."""
+    """The SQL for history.duckdb, which gets copied with its store, and must then not read the original."""
     templates = named("tables")
     root = templates["root"].format(written_in=literal(f"{store.path}/"))
     marker = f"store_{digest(os.fsencode(store.path))[:16]}"
@@ -90,7 +90,7 @@ def file_list(paths: Iterable[Path]) -> str:
 
 
 def _keep_users_work(store: Store, rebuilt: duckdb.DuckDBPyConnection) -> None:
-    """A client that opens the file can add tables, views and macros to it."""
+    """Keeps the old file under another name if a user has added tables, views or macros to it."""
     with duckdb.connect() as connection:
         try:
             connection.execute(f"ATTACH {literal(store.database)} AS history (READ_ONLY, TYPE duckdb)")

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from etdrift.errors import MachineError, UserError
+from etdrift.history.analysis.baselines import Predecessor
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.queries.sweeps import Bisection
-from etdrift.history.recording import Predecessor
 from etdrift.pipeline.bisection.search import check_one_case, search
 from etdrift.pipeline.bisection.worktree import Repository, worktree
 from etdrift.pipeline.suite_run import RunOptions, run_suite

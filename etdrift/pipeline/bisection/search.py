@@ -8,11 +8,11 @@ from pathlib import Path
 from etdrift.case import Case
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.findings import Kind
-from etdrift.history.analysis.lost_checks import is_lost
+from etdrift.history.analysis.baselines import Predecessor
+from etdrift.history.analysis.observation import is_lost
 from etdrift.history.queries.lookup import changes_between
 from etdrift.history.queries.summary import CaseSummary
-from etdrift.history.queries.sweeps import Bisection, BisectionStep, Verdict
-from etdrift.history.recording import Predecessor
+from etdrift.history.queries.sweeps import Bisection, BisectionStep, BisectionVerdict
 from etdrift.history.storage.rows import FindingRow
 from etdrift.history.storage.store import Store
 from etdrift.vocabulary import Stage, Status
@@ -52,12 +52,12 @@ def search(
         try:
             step = symptom.judge(names[middle], attempt(candidates[middle], start))
         except EtdriftError as error:
-            step = BisectionStep(names[middle], Verdict.UNTESTABLE, None, str(error))
+            step = BisectionStep(names[middle], BisectionVerdict.UNTESTABLE, None, str(error))
         logger.info("%s is %s", step.name, step.verdict)
         steps[middle] = step
-        if step.case and step.verdict is Verdict.GOOD:
+        if step.case and step.verdict is BisectionVerdict.GOOD:
             low = middle
-        elif step.case and step.verdict is Verdict.BAD:
+        elif step.case and step.verdict is BisectionVerdict.BAD:
             high = middle
     last_good, first_bad = steps[low].case or start, steps[high].case or end
     return Bisection(
@@ -91,15 +91,17 @@ class _Symptom:
 
     def judge(self, name: str, case: CaseSummary) -> BisectionStep:
         if reason := _why_untested(case):
-            return BisectionStep(name, Verdict.UNTESTABLE, case, reason)
+            return BisectionStep(name, BisectionVerdict.UNTESTABLE, case, reason)
         if seen := self.seen_in(case):
-            return BisectionStep(name, Verdict.BAD, case, _describe(seen[0]))
+            return BisectionStep(name, BisectionVerdict.BAD, case, _describe(seen[0]))
         for other in case.failures:
             is_old = any(_same(other, each) for each in self.old) and not other.kind.traits.unfinished
             if not is_old and any(_may_hide(other, ours) for ours in self.failures):
-                return BisectionStep(name, Verdict.UNTESTABLE, case, f"fails otherwise: {_describe(other)}")
+                return BisectionStep(
+                    name, BisectionVerdict.UNTESTABLE, case, f"fails otherwise: {_describe(other)}"
+                )
         note = f"fails otherwise: {_describe(case.failures[0])}" if case.failures else "passes"
-        return BisectionStep(name, Verdict.GOOD, case, note)
+        return BisectionStep(name, BisectionVerdict.GOOD, case, note)
 
 
 def _symptom(good: CaseSummary, bad: CaseSummary, good_name: str, bad_name: str) -> _Symptom:
@@ -118,7 +120,7 @@ def _symptom(good: CaseSummary, bad: CaseSummary, good_name: str, bad_name: str)
         [each for each in new if not (each.kind.traits.from_history or is_lost(each.kind, each.code))] or new,
         good.failures,
     )
-    if (start := symptom.judge(good_name, good)).verdict is not Verdict.GOOD:
+    if (start := symptom.judge(good_name, good)).verdict is not BisectionVerdict.GOOD:
         raise UserError(
             f"{good_name} was given as --good, but there {case} {start.note}\nname one in which it works"
         )

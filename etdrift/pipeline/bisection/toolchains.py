@@ -7,9 +7,9 @@ from functools import partial
 from packaging.version import InvalidVersion, Version
 
 from etdrift.errors import UserError
+from etdrift.history.analysis.baselines import Predecessor
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.sweeps import Bisection
-from etdrift.history.recording import Predecessor
 from etdrift.pipeline.bisection.search import check_one_case, search
 from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.suite.loading import Suite

@@ -3,12 +3,15 @@
 import base64
 import gzip
 import json
+from contextlib import suppress
 from dataclasses import fields
 from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 
-from etdrift.report.html.night_data import MARKS
-from etdrift.report.html.vega import vega_script
+from etdrift.history.storage.files import write_text
+from etdrift.report.html.chart_data import MARKS
+from etdrift.support.user_cache import user_cache
 
 _FOLDER = Path(__file__).parent / "assets"
 # A page in a folder cannot import modules, so these are joined into one script.
@@ -30,15 +33,30 @@ def chart_script() -> str:
     from etdrift.report.html import charts  # Altair is slow to import
 
     palette = charts.Palette(**{each.name: f"var(--{each.name})" for each in fields(charts.Palette)})
-    drawn = {"decibels": charts.decibel_chart, "steps": charts.step_chart, "figure": charts.figure_chart}
-    specifications = {name: charts.specification(chart(palette), palette) for name, chart in drawn.items()}
-    return f"{_scoped(vega_script())}\nwindow.specifications = {json.dumps(specifications)};"
+    specifications = {
+        name: charts.specification(chart(palette), palette) for name, chart in charts.CHARTS.items()
+    }
+    return f"{_scoped(_vega_script())}\nwindow.specifications = {json.dumps(specifications)};"
 
 
 def pack(record: object) -> str:
     """A large run has megabytes of records. A page unpacks those of a case when that is opened."""
     text = json.dumps(record, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=3, mtime=0)).decode()
+
+
+def _vega_script() -> str:
+    """Defines `vegaEmbed`. Bundling it takes seconds and 150 MB, so it is kept in the user's cache."""
+    cached = user_cache() / f"vega-{version('vl-convert-python')}.js"
+    with suppress(OSError, UnicodeError):
+        if script := cached.read_text(encoding="utf-8"):
+            return script
+    import vl_convert
+
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default
+    with suppress(OSError):
+        write_text(cached, script)
+    return script
 
 
 def _scoped(script: str) -> str:

@@ -1,46 +1,39 @@
 """The small tables in a case's part of the HTML report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from etdrift.history.analysis.drift import worst
 from etdrift.history.queries.case_details import CaseDetails
-from etdrift.report.figures import sqnr_text
+from etdrift.history.queries.figures import sqnr_text
+from etdrift.report.wording import grouped
 from etdrift.results import BuildRow, OutputRow
 from etdrift.vocabulary import BuildStage
 
 
 @dataclass(frozen=True)
-class StageRow:
-    stage: BuildStage
-    builds: Sequence[BuildRow | None]  # None where a build did not get this far
-    differs: bool
-
-
-@dataclass(frozen=True)
 class BuildTable:
+    """Builds side by side, with a row for each stage."""
+
     title: str
     headings: Sequence[str]
-    rows: Sequence[StageRow]
+    stages: Mapping[BuildStage, Sequence[BuildRow | None]]  # None where a build did not get this far
+
+    def differs(self, stage: BuildStage) -> bool:
+        return len({build.digest for build in self.stages[stage] if build}) > 1
 
 
 def build_tables(details: CaseDetails) -> list[BuildTable]:
     """This run's builds beside each other, and its first beside the previous run's, where they differ."""
-    attempts: dict[str, list[BuildRow]] = {}
-    for row in sorted(details.builds, key=lambda row: row.attempt):
-        attempts.setdefault(f"build {row.attempt}, hash seed {row.hash_seed}", []).append(row)
-    runs = {
-        name: [row for row in rows if row.attempt == 1]
-        for name, rows in (
-            (f"run {details.case.row.previous_run_id}", details.previous_builds),
-            ("this run", details.builds),
-        )
-    }
+    builds = sorted(details.builds, key=lambda row: row.attempt)
+    attempts = grouped((f"build {row.attempt}, hash seed {row.hash_seed}", row) for row in builds)
+    runs = {f"run {details.case.row.previous_run_id}": details.previous_builds, "this run": builds}
+    firsts = {name: [row for row in rows if row.attempt == 1] for name, rows in runs.items()}
     tables = (
         _side_by_side("Builds of this run", attempts),
-        _side_by_side("The build, beside the one it was compared with", runs),
+        _side_by_side("The build, beside the one it was compared with", firsts),
     )
-    return [table for table in tables if any(row.differs for row in table.rows)]
+    return [table for table in tables if any(map(table.differs, table.stages))]
 
 
 def output_rows(outputs: Sequence[OutputRow]) -> list[list[str]]:
@@ -64,12 +57,7 @@ def output_rows(outputs: Sequence[OutputRow]) -> list[list[str]]:
 def _side_by_side(title: str, builds: dict[str, list[BuildRow]]) -> BuildTable:
     by_stage = [{row.stage: row for row in rows} for rows in builds.values()]
     stages = {stage: [build.get(stage) for build in by_stage] for stage in BuildStage}
-    rows = [
-        StageRow(stage, cells, len({cell.digest for cell in cells if cell}) > 1)
-        for stage, cells in stages.items()
-        if any(cells)
-    ]
-    return BuildTable(title, list(builds), rows)
+    return BuildTable(title, list(builds), {stage: cells for stage, cells in stages.items() if any(cells)})
 
 
 def _largest(errors: Sequence[float | None]) -> str:

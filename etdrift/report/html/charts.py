@@ -10,8 +10,7 @@ from typing import Any
 
 import altair as alt
 
-from etdrift.report.html.axes import INFINITE
-from etdrift.report.html.layer_data import ACCUMULATED, EAGER, LIMIT, LOCAL, OVER
+from etdrift.report.html.chart_data import ACCUMULATED, EAGER, INFINITE, LIMIT, LOCAL, OVER
 
 _CASE = "data('case')[0]"
 _SHOWN = f"({_CASE}.last - {_CASE}.first + 1)"
@@ -20,7 +19,7 @@ _DASHES = [5, 4]
 # Marks shrink as they crowd.
 _DOT_SIZE = f"clamp(6 * width / {_SHOWN}, 9, 50)"
 _LABEL_PIXELS = 13
-_LABEL_LETTERS = 18  # of a path, the end says most
+_LABEL_LETTERS = 18  # a long path loses its start, which it shares with its neighbours
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,8 @@ class Palette:
     eager: str = "#0d8a72"
     limit: str = "#b26a00"
     bad: str = "#cf222e"
+    plain: str = "#e9edf2"
+    heat: str = "#e08600"
 
 
 def decibel_chart(palette: Palette) -> alt.LayerChart:
@@ -111,6 +112,30 @@ def figure_chart(palette: Palette) -> alt.LayerChart:
     return alt.LayerChart(layer=layers, height=150)
 
 
+def heat_map(palette: Palette) -> alt.LayerChart:
+    """Layers by nights. A cell's `shade` goes from -1, much better, to 1, much worse. 2 is over the limit."""
+    y = alt.Y("top:Q").scale(domain=alt.ExprRef(f"[{_CASE}.name.length - 0.5, -0.5]"), nice=False, zero=False)
+    y = y.axis(
+        values=alt.ExprRef(f"sequence(0, {_CASE}.name.length, {_CASE}.rowStride)"),
+        labelExpr=f"truncate({_CASE}.name[datum.value], {_CASE}.narrow ? {_LABEL_LETTERS} : 44, 'left')",
+        labelOverlap=False,
+        grid=False,
+        title=None,
+    )
+    cells = alt.Chart(alt.NamedData(name="case")).transform_flatten(
+        ["index", "end", "top", "bottom", "shade"]
+    )
+    cells = cells.encode(x=_index_axis("date", orient="top"), x2="end:Q", y=y, y2="bottom:Q")
+    colour = f"datum.shade > 1 ? '{palette.bad}' : datum.shade > 0 ? '{palette.heat}' : '{palette.local}'"
+    shaded = cells.transform_filter("datum.shade != 0").mark_rect(
+        color=alt.ExprRef(colour), opacity=alt.ExprRef("pow(min(1, abs(datum.shade)), 0.6)")
+    )
+    return alt.LayerChart(layer=[cells.mark_rect(color=palette.plain), shaded])
+
+
+CHARTS = {"decibels": decibel_chart, "steps": step_chart, "figure": figure_chart, "heat": heat_map}
+
+
 def specification(chart: alt.LayerChart | alt.VConcatChart, palette: Palette) -> dict[str, Any]:
     lettering = {"labelColor": palette.muted, "titleColor": palette.muted, "labelFontSize": 11}
     config = {
@@ -129,7 +154,7 @@ def specification(chart: alt.LayerChart | alt.VConcatChart, palette: Palette) ->
 
 
 def _index_axis(label: str, **axis: Any) -> alt.X:
-    """Its ticks are named from the record's list `label`, and counted from the end."""
+    """The horizontal axis. The record's list `label` names its ticks, which are counted from the end."""
     domain = f"[{_CASE}.first - 0.5, {_CASE}.last + 0.5]"
     x = alt.X("index:Q").scale(domain=alt.ExprRef(domain), nice=False, zero=False)
     return x.axis(

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from etdrift.case import CaseKey
-from etdrift.history.queries.layer_columns import read_layer_columns
+from etdrift.history.queries.case_details import read_layer_columns
 from etdrift.history.queries.timelines import Timeline
+from etdrift.history.storage.records import case_ids
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.report.html.layer_data import layer_record
-from etdrift.report.html.night_data import failed_nights, figure_record
+from etdrift.report.html.chart_data import failed_nights, figure_record, layer_record
 
 _WIDTH = 680
 _SCALE = 1.5
@@ -21,14 +21,13 @@ _NAMED_NIGHTS = 7
 def layer_plot_png(store: Store, run_id: str, case_key: CaseKey) -> bytes | None:
     """A case's error by layer. None when the run has no such case, or matched none of its layers."""
     with reading(store) as database:
-        rows = database.rows("cases_of_run", run_id=find_run(database, run_id).run_id)
-        ids = [row["case_id"] for row in rows if (row["model"], row["target"], row["toolchain"]) == case_key]
-        found = [layers for _, layers in read_layer_columns(database, dict.fromkeys(ids, case_key.model))]
+        case_id = case_ids(database, find_run(database, run_id).run_id).get(case_key)
+        found = dict(read_layer_columns(database, {case_id: case_key.model})) if case_id else {}
     if not found:
         return None
     from etdrift.report.html import charts
 
-    record, palette = layer_record(found[0]), charts.Palette()
+    record, palette = layer_record(*found.values()), charts.Palette()
     culprit = record["culprit"]
     title = "" if culprit is None else f"culprit: {record['layer'][culprit]} ({record['op'][culprit]})"
     panels = [charts.step_chart(palette)] if record["hasSteps"] else []
@@ -56,8 +55,7 @@ def _png(panels: Sequence[Any], record: dict[str, Any], title: str) -> bytes:
 
     from etdrift.report.html import charts
 
-    chart = alt.vconcat(*(panel.properties(width=_WIDTH) for panel in panels)).resolve_scale(
-        color="independent"
-    )
+    sized = (panel.properties(width=_WIDTH) for panel in panels)
+    chart = alt.vconcat(*sized).resolve_scale(color="independent")
     drawing = charts.specification(chart, charts.Palette()) | {"datasets": {"case": [record]}, "title": title}
     return vl_convert.vegalite_to_png(drawing | {"background": "white", "padding": 12}, scale=_SCALE)

@@ -1,7 +1,6 @@
 """Writes the site, or what has changed in it."""
 
 import json
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import duckdb
 
 from etdrift import __version__
 from etdrift.case import CaseKey
-from etdrift.history.queries.layer_columns import read_layer_columns
-from etdrift.history.queries.repeatability import repeatability
+from etdrift.history.queries.case_details import read_layer_columns
 from etdrift.history.queries.summary import open_failures, summarize_run
 from etdrift.history.queries.timelines import Timeline, read_timelines
 from etdrift.history.storage.database import Database
@@ -19,13 +17,11 @@ from etdrift.history.storage.runs import list_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.report import wording
 from etdrift.report.html import assets
-from etdrift.report.html.environment import environment
-from etdrift.report.html.layer_data import layer_record
-from etdrift.report.html.night_data import failure_counts, night_record
-from etdrift.report.html.page import Records, run_html
+from etdrift.report.html.chart_data import layer_record, night_record
+from etdrift.report.html.page import PageData, render, run_html
 from etdrift.report.links import SiteLinks, run_page, series_name
 from etdrift.report.site.folder import SiteFolder, site_folder
-from etdrift.report.site.overview import REPEAT_MARKS, WINDOWS, SuiteOverview
+from etdrift.report.site.overview import REPEAT_MARKS, WINDOWS, SuiteOverview, repeatability
 from etdrift.support.digests import digest
 from etdrift.vocabulary import Trigger
 
@@ -59,21 +55,13 @@ class _Site:
                 suite.add(line)
                 self._write_series(line, suite)
         for run in self._runs:
-            if run.run_id in self._kept and not self._folder.has(
-                run_page(run.run_id), run, self._kept[run.run_id]
-            ):
+            cases = self._kept.get(run.run_id)
+            if cases is not None and not self._folder.has(run_page(run.run_id), run, cases):
                 self._write_run(run)
-        shared = {
-            "suites": list(suites.values()),
-            "site": _FROM_THE_TOP,
-            "kept": self._kept,
-            "all_runs": self._runs,
-        }
+        shared = {"suites": list(suites.values()), "kept": self._kept, "all_runs": self._runs}
         for name in ("determinism", "index"):
-            page = environment().get_template(f"{name}.jinja")
-            self._folder.write(
-                f"{name}.html", page.render(windows=WINDOWS, repeat_marks=REPEAT_MARKS, **shared)
-            )
+            page = render(name, site=_FROM_THE_TOP, windows=WINDOWS, repeat_marks=REPEAT_MARKS, **shared)
+            self._folder.write(f"{name}.html", page)
 
     def _write_assets(self) -> None:
         self._folder.write("assets/theme.js", assets.source("theme.js"))
@@ -114,43 +102,33 @@ class _Site:
             "toolchain": line["toolchain"],
         }
         self._write_record(f"nights/{name}", record)
-        page = environment().get_template("series.jinja")
-        self._folder.write(
-            f"series/{name}.html",
-            page.render(
-                line=line,
-                name=name,
-                site=_FROM_A_FOLDER,
-                windows=WINDOWS,
-                failures=suite.failures.get(line.key, ()),
-                counts=failure_counts(line),
-                repeats=repeatability(line),
-                command=wording.trend_command(line.suite, line.key)
-                + f" --format csv{wording.store_flag(self._database.store, elsewhere=True)}",
-            ),
+        flag = wording.store_flag(self._database.store, elsewhere=True)
+        page = render(
+            "series",
+            line=line,
+            name=name,
+            site=_FROM_A_FOLDER,
+            windows=WINDOWS,
+            failures=suite.failures.get(line.key, ()),
+            counts=record["counts"],
+            repeats=repeatability(line),
+            command=f"{wording.trend_command(line.suite, line.key)} --format csv{flag}",
         )
+        self._folder.write(f"series/{name}.html", page)
 
     def _write_run(self, run: RunRow) -> None:
         summary = summarize_run(self._database, run)
-        keys = [
-            *(case.key for case in summary.cases),
-            *summary.open_elsewhere,
-            *summary.not_run,
-            *(each.key for each in summary.unchanged),
-        ]
-        lines: Mapping[CaseKey, CaseKey] = {
-            key: line for key in keys if (line := self._lines.get((run.suite, key)))
-        }
-        page = run_html(self._database, summary, Records(self._states, lines), _FROM_A_FOLDER)
+        lines = {key: line for (suite, key), line in self._lines.items() if suite == run.suite}
+        page = run_html(self._database, summary, PageData(self._states, lines), _FROM_A_FOLDER)
         self._folder.write(run_page(run.run_id), page)
 
     def _write_record(self, name: str, record: object) -> None:
-        """As a script, since a page in a folder may load nothing else."""
+        """Writes data as a script, since a page that is opened from a folder can load nothing else."""
         self._folder.write(f"{name}.js", f'receiveRecord({json.dumps(name)}, "{assets.pack(record)}");\n')
 
 
 def _edition(store: Store) -> str:
-    """Commands in the pages name the store, and DuckDB's hashes name the files of layers."""
+    """Changes when every file must be written again. Pages name the store, and DuckDB's hashes name files."""
     sources = sorted(Path(__file__).parents[1].rglob("*.*"))
     code = (path.read_bytes() for path in sources if path.suffix in (".py", ".jinja", ".js"))
     return digest(__version__, duckdb.__version__, repr(store.path), *code)

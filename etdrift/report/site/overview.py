@@ -1,20 +1,45 @@
-"""What the index and the page of determinism keep of each series, while the series go by."""
+"""What the index and the page of determinism show of each suite, gathered from its series one by one."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from etdrift.case import CaseKey
-from etdrift.history.queries.repeatability import Repeatability, repeatability
-from etdrift.history.queries.timelines import Move, Timeline
+from etdrift.findings import Kind
+from etdrift.history.analysis.changes import NOTHING
+from etdrift.history.queries.figures import Move
+from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.rows import FindingRow, RunRow
-from etdrift.report.html.night_data import night_marks
+from etdrift.report.html.chart_data import night_marks
 
 # The index can show the last so many runs of a suite, or all.
 WINDOWS = (30, 90, 365)
 _MOVERS_OF_A_WINDOW = 50
 ABSENT = "-"  # the run did not have the case
 REPEAT_MARKS = {"n": "did not repeat", "p": "repeated", "x": "not checked"}
+_UNSTEADY = {kind.value for kind in Kind if kind.traits.unsteady}
+
+
+@dataclass(frozen=True)
+class Unsteadiness:
+    kind: str
+    nights: Sequence[int]
+    stages: Mapping[str, int]  # nights, by the stage that first differed
+    since: datetime
+    last: datetime
+
+
+@dataclass(frozen=True)
+class Repeatability:
+    """How often a case was found not to repeat."""
+
+    checked: Sequence[bool]  # for each night
+    found: Sequence[Unsteadiness]
+    builds: int
+    programs: int  # upgrades and edits count too
+    most_in_a_night: tuple[int, int]  # programs, and the builds that gave them
+    unexplained: Sequence[int]  # nights that differ from the one before, with no cause on record
 
 
 @dataclass(frozen=True)
@@ -70,14 +95,11 @@ class SuiteOverview:
         for change in line.changes:
             run_id = line["run_id"][change.night]
             age = len(columns) - 1 - columns.get(run_id, 0)
+            ranked = sorted(change.moves, key=lambda each: -abs(each.size))
             for sign in (-1, 1):
-                moves = sorted(
-                    (each for each in change.moves if sign * each.size > 0), key=lambda each: -abs(each.size)
-                )
-                if moves:
-                    self._movers.append(
-                        Mover(line.key, run_id, line.started_at(change.night), age, moves, change.cause)
-                    )
+                if moves := [each for each in ranked if sign * each.size > 0]:
+                    started_at = line.started_at(change.night)
+                    self._movers.append(Mover(line.key, run_id, started_at, age, moves, change.cause))
 
     def movers(self, sign: int) -> list[Mover]:
         """The largest first, with enough of them for each window."""
@@ -96,3 +118,25 @@ class SuiteOverview:
     def unsteady_rows(self) -> list[GridRow]:
         rows = [row for row in self.rows if row.repeats.found or row.repeats.unexplained]
         return sorted(rows, key=lambda row: -row.repeat_marks.count("n"))
+
+
+def repeatability(line: Timeline) -> Repeatability:
+    stages: dict[str, dict[int, str]] = {}
+    for night, failures in enumerate(line["failures"]):
+        for each in failures or ():
+            if each["kind"] in _UNSTEADY:
+                stages.setdefault(each["kind"], {})[night] = each["stage"]
+    found = []
+    for kind, nights in stages.items():
+        since, last = map(line.started_at, (min(nights), max(nights)))
+        found.append(Unsteadiness(kind, list(nights), Counter(nights.values()), since, last))
+    seen = {night for nights in stages.values() for night in nights}
+    built = [programs for programs in line["programs"] if programs]
+    return Repeatability(
+        [repeated or night in seen for night, repeated in enumerate(line["repeated"])],
+        found,
+        sum(map(len, built)),
+        len(set().union(*built)),
+        max(((len(set(programs)), len(programs)) for programs in built), default=(0, 0)),
+        [night for night, cause in enumerate(line["cause"]) if cause and cause.partition(";")[0] == NOTHING],
+    )

@@ -6,23 +6,16 @@ from rich.text import Text
 
 from etdrift.case import CaseKey
 from etdrift.history.queries.differences import CaseDifference, RunDifference
-from etdrift.report.terminal.grid import OUTCOME_STYLES
-from etdrift.report.terminal.text import columns, print_sections, text
+from etdrift.report.terminal.text import OUTCOME_STYLES, columns, print_sections, text
 from etdrift.report.wording import counted, explained
 
 
 def print_diff(difference: RunDifference) -> None:
-    runs = [
-        [
-            side,
-            run.run_id,
-            run.suite,
-            f"{run.started_at:%Y-%m-%d %H:%M}",
-            run.git_branch or "",
-            (run.git_commit or "")[:8],
-        ]
-        for side, run in (("before", difference.before), ("after", difference.after))
-    ]
+    runs = []
+    for side, run in (("before", difference.before), ("after", difference.after)):
+        checkout = run.git_branch or "", (run.git_commit or "")[:8]
+        runs.append([side, run.run_id, run.suite, f"{run.started_at:%Y-%m-%d %H:%M}", *checkout])
+    tally = f"{counted(len(difference.differing), 'case')} changed, {difference.same} did not"
     by_cause: dict[str, list[Text]] = {}
     for case in difference.differing:
         by_cause.setdefault(case.changes.cause, []).extend(_case_lines(case))
@@ -32,11 +25,7 @@ def print_diff(difference: RunDifference) -> None:
             *([text(f"Changed: {explained(cause)}", "bold"), *lines] for cause, lines in by_cause.items()),
             _only("Only before", difference.only_before),
             _only("Only after", difference.only_after),
-            [
-                text(
-                    f"{counted(len(difference.differing), 'case')} changed, {difference.same} did not", "bold"
-                )
-            ],
+            [text(tally, "bold")],
         ]
     )
 

@@ -1,6 +1,7 @@
 """A run's summary for the terminal."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -12,18 +13,19 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.statements import literal, named
 from etdrift.history.storage.store import Store
-from etdrift.report import remarks, wording
-from etdrift.report.figures import GENERATION_FIGURES, NPU_COSTS, generation_figures
-from etdrift.report.terminal.grid import OUTCOME_STYLES, grid
-from etdrift.report.terminal.text import columns, print_sections, stdout_console, text
+from etdrift.report import notes, wording
+from etdrift.report.tables import NPU_COSTS, generation_figures, legend, matrices
+from etdrift.report.terminal.text import GAP, OUTCOME_STYLES, columns, print_sections, stdout_console, text
 from etdrift.vocabulary import Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
 _EXPLAINED_CASES = 10
 _FINDINGS_OF_A_CASE = 3
 _LISTED = 12
+_MODELS_SHOWN = 30  # with more, the grid has only those that fail
 _MESSAGE_LINES = 8
 _INDENT = " " * 6
+_SIDES = ("eager", "quantized", "runtime")
 
 
 def print_summary(
@@ -31,64 +33,44 @@ def print_summary(
 ) -> None:
     """With no `store`, the run is not kept, so the summary names no file and offers no command."""
     console = console or stdout_console()
-    writer = _Writer(summary, wording.store_flag(store) if store else None, everything or not store)
+    writer = _SummaryWriter(summary, wording.store_flag(store) if store else None, everything or not store)
     print_sections(
         [
             [_title(summary)],
-            *grid(summary, console.width if console.is_terminal else None, everything),
-            writer.metrics(),
-            writer.generations(),
-            writer.npu_costs(),
+            *_grid(summary, console.width if console.is_terminal else None, everything),
+            *writer.figure_tables(),
             *writer.failures(),
-            *map(writer.section, (*remarks.news(summary), *remarks.gaps(summary))),
+            *map(writer.topic, (*notes.news(summary), *notes.gaps(summary))),
             writer.ending(),
         ],
         console,
     )
 
 
-class _Writer:
+class _SummaryWriter:
     def __init__(self, summary: RunSummary, store_flag: str | None, everything: bool) -> None:
         self._summary = summary
         self._store_flag = store_flag
         self._everything = everything
         self._has_cut = False
 
-    def metrics(self) -> list[Text]:
-        rows = []
+    def figure_tables(self) -> Iterator[list[Text]]:
+        """Tasks' metrics, language models' figures and NPUs' costs, for the cases that have them."""
+        metrics, prompts, costs = [], [], []
         for case in self._summary.cases:
-            figures = case.figures
-            scores = (figures.metric_eager, figures.metric_quantized, figures.metric_runtime)
-            if figures.metric_name:
-                shown = ["" if score is None else f"{score:.4g}" for score in scores]
-                rows.append([str(case.key), figures.metric_name, *shown])
-        header = ["case", "metric", "eager", "quantized", "runtime"]
-        return self._cut(columns(header, rows, right=(2, 3, 4))) if rows else []
-
-    def generations(self) -> list[Text]:
-        rows = [
-            [str(case.key), str(row.prompt), *generation_figures(row)]
-            for case in self._summary.cases
-            for row in self._summary.generations.get(case.owner.case_id, ())
-        ]
-        header = ["case", "prompt", *GENERATION_FIGURES]
-        return self._cut(columns(header, rows, right=range(1, len(header)))) if rows else []
-
-    def npu_costs(self) -> list[Text]:
-        rows = []
-        for case in self._summary.cases:
-            figures = case.figures
-            if figures.npu_cycles_estimated is not None and figures.runner:
-                costs = (getattr(figures, name) for name in NPU_COSTS)
-                rows.append(
-                    [
-                        str(case.key),
-                        wording.accuracy(case),
-                        *("" if each is None else f"{each:,}" for each in costs),
-                    ]
-                )
-        header = ["case", "accuracy", *NPU_COSTS.values()]
-        return self._cut(columns(header, rows, right=range(2, len(header)))) if rows else []
+            name, figures = {"case": str(case.key)}, vars(case.figures)
+            if metric := case.figures.metric_name:
+                scores = {side: _number(figures[f"metric_{side}"], ".4g") for side in _SIDES}
+                metrics.append(name | {"metric": metric} | scores)
+            for row in self._summary.generations.get(case.owner.case_id, ()):
+                prompts.append(name | {"prompt": str(row.prompt)} | generation_figures(row))
+            if case.figures.npu_cycles_estimated is not None and case.figures.runner:
+                counts = {label: _number(figures[cost], ",") for cost, label in NPU_COSTS.items()}
+                costs.append(name | {"accuracy": wording.accuracy(case)} | counts)
+        for rows, text_columns in ((metrics, 2), (prompts, 1), (costs, 2)):
+            if rows:
+                header, cells = list(rows[0]), [list(row.values()) for row in rows]
+                yield self._cut(columns(header, cells, right=range(text_columns, len(header))))
 
     def failures(self) -> list[list[Text]]:
         sections = []
@@ -106,20 +88,17 @@ class _Writer:
             sections.append([text(title, "bold"), *lines, *self._cut(listed)])
         return sections
 
-    def section(self, section: remarks.Section) -> list[Text]:
-        title = section.title + (f"; cause: {section.cause}" if section.cause else "")
-        reason = [text(f"  {line}") for line in (section.reason or "").splitlines()]
+    def topic(self, topic: notes.Topic) -> list[Text]:
+        title = topic.title + (f"; cause: {topic.cause}" if topic.cause else "")
+        reason = [text(f"  {line}") for line in (topic.reason or "").splitlines()]
         indent = "    " if reason else "  "
-        lines = [text(f"{indent}{each.key}   {each.text}".rstrip()) for each in section.remarks]
-        return [text(title, "bold green" if section.good else "bold"), *reason, *self._cut(lines)]
+        lines = [text(f"{indent}{each.key}   {each.text}".rstrip()) for each in topic.notes]
+        return [text(title, "bold green" if topic.good else "bold"), *reason, *self._cut(lines)]
 
     def ending(self) -> list[Text]:
         run = self._summary.run
-        lines = [
-            text(
-                wording.tally(self._summary), "bold green" if self._summary.exit_status() == 0 else "bold red"
-            )
-        ]
+        style = "bold red" if self._summary.exit_status() else "bold green"
+        lines = [text(wording.tally(self._summary), style)]
         if run.status is RunStatus.INTERRUPTED:
             lines.append(text("The run was interrupted; run its suite with --resume to finish it"))
         if self._store_flag is None:
@@ -145,25 +124,17 @@ class _Writer:
             lines += [text(_INDENT + line) for line in (*message, *details) if line]
             said.add(wording.cause_line(finding))
             if finding in case.regressions and (entry := wording.entry_to_paste(case, finding)):
-                lines += [
-                    text(_INDENT + each, "dim") for each in ("to excuse it, add to `expected`:", f"  {entry}")
-                ]
-        if rest := failures[len(shown) :]:
+                lines += _hints("to excuse it, add to `expected`:", f"  {entry}")
+        if rest := [each.layer or each.kind for each in failures[len(shown) :]]:
             self._has_cut = True
-            lines.append(
-                text(
-                    f"{_INDENT}and {len(rest):,} more: {listing([each.layer or each.kind for each in rest])}"
-                )
-            )
+            lines.append(text(f"{_INDENT}and {len(rest):,} more: {listing(rest)}"))
         if self._store_flag is None:
             return lines
-        if case.log_path:
-            lines.append(text(f"{_INDENT}log: {wording.near(case.log_path)}", "dim"))
-        if case.tensors_path:
-            lines.append(text(f"{_INDENT}tensors: {wording.near(case.tensors_path)}", "dim"))
+        files = {"log": case.log_path, "tensors": case.tensors_path}
+        lines += _hints(*(f"{label}: {wording.near(path)}" for label, path in files.items() if path))
         if not all(finding.machine_fault for finding in case.failures):
             commands = wording.next_commands(case).items()
-            lines += [text(f"{_INDENT}{label}: {each}{self._store_flag}", "dim") for label, each in commands]
+            lines += _hints(*(f"{label}: {each}{self._store_flag}" for label, each in commands))
         return lines
 
     def _cut(self, lines: Sequence[Text]) -> list[Text]:
@@ -171,6 +142,72 @@ class _Writer:
             return list(lines)
         self._has_cut = True
         return [*lines[:_LISTED], text(f"  and {len(lines) - _LISTED} more", "dim")]
+
+
+def _grid(summary: RunSummary, width: int | None, everything: bool) -> list[list[Text]]:
+    """Model by target: a section for each toolchain, or several where the targets do not fit `width`."""
+    sections = []
+    for matrix in matrices(summary):
+        cases = [case for row in matrix.rows.values() for case in row.values()]
+        cells = {(case.key.model, case.key.target): _cell(case) for case in cases}
+        models = list(matrix.rows)
+        shown = models if everything or len(models) <= _MODELS_SHOWN else _worth_a_look(cases)
+        for part in _fitting(matrix.corner, shown, matrix.targets, cells, width) if shown else ():
+            rows = [
+                [text(model), *(cells.get((model, each), text("-", "dim")) for each in part)]
+                for model in shown
+            ]
+            sections.append(columns([matrix.corner, *part], rows))
+        if len(shown) < len(models):
+            note = f"{wording.counted(len(models) - len(shown), 'model')} on {matrix.toolchain} not shown"
+            sections.append([text(f"{note}; `etdrift show --all` has every row", "dim")])
+    if sections and any(case.row.float_sqnr_db is not None for case in summary.cases):
+        sections[-1].append(text(legend(summary), "dim"))
+    return sections
+
+
+def _worth_a_look(cases: Sequence[CaseSummary]) -> list[str]:
+    failing = [case for case in cases if case.failures and not case.failed_as_expected]
+    failing.sort(key=lambda case: not case.has_new_failure)
+    return list(dict.fromkeys(case.key.model for case in failing))[:_MODELS_SHOWN]
+
+
+def _cell(case: CaseSummary) -> Text:
+    outcome, sqnr = wording.outcome(case), case.row.float_sqnr_db
+    caveat = wording.caveat(case)
+    style = "yellow" if caveat else OUTCOME_STYLES[outcome]
+    label = text((outcome.upper() if outcome in ("fail", "error") else outcome) + caveat, style)
+    if sqnr is None or outcome == "expected":
+        return label
+    return Text.assemble(label, " exact" if sqnr == math.inf else f" {sqnr:z3.0f} dB", wording.median(case))
+
+
+def _fitting(
+    corner: str,
+    models: Sequence[str],
+    targets: Sequence[str],
+    cells: Mapping[tuple[str, str], Text],
+    width: int | None,
+) -> Iterator[list[str]]:
+    margin = max(map(len, [corner, *models]))
+    part: list[str] = []
+    used = margin
+    for target in targets:
+        needed = len(GAP) + max(len(target), *(len(cells.get((model, target), "")) for model in models))
+        if part and width and used + needed > width:
+            yield part
+            part, used = [], margin
+        part.append(target)
+        used += needed
+    yield part
+
+
+def _hints(*lines: str) -> list[Text]:
+    return [text(_INDENT + line, "dim") for line in lines]
+
+
+def _number(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
 
 
 def _title(summary: RunSummary) -> Text:
@@ -186,7 +223,7 @@ def _head(case: CaseSummary, finding: FindingRow) -> Text:
 
 
 def _one_line(case: CaseSummary) -> Text:
-    finding = wording.by_urgency(case.failures)[0]
+    finding = wording.most_urgent(case)
     if finding.expected_reason:
         return text(f"  {case.key}   {finding.kind}: {finding.expected_reason}")
     return Text.assemble(_head(case, finding), text(f", layer {finding.layer}" if finding.layer else ""))

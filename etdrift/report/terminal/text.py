@@ -10,6 +10,13 @@ from etdrift.report.printable import printable
 
 Cell = str | Text
 GAP = "  "
+OUTCOME_STYLES = {
+    "pass": "green",
+    "fail": "bold red",
+    "error": "bold red",
+    "skipped": "yellow",
+    "expected": "dim",
+}
 
 
 def stdout_console() -> Console:
@@ -17,7 +24,7 @@ def stdout_console() -> Console:
 
 
 def text(content: str, style: str = "") -> Text:
-    """A model's name or message could otherwise move the cursor or retitle the window."""
+    """Spells out controls, with which a name or a message could move the cursor or retitle the window."""
     return Text(printable(content), style)
 
 
@@ -40,7 +47,7 @@ def columns(header: Sequence[str], rows: Sequence[Sequence[Cell]], right: Collec
 
 
 def print_sections(sections: Sequence[Sequence[Text]], console: Console | None = None) -> None:
-    """With an empty line between those that are not empty."""
+    """Prints the sections that are not empty, with an empty line between them."""
     console = console or stdout_console()
     joined = Text("\n\n").join(Text("\n").join(section) for section in sections if section)
     if not console.encoding.startswith("utf"):

@@ -4,24 +4,23 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from etdrift.history.queries.figures import FIGURES, Tracked
+from etdrift.history.queries.figures import FIGURES, Figure, sparkline
 from etdrift.history.queries.trends import Point, Trend
-from etdrift.report.sparklines import sparkline
-from etdrift.report.terminal.grid import OUTCOME_STYLES
 from etdrift.report.terminal.rows import RowFormat, print_rows
-from etdrift.report.terminal.text import columns, print_sections, text
-from etdrift.report.wording import counted, decibels, explained
+from etdrift.report.terminal.text import OUTCOME_STYLES, columns, print_sections, text
+from etdrift.report.wording import counted, explained
 
 _CHANGES_SHOWN = 40
+_NOT_SHOWN = "not shown; --all lists every run"
 _FIGURES = {
     **FIGURES,
-    "local_sqnr_db": Tracked("local_sqnr_db", "this layer alone", "dB", 1),
-    "local_steps": Tracked("local_steps", "this layer alone", "steps"),
+    "local_sqnr_db": Figure("local_sqnr_db", "this layer alone", "dB", 1),
+    "local_steps": Figure("local_steps", "this layer alone", "steps"),
 }
 
 
 def print_trend_rows(trend: Trend, chosen: Sequence[str], row_format: RowFormat) -> None:
-    """With none chosen it has every figure, so that a program meets the same columns for any case."""
+    """If no figure is chosen it prints them all, so that a program gets the same columns for any case."""
     figures = chosen or list(trend.points[0].figures)
     own = {"suite": trend.suite, "model": trend.key.model, "target": trend.key.target}
     own |= {} if trend.layer is None else {"layer": trend.layer}
@@ -48,19 +47,15 @@ def print_trend(trend: Trend, chosen: Sequence[str] = (), *, everything: bool = 
     ]
     shown = trend.points if everything else _turning_points(trend.points)
     hidden = 0 if everything else max(0, len(shown) - _CHANGES_SHOWN)
-    note = (
-        [text(f"{counted(hidden, 'earlier change')} not shown; --all lists every run", "dim")]
-        if hidden
-        else []
-    )
+    note = [text(f"{counted(hidden, 'earlier change')} {_NOT_SHOWN}", "dim")] if hidden else []
     if len(trend.points) > 1 and not any(point.change for point in trend.points):
         note.append(text("Its values never changed"))
     elif not hidden and (quiet := len(trend.points) - len(shown)):
-        note.append(text(f"{counted(quiet, 'run')} with no change not shown; --all lists every run", "dim"))
+        note.append(text(f"{counted(quiet, 'run')} with no change {_NOT_SHOWN}", "dim"))
     print_sections([[title], lines, _table(shown[hidden:], listed), note])
 
 
-def _overview(trend: Trend, figure: Tracked) -> list[str]:
+def _overview(trend: Trend, figure: Figure) -> list[str]:
     values = [point.figures[figure.name] for point in trend.points]
     measured = [value for value in values if value is not None]
     worst = min(measured, key=lambda value: figure.better * value)
@@ -83,7 +78,7 @@ def _table(points: Sequence[Point], figures: Sequence[str]) -> list[Text]:
             point.executorch_version or "",
             text(point.status, OUTCOME_STYLES.get(point.status, "")),
             *(_FIGURES[name].text(point.figures[name]) for name in figures),
-            decibels(point.delta_db, signed=True),
+            "" if point.delta_db is None else format(point.delta_db, "+.1f" if point.delta_db else ".1f"),
             "; cause: ".join(filter(None, (point.change, point.cause and explained(point.cause)))),
         ]
         for point in points

@@ -76,7 +76,7 @@ def last_nights(tmp_path_factory):
 def test_story(last_nights, name):
     summary = last_nights[name]
     said = [(each.triage, each.cause) for each in summary.failures if each.kind is Kind.MISMATCH]
-    said += [("fixed", each.cause) for each in summary.fixes if each.finding.kind is Kind.MISMATCH]
+    said += [("fixed", each.fixed_by) for each in summary.fixes if each.finding.kind is Kind.MISMATCH]
     assert said == [STORIES[name][1:]]
 
 
@@ -84,8 +84,12 @@ def test_no_summary_guesses_at_nondeterminism(store, capsys):
     for outcome in (result(), skipped(), result(), result(MISMATCH, db=39)):
         summary = record_run(store, [(case(), outcome)])
         print_summary(summary, store)
-        told = notification_for(summary)
-        for text in (capsys.readouterr().out, summary_markdown(summary), *([told.text] if told else [])):
+        notification = notification_for(summary)
+        for text in (
+            capsys.readouterr().out,
+            summary_markdown(summary),
+            *([notification.text] if notification else []),
+        ):
             assert "nondeterminism" not in text
     assert "What changed: `nothing on record`" in summary_markdown(summary)
 
@@ -107,7 +111,7 @@ def test_an_upgrade_that_clears_a_false_alarm_is_its_cause(store, monkeypatch, o
         night(store, result(MISMATCH))
     monkeypatch.setattr(recording, "read_checkout", lambda _: Checkout("two"))
     (fix,) = night(store, after).fixes
-    assert cause in fix.cause and ("suite commit" in fix.cause) == ("suite commit" in cause)
+    assert cause in fix.fixed_by and ("suite commit" in fix.fixed_by) == ("suite commit" in cause)
 
 
 def test_a_stricter_default_says_that_it_is_new_and_hides_no_other_change(store, monkeypatch):

@@ -310,13 +310,13 @@ def said(summary: CaseSummary) -> str:
     return ", ".join(words + [each for each in [summary.row.new_series] if each and each != "first run"])
 
 
-class Told(NamedTuple):
+class Played(NamedTuple):
     store: Store
     nights: Mapping[str, list[CaseSummary]]
 
 
 @pytest.fixture(scope="module")
-def told(tmp_path_factory: pytest.TempPathFactory) -> Told:
+def played(tmp_path_factory: pytest.TempPathFactory) -> Played:
     store = Store.create(tmp_path_factory.mktemp("stories"))
     nights: dict[str, list[CaseSummary]] = {name: [] for name in STORIES}
     for index in range(max(map(len, STORIES.values()))):
@@ -326,45 +326,45 @@ def told(tmp_path_factory: pytest.TempPathFactory) -> Told:
         ]
         for summary in record_run(store, results).cases:
             nights[summary.key.model].append(summary)
-    return Told(store, nights)
+    return Played(store, nights)
 
 
 @pytest.mark.parametrize("name", STORIES)
-def test_story(told: Told, name: str) -> None:
-    assert [said(each) for each in told.nights[name]] == [night.says for night in STORIES[name]]
+def test_story(played: Played, name: str) -> None:
+    assert [said(each) for each in played.nights[name]] == [night.says for night in STORIES[name]]
 
 
-def test_drift_names_its_layer_and_its_cause(told: Told) -> None:
-    before, after = told.nights["upgrade"]
+def test_drift_names_its_layer_and_its_cause(played: Played) -> None:
+    before, after = played.nights["upgrade"]
     cause = "executorch 1.6.0 -> 1.7.0; the build first differs at quantize"
     rows = query(
-        told.store, "SELECT previous_run_id, layer, delta_db, cause FROM drift WHERE model = 'upgrade'"
+        played.store, "SELECT previous_run_id, layer, delta_db, cause FROM drift WHERE model = 'upgrade'"
     )
     assert rows == [(before.owner.run_id, "blocks.0.act", -10.0, cause)]
     assert after.failures[0].layer == "blocks.0.act"
 
 
-def test_a_known_failure_keeps_its_first_night(told: Told) -> None:
-    nights = told.nights["not fixed by not looking"]
+def test_a_known_failure_keeps_its_first_night(played: Played) -> None:
+    nights = played.nights["not fixed by not looking"]
     assert nights[-1].failures[0].since_run_id == nights[0].owner.run_id
 
 
-def test_a_failure_that_shows_by_chance_has_its_frequency_and_blames_no_upgrade(told: Told) -> None:
-    first, *_, last = told.nights["a build differs by chance"]
+def test_a_failure_that_shows_by_chance_has_its_frequency_and_blames_no_upgrade(played: Played) -> None:
+    first, *_, last = played.nights["a build differs by chance"]
     (failure,) = last.failures
     assert (failure.since_run_id, failure.cause) == (first.owner.run_id, None)
     assert headline(failure).endswith("in 3 of 5 runs")
 
 
-def test_retraining_is_the_cause_of_what_it_lost(told: Told) -> None:
-    assert told.nights["retrained"][1].failures[0].cause.startswith("weights")
+def test_retraining_is_the_cause_of_what_it_lost(played: Played) -> None:
+    assert played.nights["retrained"][1].failures[0].cause.startswith("weights")
 
 
-def test_a_model_that_stops_loading_is_not_called_nondeterministic(told: Told) -> None:
-    assert "to load" in told.nights["drift across a broken night"][1].failures[0].cause
+def test_a_model_that_stops_loading_is_not_called_nondeterministic(played: Played) -> None:
+    assert "to load" in played.nights["drift across a broken night"][1].failures[0].cause
 
 
-def test_a_failure_is_new_until_a_finished_run_has_told_of_it(store: Store) -> None:
+def test_a_failure_is_new_until_a_finished_run_has_reported_it(store: Store) -> None:
     with begin_run(store, request(store, [case(), case("never run")])) as run:
         run.record(case(), result(MISMATCH))
     nights = [night(store, result(MISMATCH)) for _ in range(2)]
@@ -387,17 +387,17 @@ def test_every_summary_says_what_keeps_a_pass_from_being_plain(store: Store) -> 
     assert [summary.exit_status({each}) for each in (FailOn.ANY, FailOn.UNCHECKED)] == [0, 1]
 
 
-def test_messages_name_what_moved(told: Told) -> None:
-    assert "aten.gelu (+2)" in told.nights["falls back"][1].failures[0].message
-    assert "input x: scale 0.5 -> 0.25" in told.nights["scales"][1].notices[0].message
-    assert "the baseline" in told.nights["creep"][3].failures[0].message
+def test_messages_name_what_moved(played: Played) -> None:
+    assert "aten.gelu (+2)" in played.nights["falls back"][1].failures[0].message
+    assert "input x: scale 0.5 -> 0.25" in played.nights["scales"][1].notices[0].message
+    assert "the baseline" in played.nights["creep"][3].failures[0].message
 
 
-def test_views_agree_with_the_stories(told: Told) -> None:
-    still_open = {model for (model,) in query(told.store, "SELECT model FROM open_failures")}
+def test_views_agree_with_the_stories(played: Played) -> None:
+    still_open = {model for (model,) in query(played.store, "SELECT model FROM open_failures")}
     assert still_open == {
         name for name, story in STORIES.items() if re.search("fail|error|open", story[-1].says)
     }
     steadiness = "SELECT runs, distinct_outputs, flaky_rate FROM determinism WHERE model = 'comes and goes'"
-    assert query(told.store, steadiness) == [(4, 1, 0.25)]
-    assert query(told.store, "FROM drift WHERE model IN ('healthy', 'never repeats', 'slower')") == []
+    assert query(played.store, steadiness) == [(4, 1, 0.25)]
+    assert query(played.store, "FROM drift WHERE model IN ('healthy', 'never repeats', 'slower')") == []

@@ -12,10 +12,10 @@ from typer.testing import CliRunner
 
 from etdrift.cli.main import create_app
 from etdrift.errors import UserError
+from etdrift.history.queries.figures import sparkline
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage.store import Store
-from etdrift.report.sparklines import sparkline
 from etdrift.report.terminal.summary import print_summary
 from tests.history.nights import case, copy_of_format_1, night, query, record_run, result
 

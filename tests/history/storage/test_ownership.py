@@ -9,7 +9,7 @@ import pytest
 
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.errors import UserError
-from etdrift.history.storage import retention
+from etdrift.history.storage import artifacts
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from tests.history.nights import night, query, result
@@ -55,8 +55,8 @@ def test_runs_and_pruning_delete_only_what_etdrift_wrote(store, tmp_path):
 
     night(store, result())
     with reading(store) as database:
-        retention.delete(retention.expired_artifacts(database, days=0))
-        assert retention.expired_artifacts(database, days=0) == []
+        artifacts.delete(artifacts.expired_artifacts(database, days=0))
+        assert artifacts.expired_artifacts(database, days=0) == []
 
     assert [path for path in theirs if not path.exists()] == []
     assert [each.name for each in folder.iterdir()] == ["notes.txt"]

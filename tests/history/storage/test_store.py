@@ -12,7 +12,7 @@ from etdrift.errors import UserError
 from etdrift.history.queries.lookup import find_case
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage import compaction
-from etdrift.history.storage.retention import delete, expired_artifacts
+from etdrift.history.storage.artifacts import delete, expired_artifacts
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from tests.history.nights import MISMATCH, case, copy_of_format_1, night, query, result

@@ -17,11 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from etdrift.cli import main as cli
-from etdrift.history.recording import begin_run
+from etdrift.history.recording import begin_run, maintain
 from etdrift.history.storage import batches, compaction
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.files import PARTIAL_SUFFIX
-from etdrift.history.storage.maintenance import maintain
 from etdrift.history.storage.store import Store
 from tests.history.nights import case, request, result
 

@@ -14,8 +14,8 @@ from etdrift.errors import UserError
 from etdrift.history.queries.timelines import read_timelines
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
-from etdrift.report import remarks, wording
-from etdrift.report.html.axes import INFINITE, value_axis
+from etdrift.report import notes, wording
+from etdrift.report.html.chart_data import INFINITE, value_axis
 from etdrift.report.links import run_page
 from etdrift.report.site.building import write_site
 from tests.history.nights import MISMATCH, case, copy_of_format_1, night, record_run, result
@@ -132,7 +132,7 @@ def test_one_broken_layer_is_one_new_failure_and_its_fix_is_no_other_change(stor
     record_run(store, [healthy])
     broken = record_run(store, [(case(), result(MISMATCH, db=2, release="1.7.0"))])
     assert len(broken.cases[0].failures) == 2 and wording.tally(broken) == "1 failed (1 new failure)"
-    assert [section.title for section in remarks.news(record_run(store, [healthy]))] == ["Fixed"]
+    assert [section.title for section in notes.news(record_run(store, [healthy]))] == ["Fixed"]
 
 
 def test_layer_matching_that_stops_is_news(store):

@@ -107,18 +107,27 @@ def test_a_series_has_every_night_of_every_figure_with_gaps_and_causes(visit):
 
 def test_the_heat_map_shows_where_error_entered_and_when(visit):
     tab = visit("site/series/*deep*")
-    canvas, height = tab.locator("#heat canvas"), CULPRIT / planted.DEEP_LAYERS
+    cells, height = tab.locator("#heat .mark-rect").first, CULPRIT / planted.DEEP_LAYERS
 
     def colour(night, down):
-        read = "(c, [x, y]) => [...c.getContext('2d').getImageData(x, y * c.height, 1, 1).data]"
-        return canvas.evaluate(read, [night, down])
+        read = "([x, y]) => document.elementFromPoint(x, y).getAttribute('fill')"
+        return tab.evaluate(read, list(point_at(tab, cells, on(night), down)))
 
-    plain = colour(0, 0.9)
-    assert colour(planted.DEEP_BREAKS - 1, 0.9) == colour(planted.DEEP_BREAKS, 0.7) == plain
-    assert colour(planted.DEEP_BREAKS, 0.9) != plain
-    tab.mouse.click(*point_at(tab, canvas, on(planted.DEEP_BREAKS), height))
+    assert colour(0, 0.9) == colour(planted.DEEP_BREAKS - 1, 0.9) == "var(--plain)"
+    assert (colour(planted.DEEP_BREAKS, 0.7), colour(planted.DEEP_BREAKS, 0.9)) == (
+        "var(--plain)",
+        "var(--heat)",
+    )
+    tab.mouse.click(*point_at(tab, cells, on(planted.DEEP_BREAKS), height))
     expect(tab.locator("#night [aria-current] a")).to_have_text(layer_name(CULPRIT))
     assert f"layer={layer_name(CULPRIT)}" in tab.url
+    search = tab.get_by_label("Only these layers")
+    for text, names in (("no such layer", []), ("blocks.240. act", [layer_name(CULPRIT)])):
+        search.fill(text)
+        expect(tab.locator("#heat .role-axis-label text", has_text="encoder")).to_have_text(names)
+    tab.get_by_label("What the colours show").select_option("SQNR against eager")
+    expect(tab.locator("#heat")).to_contain_text("1 layer. Orange is 0 dB")
+    expect(tab.locator("#heat path[fill='var(--bad)']")).to_have_count(1)
 
 
 def test_determinism_is_counted(visit):
@@ -170,10 +179,6 @@ def test_the_address_follows_what_is_open_and_back_works(visit, folder, where):
     tab.reload()
     expect(current(tab).locator("[aria-current] a")).to_have_text(layer_name(CULPRIT))
     expect(current(tab).locator("[aria-current]")).to_be_in_viewport()
-
-
-def test_a_numbered_link_of_the_first_release_still_opens_its_case(visit):
-    expect(current(visit("night-59.html#case-4"))).to_have_id(DEEP)
 
 
 def test_one_layer_of_many_is_found_by_pointer_search_sort_and_zoom(visit):

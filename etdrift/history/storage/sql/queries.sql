@@ -49,12 +49,6 @@ ORDER BY started_at DESC;
 -- name: latest_run
 FROM files.runs WHERE $suite IS NULL OR suite = $suite ORDER BY started_at DESC, written_at DESC LIMIT 1;
 
--- name: interrupted_runs
-FROM files.runs
-WHERE $suite IS NULL OR suite = $suite
-QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY written_at DESC) = 1 AND status = 'interrupted'
-ORDER BY started_at DESC;
-
 -- name: core_differences
 SELECT model, target, toolchain, other_target, same_outputs, method, layer
 FROM core_differences
@@ -128,7 +122,7 @@ WITH past AS (
     SEMI JOIN past USING (run_id)
     WHERE NOT gate AND started_at >= (
         SELECT coalesce(max(started_at) FILTER (
-            whole_suite AND status = 'finished' AND against IS NULL AND coalesce(dropped_cases, 0) = 0
+            whole_suite AND status = 'finished' AND against IS NULL AND dropped_cases = 0
         ), min(started_at)) FROM past
     )
     GROUP BY model, target, toolchain
@@ -163,9 +157,6 @@ WHERE run_id IN (
     )
     OR case_id IN (FROM kept)
     OR (model, target, toolchain, run_id) IN (FROM failing);
-
--- name: backfill_runs
-SELECT DISTINCT run_id FROM files.runs WHERE trigger = 'backfill' AND suite = $suite;
 
 -- name: layer_points
 -- A module may have several taps. Each figure is that of its worst, and the digest covers them all.

@@ -4,7 +4,7 @@
 -- The releases of a backfill lead up to one toolchain. A gate or a bisection is no part of a nightly line.
 WITH marked AS (
     SELECT
-        case_id, run_id, suite, model, target, toolchain, coalesce(gate, false) AS gate,
+        case_id, run_id, suite, model, target, toolchain, gate,
         run_id IN (SELECT run_id FROM files.runs WHERE trigger = 'backfill') AS backfilled
     FROM stored.cases
     WHERE case_id BETWEEN $from_id AND $to_id AND ($suite IS NULL OR suite = $suite)
@@ -49,7 +49,7 @@ WITH members AS MATERIALIZED (
 ), checked AS (
     SELECT
         case_id, bool_or(requested AND (outcome = 'not_run' OR reason IS NOT NULL)) AS unchecked,
-        bool_or(name = 'determinism' AND outcome <> 'not_run') AS repeated
+        bool_or(name IN $repeat_checks AND outcome <> 'not_run') AS repeated
     FROM files.checks SEMI JOIN members USING (case_id, level)
     WHERE $model IS NULL OR model = $model
     GROUP BY case_id
@@ -70,8 +70,7 @@ WITH members AS MATERIALIZED (
         COLUMNS(lambda name: name IN $figures),
         d.changed, d.layer, d.delta_db, d.cause, fixed_by, failures, programs,
         coalesce(found.unchecked, false) OR coalesce(checked.unchecked, false) AS unchecked,
-        -- 0.1 kept no outcomes.
-        coalesce(repeated, len(programs) > 1) AS repeated
+        repeated
     FROM files.cases AS c
     JOIN members USING (case_id, level)
     LEFT JOIN files.drift AS d USING (case_id, level)

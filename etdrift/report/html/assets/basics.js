@@ -1,6 +1,6 @@
 // What every page needs. Text only ever enters the page as text nodes.
 
-const INFINITE = 1e18; // as in axes.py
+const INFINITE = 1e18; // as in chart_data.py
 const ROOT = document.body.dataset.root;
 
 function element(tag, properties = {}, ...children) {
@@ -97,5 +97,4 @@ function switchTheme() {
   try {
     localStorage.setItem("etdrift-theme", style.colorScheme);
   } catch {}
-  dispatchEvent(new Event("theme"));
 }

@@ -4,7 +4,8 @@ const compiledCharts = {}; // compiling takes longer than drawing
 
 class Chart {
   // `snaps(row)` says which rows the pointer finds from nearby, though others lie between.
-  constructor(name, { label, tickPixels, describe, choose, snaps, start }) {
+  // `cursor` replaces the options of `addCursor`, for a chart that is read in two directions.
+  constructor(name, { label, tickPixels, describe, choose, snaps, start, cursor }) {
     Object.assign(this, { name, tickPixels, drawing: Promise.resolve() });
     this.picture = element("div");
     this.chosen = element("div", { className: "chosen", hidden: true });
@@ -18,6 +19,7 @@ class Chart {
       describe: ([row]) => describe(row),
       choose: ([row]) => choose(row),
       start: () => [start(), 0],
+      ...cursor,
     });
     new ResizeObserver(() => this.width && this.frame.clientWidth && this.width !== this.frame.clientWidth && this.draw()).observe(this.frame);
   }
@@ -39,7 +41,7 @@ class Chart {
     this.view?.finalize();
     // With `ast` Vega interprets its expressions, and the page needs no eval.
     const options = { actions: false, renderer: "svg", ast: true, tooltip: false, hover: false };
-    const { view, vgSpec } = await vegaEmbed(this.picture, { ...specification, width: this.width }, options);
+    const { view, vgSpec } = await vegaEmbed(this.picture, { ...specification, width: this.width, height: record.height ?? specification.height }, options);
     [this.view, compiledCharts[this.name]] = [view, vgSpec];
     this.frame.style.minHeight = "";
     this.mark(this.row);

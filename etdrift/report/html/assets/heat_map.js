@@ -3,6 +3,7 @@
 const NOISE_FLOOR_DB = 80; // as in figures.py
 const HEAT_PIXELS = 420;
 const NAMED_PIXELS = 15;
+const SHADES = 50; // neighbouring nights of one shade are one cell, so that a year stays light
 
 const audible = (value) => Math.min(value, NOISE_FLOOR_DB);
 // Each gives a shade from -1, much better, to 1, much worse. `first` is the layer's figure on its first night here.
@@ -27,30 +28,21 @@ class HeatMap {
     Object.assign(this, { nights, rows: [] });
     this.mode = element("select", { ariaLabel: "What the colours show", onchange: () => this.paint() }, ...Object.keys(HEAT_MODES).map((name) => element("option", {}, name)));
     this.search = searchBox("Only these layers", () => this.paint());
-    this.canvas = element("canvas");
-    this.names = element("div", { className: "names" });
-    this.ticks = element("span", { className: "ticks" });
     this.scale = muted();
-    const surface = element("div", {}, this.canvas);
-    holder.replaceChildren(
-      element("div", { className: "bar start" }, this.mode, this.search),
-      element("div", { className: "heat" }, element("span"), this.ticks, this.names, surface),
-      this.scale,
-    );
-    addCursor(surface, {
-      label: "Layers by nights",
+    const cursor = {
       bounds: () => [[this.first, 0], [this.last, this.rows.length - 1]],
-      pick: (x, y) => this.pick(x, y),
+      pick: (x, y) => this.chart.view && this.pick(x, y),
       box: ([night, row]) => {
         const [width, height] = this.cell();
-        return { left: (night - this.first) * width, top: row * height, width: Math.max(2, width), height: Math.max(2, height) };
+        const [left, top] = this.chart.view.origin();
+        return { left: left + (night - this.first) * width, top: top + row * height, width: Math.max(2, width), height: Math.max(2, height) };
       },
       describe: (place) => this.describe(place),
       choose: ([night, row]) => choose(night, this.rows[row].key),
-    });
-    addEventListener("theme", () => this.paint());
-    matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => this.paint());
-    addEventListener("resize", () => this.paint());
+      start: null,
+    };
+    this.chart = new Chart("heat", { label: "Layers by nights", tickPixels: 120, cursor });
+    holder.replaceChildren(element("div", { className: "bar start" }, this.mode, this.search), this.chart.frame, this.scale);
   }
 
   async draw(first, last) {
@@ -67,11 +59,11 @@ class HeatMap {
       }
     }
     this.allRows = [...rows.values()];
-    this.paint();
+    await this.paint();
   }
 
   cell() {
-    return [this.canvas.clientWidth / (this.last - this.first + 1), this.canvas.clientHeight / this.rows.length];
+    return [this.chart.view.width() / (this.last - this.first + 1), this.chart.view.height() / this.rows.length];
   }
 
   // Above 1 is a layer over its limit, and null one that was not compared.
@@ -92,8 +84,10 @@ class HeatMap {
     return found;
   }
 
-  pick(x, y) {
-    if (!this.rows.length) return null;
+  pick(across, down) {
+    const [left, top] = this.chart.view.origin();
+    const [x, y] = [across - left, down - top];
+    if (!this.rows.length || x < 0 || y < 0) return null;
     const [width, height] = this.cell();
     const night = clamp(this.first + Math.floor(x / width), this.first, this.last);
     const reach = height < 4 ? 3 : 0;
@@ -111,30 +105,31 @@ class HeatMap {
     return [`${row.label} (${row.op})`, date, ...figures, `against eager at first: ${valueText(row.first)}`, rest.at(-1)];
   }
 
+  cells() {
+    const cells = [];
+    const lines = Math.min(this.rows.length, HEAT_PIXELS / 2);
+    for (const line of range(lines)) {
+      const [top, bottom] = [line, line + 1].map((each) => Math.floor((each * this.rows.length) / lines));
+      let cell;
+      for (let night = this.first; night <= this.last; night++) {
+        const alike = cell && this.nights.layers[night] === this.nights.layers[night - 1];
+        const exact = alike ? cell.shade : this.shade(night, this.rows[this.worst(night, top, bottom)]);
+        const shade = exact && Math.round(exact * SHADES) / SHADES;
+        if (shade !== cell?.shade) cells.push((cell = { index: night - 0.5, top: top - 0.5, bottom: bottom - 0.5, shade }));
+        cell.end = night + 0.5;
+      }
+    }
+    return cells.filter((cell) => cell.shade !== null);
+  }
+
   paint() {
     if (!this.allRows) return;
     this.rows = this.allRows.filter((row) => matches(`${row.label} ${row.op}`, this.search));
-    const height = Math.min(HEAT_PIXELS, this.rows.length * 18);
-    const lines = Math.min(this.rows.length, HEAT_PIXELS / 2);
-    const count = this.last - this.first + 1;
-    Object.assign(this.canvas, { width: count, height: lines }).style.height = `${height}px`;
-    const colour = (name) => ((this.canvas.style.color = `var(--${name})`), getComputedStyle(this.canvas).color);
-    const [plain, worse, better, bad] = ["plain", "heat", "local", "bad"].map(colour);
-    const pen = this.canvas.getContext("2d");
-    // Nights whose layers were alike are painted at once.
-    for (let night = this.first, end; night <= this.last; night = end) {
-      for (end = night + 1; end <= this.last && this.nights.layers[end] === this.nights.layers[night]; ) end++;
-      for (let line = 0; line < lines; line++) {
-        const [from, to] = [line, line + 1].map((each) => Math.floor((each * this.rows.length) / lines));
-        const shade = this.shade(night, this.rows[this.worst(night, from, to)]);
-        const coats = shade === null ? [] : [[plain, 1], [shade > 1 ? bad : shade > 0 ? worse : better, Math.min(1, Math.abs(shade)) ** 0.6]];
-        for (const [fillStyle, globalAlpha] of coats) Object.assign(pen, { fillStyle, globalAlpha }).fillRect(night - this.first, line, end - night, 1);
-      }
-    }
-    const stride = Math.ceil((NAMED_PIXELS * this.rows.length) / height) || 1;
-    const label = (row, at) => element("span", { title: row.label, style: `top: ${((at + 0.5) * height) / this.rows.length}px` }, element("bdi", {}, row.label));
-    this.names.replaceChildren(...this.rows.flatMap((row, at) => (at % stride ? [] : [label(row, at)])));
-    drawDates(this.ticks, this.nights.time, this.first);
     this.scale.textContent = `${counted(this.rows.length, "layer")}. ${HEAT_MODES[this.mode.value].scale} Red is over its limit, and a gap was not compared.`;
+    const [cells, height] = [this.cells(), Math.min(HEAT_PIXELS, this.rows.length * 18)];
+    const columns = Object.fromEntries(["index", "end", "top", "bottom", "shade"].map((name) => [name, cells.map((cell) => cell[name])]));
+    const labels = { name: this.rows.map((row) => row.label), date: dateLabels(this.nights.time) };
+    const rowStride = Math.ceil((NAMED_PIXELS * this.rows.length) / height) || 1;
+    return this.chart.draw({ ...columns, ...labels, first: this.first, last: this.last, height, rowStride });
   }
 }

@@ -68,11 +68,10 @@ function startReport() {
     document.getElementById("shown").textContent = shown < cases.length ? `${shown} of ${cases.length}` : "";
   }
 
-  // Back closes what the address had opened. Links of 0.1 were `#case-3`.
+  // Back closes what the address had opened.
   async function follow(back) {
     const [id, query] = location.hash.slice(1).split("?");
-    const numbered = /^case-(\d+)$/.exec(id)?.[1];
-    const section = cases.find((each) => each.id === id || each.dataset.position === numbered) ?? null;
+    const section = cases.find((each) => each.id === id) ?? null;
     const arrived = section !== current || !section?.open;
     if (back && current && arrived) current.open = false;
     point(section);

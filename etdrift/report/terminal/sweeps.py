@@ -1,4 +1,4 @@
-"""A backfill, for the terminal."""
+"""A backfill and a bisection, for the terminal."""
 
 from collections.abc import Iterator
 
@@ -6,25 +6,46 @@ from rich.text import Text
 
 from etdrift.findings import Kind
 from etdrift.history.queries.summary import CaseSummary
-from etdrift.history.queries.sweeps import Backfill, BackfillStep
+from etdrift.history.queries.sweeps import Backfill, BackfillStep, Bisection, BisectionVerdict
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.store import Store
 from etdrift.report import wording
-from etdrift.report.terminal.grid import OUTCOME_STYLES
-from etdrift.report.terminal.text import Cell, columns, print_sections, text
+from etdrift.report.notes import fixed_what
+from etdrift.report.terminal.text import OUTCOME_STYLES, Cell, columns, print_sections, text
 from etdrift.vocabulary import Triage
+
+_STYLES = {BisectionVerdict.GOOD: "green", BisectionVerdict.BAD: "red", BisectionVerdict.UNTESTABLE: "yellow"}
 
 
 def print_backfill(backfill: Backfill, store: Store) -> None:
     flag = wording.store_flag(store)
+    hints = ("One run in full: etdrift show RUN", 'Every change: etdrift sql "SELECT * FROM drift"')
+    ending = [text(each + flag, "dim") for each in hints]
+    print_sections([_outcomes(backfill), *map(_news, backfill.steps), ending])
+
+
+def print_bisection(bisection: Bisection, store: Store, *, of_commits: bool = False) -> None:
+    """A bisection of commits offers no reproducer, since the commits' files are gone by now."""
+    good, bad, flag = bisection.last_good, bisection.first_bad, wording.store_flag(store)
+    rows: list[list[str | Text]] = [
+        [step.name, text(step.verdict, _STYLES[step.verdict]), redact(step.note).partition("\n")[0]]
+        for step in bisection.steps
+    ]
+    lines: list[Text] = [text(f"From {bisection.span[0]} to {bisection.span[-1]}", "bold")]
+    for finding in bisection.failures:
+        lines += [text(f"  {line}") for line in f"{finding.kind}: {finding.message}".splitlines()]
+        if finding.triage is Triage.FLAKY:
+            lines.append(text("  this failure comes and goes, so a good one may only have been lucky"))
+    lines.append(text(f"  changed: {bisection.changes}"))
+    lines.append(text(f"  compare: etdrift diff {good.owner.run_id} {bad.owner.run_id}{flag}", "dim"))
+    if not of_commits and (command := wording.next_commands(bad).get("reproduce")):
+        lines.append(text(f"  reproduce: {command}{flag}", "dim"))
     print_sections(
         [
-            _outcomes(backfill),
-            *(_news(step) for step in backfill.steps),
-            [
-                text(f"One run in full: etdrift show RUN{flag}", "dim"),
-                text(f'Every change: etdrift sql "SELECT * FROM drift"{flag}', "dim"),
-            ],
+            [text(f"Bisection of {bad.key.model} / {bad.key.target}", "bold")],
+            columns(["commit" if of_commits else "toolchain", "verdict", ""], rows),
+            lines,
+            [text(bisection.conclusion, "bold")],
         ]
     )
 
@@ -60,8 +81,7 @@ def _changes(case: CaseSummary) -> Iterator[tuple[str | None, str, str]]:
         if finding.triage is not Triage.KNOWN and finding.since_run_id in (None, case.owner.run_id):
             yield finding.cause, "fails", f"{finding.kind}: {finding.message}"
     for fix in case.fixes:
-        where = f" in layer {fix.finding.layer}" if fix.finding.layer else ""
-        yield fix.cause, "fixed", f"{fix.finding.kind}{where}"
+        yield fix.fixed_by, "fixed", fixed_what(fix)
     for notice in case.notices:
         if notice.kind is not Kind.UNCHECKED:
             yield notice.cause, "notice", f"{notice.kind}: {notice.message}"

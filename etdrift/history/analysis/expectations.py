@@ -1,7 +1,8 @@
 """Says which failure each entry of `expected` excuses.
 
-An entry is about one failure: the one that history has it down for, or else the first that it matches.
-It excuses that as far as its bound. Without one, history keeps a bound near the failure's first figure.
+An entry excuses one failure: the one that history has recorded for it, or else the first that it matches.
+It excuses that failure only as far as its bound. If the entry has no bound, history keeps one that is a
+drift limit worse than the failure's first figure.
 """
 
 from collections import defaultdict
@@ -12,8 +13,8 @@ from typing import NamedTuple
 
 from etdrift.case import Bound, Case, Expected
 from etdrift.findings import FindingKey
-from etdrift.history.analysis.worsening import bound_for
-from etdrift.history.storage.redaction import redact
+from etdrift.history.analysis.drift import bound_for
+from etdrift.history.storage import upgrades
 from etdrift.history.storage.rows import FindingRow
 from etdrift.results import Figures
 from etdrift.support.digests import digest
@@ -21,16 +22,16 @@ from etdrift.support.digests import digest
 _DIGEST_LENGTH = 12
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     finding: FindingRow
     earlier: FindingRow | None = None  # as history last had it
-    stands_for_layer: bool = False  # it is wrong outputs, and `earlier` a layer that is not matched now
+    stands_for_layer: bool = False  # `finding` is wrong outputs, and `earlier` a layer that was not matched
     comparable: bool = False  # the two figures were measured alike
 
 
 @dataclass(frozen=True)
 class Excuse:
-    """What an entry makes of a failure that it matches."""
+    """An entry that matches a failure. It excuses the failure unless it has a `refusal`."""
 
     entry: Expected
     bound: Bound | None = None
@@ -47,7 +48,7 @@ class Excuse:
 
     @property
     def details(self) -> dict[str, str | None]:
-        """What the next run must know."""
+        """What is stored with the failure, so that the next run knows its entry and its bound."""
         if self.other:
             return {}
         held_to = None if self.entry.bound or not self.bound else str(self.bound)
@@ -55,33 +56,33 @@ class Excuse:
 
 
 def find_excuses(
-    case: Case, figures: Figures, sightings: Sequence[Sighting], past: Collection[FindingRow]
+    case: Case, figures: Figures, occurrences: Sequence[Occurrence], past: Collection[FindingRow]
 ) -> dict[FindingKey, Excuse]:
-    """For each failure that some entry matches. `past` is what history has, open or lately fixed."""
+    """Has each failure that some entry matches. `past` is the failures that are open or lately fixed."""
     entries = sorted(dict.fromkeys(case.expected), key=_vagueness)
-    sightings = sorted(sightings, key=lambda each: each.earlier is None)  # an entry is older than news
-    pairs = [(entry, each) for entry, each in product(entries, sightings) if _matches(entry, each)]
+    occurrences = sorted(occurrences, key=lambda each: each.earlier is None)  # known failures go first
+    pairs = [(entry, each) for entry, each in product(entries, occurrences) if _matches(entry, each)]
     found: dict[FindingKey, Excuse] = {}
     taken: defaultdict[Expected, list[FindingRow]] = defaultdict(list)
     further: dict[FindingKey, Excuse] = {}
     # Every entry that can excuse its failure does so, before any is spent on one that is past its bound.
-    for within, (entry, sighting) in product((True, False), pairs):
-        key = sighting.finding.key
+    for within, (entry, occurrence) in product((True, False), pairs):
+        key = occurrence.finding.key
         if key in found:
             continue
-        if other := _other_failure(entry, sighting, taken[entry], past):
+        if other := _other_failure(entry, occurrence, taken[entry], past):
             further.setdefault(key, Excuse(entry, other=other))
-        elif (excuse := _weighed(entry, sighting, case, figures)).within == within:
+        elif (excuse := _weighed(entry, occurrence, case, figures)).within == within:
             found[key] = excuse
-            taken[entry].append(sighting.finding)
+            taken[entry].append(occurrence.finding)
     return further | found
 
 
 def is_about(entry: Expected, earlier: FindingRow) -> bool:
-    """Whether history has the entry down for this failure. An entry that is edited starts afresh."""
+    """Whether history has recorded the entry for this failure. An entry that is edited starts afresh."""
     if known := earlier.data.entry:
         return known == _digest(entry)
-    return entry.covers(earlier.key) and earlier.expected_reason == redact(entry.reason)  # before 0.3
+    return upgrades.was_excused_by(entry, earlier)
 
 
 def _digest(entry: Expected) -> str:
@@ -96,27 +97,25 @@ def _is_glob(entry: Expected) -> bool:
     return "*" in (entry.layer or "") or "?" in (entry.layer or "")
 
 
-def _matches(entry: Expected, sighting: Sighting) -> bool:
-    finding, earlier, stands_for_layer, _ = sighting
+def _matches(entry: Expected, occurrence: Occurrence) -> bool:
+    finding, earlier, stands_for_layer, _ = occurrence
     return entry.covers(finding.key) or bool(earlier and stands_for_layer and entry.covers(earlier.key))
 
 
 def _other_failure(
-    entry: Expected, sighting: Sighting, taken: Sequence[FindingRow], past: Collection[FindingRow]
+    entry: Expected, occurrence: Occurrence, taken: Sequence[FindingRow], past: Collection[FindingRow]
 ) -> FindingRow | None:
+    """The failure that the entry is already spent on, if that is not this one."""
     before = [each for each in past if is_about(entry, each)]
-    if _is_glob(entry):  # it is about one failure in each layer
+    if _is_glob(entry):  # it excuses one failure in each layer
         before, taken = (
-            [row for row in rows if row.layer == sighting.finding.layer] for rows in (before, taken)
+            [row for row in rows if row.layer == occurrence.finding.layer] for rows in (before, taken)
         )
     if taken:
         return taken[0]
-    renamed = (
-        sighting.earlier
-        if sighting.earlier and sighting.earlier.key.identity != sighting.finding.key.identity
-        else None
-    )
-    if any(_same(each, sighting.finding) or each is renamed for each in before):
+    finding, earlier = occurrence.finding, occurrence.earlier
+    renamed = earlier is not None and earlier.key.identity != finding.key.identity
+    if any(_same(each, finding) or (renamed and each is earlier) for each in before):
         return None
     return next(iter(before), None)
 
@@ -128,8 +127,8 @@ def _same(one: FindingRow, other: FindingRow) -> bool:
     return one.key.identity == other.key.identity and layers_agree
 
 
-def _weighed(entry: Expected, sighting: Sighting, case: Case, figures: Figures) -> Excuse:
-    finding, earlier, _, comparable = sighting
+def _weighed(entry: Expected, occurrence: Occurrence, case: Case, figures: Figures) -> Excuse:
+    finding, earlier, _, comparable = occurrence
     if not entry.covers(finding.key):  # a layer's bound says nothing of an output
         return Excuse(entry, within=True)
     now, bound = finding.data, entry.bound

@@ -1,10 +1,20 @@
-"""A run's cases as tables of model by target."""
+"""The tables of a run that several formats show: model by target, and figures by case."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report.wording import CAVEATS, caveat
+from etdrift.results import GenerationRow
+
+# The short headings of an NPU's costs.
+NPU_COSTS = {
+    "npu_cycles_estimated": "Vela's cycles",
+    "sram_bytes": "SRAM",
+    "flash_bytes": "flash",
+    "cpu_ops": "CPU ops",
+    "cpu_macs": "CPU MACs",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ def legend(summary: RunSummary) -> str:
 
 
 def matrices(summary: RunSummary) -> list[Matrix]:
-    """One for each toolchain."""
+    """The table of model by target, for each toolchain."""
     toolchains: dict[str, dict[str, dict[str, CaseSummary]]] = {}
     for case in summary.cases:
         model, target, toolchain = case.key
@@ -38,3 +48,14 @@ def matrices(summary: RunSummary) -> list[Matrix]:
         )
         for toolchain, rows in toolchains.items()
     ]
+
+
+def generation_figures(row: GenerationRow) -> dict[str, str]:
+    return {
+        "departs at": f"{'none' if row.first_departure is None else row.first_departure} of {row.tokens}",
+        "top-1": f"{row.top1_agreement:.2f}",
+        "KL": f"{row.kl:.2g}",
+        "backend's KL": f"{row.backend_kl:.2g}",
+        "perplexity": f"{row.perplexity:.4g}",
+        "eager's": f"{row.eager_perplexity:.4g}",
+    }

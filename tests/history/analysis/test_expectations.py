@@ -11,7 +11,7 @@ from etdrift.case import Bound, Expected
 from etdrift.errors import UserError
 from etdrift.findings import Finding, Kind, failing, unchecked
 from etdrift.history.analysis import provenance, triage
-from etdrift.history.analysis.excuses import Excuse
+from etdrift.history.analysis.expectations import Excuse
 from etdrift.history.storage.store import Store
 from etdrift.report.markdown import summary_markdown
 from etdrift.report.terminal.summary import print_summary
@@ -127,7 +127,7 @@ STORIES = {
 
 
 @pytest.fixture(scope="module")
-def told(tmp_path_factory):
+def nights(tmp_path_factory):
     store, nights = Store.create(tmp_path_factory.mktemp("excuses")), {name: [] for name in STORIES}
     for index in range(max(map(len, STORIES.values()))):
         tonight = [(name, *story[index]) for name, story in STORIES.items() if index < len(story)]
@@ -140,16 +140,16 @@ def told(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", STORIES)
-def test_story(told, name):
-    for summary, (_, failures, said) in zip(told[name], STORIES[name], strict=True):
+def test_story(nights, name):
+    for summary, (_, failures, said) in zip(nights[name], STORIES[name], strict=True):
         triages = {each.key: each.triage for each in summary.failures}
         assert " ".join(triages[each.key] for each in failures) == said
 
 
-def test_a_refusal_says_why(told):
-    (worse,) = told["it gets worse, and stays a failure until it recovers"][1].failures
+def test_a_refusal_says_why(nights):
+    (worse,) = nights["it gets worse, and stays a failure until it recovers"][1].failures
     assert worse.message.endswith("`expected` excuses it only as far as 77 dB")
-    moved = told["another layer in its place"][1]
+    moved = nights["another layer in its place"][1]
     assert moved.failures[0].message.endswith("is for that in layer stem")
     assert moved.row.expected_passing == ("mismatch: an old kernel",)
 

@@ -10,27 +10,19 @@ from etdrift.findings import Finding, Kind
 from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines
 from etdrift.history.analysis.changes import edited_parts
-from etdrift.history.analysis.drift import counts_otherwise, median_sample, worst
+from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.analysis.layer_digests import layer_identity
-from etdrift.history.analysis.regressions import Comparison, Regressions
+from etdrift.history.analysis.observation import Observation
+from etdrift.history.analysis.regressions import DRIFT_CHECK, Regressions
 from etdrift.history.analysis.triage import Triager
+from etdrift.history.storage import rows, upgrades
 from etdrift.history.storage.definitions import to_json
-from etdrift.history.storage.records import Record
+from etdrift.history.storage.records import CaseRecord
 from etdrift.history.storage.redaction import redact
-from etdrift.history.storage.rows import (
-    FIRST_RUN,
-    CaseRow,
-    DriftRow,
-    FindingRow,
-    Lineage,
-    Owner,
-    Previous,
-    SeriesParts,
-)
 from etdrift.results import CaseResult, CheckRow
 from etdrift.support.digests import digest
 from etdrift.support.git import Checkout
-from etdrift.vocabulary import CheckName, Outcome, Severity, Status
+from etdrift.vocabulary import Outcome, Severity, Status
 
 _NOTABLE_DB = 3.0  # twice the noise power
 
@@ -42,7 +34,9 @@ class Judge:
     started_at: datetime
     aside: bool  # none of the run's cases becomes a baseline
 
-    def judge(self, owner: Owner, case: Case, result: CaseResult) -> tuple[Record, DriftRow | None]:
+    def judge(
+        self, owner: rows.Owner, case: Case, result: CaseResult
+    ) -> tuple[CaseRecord, rows.DriftRow | None]:
         if result.status is Status.ERROR and not result.failures:
             unexplained = Finding(
                 Kind.ERROR, None, "the case ended before its program ran, and gave no reason"
@@ -50,8 +44,7 @@ class Judge:
             result = replace(result, findings=(*result.findings, unexplained))
         record = self._measured(owner, case, result)
         baselines = self.finder.of(case.key, record.row.series)
-        comparison = Comparison(record, result.layers, baselines, case.drift, self.finder.layers)
-        regressions = comparison.regressions()
+        regressions = Regressions(record, result.layers, baselines, case.drift, self.finder.layers)
         # A check that was lost has a failure, which takes the place of its notice.
         lost = {each.details.check for each in regressions.findings if each.kind is Kind.UNCHECKED} - {None}
         findings = [
@@ -60,33 +53,33 @@ class Judge:
             if each.fails or each.kind is not Kind.UNCHECKED or each.data.check not in lost
         ]
         findings += map(_finding_row, regressions.findings)
-        record = replace(record, checks=[*record.checks, *_drift_check(regressions)])
-        triaged = Triager(case, result, record, baselines, regressions).triage(findings)
-        regressed = any(finding.severity is Severity.FAILURE for finding in regressions.findings)
-        row = replace(
-            record.row,
-            status=Status.FAIL if regressed and result.status is Status.PASS else result.status,
-            expected_passing=triaged.expected_passing,
-        )
-        record = replace(record, row=row, findings=triaged.findings, tracked=triaged.tracked)
+        failures = [each for each in regressions.findings if each.severity is Severity.FAILURE]
+        checks = list(record.checks)
+        if regressions.measured:  # a case with nothing to be compared with has no such check
+            drifted = any(each.kind.traits.from_history for each in failures)
+            checks.append(CheckRow(DRIFT_CHECK, Outcome.FAILED if drifted else Outcome.PASSED))
+        status = Status.FAIL if failures and result.status is Status.PASS else result.status
+        record = replace(record, row=replace(record.row, status=status), findings=findings, checks=checks)
+        observation = Observation(case, result, checks, regressions.measured)
+        record = Triager(observation, record, baselines, regressions).triaged()
         return replace(record, row=_linked(record, baselines)), regressions.drift
 
-    def _measured(self, owner: Owner, case: Case, result: CaseResult) -> Record:
+    def _measured(self, owner: rows.Owner, case: Case, result: CaseResult) -> CaseRecord:
         if parts := provenance.series_parts(case, result):
             series: str | None = provenance.series_id(case, parts)
         else:
             # A model that did not load is taken to be the one that last did.
             last = self.finder.last(case.key)
-            parts, series = (last.row.parts, last.row.series) if last else (SeriesParts(), None)
+            parts, series = (last.row.parts, last.row.series) if last else (rows.SeriesParts(), None)
         packages = dict(result.toolchain.packages) if result.toolchain else {}
         layers = [f"{layer_identity(layer)}{layer.digest}" for layer in result.layers if layer.digest]
-        row = CaseRow(
+        row = rows.CaseRow(
             suite=case.suite,
             started_at=self.started_at,
             status=result.status,
             figures=result.figures,
             parts=parts,
-            lineage=Lineage(
+            lineage=rows.CaseLineage(
                 gate=self.aside or case.key in self.finder.displaced,
                 environment=digest(*map(str, sorted(packages.items()))) if packages else None,
                 layers_digest=digest(*layers) if layers else None,
@@ -105,7 +98,7 @@ class Judge:
             definition=to_json(case),
             fingerprint=result.fingerprint,
         )
-        return Record(
+        return CaseRecord(
             owner,
             row,
             findings=[_finding_row(finding) for finding in result.findings],
@@ -121,19 +114,8 @@ class Judge:
         )
 
 
-def _drift_check(regressions: Regressions) -> list[CheckRow]:
-    """A case with nothing to be compared with has no such check."""
-    failed = any(
-        each.severity is Severity.FAILURE and each.kind.traits.from_history for each in regressions.findings
-    )
-    return (
-        [CheckRow(CheckName.DRIFT, Outcome.FAILED if failed else Outcome.PASSED)]
-        if regressions.measured
-        else []
-    )
-
-
-def _linked(record: Record, baselines: Baselines) -> CaseRow:
+def _linked(record: CaseRecord, baselines: Baselines) -> rows.CaseRow:
+    """The record's row, with its links to the records that the next run must read."""
     row, run_id = record.row, record.owner.run_id
     conclusive = row.status is Status.PASS or any(
         run_id in (each.seen_run_id, each.fixed_run_id) for each in record.tracked
@@ -149,17 +131,17 @@ def _linked(record: Record, baselines: Baselines) -> CaseRow:
         new_series=_why_new(row, baselines) if conclusive else None,
         previous_run_id=baselines.previous.owner.run_id if baselines.previous else None,
         baseline_run_id=baseline.owner.run_id if baseline else None,
-        previous=_previous(baselines.previous, row) if baselines.previous else Previous(),
+        previous=_previous(baselines.previous, row) if baselines.previous else rows.Previous(),
     )
 
 
-def _previous(record: Record, now: CaseRow) -> Previous:
+def _previous(record: CaseRecord, now: rows.CaseRow) -> rows.Previous:
     figures = record.row.figures
-    return Previous(
+    return rows.Previous(
         record.owner.case_id,
         record.row.float_sqnr_db,
         figures.metric_runtime if figures.metric_name == now.figures.metric_name else None,
-        None if counts_otherwise(figures, now.figures) else figures.cpu_ops,
+        upgrades.comparable_cpu_ops(figures, now.figures),
         figures.pte_bytes,
         figures.planned_bytes,
         figures.sram_bytes,
@@ -169,32 +151,22 @@ def _previous(record: Record, now: CaseRow) -> Previous:
     )
 
 
-def _why_new(row: CaseRow, baselines: Baselines) -> str | None:
+def _why_new(row: rows.CaseRow, baselines: Baselines) -> str | None:
     if baselines.anchor or row.series is None:
         return None
     last = baselines.last.row if baselines.last else None
     if last is None or not (edited := edited_parts(last.parts, row.parts)):
-        return FIRST_RUN
+        return rows.FIRST_RUN
     text, before, now = f"changed {', '.join(edited)}", last.float_sqnr_db, row.float_sqnr_db
     if before is not None and now is not None and now < min(before - _NOTABLE_DB, OUTPUT_SQNR_DB["float32"]):
         text += f"; accuracy against eager {before:.1f} -> {now:.1f} dB"
     return text
 
 
-def _finding_row(finding: Finding) -> FindingRow:
-    kind, stage, layer, code = finding.key
-    message = redact(finding.message)
-    return FindingRow(
-        kind,
-        finding.severity,
-        stage,
-        layer,
-        code,
-        message,
-        machine_fault=finding.machine_fault,
-        details=finding.details.to_json(),
-    )
+def _finding_row(finding: Finding) -> rows.FindingRow:
+    row = rows.FindingRow(finding.kind, finding.severity, *finding.key[1:], redact(finding.message))
+    return replace(row, machine_fault=finding.machine_fault, details=finding.details.to_json())
 
 
-def _id(record: Record | None) -> int | None:
+def _id(record: CaseRecord | None) -> int | None:
     return record.owner.case_id if record else None

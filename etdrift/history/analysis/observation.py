@@ -1,23 +1,27 @@
-"""Says whether a run looked where a failure is. What was not looked at is not fixed."""
+"""What a run looked at. A failure counts as fixed only by a run that could have had it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from etdrift.case import Case
-from etdrift.findings import Details, FindingKey, Kind, Scenario
-from etdrift.history.analysis.lost_checks import SKIPPED
+from etdrift.findings import FINER_CHECKS, LOST, Details, Finding, FindingKey, Kind, Scenario
+from etdrift.history.storage import upgrades
+from etdrift.history.storage.records import CaseRecord
+from etdrift.history.storage.rows import FindingRow
 from etdrift.results import CaseResult, CheckRow
 from etdrift.vocabulary import Check, CheckName, LayerStatus, Stage, Status
 
+SKIPPED = "skipped"  # the code of the failure of a case that no longer runs
+
 
 @dataclass(frozen=True)
-class Sight:
+class Observation:
     case: Case
     result: CaseResult
     checks: Sequence[CheckRow]
     measured: Collection[str]  # the figures that were held to a drift limit
 
-    def ran(self, check: str) -> bool:
+    def ran(self, check: str | None) -> bool:
         return check in self.result.checks_done and any(row.name == check and row.ran for row in self.checks)
 
     def would_show(self, key: FindingKey, details: Details) -> bool:
@@ -68,3 +72,34 @@ class Sight:
         if key.scenario is Scenario.REPEATS:
             return self.case.determinism.repeats > 1
         return key.scenario is Scenario.THREADS or key.kind.traits.unfinished or bool(seeds)
+
+
+def lost_checks(earlier: CaseRecord, now: CaseRecord) -> Iterator[Finding]:
+    """The checks that `earlier` ran, and `now` cannot. A case that ended in an error has lost none."""
+    run = f"run {earlier.owner.run_id}"
+    if now.row.status is Status.SKIPPED:
+        message = f"the case ran in {run}, and is now skipped: {now.row.skip_reason}"
+        yield Finding(Kind.UNCHECKED, Stage.RUN, message, code=SKIPPED, details=Details(new_in=FINER_CHECKS))
+    elif now.row.figures.runner and now.row.status is not Status.ERROR:
+        failing = {each.data.check for each in now.findings if each.kind is Kind.UNCHECKED and each.fails}
+        ran = upgrades.checks_that_ran(earlier, now) - failing
+        for check in now.checks:
+            if check.requested and not check.ran and check.name in ran:
+                message = f"the `{check.name}` check ran in {run}, and now cannot: {check.reason}"
+                details = Details(check.name)
+                yield Finding(Kind.UNCHECKED, Stage.RUN, message, code=LOST + check.name, details=details)
+
+
+def is_lost(kind: Kind, code: str | None) -> bool:
+    return kind is Kind.UNCHECKED and (code == SKIPPED or (code or "").startswith(LOST))
+
+
+def got_as_far_as(record: CaseRecord, finding: FindingRow) -> bool:
+    """Whether a record that did not execute could have had the finding. Only the export needs no run."""
+    stages = list(Stage)
+    stop = next((each.stage for each in record.findings if each.kind.traits.unfinished), None)
+    if stop is None or finding.stage is None:
+        return False
+    if finding.kind.traits.unfinished:
+        return stages.index(stop) >= stages.index(finding.stage)
+    return finding.stage is Stage.EXPORT and stages.index(stop) > stages.index(Stage.EXPORT)

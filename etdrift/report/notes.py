@@ -1,0 +1,198 @@
+"""What a summary says besides the failures, in the order in which it says it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from etdrift.case import CaseKey
+from etdrift.findings import Kind
+from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.summary import CaseSummary, RunSummary
+from etdrift.history.storage.rows import FIRST_RUN, FindingRow, TrackedRow, UnchangedRow
+from etdrift.report import wording
+from etdrift.results import Shortcuts
+from etdrift.vocabulary import Status, Triage
+
+_RUINED = (
+    "the backend is right, and quantization itself has lost most of an output; "
+    "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
+)
+_UNBOUNDED = "without history, these are excused however bad they get; put these entries in their place"
+_NAMED = 3
+_HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
+_SHORTCUTS_OFF = (
+    "with etdrift's shortcuts, these cases built other bytes than a plain script does; "
+    "the run went on without them, and its results are those of plain builds"
+)
+_OTHER_KERNELS = "one program takes other kernels on each, which may round otherwise"
+
+
+class Note(NamedTuple):
+    key: CaseKey
+    text: str = ""  # one line
+
+
+@dataclass(frozen=True)
+class Topic:
+    """A heading, and a line for each case under it."""
+
+    title: str
+    notes: Sequence[Note]
+    cause: str | None = None
+    good: bool = False
+    reason: str | None = None  # what holds for all its cases
+    urgent: bool = False  # it is never folded away
+
+
+def news(summary: RunSummary) -> list[Topic]:
+    cases = summary.cases
+    passing = [Note(case.key, each) for case in cases for each in case.row.expected_passing]
+    series = (Note(case.key, case.row.new_series) for case in cases if case.row.new_series)
+    edited = [each for each in series if each.text != FIRST_RUN]
+    fixes = ((fix.fixed_by, Note(case.key, _fix_text(fix))) for case in cases for fix in case.fixes)
+    return _filled(
+        *_by_cause("Fixed", fixes, good=True),
+        Topic("Expected to fail, but did not: take these out of `expected`", passing),
+        *_by_cause("Changes within their limits", _changes(cases)),
+        Topic("New series", edited),
+    )
+
+
+def gaps(summary: RunSummary) -> list[Topic]:
+    """What the run did not look at, and what a pass leaves unsaid."""
+    cases = summary.cases
+    unchecked = [Note(case.key, each.partition("\n")[0]) for case in cases for each in _unchecked(case)]
+    unbounded = [
+        Note(case.key, entry)
+        for case in cases
+        for each in case.failures
+        if each.expected_reason and each.data.held_to and not case.row.previous_run_id
+        if (entry := wording.entry_to_paste(case, each))
+    ]
+    uncompared = [
+        Note(case.key)
+        for case in cases
+        if summary.run.against and case.figures.runner and not case.row.previous_run_id
+    ]
+    ruined = [Note(case.key, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
+    lossy = [
+        Note(case.key, notice.message)
+        for case in cases
+        for notice in case.notices
+        if notice.kind is Kind.PRECISION_LOSS and case.status is Status.PASS
+    ]
+    still_open = [
+        Note(case.key, wording.placed(each.finding))
+        for case in cases
+        for each in case.unseen
+        if each.finding.triage is not Triage.EXPECTED
+    ]
+    elsewhere = [Note(key, wording.placed(found[0])) for key, found in summary.open_elsewhere.items()]
+    settled = [_last_result(each) for each in summary.unchanged if not each.open_failure]
+    failing = [_last_result(each) for each in summary.still_failing]
+    differed = [Note(case.key) for case in cases if case.figures.shortcuts is Shortcuts.DIFFERED]
+    stood_in = wording.grouped((case.stand_in, Note(case.key)) for case in cases if case.stand_in)
+    skips = ((case.row.skip_reason, Note(case.key)) for case in cases if case.status is Status.SKIPPED)
+    return _filled(
+        Topic("Not run", [Note(key) for key in summary.not_run], urgent=True),
+        Topic("Shortcuts turned off", differed, reason=_SHORTCUTS_OFF, urgent=True),
+        Topic("Still failing, in cases that this run does not have", elsewhere, urgent=True),
+        Topic("Still failing, and not run again", failing, urgent=True),
+        Topic("Not run again", settled, reason="nothing that they depend on has changed"),
+        Topic("Not compared with a baseline", uncompared, reason="the other store has no result for these"),
+        Topic("Still open", still_open, reason="this run did not look for these, or they show by chance"),
+        Topic("Expected, with no bound", unbounded, reason=_UNBOUNDED),
+        Topic("Not checked", unchecked),
+        Topic("Passed, but far from eager", ruined, reason=_RUINED),
+        Topic("Predictions that differ from eager's", list(_flips(summary))),
+        Topic("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
+        Topic("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
+        *(Topic("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
+        *(Topic("Skipped", each, reason=reason) for reason, each in wording.grouped(skips).items()),
+    )
+
+
+def _unchecked(case: CaseSummary) -> Iterator[str]:
+    said = [each.message for each in case.notices if each.kind is Kind.UNCHECKED]
+    yield from said
+    for check in case.checks:
+        if check.ran and check.reason and not any(each in check.reason for each in said):
+            yield f"the `{check.name}` check: {check.reason}"
+
+
+def _last_result(row: UnchangedRow) -> Note:
+    return Note(row.key, wording.last_result(row))
+
+
+def notices(case: CaseSummary) -> list[FindingRow]:
+    """The notices to show. That values changed is left out when they are newly wrong, or newly right."""
+    wrong = any(each.kind is Kind.MISMATCH and each.triage is Triage.NEW for each in case.failures)
+    mended = bool(case.fixes) and _accuracy_change(case) >= 0
+    return [each for each in case.notices if not ((wrong or mended) and each.code in ("outputs", "layers"))]
+
+
+def _flips(summary: RunSummary) -> Iterator[Note]:
+    for case in summary.cases:
+        if (found := summary.classifications.get(case.key)) and found.flips:
+            total = sum(each.predictions for each in found.classes)
+            flips = [f"{each.sample} ({each.eager} -> {each.runtime})" for each in found.flips[:_NAMED]]
+            flips += ["..."] if found.flip_count > _NAMED else []
+            text = f"{found.flip_count:,} of {total:,}: {', '.join(flips)}"
+            falls = [
+                f"{each.label} ({each.eager:.2f} -> {each.runtime:.2f})"
+                for each in found.classes[:_NAMED]
+                if each.runtime < each.eager
+            ]
+            yield Note(case.key, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
+
+
+def _core_differences(summary: RunSummary) -> Iterator[Note]:
+    """Compares each case with the first one in the suite that it differs from."""
+    cases = {case.key: case for case in summary.cases}
+    earlier = wording.grouped(
+        (CaseKey(each.model, each.other_target, each.toolchain), (other, each))
+        for each in summary.core_differences
+        if (other := cases.get(CaseKey(each.model, each.target, each.toolchain)))
+    )
+    for case in (case for case in summary.cases if case.key in earlier):
+        other, difference = min(earlier[case.key], key=lambda pair: pair[0].row.position)
+        text = f"differs from {other.row.cpu or other.key.target}"
+        if difference.layer:
+            method = "" if difference.method == "forward" else f" of {difference.method}"
+            text += f" from layer {difference.layer}{method} on"
+        ours, theirs = case.row.float_sqnr_db, other.row.float_sqnr_db
+        if difference.same_outputs:
+            text += "; the outputs are the same"
+        elif ours is not None and theirs is not None:
+            text += f"; {ours:z.1f} dB against {theirs:z.1f}"
+        yield Note(case.key, text)
+
+
+def fixed_what(fix: TrackedRow) -> str:
+    return fix.finding.title if fix.finding.layer else fix.finding.kind
+
+
+def _fix_text(fix: TrackedRow) -> str:
+    return fixed_what(fix) + (f", failing since {fix.finding.since:%Y-%m-%d}" if fix.finding.since else "")
+
+
+def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Note]]:
+    """The largest fall in accuracy first, since a long list is cut."""
+    for case in sorted(cases, key=_accuracy_change):
+        for notice in notices(case):
+            if notice.kind not in (Kind.UNCHECKED, Kind.PRECISION_LOSS):
+                yield notice.cause, Note(case.key, notice.first_line)
+
+
+def _accuracy_change(case: CaseSummary) -> float:
+    before, now = case.row.previous.previous_float_sqnr_db, case.row.float_sqnr_db
+    return 0.0 if before is None or now is None else delta_db(before, now)
+
+
+def _by_cause(title: str, found: Iterable[tuple[str | None, Note]], *, good: bool = False) -> list[Topic]:
+    groups = wording.grouped(found)
+    return [Topic(title, each, cause and wording.explained(cause), good) for cause, each in groups.items()]
+
+
+def _filled(*topics: Topic) -> list[Topic]:
+    return [topic for topic in topics if topic.notes]
