@@ -253,7 +253,7 @@ class Case:
     model: ModelSpec
     target: Target
     toolchain: ToolchainSpec = ToolchainSpec()
-    checks: frozenset[Check] = frozenset(Check)
+    checks: frozenset[str] = frozenset(Check)
     tolerances: Tolerances = Tolerances()
     limits: Limits = Limits()
     drift: DriftLimits = DriftLimits()
@@ -263,6 +263,8 @@ class Case:
     tap_budget_bytes: int = 512 * 2**20  # of tapped tensors in one build
     shortcuts: bool = True  # see `worker.process.shortcuts`
     allow_idle_target: bool = False  # it may delegate nothing, or quantize nothing
+    # The sections of plug-ins' checks, by name. They hold only the keys that the suite sets.
+    check_options: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
 
     @property
     def key(self) -> CaseKey:

@@ -1,8 +1,8 @@
-"""The kinds of finding, each with its traits, and what a finding carries. Readers ask for a trait."""
+"""The kinds of finding, and what a finding carries. Other code asks for a kind's traits, not its name."""
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
@@ -46,11 +46,11 @@ class Scenario(StrEnum):
 
 @dataclass(frozen=True)
 class KindTraits:
-    check: CheckName | None = None  # which raises it; None is a step that any check needs
+    check: CheckName | None = None  # which raises it; None where that varies
     scenario: Scenario | None = None  # None has no reproducer
     unfinished: bool = False  # it makes the case an error
     wrong_values: bool = False
-    unsteady: bool = False  # it shows by chance, so one quiet run says little
+    unsteady: bool = False  # it shows by chance, so one run without it does not prove it fixed
     retried: bool = True  # a new one gets a second try in fresh processes
 
     @property
@@ -84,7 +84,8 @@ class Kind(StrEnum):
         "nondeterministic_build",
         KindTraits(CheckName.DETERMINISM, Scenario.BUILDS, unsteady=True),
     )
-    # A figure that wanders is for the determinism check to find.
+    CHECK_FAILED = "check_failed", KindTraits()  # a plug-in's check, which its code names
+    # It gets no second try: a figure that varies between tries is for the determinism check to find.
     OVER_BUDGET = "over_budget", KindTraits(CheckName.LIMITS, retried=False)
     DRIFT = "drift", KindTraits(CheckName.DRIFT)
     DELEGATION_LOSS = "delegation_loss", KindTraits(CheckName.DRIFT)
@@ -94,6 +95,7 @@ class Kind(StrEnum):
 
 
 _CHECKS = frozenset(CheckName)
+_STORED_AS = {"reported": "told"}  # the fields of `Details` that have another key in its JSON
 # These codes have another scenario than their kind's.
 _SCENARIOS = {
     AT_THE_BOUNDS: Scenario.BOUNDS,
@@ -120,20 +122,22 @@ class FindingKey(NamedTuple):
 
     @property
     def identity(self) -> "FindingKey":
-        """Without what may differ between two sightings of one failure."""
+        """The key without the parts that may differ between two runs that have the same failure."""
         if self.kind is Kind.CRASH:  # a corrupt heap ends in one signal or another
             return self._replace(layer=None, code=None)
-        if self.kind.traits.unfinished:  # its layer is known only at times, and before 0.3 seldom
+        if self.kind.traits.unfinished:  # its layer is known only at times
             return self._replace(layer=None)
         if self.kind is Kind.UNCHECKED and (check := IDLE_TARGET.get(self.code or "", self.code)) in _CHECKS:
             return self._replace(stage=Stage.RUN, code=f"{LOST}{check}")  # whether or not it ever ran
-        if (self.kind, self.code) == (Kind.MISMATCH, IN_THE_TOSA):  # 0.1 put these at `run`
+        if (self.kind, self.code) == (Kind.MISMATCH, IN_THE_TOSA):  # only the TOSA check tells it apart
             return self._replace(stage=Stage.RUN, code=None)
         return self
 
     @property
-    def check(self) -> CheckName | None:
-        """Which raises it, as far as the key tells. `Details.check` knows better."""
+    def check(self) -> str | None:
+        """The check that raises it, as far as the key tells. `Details.check` overrides this."""
+        if self.kind is Kind.CHECK_FAILED:
+            return self.code and self.code.partition("/")[0]
         if self.code in (AT_THE_BOUNDS, PAST_THE_BOUNDS):
             return CheckName.BOUNDS
         if self.code == REWRITE:
@@ -169,22 +173,22 @@ class Details:
     new_in: str | None = None  # the release whose check first finds such a thing
     fault_of: str | None = None  # vela, when the TOSA that it was given is right
     repeated: bool | None = None  # false when a second try did not have it
-    told: float | None = None  # the value when it was last a new failure
+    reported: float | None = None  # the value when it was last a new failure
     entry: str | None = None  # a digest of the `expected` entry that is about this failure
     held_to: str | None = None  # the bound that history keeps for that entry, if it has none of its own
     seen: int | None = None  # for one that comes and goes: in how many runs it showed
     looked: int | None = None  # of how many that looked for it
 
     def to_json(self) -> str | None:
-        given = {name: _finite(value) for name, value in asdict(self).items() if value is not None}
+        given = {_STORED_AS.get(name, name): _finite(value) for name, value in vars(self).items()}
+        given = {key: value for key, value in given.items() if value is not None}
         return json.dumps(given, separators=(",", ":")) if given else None
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         given = json.loads(text)
-        known: dict[str, Any] = {each.name: given[each.name] for each in fields(cls) if each.name in given}
-        known.update({name: float(known[name]) for name in known.keys() & {"value", "limit", "told"}})
-        return cls(**known)
+        given |= {key: float(given[key]) for key in given.keys() & {"value", "limit", "told"}}
+        return cls(*(given.get(_STORED_AS.get(each.name, each.name)) for each in fields(cls)))
 
 
 @dataclass(frozen=True)
@@ -210,15 +214,27 @@ class Finding:
         return replace(self, details=replace(self.details, **details))
 
 
+def check_code(check: str, code: str | None) -> str:
+    """The code of a `check_failed` finding. It begins with the check's name, since two may use one code."""
+    return check if code is None else f"{check}/{code}"
+
+
 def unchecked(
-    check: CheckName, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
+    check: str, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
 ) -> Finding:
     details = Details(check, partial=partial or None)
     return Finding(Kind.UNCHECKED, stage, message, code=code, severity=Severity.NOTICE, details=details)
 
 
+def vacuous(
+    check: str, code: str, message: str, stage: Stage = Stage.RUN, *, partial: bool = False
+) -> Finding:
+    """The notice that a check had nothing to look at, or only a part."""
+    return unchecked(check, code, message, stage, partial=partial).with_details(new_in=FINER_CHECKS)
+
+
 def failing(gap: Finding) -> Finding:
-    """An `unchecked` finding that leaves a pass without meaning."""
+    """Makes a failure of an `unchecked` notice, where a pass without that check would mean nothing."""
     return replace(gap, severity=Severity.FAILURE).with_details(new_in=SAFE_DEFAULTS)
 
 

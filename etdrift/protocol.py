@@ -8,20 +8,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from etdrift.case import Case, Quantization, Target
 from etdrift.compare.measurements import (
     Built,
-    Calls,
     Comparison,
     Executed,
     Loaded,
     Outputs,
-    Probe,
     Rewrite,
-    TapMeasure,
-    Watched,
 )
 from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.repro.drafts import Draft, ScriptRun
@@ -30,6 +26,7 @@ from etdrift.vocabulary import Stage
 
 Arguments = ParamSpec("Arguments")
 Interface = TypeVar("Interface")
+Result = TypeVar("Result")
 
 # In place of a call, followed by a socket: the worker is to take requests for forks of itself from that.
 WAIT_FOR_FORKS = "wait for forks"
@@ -52,20 +49,9 @@ class CaseService(Protocol):
     def adopt(self, case: Case, folder: Path, /) -> Loaded: ...
 
     def run(self, repeats: int, /) -> Executed: ...
-    def run_on_more_threads(self) -> Executed | None: ...
     def run_on_own_runtime(self) -> Executed: ...
-
-    def run_file(self, path: Path, /) -> Executed | None: ...
     def match_outputs(self) -> Outputs: ...
-    def match_calls(self) -> Calls: ...
-
-    def match_tosa(self) -> Comparison | None: ...
-    def match_simulation(self) -> bool: ...
-
-    def probe_bounds(self) -> tuple[Probe, ...]: ...
-    def watch_memory(self) -> Watched: ...
-
-    def match_layers(self, keep_in: Path | None, /) -> tuple[TapMeasure, ...]: ...
+    def run_check(self, implementation: str, options: Mapping[str, Any], /) -> bytes: ...
 
 
 class ReproService(CaseService, Protocol):
@@ -127,6 +113,22 @@ class Service(Generic[Arguments, Interface]):
     def proxy(self, call: Callable[..., Any]) -> Interface:
         """`call` takes a method's name, and then its arguments."""
         return cast(Interface, _Proxy(call))
+
+
+@dataclass(frozen=True)
+class WorkerCall(Generic[Arguments, Result]):
+    """A further method of `CaseService`, which a check declares in its own folder."""
+
+    name: str
+    functions: ClassVar[dict[str, Callable[..., Any]]] = {}  # in a worker, by name
+
+    def __call__(self, worker: CaseService, *arguments: Arguments.args, **_: Arguments.kwargs) -> Result:
+        return cast(Result, getattr(worker, self.name)(*arguments))
+
+    def served_by(self, function: Callable[Concatenate[Any, Arguments], Result]) -> Callable[..., Result]:
+        """Decorates the function that answers it, which takes the worker's `Session` first."""
+        self.functions[self.name] = function
+        return function
 
 
 class _Proxy:

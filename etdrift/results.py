@@ -12,7 +12,7 @@ from etdrift.vocabulary import BuildStage, LayerStatus, Outcome, Severity, Stage
 
 @dataclass(frozen=True)
 class CheckRow:
-    name: str  # a `CheckName`
+    name: str  # a `CheckName`, or a plug-in's
     outcome: Outcome
     reason: str | None = None  # why it did not run, or what it left out
     requested: bool = True  # false when the suite switched it off

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Check(StrEnum):
-    """What a suite can switch on and off."""
+    """The built-in checks that a suite can name in `checks`."""
 
     OUTPUTS = "outputs"
     LAYERS = "layers"
@@ -13,7 +13,7 @@ class Check(StrEnum):
 
 
 class CheckName(StrEnum):
-    """What has an outcome. A `Check` is the one of its name."""
+    """Every built-in check, in the order in which a case lists their outcomes."""
 
     EXPORT = "export"
     QUANTIZATION = "quantization"

@@ -21,3 +21,8 @@ def decibels(signal: float, noise: float) -> float:
     if noise == 0:
         return math.inf
     return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def noise_power(sqnr_db: float) -> float:
+    """Relative to the signal's."""
+    return float(10 ** min(-sqnr_db / 10, 30))

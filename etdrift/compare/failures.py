@@ -1,6 +1,7 @@
-"""Turns a step that did not finish into a finding."""
+"""Turns a step or a check that did not finish into a finding."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from etdrift.errors import (
     FIXED_SIZE,
@@ -8,13 +9,27 @@ from etdrift.errors import (
     EtdriftError,
     InputWrittenError,
     MachineError,
+    NotSimulatedError,
     OverrunError,
     ProgramCrashError,
     ProgramTimeoutError,
+    RunnerUnavailableError,
     StreamError,
+    TapsRoundError,
     WorkerError,
 )
-from etdrift.findings import FINER_CHECKS, GUARDS, SAFE_DEFAULTS, VELA, Details, Finding, Kind
+from etdrift.findings import (
+    FINER_CHECKS,
+    GUARDS,
+    IDLE_TARGET,
+    SAFE_DEFAULTS,
+    VELA,
+    Details,
+    Finding,
+    Kind,
+    failing,
+    unchecked,
+)
 from etdrift.vocabulary import CheckName, Stage
 
 # ExecuTorch's runtime/core/error.h, each with what it usually comes from.
@@ -103,3 +118,22 @@ def judge_compiler(errors: Sequence[str]) -> Iterator[Finding]:
         yield Finding(
             Kind.ERROR, Stage.LOWER, message, code=VELA, details=Details(fault_of=VELA, new_in=FINER_CHECKS)
         )
+
+
+def judge_idleness(finding: Finding, allowed: bool) -> Finding:
+    """Makes a failure of the notice that a target did nothing. Other findings stay as they are."""
+    if allowed or finding.kind is not Kind.UNCHECKED or finding.code not in IDLE_TARGET:
+        return finding
+    remedy = "If that is intended, set `allow_idle_target: true`"
+    return failing(replace(finding, message=f"{finding.message}. {remedy}"))
+
+
+def judge_interruption(check: str, consequence: str, error: EtdriftError, on_device: bool) -> Finding:
+    """A check that broke off fails. One that the runner or the backend rules out is a notice."""
+    reason, by_design = explain_error(error), isinstance(error, RunnerUnavailableError | NotSimulatedError)
+    if isinstance(error, TapsRoundError):
+        # A backend may fuse roundings. On a device, nothing tells that from a device that is wrong.
+        by_design = not on_device
+        reason = "the device gives other outputs as soon as any layer is tapped" if on_device else reason
+    gap = unchecked(check, str(check), f"{consequence}: {reason}")
+    return gap if by_design else failing(gap)

@@ -1,11 +1,10 @@
-"""What workers measure. The functions beside this file turn these into findings."""
+"""What a worker measures for the pipeline, or for several checks. The checks turn these into findings."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from etdrift.compare.limits import Score
-from etdrift.errors import EtdriftError
 from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, Details
 from etdrift.results import (
     BuildRow,
@@ -55,6 +54,15 @@ class Comparison:
 
     def at(self, method: str, sample: int, in_sequence: bool = False) -> "Comparison":
         return replace(self, method=method, sample=sample, in_sequence=in_sequence)
+
+
+def first_wrong(comparisons: Sequence[Comparison]) -> Comparison | None:
+    """The first output that is wrong, at its worst sample; in a sequence, at the first step that is."""
+    wrong = [each for each in comparisons if not each.score.passed]
+    if wrong and wrong[0].in_sequence:
+        return wrong[0]
+    same = (each for each in wrong if (each.method, each.name) == (wrong[0].method, wrong[0].name))
+    return min(same, key=lambda each: each.score.sqnr_db, default=None)
 
 
 @dataclass(frozen=True)
@@ -193,32 +201,3 @@ class TapMeasure:
     @property
     def failed(self) -> bool:
         return self.local is not None and not self.local.score.passed
-
-
-@dataclass(frozen=True)
-class Probe:
-    """One execution at, or past, the bounds of the dynamic shapes."""
-
-    shapes: list[list[list[int]]]  # of each input, for each call
-    within_bounds: bool
-    error: EtdriftError | None = None
-    wrong: Comparison | None = None
-
-
-@dataclass(frozen=True)
-class Watched:
-    """Executions in filled arenas, with each instruction's writes watched."""
-
-    uninitialized: tuple[Slot, ...] = ()  # these depend on what the arenas were filled with
-    unwatched: tuple[str, ...] = ()  # why some method has guards only at its arenas' ends
-
-
-@dataclass(frozen=True)
-class Calls:
-    """A factory's `calls`, on one loaded program. A comparison's sample is its call's position."""
-
-    methods: tuple[str, ...]
-    comparisons: tuple[Comparison, ...]
-    unshared: tuple[
-        str, ...
-    ] = ()  # the runtime matches a reference in which each method has its own of these

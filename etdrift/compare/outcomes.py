@@ -2,41 +2,26 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from etdrift.case import Case, Limits
+from etdrift.case import Case
 from etdrift.findings import Finding, Kind
-from etdrift.registry.backends import Feature, backend_of
-from etdrift.registry.runners import Capability, runner_of
+from etdrift.registry.checks import CHECKS
 from etdrift.results import CaseResult, CheckRow
-from etdrift.vocabulary import Check, CheckName, Outcome, Severity
+from etdrift.vocabulary import CheckName, Outcome, Severity
 
 SWITCHED_OFF = "switched off in the suite"
-_SWITCHES: frozenset[str] = frozenset(Check)
-
-
-def applicable_checks(case: Case, delegated: bool = False) -> list[CheckName]:
-    """Those that can be told from the suite. Others have a row only once they are known to apply."""
-    target = case.target
-    applies = {
-        CheckName.EXPORT: True,
-        CheckName.QUANTIZATION: bool(target.quantization or target.quantize),
-        CheckName.DELEGATION: backend_of(target).has(Feature.DELEGATES),
-        CheckName.SIMULATION: runner_of(target).has(Capability.SIMULATION) and bool(delegated),
-        CheckName.LIMITS: case.limits != Limits(),
-    }
-    return [name for name in CheckName if applies.get(name, name in _SWITCHES)]
 
 
 def check_rows(case: Case, result: CaseResult) -> Iterator[CheckRow]:
-    names = {
-        *applicable_checks(case, bool(result.figures.partitions)),
-        *result.checks_done,
-        *(each.check for each in result.findings),
-    }
-    for name in (name for name in CheckName if name in names):
-        if name in _SWITCHES.difference(case.checks):
+    """The built-in checks first. One that cannot be foreseen from the suite has a row once it is tried."""
+    names = {*case.checks, *result.checks_done, *filter(None, (each.check for each in result.findings))}
+    names |= {each.name for each in CHECKS if each.default or each.applies(case, result)}
+    for name in (*filter(names.__contains__, CheckName), *sorted(names.difference(CheckName))):
+        check = CHECKS[name]
+        if check.default and name not in case.checks:
             yield CheckRow(name, Outcome.NOT_RUN, SWITCHED_OFF, requested=False)
         else:
-            yield _row(name, [each for each in result.findings if _concerns(each, name)], result)
+            own = [each for each in result.findings if each.check == name or check.shares_finding(each)]
+            yield _row(name, own, result)
 
 
 def is_incomplete(checks: Iterable[CheckRow]) -> bool:
@@ -44,15 +29,7 @@ def is_incomplete(checks: Iterable[CheckRow]) -> bool:
     return any(each.requested and (not each.ran or each.reason) for each in checks)
 
 
-def _concerns(finding: Finding, name: CheckName) -> bool:
-    also = {
-        CheckName.OUTPUTS: finding.details.wrong_outputs,
-        CheckName.TOSA: finding.kind is Kind.MISMATCH and finding.details.fault_of,
-    }
-    return finding.check == name or bool(also.get(name))
-
-
-def _row(name: CheckName, findings: Sequence[Finding], result: CaseResult) -> CheckRow:
+def _row(name: str, findings: Sequence[Finding], result: CaseResult) -> CheckRow:
     gaps = [each for each in findings if each.kind is Kind.UNCHECKED or each.machine_fault]
     if any(each.severity is Severity.FAILURE and each not in gaps for each in findings):
         return CheckRow(name, Outcome.FAILED)

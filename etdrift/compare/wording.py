@@ -7,6 +7,8 @@ from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison
 
 _LISTED = 5
+# No message offers a tolerance of more than this many times the limit in steps.
+_TOLERABLE_STEPS = 4
 
 
 def against_limit(score: Score, prefix: str = "") -> str:
@@ -51,3 +53,15 @@ def steps(count: float) -> str:
 def listing(names: Sequence[str]) -> str:
     more = len(names) - _LISTED
     return ", ".join(names[:_LISTED]) + (f" and {more} more" if more > 0 else "")
+
+
+def would_pass(score: Score, comparison: str) -> str:
+    """Offers the tolerance that would have passed it, unless that would hide gross faults too."""
+    if score.limit_db is None and score.steps is not None:
+        setting, value = "local_steps", score.flaw.tolerance if score.flaw else score.steps
+        small = value <= _TOLERABLE_STEPS * (score.limit_steps or 1)
+        return f"; `{setting}: {math.ceil(value)}` would have passed it" if small else ""
+    value = score.flaw.tolerance if score.flaw else score.sqnr_db
+    if score.limit_db == math.inf or not score.tolerable_db <= value < math.inf:
+        return ""
+    return f"; `{comparison}_sqnr_db: {math.floor(value)}` would have passed it"

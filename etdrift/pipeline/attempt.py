@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from etdrift.case import Case
-from etdrift.compare.coverage import judge_idleness, judge_interruption
-from etdrift.compare.failures import judge_failure
+from etdrift.compare.failures import judge_failure, judge_idleness, judge_interruption
 from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding
@@ -26,7 +25,7 @@ from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.registry.runners import Capability, RunnerSpec, runner_of, runner_with
 from etdrift.results import CaseResult, ToolchainFacts
 from etdrift.support.text import as_utf8
-from etdrift.vocabulary import CheckName, Stage
+from etdrift.vocabulary import Stage
 
 logger = logging.getLogger(__name__)
 
@@ -160,7 +159,7 @@ class Attempt:
             raise CaseStoppedError(str(error)) from None
 
     @contextmanager
-    def optional(self, check: CheckName, consequence: str) -> Iterator[None]:
+    def optional(self, check: str, consequence: str) -> Iterator[None]:
         """For a check that the others can go on without."""
         try:
             yield
@@ -172,14 +171,12 @@ class Attempt:
     def finish(self, *stages: Stage) -> None:
         self.update(stages_done=self.result.stages_done | set(stages))
 
-    def conclude(
-        self, check: CheckName, findings: Iterable[Finding] = (), left_out: str | None = None
-    ) -> None:
+    def conclude(self, check: str, findings: Iterable[Finding] = (), left_out: str | None = None) -> None:
         """The check got to its end. One that is never concluded did not run."""
         self.add(findings, check)
         self.update(checks_done={**self.result.checks_done, check: left_out})
 
-    def add(self, findings: Iterable[Finding], check: CheckName | None = None) -> None:
+    def add(self, findings: Iterable[Finding], check: str | None = None) -> None:
         """`check` is what raised those that do not say so themselves."""
         by_key = {finding.key: finding for finding in self.result.findings}
         for each in findings:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from etdrift.case import Case
-from etdrift.checks.determinism import rebuilds as determinism
 from etdrift.compare.evidence import CULPRIT_FILE
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError, MachineError, PluginError, RunnerUnavailableError
@@ -22,8 +21,9 @@ from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import PoolClosedError
+from etdrift.registry.checks import rebuilding
 from etdrift.results import CaseResult, Shortcuts
-from etdrift.vocabulary import Check, CheckName, Stage
+from etdrift.vocabulary import Stage
 
 Step = Callable[[Attempt], None]
 Shared = tuple[SharedModel, Shares]
@@ -37,7 +37,7 @@ class Steps:
     lower: Step = steps.lower
     run: Step = steps.run
     match: Step = steps.match
-    rebuild: Step = determinism.rebuild
+    rebuild: Step = steps.rebuild
 
 
 @dataclass(frozen=True)
@@ -77,8 +77,8 @@ def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> Ca
     """A new failure gets a second try, which is a plain one."""
     case = job.case
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
-        rebuilds = any(each.check in (None, CheckName.DETERMINISM) for each in doubted.values())
-        checks = case.checks if rebuilds else case.checks - {Check.DETERMINISM}
+        rebuilds = any(each.check in (None, *rebuilding(case)) for each in doubted.values())
+        checks = case.checks if rebuilds else case.checks - rebuilding(case)
         again = _attempt(Job(replace(case, checks=checks), plain=True), workers, steps)
         discard(again, workers)
         too_slow = any(
@@ -178,7 +178,7 @@ def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None =
                 return unchanged
             matched = _completes(attempt, steps.run, steps.match)
             name_releases(attempt)
-    if matched and Check.DETERMINISM in case.checks:
+    if matched and rebuilding(case):
         _completes(attempt, steps.rebuild)
     if workers.pool.closed:
         raise PoolClosedError

@@ -1,27 +1,18 @@
-"""A case's steps. Each has the worker measure, and `compare` judge."""
+"""A case's steps. Each has the worker do its part of the build or the run, and then calls on every check."""
 
-from etdrift.checks.bounds import verdicts as bounds
-from etdrift.checks.determinism import rebuilds as determinism
-from etdrift.checks.limits import verdicts as budgets
-from etdrift.checks.outputs import verdicts as accuracy
-from etdrift.compare import coverage, generations, runtimes
-from etdrift.compare.failures import judge_compiler, judge_failure
-from etdrift.compare.measurements import Comparison, Outputs, Probe, TapMeasure
-from etdrift.compare.noise import with_added_noise
-from etdrift.compare.outcomes import applicable_checks
-from etdrift.errors import (
-    EtdriftError,
-    InputWrittenError,
-    NotSimulatedError,
-    OverrunError,
-    ProgramError,
-    ProgramTimeoutError,
-    StreamError,
-)
+import pickle
+import pkgutil
+import traceback
+from dataclasses import replace
+from typing import Any
+
+from etdrift.compare.failures import judge_compiler
+from etdrift.errors import EtdriftError, PluginError
+from etdrift.findings import Finding, Kind, check_code
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
-from etdrift.registry.runners import Capability, runner_with
-from etdrift.vocabulary import Check, CheckName, Stage
+from etdrift.registry.checks import CheckSpec, Failure, checks_of
+from etdrift.vocabulary import Stage
 
 
 def export(attempt: Attempt) -> None:
@@ -33,193 +24,119 @@ def export(attempt: Attempt) -> None:
     with attempt.required(Stage.RUN):
         attempt.update(causes={**loaded.causes, **attempt.worker.prepare_runner()})
     with attempt.required(Stage.EXPORT):
-        attempt.conclude(CheckName.EXPORT, accuracy.judge_export(attempt.worker.export()))
+        comparisons = attempt.worker.export()
+        for check in checks_of(attempt.case):
+            check.after_export(attempt, comparisons)
         attempt.fingerprint = attempt.untimed(attempt.child).fingerprint()
     attempt.finish(Stage.EXPORT)
 
 
 def lower(attempt: Attempt) -> None:
-    case, target = attempt.case, attempt.case.target
+    checks = checks_of(attempt.case)
     with attempt.required(Stage.QUANTIZE):
         attempt.update(io=attempt.worker.quantize())
-        attempt.add(accuracy.judge_rewrites(attempt.untimed(attempt.child).rewrites()))
+        for check in checks:
+            check.after_quantize(attempt)
     attempt.finish(Stage.QUANTIZE)
     with attempt.required(Stage.LOWER):
         built = attempt.built = attempt.worker.lower()
     attempt.finish(Stage.PARTITION, Stage.LOWER)
     rows = tuple(stage.row(1, attempt.hash_seed(1)) for stage in built.stages)
     attempt.update(builds=rows, operators=built.operators, npu_layers=built.npu_layers)
+    # A figure of the build has the name of its column.
+    figures = {name: value for name, value in vars(built).items() if hasattr(attempt.result.figures, name)}
     attempt.measured(
+        **figures,
         pte_digest=built.digest,
-        pte_bytes=built.pte_bytes,
-        partitions=built.partitions,
-        delegated_ops=built.delegated_ops,
         cpu_ops=sum(row.cpu for row in built.operators),
-        cpu_macs=built.cpu_macs,
-        graph_cpu_ops=built.graph_cpu_ops,
-        planned_bytes=built.planned_bytes,
-        sram_bytes=built.sram_bytes,
-        flash_bytes=built.flash_bytes,
-        npu_cycles_estimated=built.npu_cycles_estimated,
-        memory_mode=target.options.get("memory_mode"),
+        memory_mode=attempt.case.target.options.get("memory_mode"),
     )
     attempt.add(judge_compiler(built.compiler_errors))
-    if Check.BOUNDS in case.checks:
-        attempt.add(bounds.judge_plan(built))
-    attempt.add(budgets.judge_size(case.limits, built), CheckName.LIMITS)
-    if CheckName.DELEGATION in applicable_checks(case):
-        attempt.conclude(CheckName.DELEGATION, coverage.judge_delegation(target.backend, built))
-    if case.model.program:
-        attempt.add([coverage.SHIPPED_PROGRAM])
+    for check in checks:
+        check.after_lower(attempt)
 
 
 def run(attempt: Attempt) -> None:
-    case = attempt.case
-    repeats = case.determinism.repeats if Check.DETERMINISM in case.checks else 1
+    checks = checks_of(attempt.case)
+    repeats = max(check.repeats(attempt.case) for check in checks)
     try:
         with attempt.required(Stage.RUN):
             executed = attempt.executed = attempt.worker.run(repeats)
     except CaseStoppedError:
-        attempt.add(accuracy.judge_order(None, attempt.built.misdeclared_outputs))
+        for check in checks:
+            check.after_failed_run(attempt)
         raise
-    if attempt.runner.has(Capability.SIMULATION) or executed.not_simulated:
-        attempt.conclude(CheckName.SIMULATION, coverage.judge_simulation(executed.not_simulated))
     counters = dict(executed.counters)
-    cycles = counters.pop("npu_cycles", None)
-    attempt.update(counters=counters)
     attempt.measured(
         runner=executed.runner,
         output_digest=executed.output_digest,
         latency_ms=executed.latency_ms,
-        npu_cycles=cycles,
+        npu_cycles=counters.pop("npu_cycles", None),
     )
-    attempt.add(budgets.judge_cycles(case.limits, attempt.built, cycles), CheckName.LIMITS)
+    attempt.update(counters=counters)
+    for check in checks:
+        check.after_run(attempt)
 
 
 def match(attempt: Attempt) -> None:
-    case = attempt.case
-    with attempt.required(Stage.RUN):
-        outputs = attempt.outputs = attempt.worker.match_outputs()
-    attempt.update(outputs=outputs.rows)
-    if metrics := outputs.metrics:
-        attempt.update(predictions=metrics.predictions)
-        attempt.add(coverage.judge_labels(metrics.predictions))
-        attempt.measured(
-            metric_name=metrics.name,
-            metric_eager=metrics.eager,
-            metric_quantized=metrics.quantized,
-            metric_runtime=metrics.runtime,
-            metric_samples=metrics.samples,
-            metric_chance=metrics.chance,
-        )
-    attempt.add(generations.judge_wrapper(outputs.wrapper_departure), CheckName.OUTPUTS)
-    if rows := outputs.generations:
-        attempt.update(generations=rows)
-        attempt.measured(**generations.worst_figures(rows))
-    against_tosa = _match_tosa(attempt)
-    _match_simulation(attempt)
-    if Check.DETERMINISM in case.checks:
-        determinism.vary_threads(attempt)
-    probes = _probe_bounds(attempt)
-    _watch_memory(attempt)
-    _match_calls(attempt, outputs)
-    taps = _match_layers(attempt)  # last, since a tapped build that hangs takes the worker with it
-
-    attempt.add(accuracy.judge_order(outputs, attempt.built.misdeclared_outputs))
-    attempt.conclude(CheckName.OUTPUTS, accuracy.judge_numbers(outputs, taps, against_tosa, attempt.runner))
-    attempt.add(coverage.judge_references(outputs, taps))
-    if case.model.program:
-        attempt.add(coverage.judge_shipped(outputs.rows))
-    attempt.add(runtimes.judge_half_sums(taps, case.target.cpu))
-    wrong_anyway = any(each.kind.traits.wrong_values for each in attempt.result.failures)
-    attempt.add(bounds.judge_probes(probes, wrong_anyway))
-    applicable = applicable_checks(case)
-    if CheckName.QUANTIZATION in applicable:
-        attempt.conclude(CheckName.QUANTIZATION, coverage.judge_quantization(attempt.built))
-    if CheckName.LIMITS in applicable or metrics:  # a metric has a limit by default
-        attempt.add(budgets.judge_loss(case.limits, outputs, taps), CheckName.LIMITS)
-        attempt.add(generations.judge_limits(case.limits, outputs.generations), CheckName.LIMITS)
-        attempt.conclude(CheckName.LIMITS, budgets.judge_metric(case.limits, attempt.result.figures))
+    """Every check measures before any concludes, since one's verdict may rest on another's measurement."""
+    checks, measured = checks_of(attempt.case), {}
+    for check in checks:
+        if check.judge or check.plugin:
+            _measure_and_judge(attempt, check)
+        else:
+            measured[check.name] = check.measure(attempt)
+    for check in checks:
+        check.conclude(attempt, measured)
     attempt.finish(Stage.RUN)
 
 
-def _match_tosa(attempt: Attempt) -> Comparison | None:
-    worst = None
-    if attempt.runner.has(Capability.EXTERNAL) or attempt.runner.has(Capability.SIMULATION):
-        with attempt.optional(CheckName.TOSA, "the TOSA was not run on the reference model"):
-            if worst := attempt.worker.match_tosa():
-                attempt.conclude(CheckName.TOSA)
-    return worst
+def rebuild(attempt: Attempt) -> None:
+    for check in checks_of(attempt.case):
+        if check.rebuild:
+            pkgutil.resolve_name(check.rebuild)(attempt)
 
 
-def _match_simulation(attempt: Attempt) -> None:
-    """Beside an FVP or a board, which has the last word on numbers."""
-    simulator = runner_with(Capability.SIMULATION, attempt.case.target.backend)
-    if not (attempt.runner.has(Capability.EXTERNAL) and simulator and attempt.built.partitions):
-        return
-    with attempt.optional(CheckName.SIMULATION, "the simulation could not be compared with the device"):
+def _measure_and_judge(attempt: Attempt, check: CheckSpec) -> None:
+    """For a check that is one function in the toolchain, and its judge."""
+    with attempt.optional(check.name, f"the `{check.name}` check broke off"):
         try:
-            agrees = attempt.worker.match_simulation()
-        except NotSimulatedError as error:
-            attempt.conclude(CheckName.SIMULATION, coverage.judge_simulation(str(error), ran_tosa=False))
-        except StreamError as error:
-            attempt.conclude(CheckName.SIMULATION, [judge_failure(error, Stage.LOWER)])
-        else:
-            attempt.update(counters={**attempt.result.counters, "agrees_with_simulation": int(agrees)})
-            attempt.conclude(
-                CheckName.SIMULATION, left_out=None if agrees else "the device gives other outputs"
+            if not check.judge:
+                raise PluginError("its spec has no `judge`")
+            written = attempt.case.check_options.get(check.name, {})
+            options = check.options and check.options.model_validate(written)
+            data = attempt.worker.run_check(
+                check.implementation, options.model_dump(mode="json") if options else {}
             )
-
-
-def _match_calls(attempt: Attempt, outputs: Outputs) -> None:
-    if not outputs.has_calls:
-        attempt.add(coverage.judge_sharing(outputs))
-        return
-    with attempt.optional(CheckName.CALLS, "the `calls` were not run"):
+        except ValueError as error:  # a stored plan may have the options of another version
+            raise PluginError(f"its options are not valid: {error}") from None
         try:
-            attempt.conclude(CheckName.CALLS, accuracy.judge_calls(attempt.worker.match_calls()))
-        except ProgramError as error:
-            attempt.conclude(CheckName.CALLS, [judge_failure(error, Stage.RUN, "in the `calls`, ")])
+            findings = [_as_finding(check, each) for each in check.judge(pickle.loads(data), options)]
+        except (Exception, SystemExit) as error:
+            attempt.log.write(traceback.format_exc().encode(errors="replace"))
+            raise PluginError(f"its judge raised {type(error).__name__}: {error}") from None
+        attempt.conclude(check.name, findings)
 
 
-def _probe_bounds(attempt: Attempt) -> tuple[Probe, ...]:
-    probes: tuple[Probe, ...] = ()
-    if Check.BOUNDS in attempt.case.checks:
-        with attempt.optional(CheckName.BOUNDS, "the bounds of the dynamic shapes were not probed"):
-            probes = attempt.worker.probe_bounds() if attempt.built.dynamic else ()
-            attempt.conclude(
-                CheckName.BOUNDS, coverage.judge_probing(probes) if attempt.built.dynamic else ()
-            )
-    return probes
-
-
-def _watch_memory(attempt: Attempt) -> None:
-    if Check.BOUNDS not in attempt.case.checks or not attempt.runner.has(Capability.GUARDED_MEMORY):
-        return
-    with attempt.optional(CheckName.BOUNDS, "its memory was not watched"):
-        try:
-            watched = attempt.worker.watch_memory()
-        except ProgramTimeoutError:
-            raise
-        except ProgramError as error:
-            context = (
-                "" if isinstance(error, OverrunError | InputWrittenError) else "with its arenas filled, "
-            )
-            attempt.add([judge_failure(error, Stage.RUN, context)], CheckName.BOUNDS)
-        else:
-            attempt.add([*bounds.judge_memory(watched), *coverage.judge_watching(watched)])
+def _as_finding(check: CheckSpec, failure: Any) -> Finding:
+    if not isinstance(failure, Failure):
+        raise TypeError(f"a judge must yield etdrift.plugin.spec.Failure, not {type(failure).__name__}")
+    layer = None if failure.layer is None else str(failure.layer)
+    message = f"{check.name}: {failure.message}"
+    return Finding(Kind.CHECK_FAILED, Stage.RUN, message, layer, check_code(check.name, failure.code))
 
 
 def name_releases(attempt: Attempt) -> None:
-    """For a target with a `runtime`, once it has run or failed to."""
+    """For a target with a `runtime`: each failure of the run gets to say which two releases it involves."""
     target, result = attempt.case.target, attempt.result
     ran = (each for each in result.failures if each.stage is Stage.RUN or each.kind.traits.wrong_values)
     blamed = [each for each in ran if not each.machine_fault and each.stage is not Stage.EXPORT]
     if not (target.runtime and result.toolchain and blamed):
         return
     built_by = result.toolchain.packages.get("executorch", "from source")
-    own = None if target.cpu else _on_own_runtime(attempt)
-    named = {each.key: runtimes.with_releases(each, built_by, target.runtime, own) for each in blamed}
+    text = f"ExecuTorch {built_by} built the program, and it ran on the runtime of {target.runtime}"
+    text += "" if target.cpu else f"; that of {built_by} {_on_own_runtime(attempt)}"
+    named = {each.key: replace(each, message=f"{each.message.rstrip('.')}. {text}") for each in blamed}
     attempt.update(findings=tuple(named.get(each.key, each) for each in result.findings))
 
 
@@ -231,14 +148,3 @@ def _on_own_runtime(attempt: Attempt) -> str:
     if (other := attempt.result.figures.output_digest) is None:
         return "runs it"
     return "gives the same outputs" if own == other else "gives other outputs"
-
-
-def _match_layers(attempt: Attempt) -> tuple[TapMeasure, ...]:
-    taps: tuple[TapMeasure, ...] = ()
-    if Check.LAYERS in attempt.case.checks and not attempt.case.model.program:
-        with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
-            taps = attempt.worker.match_layers(attempt.keep_taps_in)
-            attempt.conclude(CheckName.LAYERS, left_out=coverage.left_out_of_layers(taps))
-    attempt.update(layers=with_added_noise(taps))
-    attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))
-    return taps

@@ -13,13 +13,13 @@ from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.shared_build import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
+from etdrift.registry.checks import rebuilding
 from etdrift.registry.plugins import require_usable
 from etdrift.registry.runners import runner_of
 from etdrift.results import ToolchainFacts
 from etdrift.support.scratch import scratch_folder
 from etdrift.support.variables import variables_in
 from etdrift.toolchains.cache import prepare
-from etdrift.vocabulary import Check
 
 
 class Workers:
@@ -78,7 +78,7 @@ class Workers:
                 case.toolchain,
                 warm_up_request(case.target),
                 case.shortcuts,
-                Check.DETERMINISM in case.checks,
+                bool(rebuilding(case)),
             ): case
             for case in cases
         }

@@ -2,5 +2,6 @@
 
 from etdrift.errors import ProgramError, RunnerUnavailableError
 from etdrift.runners.base import Runner
+from etdrift.worker.execution import ProgramRun
 
-__all__ = ["ProgramError", "Runner", "RunnerUnavailableError"]
+__all__ = ["ProgramError", "ProgramRun", "Runner", "RunnerUnavailableError"]

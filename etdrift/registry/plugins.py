@@ -12,12 +12,13 @@ from typing import Any
 from etdrift.case import Case
 from etdrift.errors import PluginError
 from etdrift.registry.backends import BACKENDS, backend_of
+from etdrift.registry.checks import CHECKS
 from etdrift.registry.discovery import Plugin, Registry, Spec
 from etdrift.registry.runners import RUNNERS, runner_of
 from etdrift.registry.sources import SOURCES
 from etdrift.support.digests import folder_digest
 
-REGISTRIES: tuple[Registry[Any], ...] = (BACKENDS, RUNNERS, SOURCES)
+REGISTRIES: tuple[Registry[Any], ...] = (BACKENDS, RUNNERS, CHECKS, SOURCES)
 SOURCE_SUFFIX = "'s source"  # of the cause that has a digest of a package's files
 
 
@@ -26,7 +27,8 @@ def all_specs() -> Iterator[Spec]:
 
 
 def used_by(case: Case) -> list[Spec]:
-    return [backend_of(case.target), runner_of(case.target), SOURCES[case.model.source.kind]]
+    checks = (CHECKS[name] for name in sorted(case.checks))
+    return [backend_of(case.target), runner_of(case.target), SOURCES[case.model.source.kind], *checks]
 
 
 def require_usable(case: Case) -> None:

@@ -22,7 +22,7 @@ from etdrift.suite.fields import (
     one_of,
 )
 from etdrift.suite.operations import Destination, Schedule
-from etdrift.suite.settings import Bound, Settings
+from etdrift.suite.settings import CHECK_SECTIONS, Bound, Settings
 from etdrift.suite.spec_keys import with_keys_of
 from etdrift.vocabulary import Stage
 
@@ -172,7 +172,7 @@ class ExpectedEntry(Section):
 class SuiteFile(Settings):
     """An etdrift suite. Paths are relative to this file."""
 
-    nullable = ("retention_days", "schedule")
+    nullable = ("retention_days", "schedule", *CHECK_SECTIONS)
     other_keys = "one that only holds anchors starts with x-"
 
     name: Name | None = None

@@ -1,29 +1,39 @@
 """The keys that judge a case. A model's override its target's, which override the suite's."""
 
 import math
-from typing import Annotated, Any
+from dataclasses import is_dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter
+from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
 
 from etdrift import case
 from etdrift.findings import UNITS
+from etdrift.registry.checks import CHECKS
+from etdrift.registry.plugins import all_specs
 from etdrift.suite.fields import (
     MAX_SECONDS,
     WORDS,
     Amount,
     Bytes,
     Count,
+    EntryError,
     Many,
     PositiveBytes,
     Section,
     one_of,
 )
+from etdrift.suite.spec_keys import with_keys_of
 from etdrift.support.suggestions import suggestion
-from etdrift.vocabulary import Check
 
-# A fault that shows in one build of ten is missed by this many once in 30,000 nights.
-MAX_REPEATS = 100
-_PLAIN_KEYS = frozenset({"checks", "timeout", "tap_budget_bytes", "shortcuts", "allow_idle_target"})
+# A check's section stands beside these keys of a suite, a model and a target, so it cannot have their names.
+ENTRY_KEYS = (
+    *("name", "models", "targets", "toolchains", "requires", "expected", "schedule", "retention_days"),
+    *("source", "options", "tags", "inputs", "calibration", "preprocess", "labels", "classes", "metric"),
+    *("strict", "program", "program_data", "extends", "backend", "half", "quantization", "quantize", "io"),
+    *("passes", "partitioner", "lower", "initialize_buffers", "check_ir_validity", "runner", "notify"),
+)
+_CHOICES = [each.name for each in CHECKS if each.default or not each.always]
+_CheckName = Annotated[str, one_of(_CHOICES), Field(json_schema_extra={"enum": [*_CHOICES]})]
 
 
 def _fall(value: Any) -> float | case.Auto:
@@ -100,20 +110,12 @@ class Drift(Section):
     first_departure: Count | None = None
 
 
-class Determinism(Section):
-    builds: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.builds
-    """How often the program is built."""
-    repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.repeats
-    """How often each sample is executed on one loaded method."""
-
-
-class Settings(Section):
-    checks: Annotated[Many[Annotated[Check, one_of(Check)]], WORDS] | None = None
-    """What to check; by default, everything. Outputs are always checked."""
+class _Settings(Section):
+    checks: Annotated[Many[_CheckName], WORDS] | None = None
+    """What to check; by default, everything but plug-ins. Outputs are always checked."""
     tolerances: Tolerances = Tolerances()
     limits: Limits = Limits()
     drift: Drift = Drift()
-    determinism: Determinism = Determinism()
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = case.Case.timeout
     """Seconds for each stage of a case."""
     tap_budget_bytes: PositiveBytes = case.Case.tap_budget_bytes
@@ -124,7 +126,14 @@ class Settings(Section):
     """Lets a case pass in which the target delegated nothing, or quantized nothing."""
 
 
+if TYPE_CHECKING:
+    Settings = _Settings
+else:
+    _OTHERS = (key for each in all_specs() if not each.plugin for key in each.key_names)
+    Settings = with_keys_of("Settings", [CHECKS], _Settings, (*ENTRY_KEYS, *_OTHERS, *vars(case.Case)))
 Settings.shared_keys = frozenset(Settings.model_fields)
+CHECK_SECTIONS = tuple(Settings.model_fields.keys() - _Settings.model_fields)
+Settings.nullable = CHECK_SECTIONS  # so that one may be left empty
 
 
 def _bound(text: Any) -> case.Bound:
@@ -146,21 +155,42 @@ def case_settings(*levels: Settings) -> dict[str, Any]:
     """Keyword arguments for `Case`. A later level overrides an earlier one, key by key."""
 
     def merged(section: str) -> dict[str, Any]:
-        parts = [getattr(level, section) for level in levels]
-        return {key: getattr(part, key) for part in parts for key in part.model_fields_set - {"layers"}}
+        parts = filter(
+            None, (getattr(level, section) for level in levels if section in level.model_fields_set)
+        )
+        written = (part.model_dump(mode="json", exclude_unset=True) for part in parts)
+        return {key: value for part in written for key, value in part.items()}
 
+    settings: dict[str, Any] = {}
+    for key in Settings.model_fields.keys() & vars(case.Case):
+        if is_dataclass(default := vars(case.Case)[key]):
+            settings[key] = replace(default, **merged(key))  # type: ignore[type-var]
+        elif setters := [level for level in levels if key in level.model_fields_set]:
+            settings[key] = getattr(setters[-1], key)
     layers = tuple(
         case.LayerTolerances(pattern, entry.local_sqnr_db, entry.local_steps)
         for level in levels
         for pattern, entry in (level.tolerances.layers or {}).items()
     )
-    settings: dict[str, Any] = {
-        key: getattr(level, key) for level in levels for key in level.model_fields_set & _PLAIN_KEYS
-    }
+    named = settings.get("checks", [each.name for each in CHECKS if each.default])
+    checks = frozenset({*named, *(each.name for each in CHECKS if each.default and each.always)})
+    # A built-in check's section is a field of the case. A plug-in's is kept as it was written.
+    options = {name: merged(name) for name in sorted(checks - settings.keys()) if CHECKS[name].options}
+    for name, values in options.items():
+        _require_complete(name, values)
     return settings | {
-        "checks": frozenset({Check.OUTPUTS, *settings.get("checks", Check)}),
-        "tolerances": case.Tolerances(**merged("tolerances"), layers=layers),
-        "limits": case.Limits(**merged("limits")),
-        "drift": case.DriftLimits(**merged("drift")),
-        "determinism": case.Determinism(**merged("determinism")),
+        "checks": checks,
+        "tolerances": replace(settings["tolerances"], layers=layers),
+        "check_options": {name: values for name, values in options.items() if values},
     }
+
+
+def _require_complete(check: str, values: dict[str, Any]) -> None:
+    """Each level's section is valid by now, but there may be none, or they may not fit together."""
+    try:
+        CHECKS[check].options.model_validate(values)
+    except ValidationError as error:
+        problems = (": ".join((*map(str, each["loc"]), each["msg"])) for each in error.errors())
+        raise EntryError(
+            ("checks",), f"the check needs a section `{check}` ({'; '.join(problems)})"
+        ) from None

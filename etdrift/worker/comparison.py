@@ -2,21 +2,30 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import torch
+from torch.export import ExportedProgram
 
+from etdrift.case import Tolerances
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import Difference
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.float64 import Recomputed, score_by_float64
-from etdrift.compare.limits import Flaw, FloatRule, Score
+from etdrift.compare.limits import (
+    OUTPUT_SQNR_DB,
+    Conditioning,
+    Flaw,
+    FloatRule,
+    Score,
+    score_quantized_output,
+)
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Array, difference
 from etdrift.compare.slices import worst_part
-from etdrift.worker.graphs import QuantParams
+from etdrift.worker.graphs import QuantParams, is_quantized, result_qparams
 from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 
 Scorer = Callable[[Difference], Score]
@@ -55,7 +64,7 @@ def compare(
 def compare_floats(
     name: str, actual: Any, expected: Any, rule: FloatRule, recompute: Recompute | None = None
 ) -> Comparison:
-    """As a whole and slice by slice. If that fails, float64 has the last word."""
+    """As a whole and slice by slice. What fails against eager is judged again, against float64."""
     comparison = compare(name, actual, expected, rule.score, finer=partial(worst_part, rule=rule))
     if comparison.score.passed or comparison.score is UNLIKE or not (rule.is_float and recompute):
         return comparison
@@ -83,3 +92,44 @@ def evidence_of(
     return Evidence(
         got, wanted, [to_numpy(each) for each in inputs], sample, qparams.scale if qparams else None
     )
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What one result of a whole program should be."""
+
+    value: Any  # in real values
+    qparams: QuantParams | None
+    conditioning: Conditioning
+    quantization_db: float = math.inf  # its SQNR against the float model
+    recompute: Recompute | None = None
+
+    @classmethod
+    def of(cls, node: Any, value: Any, conditioning: Conditioning) -> Self:
+        """From the value that an interpreter gave for one of the graph's results."""
+        return cls(real_values(value, result_qparams(node)), result_qparams(node), conditioning)
+
+    def rule(self, tolerances: Tolerances) -> FloatRule:
+        return FloatRule(dtype_name(self.value), OUTPUT_SQNR_DB, tolerances.output_sqnr_db, self.conditioning)
+
+    def judge(self, name: str, value: Any, tolerances: Tolerances, explain: bool = True) -> Comparison:
+        qparams, actual = self.qparams, real_values(value, self.qparams)
+        if qparams or self.quantization_db < OUTPUT_SQNR_DB["float32"]:
+            quantized = partial(
+                score_quantized_output,
+                dtype=qparams.dtype_name if qparams else "",
+                step=qparams.scale if qparams else None,
+                quantization_db=self.quantization_db,
+                tolerances=tolerances,
+            )
+            return compare(name, actual, self.value, quantized, explain)
+        rule = self.rule(tolerances)
+        if not explain:
+            return compare(name, actual, self.value, rule.score, explain=False)
+        return compare_floats(name, actual, self.value, rule, self.recompute)
+
+
+def quantization_loss(program: ExportedProgram, quantized: Any, unquantized: Any) -> float:
+    """As an SQNR, which is infinite for a float program."""
+    loss = sqnr_between(quantized, unquantized) if is_quantized(program.graph) else None
+    return math.inf if loss is None else loss

@@ -29,6 +29,15 @@ def runner_class(runner: RunnerSpec) -> type[Runner]:
 
 
 @dataclass(frozen=True)
+class ProgramRun:
+    """What a plug-in's check is given to measure."""
+
+    program_path: Path  # of the .pte file
+    outputs: Results  # as the runtime gave them: `outputs[method][sample][position]`
+    options: Mapping[str, Any]  # the check's section of the suite, with its defaults
+
+
+@dataclass(frozen=True)
 class Executable:
     """A build, with the runner that executes it."""
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 
 from etdrift.case import Limits
-from etdrift.checks.limits import verdicts as budgets
+from etdrift.checks.layers.rows import with_added_noise
+from etdrift.checks.limits import spec as limits_check
 from etdrift.results import Figures
 from tests.compare.measured import BUILT, outputs, taps
 
@@ -14,10 +15,10 @@ SCORED = Figures(metric_name="top1", metric_eager=0.91, metric_runtime=0.90)
 def judged(limits, built=VELA, cycles=None, measured=None, figures=SCORED):
     limits = Limits(**limits)
     return [
-        *budgets.judge_size(limits, built),
-        *budgets.judge_cycles(limits, built, cycles),
-        *budgets.judge_loss(limits, measured or outputs(), taps(50, 49, 30)),
-        *budgets.judge_metric(limits, figures),
+        *limits_check.judge_size(limits, built),
+        *limits_check.judge_cycles(limits, built, cycles),
+        *limits_check.judge_loss(limits, (measured or outputs()).rows, with_added_noise(taps(50, 49, 30))),
+        *limits_check.judge_metric(limits, figures),
     ]
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from etdrift.checks.outputs.verdicts import judge_export, judge_numbers, judge_order
+from etdrift.checks.outputs.verdicts import judge_numbers, judge_order
+from etdrift.checks.stages.spec import judge_export
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison, Misplaced
 from tests.compare.measured import outputs, taps

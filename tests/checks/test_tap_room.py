@@ -19,11 +19,10 @@ def matched(monkeypatch, sizes, room):
         ]
 
     monkeypatch.setattr(matching, "isolated", lambda function: function())
-    monkeypatch.setattr(matching.LayerMatcher, "__post_init__", lambda self: None)
     monkeypatch.setattr(matching.LayerMatcher, "_match_group", match_group)
-    board = SimpleNamespace(runner=SimpleNamespace(tap_room_bytes=None))
-    method, case = SimpleNamespace(name="forward"), SimpleNamespace(tap_budget_bytes=2**20)
-    matcher = matching.LayerMatcher(method, [], {}, case, None, board)
+    matcher = object.__new__(matching.LayerMatcher)
+    matcher.executable = SimpleNamespace(runner=SimpleNamespace(tap_room_bytes=None))
+    matcher.method, matcher.case = SimpleNamespace(name="forward"), SimpleNamespace(tap_budget_bytes=2**20)
     matcher.taps = [
         SimpleNamespace(
             layer=layer, op="add", position=0, occurrence=0, nbytes=size, outputs=[0] * (layer == "out")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from etdrift.checks.layers import rounding
-from etdrift.checks.layers.search import harmless_subset
+from etdrift.checks.layers.selection import harmless_subset
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule
 from etdrift.compare.metrics import Span, difference

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.case import DriftLimits, Limits
-from etdrift.checks.limits.verdicts import judge_metric
+from etdrift.checks.limits.spec import judge_metric
 from etdrift.compare.metric_falls import allowed_drift
 from etdrift.errors import UserError
 from etdrift.history.storage.store import Store

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from etdrift.case import Tolerances
-from etdrift.checks.bounds.verdicts import judge_probes
-from etdrift.checks.determinism.verdicts import judge_runs, locate_difference
+from etdrift.checks.bounds.verdicts import Probe, judge_probes
+from etdrift.checks.determinism.rebuilds import locate_difference
+from etdrift.checks.determinism.verdicts import judge_runs
 from etdrift.compare.diagnosis import diagnose
 from etdrift.compare.difference import Difference
 from etdrift.compare.limits import (
@@ -18,7 +19,7 @@ from etdrift.compare.limits import (
     score_quantized_output,
     score_steps,
 )
-from etdrift.compare.measurements import Comparison, Executed, Probe, Slot
+from etdrift.compare.measurements import Comparison, Executed, Slot
 from etdrift.errors import ProgramCrashError, ProgramError
 
 VALUES = np.random.default_rng(0).normal(size=(4, 6, 5))

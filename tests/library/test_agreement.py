@@ -9,7 +9,7 @@ import etdrift
 from etdrift.case import Expected
 from etdrift.cli import run as command
 from etdrift.cli.main import create_app
-from etdrift.compare.coverage import judge_idleness, judge_interruption
+from etdrift.compare.failures import judge_idleness, judge_interruption
 from etdrift.errors import (
     NotSimulatedError,
     ProgramCrashError,

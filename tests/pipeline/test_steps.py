@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from etdrift.case import Limits
-from etdrift.compare.measurements import Executed, Probe
+from etdrift.checks.bounds.verdicts import Probe
+from etdrift.compare.measurements import Executed
 from etdrift.compare.outcomes import check_rows
 from etdrift.errors import MachineError, ProgramCrashError, RunnerUnavailableError, WorkerError
 from etdrift.pipeline import steps

@@ -1,49 +1,95 @@
-"""Runs a method with dynamic shapes at its bounds, and past them."""
+"""Runs a program at the bounds of its dynamic shapes and past them, and with its memory watched."""
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
+from etdrift.checks.bounds.verdicts import PROBE_BOUNDS, WATCH_MEMORY, Probe, Watched
 from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
-from etdrift.compare.measurements import Comparison, Probe
-from etdrift.errors import EtdriftError, MachineError, ProgramError
+from etdrift.compare.measurements import Comparison, Slot
+from etdrift.errors import EtdriftError, MachineError, ProgramError, RunnerUnavailableError
+from etdrift.registry.runners import Capability
+from etdrift.runners.native.runner import NativeRunner
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.comparison import compare
 from etdrift.worker.execution import Executable, SampleRunner
-from etdrift.worker.graphs import tensor_of, user_inputs
+from etdrift.worker.graphs import random_outputs, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs, with_inputs
-from etdrift.worker.tensors import in_dim_order
+from etdrift.worker.session import Session
+from etdrift.worker.tensors import in_dim_order, values_digest
 
 Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor
 
 # Inputs that broadcast against one another can ask eager for the square of their size.
 _MOST_PROBED_ELEMENTS = 2**26
+# NaN in every float type, so that it shows even through a product with zero.
+_POISON = 0xFF
 
 
-@dataclass(frozen=True)
-class _Dimension:
+@PROBE_BOUNDS.served_by
+def probe_bounds(session: Session) -> tuple[Probe, ...]:
+    runner = session.executable().runner
+    if not runner.has(Capability.DYNAMIC_SHAPES):
+        raise RunnerUnavailableError(f"the {runner.name} runner takes no other shapes than the largest")
+    return tuple(probe for method in session.methods for probe in BoundsProber(session, method).probe())
+
+
+@WATCH_MEMORY.served_by
+def watch_memory(session: Session) -> Watched:
+    executable = session.executable()
+    parts = [
+        isolated(partial(_watch, executable, each, session.results[each.name])) for each in session.methods
+    ]
+    return Watched(
+        tuple(slot for part in parts for slot in part.uninitialized),
+        tuple(reason for part in parts for reason in part.unwatched),
+    )
+
+
+def _watch(executable: Executable, method: ExportedMethod, results: Sequence[Sequence[Any]]) -> Watched:
+    """Executes the method on filled arenas, watching each instruction. `results` are of arenas of zeros."""
+    samples = method.source.samples[: 1 if executable.runner.has(Capability.EMULATED) else None]
+    random, unwatched = random_outputs(method.program), set[str | None]()
+
+    def digests(outputs: Sequence[Sequence[Any]]) -> dict[Slot, str]:
+        return {
+            Slot(method.name, sample, name): values_digest([value])
+            for sample, values in enumerate(outputs[: len(samples)])
+            for index, (name, value) in enumerate(zip(method.output_names, values, strict=True))
+            if index not in random
+        }
+
+    def filled_with(pattern: int) -> dict[Slot, str]:
+        def call(runner: NativeRunner, inputs: Sequence[Any]) -> list[Any]:
+            unwatched.add(runner.unwatchable(method.name))
+            return runner.call_watched(method.name, inputs, pattern, method.written_inputs)
+
+        return digests(list(SampleRunner(executable, method).feed(samples, call)))
+
+    poisoned, moved = filled_with(_POISON), []
+    if poisoned != digests(results):
+        # What differs between two like executions is for the determinism check.
+        zeroed, again = filled_with(0), filled_with(_POISON)
+        moved = [slot for slot, digest in poisoned.items() if zeroed[slot] != digest == again[slot]]
+    return Watched(tuple(moved), tuple(filter(None, unwatched)))
+
+
+class _Dimension(NamedTuple):
     low: int
     high: int
 
 
 class BoundsProber:
-    def __init__(
-        self,
-        method: ExportedMethod,
-        executable: Executable,
-        matcher: Callable[[Sequence[Sample]], OutputMatcher],
-        timeout: float,
-    ) -> None:
-        self._method, self._executable, self._matcher, self._timeout = method, executable, matcher, timeout
+    def __init__(self, session: Session, method: ExportedMethod) -> None:
+        self._session, self._method, self._executable = session, method, session.executable()
         tensors = map(tensor_of, user_inputs(method.exported))
         self._declared = [None if tensor is None else tuple(tensor.shape) for tensor in tensors]
         self._dimensions = self._find_dimensions()
@@ -145,20 +191,21 @@ class BoundsProber:
         described = [_listed(shapes) for shapes in dict.fromkeys(calls)]
         samples = [self._sample(shapes) for shapes in calls]
         try:
-            results = isolated(partial(self._execute, samples), self._timeout)
+            # One probe that hangs must leave the others their share of the stage's time.
+            results = isolated(partial(self._execute, samples), self._session.case.timeout / 4)
         except MachineError:
             raise
         except EtdriftError as error:
             return Probe(described, within_bounds, error=error)
         try:
-            comparisons = self._matcher(samples).match(results).comparisons
+            comparisons = OutputMatcher(self._session, self._method, samples).match(results).comparisons
         except RuntimeError:  # the graph holds for its declared range only, so eager must judge
             comparisons = self._against_eager(samples, results)
         wrong = next((each for each in comparisons if not each.score.passed), None)
         return Probe([_listed(calls[wrong.sample])] if wrong else described, within_bounds, wrong=wrong)
 
     def _against_eager(self, samples: Sequence[Sample], results: list[list[Any]]) -> tuple[Comparison, ...]:
-        """Asks only that the results resemble eager's, as they may be quantized."""
+        """The results may be quantized, so they need only resemble eager's."""
         eager = self._method.source.eager(samples)
         return tuple(
             compare(name, got, wanted, lambda error: Score(error.sqnr_db(), MEANINGFUL_SQNR_DB))

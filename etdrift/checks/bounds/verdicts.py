@@ -1,13 +1,37 @@
 """Verdicts on a program's buffers."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from etdrift.compare import wording
 from etdrift.compare.failures import explain_error
-from etdrift.compare.measurements import Built, Probe, Watched
-from etdrift.errors import ProgramCrashError, ProgramTimeoutError
-from etdrift.findings import AT_THE_BOUNDS, GUARDS, PAST_THE_BOUNDS, Details, Finding, Kind
-from etdrift.vocabulary import Stage
+from etdrift.compare.measurements import Built, Comparison, Slot
+from etdrift.errors import EtdriftError, ProgramCrashError, ProgramTimeoutError
+from etdrift.findings import AT_THE_BOUNDS, GUARDS, PAST_THE_BOUNDS, Details, Finding, Kind, vacuous
+from etdrift.protocol import WorkerCall
+from etdrift.vocabulary import CheckName, Stage
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One execution at, or past, the bounds of the dynamic shapes."""
+
+    shapes: list[list[list[int]]]  # of each input, for each call
+    within_bounds: bool
+    error: EtdriftError | None = None
+    wrong: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Watched:
+    """Executions in filled arenas, with each instruction's writes watched."""
+
+    uninitialized: tuple[Slot, ...] = ()  # these depend on what the arenas were filled with
+    unwatched: tuple[str, ...] = ()  # why some method has guards only at its arenas' ends
+
+
+PROBE_BOUNDS = WorkerCall[[], tuple[Probe, ...]]("probe_bounds")
+WATCH_MEMORY = WorkerCall[[], Watched]("watch_memory")
 
 
 def judge_plan(built: Built) -> Iterator[Finding]:
@@ -29,6 +53,16 @@ def judge_memory(watched: Watched) -> Iterator[Finding]:
             "arenas start as 0xFF than as zeros. Some tensor is read before all of it is written"
         )
         yield Finding(Kind.UNINITIALIZED_READ, Stage.RUN, message, code=GUARDS)
+    if watched.unwatched:
+        message = f"{wording.listing(watched.unwatched)}, so only the ends of its arenas were guarded"
+        yield vacuous(CheckName.BOUNDS, "unwatched", message, partial=True)
+
+
+def judge_probing(probes: Sequence[Probe]) -> Iterator[Finding]:
+    """For a model with dynamic shapes."""
+    if not any(probe.within_bounds for probe in probes):
+        message = "no input at the bounds of the dynamic shapes could be made that the model itself takes"
+        yield vacuous(CheckName.BOUNDS, "no probe", message)
 
 
 def judge_probes(probes: Sequence[Probe], wrong_anyway: bool) -> Iterator[Finding]:

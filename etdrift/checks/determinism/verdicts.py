@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-
-import numpy as np
+from pathlib import Path
 
 from etdrift.compare import wording
-from etdrift.compare.measurements import Built, Executed, Slot, StageDigest
+from etdrift.compare.measurements import Built, Executed, Slot
 from etdrift.findings import Finding, Kind
+from etdrift.protocol import WorkerCall
 from etdrift.vocabulary import BuildStage, Stage
 
 _STAGES = {
@@ -22,51 +22,30 @@ _STAGES = {
         "the graph, the blobs and the memory plan agree, and the file does not",
     ),
 }
-_CONTEXT_BYTES = 24
 _SHOWN_ENTRIES = 3
+
+RUN_ON_MORE_THREADS = WorkerCall[[], Executed | None]("run_on_more_threads")
+RUN_FILE = WorkerCall[[Path], Executed | None]("run_file")
 
 
 def judge_rebuild(
     first: Built, second: Built, seeds: tuple[int, int], difference: str | None, numbers_moved: bool | None
-) -> Iterator[Finding]:
-    """`difference` says where the two files' bytes part. Only a differing program is a finding."""
-    if first.digest == second.digest:
-        return
-    ours, theirs = first_differing_stage(first, second)
+) -> Finding:
+    """For two builds that gave different programs. `difference` says where the files' bytes first differ."""
+    pairs = zip(first.stages, second.stages, strict=False)
+    ours, theirs = next((ours, theirs) for ours, theirs in pairs if ours.digest != theirs.digest)
     stage, what = _STAGES[ours.stage]
     if difference and ours.stage in (BuildStage.DELEGATES, BuildStage.PROGRAM):
         what += f": {difference}"
     elif ours.detail != theirs.detail:
         what += f": {_side_by_side(ours.detail or 'none', theirs.detail or 'none')}"
     numbers = {True: "The numbers moved", False: "The numbers did not move", None: "The second did not run"}
-    yield Finding(
+    return Finding(
         Kind.NONDETERMINISTIC_BUILD,
         stage,
         f"two builds of one source (hash seeds {seeds[0]} and {seeds[1]}, other addresses, another folder) "
         f"gave different programs. First at {ours.stage}, {what}. {numbers[numbers_moved]}",
     )
-
-
-def first_differing_stage(first: Built, second: Built) -> tuple[StageDigest, StageDigest]:
-    pairs = zip(first.stages, second.stages, strict=False)
-    return next((ours, theirs) for ours, theirs in pairs if ours.digest != theirs.digest)
-
-
-def locate_difference(name: str, ours: bytes | memoryview, theirs: bytes | memoryview) -> str | None:
-    left, right = (np.frombuffer(data, np.uint8) for data in (ours, theirs))
-    shared = min(left.size, right.size)
-    unequal = left[:shared] != right[:shared]
-    count = int(np.count_nonzero(unequal))
-    if not count and left.size == right.size:
-        return None
-    offset = int(unequal.argmax()) if count else shared
-    extent = (
-        f"{count} of {shared} bytes" if left.size == right.size else f"{left.size} against {right.size} bytes"
-    )
-    shown = " against ".join(
-        _excerpt(bytes(data[offset : offset + _CONTEXT_BYTES])) for data in (ours, theirs)
-    )
-    return f"{name}, {extent}, from byte {offset} ({shown})"
 
 
 def judge_runs(
@@ -91,8 +70,3 @@ def _side_by_side(ours: str, theirs: str) -> str:
     pairs = [pair for pair in zip_longest(ours.split("; "), theirs.split("; ")) if pair[0] != pair[1]]
     sides = zip(*pairs[:_SHOWN_ENTRIES], strict=True)
     return ", against ".join("; ".join(entry or "nothing" for entry in side) for side in sides)
-
-
-def _excerpt(data: bytes) -> str:
-    text = data.split(b"\0")[0].decode("ascii", errors="replace")
-    return repr(text) if len(text) > 3 and text.isascii() and text.isprintable() else data[:8].hex(" ")

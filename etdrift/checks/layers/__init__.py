@@ -1,1 +1,0 @@
-"""Layer-by-layer matching, through a second build that returns its intermediates."""

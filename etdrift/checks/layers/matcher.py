@@ -3,25 +3,23 @@
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from torch.export import ExportedProgram
 from torch.fx import Node
 
-from etdrift.case import Case
 from etdrift.checks.layers.float_layers import float_program
-from etdrift.checks.layers.search import harmless_subset
-from etdrift.checks.layers.selection import Tap, select_taps, within_budget
+from etdrift.checks.layers.rows import MATCH_LAYERS
+from etdrift.checks.layers.selection import Tap, halves, harmless_subset, select_taps, within_budget
 from etdrift.checks.layers.tapped_build import TappedBuild
 from etdrift.checks.layers.walk import Walk
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
+from etdrift.compare.order import put_back
 from etdrift.errors import (
     EtdriftError,
     MachineError,
@@ -31,13 +29,14 @@ from etdrift.errors import (
     TapsRoundError,
     WorkerError,
 )
+from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.builder.backend import Arithmetic, Backend
-from etdrift.worker.execution import Executable
+from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.graphs import functional
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated
+from etdrift.worker.session import Session
 
 Selection = Callable[..., list[Tap]]
 # Of the stage's time. The rest is for matching the taps that were found.
@@ -47,22 +46,46 @@ _CANCELS_DB = 20
 _NO_ROOM = "pool_exhausted"
 
 
-@dataclass
-class LayerMatcher:
-    method: ExportedMethod
-    plain_outputs: Sequence[Mapping[int, Any]]  # for each sample, by the position that they belong in
-    other_methods: Mapping[str, ExportedProgram]
-    case: Case
-    backend: Backend
-    executable: Executable
-    keep_in: Path | None = None  # a folder for the tensors of every tap
-    shared_in: Path | None = None  # a folder for the tapped builds, if other cases can use them
-    taps: list[Tap] = field(init=False, default_factory=list)  # those of the last match
+@MATCH_LAYERS.served_by
+def match_layers(session: Session, keep_in: Path | None) -> tuple[TapMeasure, ...]:
+    return tuple(each for method in session.methods for each in _match_method(session, method, keep_in))
 
-    def __post_init__(self) -> None:
-        self._float_program = float_program(self.method)
+
+def _match_method(session: Session, method: ExportedMethod, keep_in: Path | None) -> list[TapMeasure]:
+    matcher = LayerMatcher(session, method, keep_in)
+    if not session.equals_its_tosa:
+        return matcher.match()
+    if measures := matcher.match_if_healthy():
+        return measures
+    # Vela schedules a tapped build in another way, and a fault in that schedule alone is not in the program.
+    on_tosa = LayerMatcher(session, method, keep_in, session.runner_with(Capability.SPECIFICATION))
+    return [replace(measure, from_tosa=True) for measure in on_tosa.match()]
+
+
+class LayerMatcher:
+    def __init__(
+        self,
+        session: Session,
+        method: ExportedMethod,
+        keep_in: Path | None = None,
+        runner: RunnerSpec | None = None,
+    ) -> None:
+        """`keep_in` is a folder for the tensors of every tap. `runner` takes the place of the case's own."""
+        self.session, self.case, self.backend, self.keep_in = session, session.case, session.backend, keep_in
+        self.executable, results = session.executable(), session.results
+        if runner:
+            self.executable, results = (
+                replace(self.executable, runner=runner),
+                session.execute(runner=runner)[1],
+            )
+        # For each sample, by the position that they belong in.
+        self.plain_outputs = [
+            put_back(each, session.misplaced.get(method.name, {})) for each in results[method.name]
+        ]
+        self._float_program = float_program(method)
         # In-place operators would overwrite the values that were tapped.
-        self.method = replace(self.method, program=functional(self.method.program))
+        self.method = replace(method, program=functional(method.program))
+        self.taps: list[Tap] = []  # those of the last match
 
     def match(self) -> list[TapMeasure]:
         """Tries every tap, and fewer where a backend cannot return them all or they change the outputs."""
@@ -87,7 +110,7 @@ class LayerMatcher:
         return self._match_around(changing, seconds) + self._untapped_writes(choices[0]())
 
     def match_if_healthy(self) -> list[TapMeasure] | None:
-        """With every tap, and None at the first sign of trouble."""
+        """Matches with every tap. Gives None, and tries nothing else, if that build or any layer fails."""
         self.taps = select_taps(self.method.program, self.method.source.wrapper_prefix)
         try:
             measures = self._match_all(blame=False)
@@ -99,7 +122,7 @@ class LayerMatcher:
         return None if _any_failed(measures) else measures
 
     def _choices(self) -> list[Selection]:
-        """Each that differs from those before it, the fullest first."""
+        """The different selections of taps to try, the fullest first."""
         distinct: dict[tuple[Node, ...], Selection] = {}
         for with_writes, sparse in product((True, False), (False, True)):
             select = partial(
@@ -109,7 +132,7 @@ class LayerMatcher:
         return list(distinct.values())
 
     def _match_around(self, select: Selection, seconds: float) -> list[TapMeasure]:
-        """Two builds of one graph disagree. Each stretch whose taps cause that is judged as one layer."""
+        """Some taps change the outputs. It leaves those out, and judges the layers around them as one."""
         candidates = [tap.node for tap in select() if not tap.outputs]
 
         def keep(nodes: Collection[Node]) -> None:
@@ -177,9 +200,7 @@ class LayerMatcher:
         """It returns the group, the taps that feed it, and the real outputs."""
         wanted = {position for tap in group for position in (tap.position, *tap.upstream)}
         taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
-        return TappedBuild(
-            self.method, taps, self.other_methods, self.case, self.backend, self.executable, self.shared_in
-        )
+        return TappedBuild(self.session, self.method, taps, self.executable)
 
     def _match_all(self, blame: bool = True, keeps_culprit: bool = True) -> list[TapMeasure]:
         measures: list[TapMeasure] = []
@@ -197,7 +218,7 @@ class LayerMatcher:
                         self._uncompared(group[0], group[0].position, "the runner has no room for it")
                     )
                 else:
-                    pending.extendleft((group[len(group) // 2 :], group[: len(group) // 2]))
+                    pending.extendleft(reversed(halves(group)))
         return measures
 
     def _match_group(self, group: Sequence[Tap], first: bool, blame: bool) -> list[TapMeasure]:

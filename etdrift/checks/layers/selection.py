@@ -1,10 +1,11 @@
 """Chooses the tensors to tap, so that tapping them does not change what the backend computes."""
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from torch.export import ExportedProgram
 from torch.fx import Node
@@ -21,6 +22,7 @@ from etdrift.worker.graphs import (
     module_path,
     op_name,
     quantize_params,
+    reached_from,
     tensor_of,
     user_inputs,
     user_outputs,
@@ -35,6 +37,9 @@ _NO_OPS = frozenset(
 _MOVES = _NO_OPS | {"unsqueeze", "unflatten", "permute", "transpose", "t", "select", "unbind"}
 _CLAMPS = frozenset({"relu", "relu6", "hardtanh", "clamp"})
 _ABSORB_CLAMPS = ("conv", "linear", "addmm", "batch_norm", "add", "sub", "mul", "max_pool", "avg_pool")
+_MOST_BUILDS = 32
+
+T = TypeVar("T")
 
 
 class Write(NamedTuple):
@@ -58,7 +63,7 @@ class Tap:
     write: Write | None = None
     hidden: tuple[
         tuple[Node, str], ...
-    ] = ()  # nodes of the segment, with their layers, whose taps were left out
+    ] = ()  # the segment's nodes whose taps were left out, and their layers
 
     @property
     def returned(self) -> Node:
@@ -126,7 +131,8 @@ def select_taps(
         seen[layer, op] += 1
         if node in hidden:
             continue
-        segment, upstream = _segment(node, positions, varying)
+        feeding = reached_from(node, lambda each: each in positions or each not in varying)
+        segment = tuple(sorted({node, *(feeding & varying) - positions.keys()}))
         fused = dict.fromkeys(layer_name(each, wrapper_prefix) for each in _computing(segment))
         taps.append(
             Tap(
@@ -139,7 +145,7 @@ def select_taps(
                 qparams=quantize_params(node),
                 outputs=tuple(carried.get(node, ())),
                 segment=segment,
-                upstream=upstream,
+                upstream=tuple(sorted(positions[each] for each in feeding & positions.keys())),
                 fused=tuple(name for name in fused if name != layer),
                 write=writes.get(node),
                 hidden=tuple(
@@ -168,6 +174,30 @@ def within_budget(taps: Sequence[Tap], budget_bytes: int) -> Iterator[list[Tap]]
         total += size
     if group:
         yield group
+
+
+def harmless_subset(candidates: list[T], is_harmless: Callable[[list[T]], bool], seconds: float) -> list[T]:
+    """The taps that can stay, when all together change the outputs.
+
+    It tries halves before quarters, so that a search which runs out of time has already kept most of them.
+    """
+    deadline = time.monotonic() + seconds
+    kept: list[T] = []
+    pending = deque(halves(candidates))
+    for _ in range(_MOST_BUILDS):
+        if not pending or time.monotonic() > deadline:
+            break
+        part = pending.popleft()
+        if is_harmless([*kept, *part]):
+            kept += part
+        else:
+            pending += halves(part)
+    return kept
+
+
+def halves(items: list[T]) -> list[list[T]]:
+    middle = len(items) // 2
+    return [items[:middle], items[middle:]] if middle else []
 
 
 def _tappable(node: Node) -> bool:
@@ -213,7 +243,7 @@ def _minor(node: Node) -> bool:
 
 
 def _origin(node: Node) -> Node:
-    """The first node that holds this one's value, be it quantized there."""
+    """The first node that holds this one's value, whether quantized or not."""
     node = _before_no_ops(node)
     if dequantize_params(node):
         return _origin(first_input(node))
@@ -248,20 +278,6 @@ def _is_no_op(node: Node) -> bool:
         order: Any = node.args[1]
         return [axis % result.dim() for axis in order] == list(range(result.dim()))
     return op_name(node) in _NO_OPS
-
-
-def _segment(
-    node: Node, taps: dict[Node, int], varying: set[Node]
-) -> tuple[tuple[Node, ...], tuple[int, ...]]:
-    members, upstream, pending = {node}, set(), [node]
-    while pending:
-        for source in pending.pop().all_input_nodes:
-            if source in taps:
-                upstream.add(taps[source])
-            elif source in varying and source not in members:
-                members.add(source)
-                pending.append(source)
-    return tuple(sorted(members)), tuple(sorted(upstream))
 
 
 def _example_size(size: Any) -> int:

@@ -11,23 +11,23 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Node
 
-from etdrift.case import Case
 from etdrift.checks.layers.selection import Tap
 from etdrift.checks.layers.shared_builds import own_build, shared_build
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.order import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
+from etdrift.registry.runners import Capability
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
-from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.lowering import Lowered, lower
 from etdrift.worker.comparison import compare, real_values
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import all_outputs, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.session import Session
 from etdrift.worker.tensors import values_digest
 
 # What the runtime returned for each tap of one sample: once, or once for each real output that it is.
@@ -36,14 +36,7 @@ Returned = Mapping[Node, Sequence[Any]]
 
 class TappedBuild:
     def __init__(
-        self,
-        method: ExportedMethod,
-        taps: Sequence[Tap],
-        other_methods: Mapping[str, ExportedProgram],
-        case: Case,
-        backend: Backend,
-        plain: Executable,
-        shared_in: Path | None = None,
+        self, session: Session, method: ExportedMethod, taps: Sequence[Tap], plain: Executable
     ) -> None:
         """`method` has the functional program that the taps were chosen in."""
         self._method, self._taps = method, taps
@@ -52,18 +45,19 @@ class TappedBuild:
         self._executable, self.order_in_doubt = plain, False
         if not self._added:
             return
-        path = plain.folder / "tapped.pte"
+        # A user's lowering may name each method, so it gets them all.
+        others = {each.name: each.program for each in session.methods if session.case.target.lower}
 
         def lowered(path: Path) -> Lowered:
-            programs = {**other_methods, method.name: _returning(method.program, self._added)}
-            return lower(programs, case, backend, path, tapped=True)
+            programs = {**others, method.name: _returning(method.program, self._added)}
+            return lower(programs, session.case, session.backend, path, tapped=True)
 
-        self._lower_again = partial(lowered, path)
-        name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
-        if shared_in is None:
-            build, self.order_in_doubt = own_build(lowered, path)
+        self._lower_again = partial(lowered, plain.folder / "tapped.pte")
+        if session.shared_folder and plain.runner.has(Capability.THREADS):  # it needs no more than the file
+            name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
+            build, self.order_in_doubt = shared_build(lowered, session.shared_folder / name)
         else:
-            build, self.order_in_doubt = shared_build(lowered, shared_in / name)
+            build, self.order_in_doubt = own_build(lowered, plain.folder / "tapped.pte")
         self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:

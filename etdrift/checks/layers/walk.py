@@ -1,7 +1,9 @@
 """Walks the reference beside the runtime's taps, to measure each tap's errors."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -11,26 +13,28 @@ from torch.fx import Node
 from etdrift.case import Tolerances
 from etdrift.checks.layers.float_layers import float_partners
 from etdrift.checks.layers.selection import Tap
-from etdrift.checks.layers.skipped_roundings import with_skipped_roundings
 from etdrift.checks.layers.statistics import Expectation, TapStatistics
 from etdrift.checks.layers.tapped_build import Returned
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.measurements import TapMeasure
 from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.comparison import evidence_of, real_values, unlike
-from etdrift.worker.graphs import first_input, quantize_params
+from etdrift.worker.graphs import dequantize_params, first_input, quantize_params
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
-from etdrift.worker.reference.float64 import recomputed_layer
+from etdrift.worker.reference.float64 import evaluate, recomputed_layer
 from etdrift.worker.reference.half_replay import HalfReplays
-from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 
+# Backends compute these in 32-bit integers.
+_IN_WIDE_INTEGERS = frozenset({"add", "sub", "rsub", "mul", "neg", "abs", "maximum", "minimum", "sum"})
+_MOST_CHOICES = 64
 _DRAWS = 4
 
 
 class Walk:
-    """Scores `group`. Every tap that the runtime returned, in the group or not, is fed back."""
+    """Scores the taps of `group`. At every tap, the reference goes on from the value of the runtime."""
 
     def __init__(
         self,
@@ -59,7 +63,7 @@ class Walk:
             Interpreter(method.program, arithmetic.overrides) for _ in range(_DRAWS if self._fusable else 0)
         ]
         self._draws: dict[Node, list[Any]] = {}
-        self._lots = torch.Generator().manual_seed(0)
+        self._random = torch.Generator().manual_seed(0)
         self._partners = (
             float_partners(group, method.program.graph, float_program.graph) if float_program else {}
         )
@@ -109,7 +113,7 @@ class Walk:
     def _expectation(self, tap: Tap, value: Any, values: Values) -> Expectation:
         node, overrides, draws = tap.node, self._arithmetic.overrides, self._draws.pop(tap.node, [])
         if tap.qparams:
-            alternatives = with_skipped_roundings(tap, self._by_position, self._given, overrides)
+            alternatives = _with_skipped_roundings(tap, self._by_position, self._given, overrides)
             source = first_input(node)
             return Expectation(value, self._tracker[source], values[source], draws, alternatives=alternatives)
         # The replay has the kernel's own order of sums, so no other order is allowed for.
@@ -123,11 +127,11 @@ class Walk:
         return refed_value(self._taps[node], self._returned[node][0], value)
 
     def _draw(self, node: Node, value: Any, values: Values) -> Any:
-        """Rounds up or down by lot where a tap was left out, to see how far such rounding can carry."""
+        """Rounds up or down at random where a tap was left out, to see how much such rounding can explain."""
         if qparams := self._fusable.get(node):
             source = values[first_input(node)]
-            lots = torch.rand(source.shape, generator=self._lots) - 0.5
-            return torch.empty_like(value).copy_(qparams.quantize(source + lots * qparams.scale))
+            noise = torch.rand(source.shape, generator=self._random) - 0.5
+            return torch.empty_like(value).copy_(qparams.quantize(source + noise * qparams.scale))
         if node in self._statistics and any(each in self._fusable for each, _ in self._taps[node].hidden):
             self._draws.setdefault(node, []).append(value)
         return self._fed_back(node, value)
@@ -160,3 +164,36 @@ def refed_value(tap: Tap, actual: Any, expected: Any) -> Any:
     if not isinstance(expected, torch.Tensor) or actual.stride() == expected.stride():
         return actual
     return torch.empty_like(expected).copy_(actual)  # later views may rely on the reference's strides
+
+
+def _with_skipped_roundings(
+    tap: Tap, taps: Mapping[int, Tap], given: Mapping[Node, Any], overrides: Mapping[Node, Override]
+) -> Iterator[Any]:
+    """The tap's unrounded value, for each choice of roundings to skip on the way to it, the fewest first.
+
+    Arm skips them on purpose, between integer operators whose scales allow it. The tap in between still
+    returns the rounded value, so the next layer would look wrong against that.
+    """
+    pending, seen = deque([frozenset[int]()] if _is_wide(tap) else []), set[frozenset[int]]()
+    while pending:
+        skipped = pending.popleft()
+        feeding = {position for each in (tap, *map(taps.__getitem__, skipped)) for position in each.upstream}
+        for position in sorted(feeding - skipped):
+            choice = skipped | {position}
+            if choice not in seen and len(seen) < _MOST_CHOICES and _is_wide(taps[position]):
+                seen.add(choice)
+                pending.append(choice)
+                yield _unrounded(tap, {taps[each].node for each in choice}, given, overrides)
+
+
+def _is_wide(tap: Tap) -> bool:
+    return bool(tap.qparams and tap.operators) and tap.operators <= _IN_WIDE_INTEGERS
+
+
+def _unrounded(
+    tap: Tap, skipped: set[Node], given: Mapping[Node, Any], overrides: Mapping[Node, Override]
+) -> Any:
+    steps = [step for node in skipped for step in (node, *filter(dequantize_params, node.users))]
+    passed_on: dict[Node, Override] = {step: itemgetter(first_input(step)) for step in steps}
+    kept = {node: value for node, value in given.items() if node not in skipped}
+    return evaluate(first_input(tap.node), kept, {**overrides, **passed_on})

@@ -16,12 +16,9 @@ from etdrift.worker.process.isolation import isolated
 
 
 def match_generations(
-    generation: Generation,
-    method: ExportedMethod,
-    matcher: OutputMatcher,
-    results: Sequence[Sequence[Any]],
-    executable: Executable,
+    generation: Generation, matcher: OutputMatcher, results: Sequence[Sequence[Any]], executable: Executable
 ) -> Iterator[GenerationRow]:
+    method = matcher.method
     sides = matcher.float_outputs, matcher.reference_outputs, [matcher.real(values) for values in results]
     for index, prompt in enumerate(generation.prompts):
         eager, reference, runtime = (

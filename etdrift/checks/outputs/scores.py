@@ -13,15 +13,13 @@ from etdrift.compare.metric_falls import TOP1
 from etdrift.errors import UserError
 from etdrift.results import PredictionRow
 from etdrift.worker.graphs import is_quantized
-from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Metric
 
 _SHUFFLES = 3
 
 
-def score_method(
-    metric: Metric, method: ExportedMethod, matcher: OutputMatcher, results: Sequence[Sequence[Any]]
-) -> Metrics:
+def score_method(metric: Metric, matcher: OutputMatcher, results: Sequence[Sequence[Any]]) -> Metrics:
+    method = matcher.method
     eager, real = matcher.float_outputs, [matcher.real(values) for values in results]
     ours, theirs = ([getattr(value, "shape", None) for value in each[0]] for each in (real, eager))
     quantized = matcher.reference_outputs if is_quantized(method.program.graph) else None
@@ -56,7 +54,7 @@ def _count(metric: Metric, samples: int) -> int:
 
 
 def _by_chance(metric: Metric, outputs: Sequence[Sequence[Any]]) -> float | None:
-    """What outputs score that know nothing of the labels, which gives a user's metric its scale."""
+    """The score of shuffled outputs, which tells how large a fall of a user's metric is."""
     generator = torch.Generator().manual_seed(0)
 
     def score() -> float:

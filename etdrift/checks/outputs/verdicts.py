@@ -1,53 +1,28 @@
 """Verdicts on a case's numbers."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from etdrift.compare import wording
-from etdrift.compare.limits import Score
-from etdrift.compare.measurements import Calls, Comparison, Misplaced, Outputs, Rewrite, TapMeasure
+from etdrift.compare.measurements import Comparison, Misplaced, Outputs, TapMeasure, first_wrong
 from etdrift.findings import (
     FINER_CHECKS,
     IN_THE_TOSA,
-    REWRITE,
     SAFE_DEFAULTS,
+    STATIC_CACHE,
     VELA,
     Details,
     Finding,
     Kind,
     unchecked,
 )
-from etdrift.registry.runners import Capability, RunnerSpec
-from etdrift.vocabulary import CheckName, Stage
+from etdrift.registry.runners import Capability
+from etdrift.vocabulary import CheckName, Severity, Stage
 
-# No message offers a tolerance of more than this many times the limit in steps.
-_TOLERABLE_STEPS = 4
 _OTHER_LAYERS_KEPT = 20
-_CALLS_SHOWN = 5
 _HIDDEN = "as with a fault of fusion or of buffer reuse; rounding cannot explain it"
-_PLAIN_RUNNER = RunnerSpec(name="", implementation="")
-
-
-def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
-    if wrong := _first_wrong(comparisons):
-        message = f"the exported graph is not the eager model: {wording.describe_output(wrong)}"
-        yield Finding(
-            Kind.MISMATCH, Stage.EXPORT, message + _would_pass(wrong.score, "export"), details=wrong.details
-        )
-
-
-def judge_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Finding]:
-    for rewrite in rewrites:
-        where = f" at layer {rewrite.layer}" if rewrite.layer else ""
-        message = (
-            f"quantizing rewrote the model{where}, and it is wrong before anything is rounded: "
-            f"{wording.describe_output(rewrite.output)}. Look for a wrong fold or decomposition "
-            "in `prepare_pt2e`, or in your recipe before it"
-        )
-        details = replace(rewrite.output.details, check=CheckName.QUANTIZATION, new_in=SAFE_DEFAULTS)
-        yield Finding(Kind.MISMATCH, Stage.QUANTIZE, message, rewrite.layer, REWRITE, details=details)
 
 
 def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator[Finding]:
@@ -66,12 +41,11 @@ def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator
 
 def judge_numbers(
     outputs: Outputs,
-    taps: Sequence[TapMeasure] | None,
+    taps: Sequence[TapMeasure],
     against_tosa: Comparison | None = None,
-    runner: RunnerSpec = _PLAIN_RUNNER,
+    runner: Collection[Capability] = (),
 ) -> Iterator[Finding]:
-    """With faithful taps, local error alone gates. Without them the outputs decide."""
-    taps = taps or ()
+    """Where every layer was compared, only a layer's own error fails a case. Otherwise the outputs decide."""
     yield from _judge_gaps(outputs, taps)
     if outputs.frozen_buffers:
         # The runtime matches such a reference, so this would otherwise pass as quantization loss.
@@ -88,7 +62,7 @@ def judge_numbers(
         key=lambda tap: (tap.local.sample if tap.local and tap.local.in_sequence else 0, taps.index(tap))
     )
     blind = any(tap.local is None for tap in taps)
-    wrong = _first_wrong(outputs.comparisons) if not taps or blind else None
+    wrong = first_wrong(outputs.comparisons) if not taps or blind else None
     blame = partial(_blame, outputs, against_tosa, runner)
     if outputs.lost_buffers and (culprits or wrong):
         yield Finding(Kind.MISMATCH, Stage.LOWER, _describe_lost_buffers(outputs), code="initial value")
@@ -96,11 +70,11 @@ def judge_numbers(
         for culprit in culprits:
             yield blame(_wrong_layer(culprit, culprits, taps, outputs), culprit.wrong_when_lowered)
     elif wrong:
-        message = wording.describe_output(wrong) + _would_pass(wrong.score, "output")
+        message = wording.describe_output(wrong) + wording.would_pass(wrong.score, "output")
         yield blame(
             Finding(Kind.MISMATCH, Stage.RUN, message, details=wrong.details), outputs.wrong_when_lowered
         )
-    elif written := _first_wrong(outputs.written):
+    elif written := first_wrong(outputs.written):
         message = f"what it writes to the input {written.name}, sample {written.sample}: "
         message = wording.with_form(message + wording.against_limit(written.score), written)
         details = replace(written.details, new_in=FINER_CHECKS)
@@ -118,27 +92,28 @@ def judge_numbers(
         )
 
 
-def judge_calls(calls: Calls) -> Iterator[Finding]:
-    if wrong := next((each for each in calls.comparisons if not each.score.passed), None):
-        earlier = ", ".join(calls.methods[: wrong.sample][-_CALLS_SHOWN:])
-        message = f"call {wrong.sample} of `calls`" + (f", after {earlier}" if earlier else "")
-        message += f": {wording.output_label(wrong.name, wrong.method)}: {wording.against_limit(wrong.score)}"
-        if calls.unshared:
-            message += (
-                f". {wrong.method} does not see what another method wrote to "
-                f"{wording.listing(calls.unshared)}: each has a copy of its own. "
-                "Lower with `MemoryPlanningPass(share_mutable_buffers=True)`"
-            )
-        else:
-            message = wording.with_form(message, wrong)
-        details = replace(wrong.details, check=CheckName.CALLS, new_in=FINER_CHECKS)
-        yield Finding(
-            Kind.MISMATCH,
-            Stage.LOWER if calls.unshared else Stage.RUN,
-            message,
-            code="calls",
-            details=details,
+def judge_wrapper(departure: Comparison | None) -> Iterator[Finding]:
+    if departure:
+        message = (
+            "with the static cache that `generate` gives it, the model computes other scores than by itself, "
+            f"first at {departure.name}: {wording.against_limit(departure.score)}"
         )
+        message, details = (
+            wording.with_form(message, departure),
+            replace(departure.details, new_in=SAFE_DEFAULTS),
+        )
+        yield Finding(Kind.MISMATCH, Stage.EXPORT, message, code=STATIC_CACHE, details=details)
+
+
+def judge_half_sums(taps: Sequence[TapMeasure], cpu: str | None) -> Iterator[Finding]:
+    lossy = [(tap.local.score.sqnr_db, tap) for tap in taps if tap.local and tap.half_terms]
+    layers = [
+        f"{tap.row.layer} ({tap.half_terms:,} terms, {sqnr:.0f} dB)"
+        for sqnr, tap in sorted(lossy, key=lambda pair: pair[0])
+    ]
+    if layers:
+        message = f"{cpu or 'this CPU'} sums in float16, and loses most in {wording.listing(layers)}"
+        yield Finding(Kind.PRECISION_LOSS, Stage.RUN, message, code="float16 sums", severity=Severity.NOTICE)
 
 
 def _judge_gaps(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
@@ -149,15 +124,6 @@ def _judge_gaps(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Findin
     if blind and not outputs.random and not outputs.misplaced:
         message = f"layers that could not be compared: {wording.listing(blind)}"
         yield unchecked(CheckName.LAYERS, "uncompared", message, partial=len(blind) < len(taps))
-
-
-def _first_wrong(comparisons: Sequence[Comparison]) -> Comparison | None:
-    """The first output that is wrong, at its worst sample; in a sequence, at the first step that is."""
-    wrong = [each for each in comparisons if not each.score.passed]
-    if wrong and wrong[0].in_sequence:
-        return wrong[0]
-    same = (each for each in wrong if (each.method, each.name) == (wrong[0].method, wrong[0].name))
-    return min(same, key=lambda each: each.score.sqnr_db, default=None)
 
 
 def _describe_order(misplaced: Misplaced) -> str:
@@ -182,7 +148,7 @@ def _describe_lost_buffers(outputs: Outputs) -> str:
 def _wrong_layer(
     culprit: TapMeasure, culprits: Sequence[TapMeasure], taps: Sequence[TapMeasure], outputs: Outputs
 ) -> Finding:
-    """Local errors are independent, so each wrong layer is a finding of its own."""
+    """A layer is judged on the inputs that the runtime gave it, so each wrong one is a finding of its own."""
     row, local, is_first = culprit.row, culprit.local, culprit is culprits[0]
     assert local is not None
     method = "" if row.method == "forward" else f" of {row.method}"
@@ -212,7 +178,7 @@ def _wrong_layer(
         wrong_outputs=outputs.wrong,
         new_in=local.details.new_in or (FINER_CHECKS if newly_seen else None),
     )
-    hint = "" if culprit.hidden else _would_pass(local.score, "local")
+    hint = "" if culprit.hidden else wording.would_pass(local.score, "local")
     return Finding(Kind.MISMATCH, Stage.RUN, text + hint, layer, details=details)
 
 
@@ -228,22 +194,10 @@ def _describe_healthy(taps: Sequence[TapMeasure]) -> str:
     return f"; {subject} {' or '.join(bounds) or 'exact'}"
 
 
-def _would_pass(score: Score, comparison: str) -> str:
-    """Only for an error so small that a tolerance for it hides no gross fault."""
-    if score.limit_db is None and score.steps is not None:
-        setting, value = "local_steps", score.flaw.tolerance if score.flaw else score.steps
-        small = value <= _TOLERABLE_STEPS * (score.limit_steps or 1)
-        return f"; `{setting}: {math.ceil(value)}` would have passed it" if small else ""
-    value = score.flaw.tolerance if score.flaw else score.sqnr_db
-    if score.limit_db == math.inf or not score.tolerable_db <= value < math.inf:
-        return ""
-    return f"; `{comparison}_sqnr_db: {math.floor(value)}` would have passed it"
-
-
 def _blame(
     outputs: Outputs,
     against_tosa: Comparison | None,
-    runner: RunnerSpec,
+    runner: Collection[Capability],
     finding: Finding,
     wrong_when_lowered: bool,
 ) -> Finding:
@@ -254,7 +208,7 @@ def _blame(
 
     if wrong_when_lowered:
         return because("The lowered graph is wrong in torch already: look at the passes", Stage.LOWER)
-    if runner.has(Capability.SPECIFICATION) or (against_tosa and against_tosa.score.passed):
+    if Capability.SPECIFICATION in runner or (against_tosa and against_tosa.score.passed):
         reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"
         return because(reason, Stage.LOWER, IN_THE_TOSA)
     if against_tosa:
@@ -272,14 +226,14 @@ def _blame(
     return finding
 
 
-def _of_the_npu(finding: Finding, runner: RunnerSpec) -> Finding:
-    if not runner.has(Capability.SIMULATION):
+def _of_the_npu(finding: Finding, runner: Collection[Capability]) -> Finding:
+    if Capability.SIMULATION not in runner:
         return finding
     return replace(finding, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
 
 
-def _blame_npu(against_tosa: Comparison, runner: RunnerSpec) -> str:
-    if runner.has(Capability.SIMULATION):
+def _blame_npu(against_tosa: Comparison, runner: Collection[Capability]) -> str:
+    if Capability.SIMULATION in runner:
         return (
             f"In simulation, {against_tosa.name} is not what the TOSA reference model makes of the same "
             f"integers (sample {against_tosa.sample}: {against_tosa.form}), so the fault is Vela's"

@@ -44,6 +44,7 @@ def causes(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, str]
         case.determinism,
         case.timeout,
         *(["allow_idle_target"] if case.allow_idle_target else []),
+        *([case.check_options] if case.check_options else []),
     )
     # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (

@@ -72,7 +72,7 @@ class Triager:
             return self._step(finding, state, Observed.EXCUSED)
         finding, past = finding.with_note(excuse.refusal), self._past_of(finding)
         if past and past.finding.triage is Triage.EXPECTED:
-            finding = finding.with_details(told=None, new_in=SAFE_DEFAULTS)
+            finding = finding.with_details(reported=None, new_in=SAFE_DEFAULTS)
             return self._step(finding, state, Observed.EXCUSE_LOST)
         return finding
 
@@ -93,7 +93,7 @@ class Triager:
             if report is Report.FLAKY:
                 finding = _as_flaky(finding, past.seen_runs + 1, past.checked_runs + 1)
             elif report is Report.KNOWN:
-                finding = finding.with_details(told=_reported_value(past))
+                finding = finding.with_details(reported=_reported_value(past))
         return replace(finding, triage=after.triage)
 
     def _absent(self, entry: TrackedRow, failures: Collection[FindingKey]) -> TrackedRow | None:
@@ -278,7 +278,7 @@ def _same_finding(record: CaseRecord | None, finding: FindingRow) -> FindingRow 
 
 def _reported_value(entry: TrackedRow) -> float | None:
     details = entry.finding.data
-    return details.value if details.told is None else details.told
+    return details.value if details.reported is None else details.reported
 
 
 def _as_flaky(finding: FindingRow, seen: int, looked: int) -> FindingRow:

@@ -14,6 +14,7 @@ from torch.fx import Node
 
 from etdrift.checks.layers.matcher import LayerMatcher
 from etdrift.checks.outputs.matcher import OutputMatcher
+from etdrift.checks.simulation.measure import find_disagreement
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
@@ -41,7 +42,7 @@ class ReproSession(Session):
         """After `match_outputs`. Of the layer that is named, or else of the first that fails."""
         drafts = []
         for method in self.methods:
-            matcher = self.layer_matcher(method)
+            matcher = LayerMatcher(self, method)
             failed = [measure for measure in matcher.match() if measure.failed]
             if failed:
                 measure = next((each for each in failed if each.row.layer == layer), failed[0])
@@ -53,7 +54,7 @@ class ReproSession(Session):
         if faulty := vela.faulty_stream(self.build):
             vela.save(folder, faulty[0])
             return faulty[1]
-        if found := self.disagreement():
+        if found := find_disagreement(self):
             run = found.run
             vela.save(
                 folder,
@@ -213,9 +214,7 @@ class ReproSession(Session):
         return results
 
     def _output_limits(self, method: ExportedMethod) -> Limits:
-        samples, arithmetic = method.source.samples, self.backend.arithmetic(method.program)
-        matcher = OutputMatcher(method, samples, arithmetic, self.case.tolerances)
-        scores = matcher.limits()
+        scores = OutputMatcher(self, method).limits()
         # An output that draws random numbers has no score, and any value will do.
         limits = [script_limit(scores[name]) if name in scores else -math.inf for name in method.output_names]
         steps = [score.limit_steps for score in scores.values() if score.limit_steps is not None]

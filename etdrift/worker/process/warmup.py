@@ -22,7 +22,7 @@ def import_what_all_need() -> None:
     _start_autograd()
     compat.register_kernels()
     with contextlib.suppress(Exception):  # it fails again in `warm_up`
-        importlib.import_module("etdrift.worker.session")
+        importlib.import_module("etdrift.worker.session").import_checks()
 
 
 @functools.cache
@@ -30,7 +30,7 @@ def warm_up(request: str, plain: bool) -> None:
     """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
     backend, _, quantized = request.partition(" ")
     try:
-        importlib.import_module("etdrift.worker.session")
+        importlib.import_module("etdrift.worker.session").import_checks()
         importlib.import_module(BACKENDS[backend].implementation)
         if not plain:
             shortcuts.take(xnnpack=backend == "xnnpack")

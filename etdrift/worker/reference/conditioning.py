@@ -1,17 +1,27 @@
-"""Follows, through a reference run, the lengths of sums and what the backend's arithmetic adds by design."""
+"""Tracks through a reference run how much rounding a right result may have, such as from long sums."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from etdrift.compare.limits import Conditioning
-from etdrift.worker.graphs import is_getitem
-from etdrift.worker.reference.half_sums import half_noise
+from etdrift.compare.metrics import rms
+from etdrift.worker.graphs import is_getitem, op_name
 from etdrift.worker.reference.interpreter import Values
-from etdrift.worker.reference.sums import is_float, sum_of
+from etdrift.worker.reference.sums import Family, Sum, is_float, sum_of
+from etdrift.worker.tensors import to_numpy
+
+# One addition in float16 is off by up to 2**-11 of its result. This is the power of that, 71 dB down.
+_ADDITION_NOISE = 2.0**-22 / 3
+_SUMS = 8
+# Terms of mixed signs seldom add up to this many times their usual sum.
+_BY_CHANCE = 6
+_MARGIN = 4  # in power, for a kernel that takes the terms in another order
 
 
 class ConditioningTracker:
@@ -39,7 +49,7 @@ class ConditioningTracker:
             summed = sum_of(node, values, lambda: result)
             own = Conditioning(summed.length if summed else 1)
             in_half = self._half_sums and result.dtype == torch.float16
-            if summed and in_half and (noise := half_noise(node, summed, result, values)):
+            if summed and in_half and (noise := _half_noise(node, summed, result, values)):
                 own = replace(own, half_terms=summed.length, half_noise=noise)
             slack = self._slack[node](values) if node in self._slack else 0.0
             self._known[node] = Conditioning(
@@ -49,3 +59,54 @@ class ConditioningTracker:
                 half_noise=own.half_noise + max(each.half_noise for each in inputs),
             )
         return value
+
+
+def _half_noise(node: Node, summed: Sum, result: torch.Tensor, values: Values) -> float:
+    """The noise power that summing in float16 may add, relative to the result's.
+
+    XNNPACK's means and sums add none, since they accumulate in float32 on every core.
+    """
+    noise = summed.length * _ADDITION_NOISE
+    if summed.family is not Family.PRODUCT:
+        return 0.0 if summed.family is Family.OTHER else noise
+    usual_sum = math.prod(rms(to_numpy(values[each])) for each in summed.operands) * math.sqrt(summed.length)
+    # The accumulator rounds at the size of the partial sums, however small they end.
+    cancelled = max(1.0, usual_sum / size) if (size := rms(to_numpy(result))) else 1.0
+    return max(noise * cancelled**2, _one_sided_noise(node, result, usual_sum, values))
+
+
+def _one_sided_noise(node: Node, result: torch.Tensor, usual_sum: float, values: Values) -> float:
+    """Terms of one sign round the same way each time, and are lost whole once the sum dwarfs them.
+
+    No formula is near for every distribution, so the largest sums are added up here as a kernel would.
+    """
+    sizes = result.float().abs().nan_to_num(posinf=0).flatten()
+    if sizes.max() < _BY_CHANCE * usual_sum:
+        return 0.0
+    largest = sizes.topk(min(_SUMS, sizes.numel()))
+    errors = [_error_in_half(terms) for terms in _terms(node, values, largest.indices.tolist())]
+    power = float(largest.values.square().mean())
+    return _MARGIN * float(np.mean(np.square(errors))) / power if power else 0.0
+
+
+def _terms(node: Node, values: Values, positions: list[int]) -> list[torch.Tensor]:
+    """A product is linear in its right operand, so that times the gradient gives one result's terms."""
+
+    def widened(source: Node) -> Any:
+        value = values[source]
+        return value.detach().float() if isinstance(value, torch.Tensor) else value
+
+    arguments: list[Any] = list(map_arg(node.args, widened))
+    right = arguments[2 if op_name(node) in ("addmm", "baddbmm") else 1].requires_grad_()
+    with torch.enable_grad():
+        sums = node.target(*arguments, **map_arg(node.kwargs, widened)).flatten()  # type: ignore[operator]
+        gradients = (torch.autograd.grad(sums[at], right, retain_graph=True)[0] for at in positions)
+        return [(gradient * right.detach())[gradient != 0] for gradient in gradients]
+
+
+def _error_in_half(terms: torch.Tensor) -> float:
+    total = np.float16(0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        for term in terms.numpy():
+            total = np.float16(total + term)  # the term has 32 bits, as in a fused multiply-add
+    return float(np.nan_to_num(float(total) - float(terms.double().sum()), posinf=0, neginf=0))

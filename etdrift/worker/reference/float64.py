@@ -12,10 +12,18 @@ from typing import Any, TypeVar
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from etdrift.compare.float64 import Recomputed
-from etdrift.worker.graphs import first_input, functional, is_quantization, op_name, tensor_of
+from etdrift.worker.graphs import (
+    call_node,
+    first_input,
+    functional,
+    is_quantization,
+    op_name,
+    reached_from,
+    tensor_of,
+)
 from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 from etdrift.worker.reference.sums import Family, is_float, sum_of
 from etdrift.worker.tensors import to_numpy
@@ -102,15 +110,9 @@ def evaluate(
     node: Node, given: Mapping[Node, Any], overrides: Mapping[Node, Override], rule: Rule | None = None
 ) -> Any:
     """The node's value, from the nearest given ones before it. Placeholders must be among those."""
-    needed, pending, values = {node}, [node], {}
-    while pending:
-        for source in pending.pop().all_input_nodes:
-            if source in given:
-                values[source] = given[source]
-            elif source not in needed:
-                needed.add(source)
-                pending.append(source)
-    for each in sorted(needed):
+    feeding = reached_from(node, given.__contains__)
+    values = {each: given[each] for each in feeding if each in given}
+    for each in sorted({node, *feeding - values.keys()}):
         if each.op == "placeholder":
             values[each] = given[each]
         elif each.op == "get_attr":
@@ -121,10 +123,7 @@ def evaluate(
 
 
 def _call(node: Node, override: Override | None, values: Values) -> Any:
-    if override:
-        return override(values)
-    function: Any = node.target
-    return function(*map_arg(node.args, values.__getitem__), **map_arg(node.kwargs, values.__getitem__))
+    return override(values) if override else call_node(node, values)
 
 
 def _in_float64(node: Node, override: Override | None, values: Values) -> Any:

@@ -1,17 +1,20 @@
-"""Verdicts on a case's `limits`."""
+"""The budgets that a suite sets under `limits`, held to figures that the other steps have measured."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from etdrift.case import AUTO, Limits
+from etdrift.case import AUTO, Case, Limits
 from etdrift.compare import wording
-from etdrift.compare.measurements import Built, Outputs, Share, TapMeasure
+from etdrift.compare.generations import WORSE, worst_prompt
+from etdrift.compare.measurements import Built, Share
 from etdrift.compare.metric_falls import allowed_drop
-from etdrift.compare.noise import with_added_noise
-from etdrift.findings import SAFE_DEFAULTS, Details, Finding, Kind
-from etdrift.results import Figures
-from etdrift.vocabulary import Stage
+from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
+from etdrift.pipeline.attempt import Attempt
+from etdrift.registry.checks import CheckSpec
+from etdrift.results import CaseResult, Figures, GenerationRow, LayerRow, OutputRow
+from etdrift.vocabulary import CheckName, Stage
 
 _LISTED = 3
 
@@ -22,7 +25,7 @@ def judge_size(limits: Limits, built: Built) -> Iterator[Finding]:
     on_cpu = [Share(row.op, row.cpu) for row in built.operators if row.cpu]
     yield from _at_most("cpu_ops", limits.cpu_ops, sum(row.cpu for row in built.operators), on_cpu)
     if limits.sram_bytes is not None and built.sram_bytes is None:
-        yield unmeasured(
+        yield _unmeasured(
             "sram_bytes", Stage.LOWER, "this program's delegates do not say how much memory they use"
         )
     yield from _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares)
@@ -32,7 +35,7 @@ def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator
     """The FVP's count where there is one, and otherwise Vela's estimate."""
     cycles = built.npu_cycles_estimated if measured is None else measured
     if limits.npu_cycles is not None and cycles is None:
-        yield unmeasured(
+        yield _unmeasured(
             "npu_cycles", Stage.LOWER, "Vela did not compile this program, and no FVP counted it"
         )
     shares: Counter[str] = Counter()
@@ -44,12 +47,12 @@ def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator
     )
 
 
-def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
+def judge_loss(limits: Limits, outputs: Sequence[OutputRow], layers: Sequence[LayerRow]) -> Iterator[Finding]:
     if limits.float_sqnr_db is None:
         return
-    scored = [(row.float_sqnr_db, row) for row in outputs.rows if row.float_sqnr_db is not None]
+    scored = [(row.float_sqnr_db, row) for row in outputs if row.float_sqnr_db is not None]
     if not scored:
-        yield unmeasured("float_sqnr_db", Stage.RUN, "no output can be compared with eager's")
+        yield _unmeasured("float_sqnr_db", Stage.RUN, "no output can be compared with eager's")
         return
     sqnr, row = min(scored, key=lambda each: each[0])
     if sqnr < limits.float_sqnr_db:
@@ -57,10 +60,10 @@ def judge_loss(limits: Limits, outputs: Outputs, taps: Sequence[TapMeasure]) -> 
             f"float_sqnr_db is {sqnr:.1f}, limit {limits.float_sqnr_db:g} "
             f"({wording.output_label(row.output, row.method)}, sample {row.sample})"
         )
-        if lossiest := _lossiest(taps):
+        if lossiest := _lossiest(layers):
             message += f". The layers that add the most: {lossiest}"
         stage = Stage.RUN if row.quantization_sqnr_db is None else Stage.QUANTIZE
-        yield over_budget("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
+        yield _over_budget("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
 
 
 def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
@@ -70,13 +73,13 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
         reason = "the model has no `labels`, or its outputs have the wrong shape"
         for name, limit in (("metric", floor), ("metric_drop", drop)):
             if limit not in (None, AUTO):
-                yield unmeasured(name, Stage.RUN, reason)
+                yield _unmeasured(name, Stage.RUN, reason)
         return
     quantized = "" if figures.metric_quantized is None else f", quantized {figures.metric_quantized:.4g}"
     scores = f"{figures.metric_name}: eager {eager:.4g}{quantized}, runtime {runtime:.4g}"
     fall = round(eager - runtime, 12)
     if floor is not None and not runtime >= floor:
-        yield over_budget("metric", Stage.RUN, runtime, floor, f"{scores}; the limit is `metric: {floor:g}`")
+        yield _over_budget("metric", Stage.RUN, runtime, floor, f"{scores}; the limit is `metric: {floor:g}`")
     if isinstance(drop, str):
         # A suite that gives the least score has said what it accepts.
         if floor is None and math.isfinite(eager) and not fall <= (allowed := allowed_drop(figures)):
@@ -84,11 +87,28 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
                 f"{scores}; by default it may fall by {allowed:.3g} on these samples. "
                 "To accept more, set `metric_drop` under `limits`"
             )
-            finding = over_budget("metric_drop", Stage.RUN, fall, allowed, message)
+            finding = _over_budget("metric_drop", Stage.RUN, fall, allowed, message)
             yield finding.with_details(new_in=SAFE_DEFAULTS)
     elif drop is not None and not fall <= drop:
         message = f"{scores}; the limit is `metric_drop: {drop:g}`"
-        yield over_budget("metric_drop", Stage.RUN, fall, drop, message)
+        yield _over_budget("metric_drop", Stage.RUN, fall, drop, message)
+
+
+def judge_generations(limits: Limits, rows: Sequence[GenerationRow]) -> Iterator[Finding]:
+    for name, sign in WORSE.items():
+        if (limit := getattr(limits, name)) is None:
+            continue
+        if not rows:
+            yield _unmeasured(name, Stage.RUN, "the model has no `generate`")
+            continue
+        row = worst_prompt(rows, name)
+        if (value := getattr(row, name)) is not None and sign * value > sign * limit:
+            message = f"{name} is {value:.4g} on prompt {row.prompt}, limit {limit:g}"
+            if row.quantization_kl is not None:
+                message += f". Quantization gives a kl of {row.quantization_kl:.3g}"
+                message += f", and the backend {row.backend_kl:.3g}"
+            by_quantization = (row.quantization_kl or 0) > row.backend_kl
+            yield _over_budget(name, Stage.QUANTIZE if by_quantization else Stage.RUN, value, limit, message)
 
 
 def _at_most(
@@ -101,24 +121,59 @@ def _at_most(
     message = f"{name} is {figure:,}{source}, limit {limit:,}" + (
         f". The largest: {listed}" if listed else ""
     )
-    yield over_budget(name, Stage.LOWER, figure, limit, message)
+    yield _over_budget(name, Stage.LOWER, figure, limit, message)
 
 
-def over_budget(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:
+def _over_budget(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:
     return Finding(Kind.OVER_BUDGET, stage, message, code=name, details=Details(None, value, limit, name))
 
 
-def unmeasured(name: str, stage: Stage, reason: str) -> Finding:
+def _unmeasured(name: str, stage: Stage, reason: str) -> Finding:
     message = (
         f"the limit on {name} cannot be measured: {reason}. Set it on the targets or models that have it"
     )
     return Finding(Kind.ERROR, stage, message, code=name)
 
 
-def _lossiest(taps: Sequence[TapMeasure]) -> str:
+def _lossiest(layers: Sequence[LayerRow]) -> str:
     added: dict[str, tuple[float, float]] = {}
-    for row in with_added_noise(taps):
+    for row in layers:
         if row.added_noise and row.float_sqnr_db is not None:
             added[row.layer] = max(added.get(row.layer, (0.0, 0.0)), (row.added_noise, row.float_sqnr_db))
     ranked = sorted(added.items(), key=lambda each: -each[1][0])[:_LISTED]
     return ", ".join(f"{layer} (down to {sqnr:.1f} dB)" for layer, (_, sqnr) in ranked)
+
+
+def _after_lower(attempt: Attempt) -> None:
+    attempt.add(judge_size(attempt.case.limits, attempt.built), CheckName.LIMITS)
+
+
+def _after_run(attempt: Attempt) -> None:
+    cycles = attempt.result.figures.npu_cycles
+    attempt.add(judge_cycles(attempt.case.limits, attempt.built, cycles), CheckName.LIMITS)
+
+
+def _conclude(attempt: Attempt, _: Mapping[str, Any]) -> None:
+    limits, result = attempt.case.limits, attempt.result
+    if SPEC.applies(attempt.case, result) or attempt.outputs.metrics:  # a metric has a limit by default
+        attempt.add(judge_loss(limits, result.outputs, result.layers), CheckName.LIMITS)
+        attempt.add(judge_generations(limits, result.generations), CheckName.LIMITS)
+        attempt.conclude(CheckName.LIMITS, judge_metric(limits, result.figures))
+
+
+def _looked_for(case: Case, result: CaseResult, key: FindingKey, details: Details, ran: bool) -> bool:
+    """A failure's code is the name of its limit, which must still be set and measured."""
+    unmeasured = any(each.code == key.code for each in result.failures)
+    return ran and (key.code is None or (getattr(case.limits, key.code, None) is not None and not unmeasured))
+
+
+SPEC = CheckSpec(
+    name="limits",
+    always=True,
+    after=("outputs", "quantization"),
+    applies=lambda case, _: case.limits != Limits(),
+    after_lower=_after_lower,
+    after_run=_after_run,
+    conclude=_conclude,
+    looked_for=_looked_for,
+)

@@ -1,15 +1,17 @@
-"""Which layers lose most against eager."""
+"""What history keeps of the taps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from etdrift.compare.difference import noise_power
 from etdrift.compare.measurements import TapMeasure
+from etdrift.compare.wording import listing
+from etdrift.protocol import WorkerCall
 from etdrift.results import LayerRow
 
-
-def noise_power(sqnr_db: float) -> float:
-    """Relative to the signal's."""
-    return float(10 ** min(-sqnr_db / 10, 30))
+# Takes a folder for the tensors of every tap, if they are to be kept.
+MATCH_LAYERS = WorkerCall[[Path | None], tuple[TapMeasure, ...]]("match_layers")
 
 
 def with_added_noise(taps: Sequence[TapMeasure]) -> tuple[LayerRow, ...]:
@@ -25,3 +27,13 @@ def with_added_noise(taps: Sequence[TapMeasure]) -> tuple[LayerRow, ...]:
             row = replace(row, added_noise=max(0.0, power - inherited))
         rows.append(row)
     return tuple(rows)
+
+
+def left_out(taps: Sequence[TapMeasure]) -> str | None:
+    notes = []
+    if hidden := [layer for tap in taps for layer in tap.hidden]:
+        why = "a tap changes the outputs or a pass moves work between them"
+        notes.append(f"judged with their neighbours, since {why}: {listing(hidden)}")
+    if any(tap.from_tosa for tap in taps):
+        notes.append("matched on the TOSA reference model, which the program's own simulation equals")
+    return "; ".join(notes) or None

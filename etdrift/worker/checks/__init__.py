@@ -1,1 +1,0 @@
-"""Measures a program against its reference."""
