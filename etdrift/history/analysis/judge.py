@@ -8,10 +8,9 @@ from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.compare.outcomes import check_rows
 from etdrift.findings import Finding, Kind
 from etdrift.history.analysis import provenance
-from etdrift.history.analysis.baselines import BaselineFinder, Baselines
+from etdrift.history.analysis.baselines import BaselineFinder, Baselines, layer_identity
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.analysis.drift import median_sample, worst
-from etdrift.history.analysis.layer_digests import layer_identity
 from etdrift.history.analysis.observation import Observation
 from etdrift.history.analysis.regressions import DRIFT_CHECK, Regressions
 from etdrift.history.analysis.triage import Triager

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from etdrift.case import DriftLimits
 from etdrift.findings import Details, Finding, FindingKey, Kind
 from etdrift.history.analysis import drift
-from etdrift.history.analysis.baselines import Baselines
+from etdrift.history.analysis.baselines import Baselines, LayerDigests
 from etdrift.history.analysis.changes import differ, what_changed
-from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.analysis.observation import lost_checks
 from etdrift.history.analysis.provenance import SUITE_CAUSES
 from etdrift.history.storage.records import CaseRecord

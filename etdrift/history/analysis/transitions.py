@@ -62,7 +62,7 @@ class Transition(NamedTuple):
     report: Report
 
 
-_FAILING = (Observed.FAILS, Observed.WORSE, Observed.REMEASURED, Observed.INTERMITTENT)
+_CONSISTENT = (Observed.FAILS, Observed.WORSE, Observed.REMEASURED)
 _UNPROVEN = (Observed.QUIET, Observed.NOT_CHECKED)
 _UNEXPECTED = (State.NEW, State.KNOWN, State.FLAKY)
 _REPORTED = (*_UNEXPECTED, State.EXPECTED)
@@ -71,13 +71,13 @@ _OPEN = (*_REPORTED, State.UNREPORTED)
 # The states before, what the run observed, the state after, and what is reported.
 _ROWS = (
     ([State.NONE], [Observed.FAILS], State.NEW, Report.NEW),
-    ([State.NOTICE], _FAILING, State.KNOWN, Report.KNOWN),
-    ([State.UNREPORTED], _FAILING, State.NEW, Report.STILL_NEW),
+    ([State.NOTICE], _CONSISTENT, State.KNOWN, Report.KNOWN),
+    ([State.UNREPORTED], [*_CONSISTENT, Observed.INTERMITTENT], State.NEW, Report.STILL_NEW),
     (_REPORTED, [Observed.FAILS], State.KNOWN, Report.KNOWN),
     (_REPORTED, [Observed.WORSE], State.NEW, Report.WORSE),
     (_REPORTED, [Observed.REMEASURED], State.KNOWN, Report.REMEASURED),
     ([*_REPORTED, State.FIXED], [Observed.INTERMITTENT], State.FLAKY, Report.FLAKY),
-    ([State.FIXED], [Observed.FAILS, Observed.WORSE, Observed.REMEASURED], State.NEW, Report.NEW),
+    ([State.FIXED], _CONSISTENT, State.NEW, Report.NEW),
     (_UNEXPECTED, [Observed.EXCUSED], State.EXPECTED, Report.EXPECTED),
     (_UNEXPECTED, [Observed.EXCUSE_LOST], State.NEW, Report.NEW),
     (_OPEN, [Observed.PASSES], State.FIXED, Report.FIXED),

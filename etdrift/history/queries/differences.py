@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from etdrift.case import CaseKey, DriftLimits
 from etdrift.history.analysis import drift
+from etdrift.history.analysis.baselines import LayerDigests
 from etdrift.history.analysis.changes import Changes, differ, what_changed
-from etdrift.history.analysis.layer_digests import LayerDigests
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows
 from etdrift.history.storage.rows import FindingRow, RunRow

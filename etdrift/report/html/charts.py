@@ -125,7 +125,8 @@ def heat_map(palette: Palette) -> alt.LayerChart:
     cells = alt.Chart(alt.NamedData(name="case")).transform_flatten(
         ["index", "end", "top", "bottom", "shade"]
     )
-    cells = cells.encode(x=_index_axis("date", orient="top"), x2="end:Q", y=y, y2="bottom:Q")
+    x = _index_axis("date", orient="top", labelAlign="right", ticks=True)
+    cells = cells.encode(x=x, x2="end:Q", y=y, y2="bottom:Q")
     colour = f"datum.shade > 1 ? '{palette.bad}' : datum.shade > 0 ? '{palette.heat}' : '{palette.local}'"
     shaded = cells.transform_filter("datum.shade != 0").mark_rect(
         color=alt.ExprRef(colour), opacity=alt.ExprRef("pow(min(1, abs(datum.shade)), 0.6)")
