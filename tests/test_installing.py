@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import ETDRIFT, ROOT, write_suite
+from tests.support import ETDRIFT, ROOT, Ran, write_suite
 
 pytestmark = pytest.mark.journeys
 
@@ -75,3 +75,47 @@ def test_it_builds_its_native_runner_runs_through_prefect_and_writes_the_site(in
     )
     run(command, "report", "--site", "site", **how)
     assert {each.suffix for each in files(tmp_path / "site")} >= {".html", ".js", ".css"}
+
+
+def test_the_example_plug_in_from_its_wheel_to_its_removal(installed, tmp_path):
+    venv, store = installed["git"], tmp_path / "store"
+    example = shutil.copytree(ROOT / "examples/plugin", tmp_path / "plugin")
+
+    def install():
+        shutil.rmtree(tmp_path / "dist", ignore_errors=True)
+        run(UV, "build", "--wheel", "--out-dir", tmp_path / "dist", example)
+        run(UV, "pip", "install", "--python", venv, *(tmp_path / "dist").glob("*.whl"))
+
+    def etdrift(*arguments):
+        command = [venv / "bin/etdrift", *arguments, "--store", store]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        return Ran(store, done.returncode, done.stdout, done.stderr)
+
+    def edit(name, old, new):
+        (example / name).write_text((example / name).read_text().replace(old, new))
+
+    install()
+    first = etdrift("run", example, "--direct")
+    assert first.returncode == 0, first.stdout + first.stderr
+    first.assert_healthy("detector", target="toy")
+    toy = first.case("detector", target="toy")
+    assert (toy["runner"], toy["partitions"]) == ("toy-sim", 2) and toy["layers_matched"] >= 5
+    assert first.failure("detector", target="toy-fast")["layer"] == "gate"
+    assert first.rows("checks", "detector", target="toy", name="toy-memory")[0]["outcome"] == "passed"
+
+    edit("pyproject.toml", "1.0.0", "1.1.0")
+    edit("etdrift_toy/runner/accelerator.py", "np.maximum(values, 0)", "np.maximum(values, 0.1)")
+    edit("suite.yaml", "8192", "1000")
+    install()
+    upgraded = etdrift("run", example, "--direct", "--target", "toy")
+    failures = {row["kind"]: row for row in upgraded.rows("findings", "detector", severity="failure")}
+    assert failures["mismatch"]["layer"] == "act"
+    assert "the accelerator has 1,000" in failures["check_failed"]["message"]
+    assert upgraded.stdout.count("etdrift-toy") == upgraded.stdout.count("etdrift-toy 1.0.0 -> 1.1.0") > 0
+    assert upgraded.case("detector")["series"] == toy["series"]
+
+    run(UV, "pip", "uninstall", "--python", venv, "etdrift-toy")
+    assert "layer act" in etdrift("show").stdout
+    assert etdrift("report", "--output", "report.html", "--site", "site").returncode == 0
+    assert "no installed package offers the backend toy" in etdrift("repro", "detector", "toy").stderr
+    assert etdrift("run", example, "--direct").returncode == 2

@@ -97,12 +97,12 @@ class Registry(Generic[AnySpec]):
         for entry in found:
             if (rival := specs.get(entry.name)) is None:
                 specs[entry.name] = self._load(entry)
-            elif rival.plugin:  # a built-in one keeps its name
-                problem = (
-                    f"both {rival.plugin.name} and {_plugin(entry).name} offer a {rival.kind} called "
-                    f"{entry.name}; uninstall one of them"
-                )
-                specs[entry.name] = replace(self.unusable(entry.name, problem), plugin=rival.plugin)
+                continue
+            plugin, owner = _plugin(entry), rival.plugin.name if rival.plugin else "etdrift"
+            problem = f"both {owner} and {plugin.name} offer a {rival.kind} called {entry.name}; rename one"
+            # A built-in one goes on working, and the doctor shows the clash. Two plug-ins leave a doubt.
+            name = entry.name if rival.plugin else f"{entry.name}@{plugin.name}"
+            specs[name] = replace(self.unusable(name, problem), plugin=plugin)
         return specs
 
     def _load(self, entry: EntryPoint) -> AnySpec:
