@@ -173,11 +173,11 @@ class Details:
     new_in: str | None = None  # the release whose check first finds such a thing
     fault_of: str | None = None  # vela, when the TOSA that it was given is right
     repeated: bool | None = None  # false when a second try did not have it
-    reported: float | None = None  # the value when it was last a new failure
+    reported: float | None = None  # the value when it was last reported as new
     entry: str | None = None  # a digest of the `expected` entry that is about this failure
     held_to: str | None = None  # the bound that history keeps for that entry, if it has none of its own
     seen: int | None = None  # for one that comes and goes: in how many runs it showed
-    looked: int | None = None  # of how many that looked for it
+    looked: int | None = None  # and how many runs looked for it
 
     def to_json(self) -> str | None:
         given = {_STORED_AS.get(name, name): _finite(value) for name, value in vars(self).items()}

@@ -11,14 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from etdrift.case import Case, Quantization, Target
-from etdrift.compare.measurements import (
-    Built,
-    Comparison,
-    Executed,
-    Loaded,
-    Outputs,
-    Rewrite,
-)
+from etdrift.compare.measurements import Built, Comparison, Executed, Loaded, Outputs, Rewrite
 from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.repro.drafts import Draft, ScriptRun
 from etdrift.results import IoRow, LayerRow
@@ -28,7 +21,7 @@ Arguments = ParamSpec("Arguments")
 Interface = TypeVar("Interface")
 Result = TypeVar("Result")
 
-# In place of a call, followed by a socket: the worker is to take requests for forks of itself from that.
+# Sent in place of a call, and followed by a socket on which the worker then takes requests to fork.
 WAIT_FOR_FORKS = "wait for forks"
 
 

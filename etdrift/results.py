@@ -239,7 +239,7 @@ class CaseResult:
     # By file name: log.txt, program.pte, program.ptd, tensors.npz. Bytes when they crossed machines.
     artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
     fingerprint: str | None = None  # of all that could change the result; None when that is in doubt
-    unchanged: bool = False  # it has the fingerprint that its job was given, and so went no further
+    unchanged: bool = False  # its fingerprint is that of its last run, so it was not run again
     # Of the program's files. Empty when the build failed, and None when it timed out or did not start.
     build_digest: str | None = None
     audited: bool = False  # it has been compared with a plain build

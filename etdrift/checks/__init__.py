@@ -1,1 +1,1 @@
-"""The checks. Each is a folder, found through an entry point."""
+"""One folder for each check. Its spec.py has its steps, and `measure` or `matcher` runs in the toolchain."""

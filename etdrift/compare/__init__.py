@@ -1,1 +1,1 @@
-"""Pure functions: metrics, pairing, diagnosis and verdicts."""
+"""What several checks share: metrics, limits, the diagnosis of a wrong tensor, and its wording."""

@@ -34,7 +34,7 @@ def diagnose(actual: Array, expected: Array) -> str | None:
 
 
 def _explains(got: Array, model: Array, noise: float) -> bool:
-    """What is left must be small beside the values too, or any small garbage would fit a clamp at zero."""
+    """The error that remains must be small beside the values too, or small garbage would fit any clamp."""
     return decibels(min(noise, rms(got)), rms(got - model)) >= _EXPLAINED_DB
 
 
@@ -114,7 +114,7 @@ def _linear(got: Array, wanted: Array, noise: float) -> str | None:
 
 
 def _few_slices(got: Array, wanted: Array, noise: float) -> str | None:
-    """As a tail loop, a border or a tile's seam leaves it."""
+    """Errors in a few slices only, as a kernel's tail loop, a border or a tile's seam leaves them."""
     error = np.abs(got - wanted)
     off = error > error.max() / 100
     count, found = np.count_nonzero(off), []

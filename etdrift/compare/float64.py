@@ -1,4 +1,4 @@
-"""Lets float64 judge a float result that is too far from eager's, since eager rounds too.
+"""Judges a float result that is too far from eager's again, against float64, since eager rounds too.
 
 The runtime may be as wrong as eager is, plus a margin. Eager's error in a small tensor is a matter of luck,
 and depends on the order of its sums, so it is the worst of several runs that round differently.
@@ -25,7 +25,7 @@ class Recomputed(NamedTuple):
 
 
 def score_by_float64(actual: Array, eager: Array, recomputed: Recomputed, rule: FloatRule) -> Score | None:
-    """None where float64 has nothing to add, as eager is right well beyond the limit."""
+    """None if the verdict against eager stands, as when eager's own error is far below the limit."""
     exact = recomputed.exact
     if any(each.shape != eager.shape for each in (exact, *recomputed.draws)):
         return None

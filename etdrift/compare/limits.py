@@ -42,18 +42,18 @@ _STEP_ROUNDING = 0.02
 
 @dataclass(frozen=True)
 class Conditioning:
-    """What the reference knows about the rounding that a right result may have."""
+    """What the reference run found out about how much rounding error a right result may have."""
 
     reduction: int = 1  # terms in the longest sum
     slack: float = 0.0  # RMS by which the result moves with the direction of rounding ties
-    half_terms: int = 0  # added up in float16, on the longest way to it
+    half_terms: int = 0  # terms added up in float16, on the longest path to the result
     half_noise: float = 0.0  # the power that this may have added, relative to the result's
-    layers: int = 1  # more where taps had to be left out
+    layers: int = 1  # how many are judged as one, since the taps between them were left out
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """An error that fits the limit of its whole tensor, and is no rounding."""
+    """An error that is within the whole tensor's limit, but that rounding cannot explain."""
 
     text: str
     value: float

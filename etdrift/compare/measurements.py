@@ -8,6 +8,7 @@ from etdrift.compare.limits import Score
 from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, Details
 from etdrift.results import (
     BuildRow,
+    Figures,
     GenerationRow,
     Identity,
     LayerRow,
@@ -36,12 +37,12 @@ class Comparison:
     method: str = "forward"
     sample: int = 0
     in_sequence: bool = False  # its sample is a step, and the steps before it left their state
-    recomputed: bool = False  # it was over its limit against eager, so float64 was asked
+    recomputed: bool = False  # it was over its limit against eager, and so was judged against float64
 
     @property
     def details(self) -> Details:
         score = self.score
-        # Earlier releases took the size of the terms as a float result's signal, and passed more.
+        # Earlier releases had a looser rule in float64's place, so history must not blame a change.
         new_in = SAFE_DEFAULTS if self.recomputed else None
         if flaw := score.flaw:
             figures = flaw.value, flaw.limit, flaw.unit
@@ -85,7 +86,7 @@ class StageDigest:
 
 @dataclass(frozen=True)
 class Share:
-    """A contributor to a cost."""
+    """One part of a cost, such as a layer's share of the program's bytes."""
 
     name: str
     amount: float
@@ -148,13 +149,8 @@ class Misplaced:
 
 @dataclass(frozen=True)
 class Metrics:
-    name: str
-    eager: float
-    quantized: float | None
-    runtime: float | None
-    predictions: tuple[PredictionRow, ...] = ()
-    samples: int | None = None  # rows of outputs that it scored
-    chance: float | None = None  # a user's metric on eager's outputs, shuffled
+    figures: Figures  # only those of the metric are set
+    predictions: tuple[PredictionRow, ...]
 
 
 @dataclass(frozen=True)

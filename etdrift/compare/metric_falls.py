@@ -21,7 +21,7 @@ def allowed_drop(figures: Figures) -> float:
 
 
 def allowed_drift(before: Figures, after: Figures) -> float:
-    """From an earlier run's runtime to this one's. A ruined model is no measure of chance."""
+    """From an earlier run's runtime to this one's. It takes the earlier run's chance level."""
     assert before.metric_runtime is not None
     both = replace(
         after,

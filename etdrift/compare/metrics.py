@@ -81,7 +81,7 @@ def _rms(values: NDArray[np.float64]) -> float:
 
 @dataclass
 class Span:
-    """Whether a reference, over its samples, gave a check anything to look at."""
+    """The range of a reference's values over its samples. A constant or all-NaN one checks nothing."""
 
     values: int = 0
     finite: int = 0
@@ -104,5 +104,5 @@ class Span:
 
     @property
     def constant(self) -> bool:
-        """Zeros that were never written would match it, or any one number."""
+        """A lone value counts only if it is zero, which a buffer that was never written would match."""
         return self.lowest == self.highest and (self.values > 1 or not self.lowest)

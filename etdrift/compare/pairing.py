@@ -44,7 +44,7 @@ def pair(
     while True:
         claims = Counter(index for option in options if len(option) == 1 for index in option)
         taken = {index for index, count in claims.items() if count == 1}
-        # Were all of a tensor's candidates taken, those claims would be no better than its own.
+        # If others claim all of a tensor's candidates, one of those claims is wrong, so none of them counts.
         contested = {index for option in options if len(option) > 1 and option <= taken for index in option}
         taken -= contested
         narrowed = [option if len(option) == 1 else option - taken for option in options]

@@ -33,7 +33,7 @@ def other_axes(values: Array, axis: int) -> tuple[int, ...]:
 
 
 def sliced_axes(values: Array) -> list[int]:
-    """Those whose slices are more than one value, and less than all."""
+    """The axes along which a slice has more than one value, but is not the whole tensor."""
     return [axis for axis, size in enumerate(values.shape) if 1 < size < values.size]
 
 
@@ -57,7 +57,7 @@ def worst_part(
     power = np.square(wanted)
     # A value that rounds worse than the limit allows counts as if it were that much larger.
     size = power if rounding is None else np.maximum(power, np.square(rounding / signal) * 10 ** (limit / 10))
-    # All that rounding ties can move may lie in one place.
+    # The whole error that rounding ties explain may lie in one slice.
     slack = (2 * rule.conditioning.slack / signal) ** 2
     worst = max(_parts(np.square(got - wanted), size, limit, slack))
     if worst.excess_db <= 0:

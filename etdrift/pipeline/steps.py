@@ -100,16 +100,15 @@ def rebuild(attempt: Attempt) -> None:
 def _measure_and_judge(attempt: Attempt, check: CheckSpec) -> None:
     """For a check that is one function in the toolchain, and its judge."""
     with attempt.optional(check.name, f"the `{check.name}` check broke off"):
+        if not check.judge:
+            raise PluginError("its spec has no `judge`")
+        written = attempt.case.check_options.get(check.name, {})
         try:
-            if not check.judge:
-                raise PluginError("its spec has no `judge`")
-            written = attempt.case.check_options.get(check.name, {})
             options = check.options and check.options.model_validate(written)
-            data = attempt.worker.run_check(
-                check.implementation, options.model_dump(mode="json") if options else {}
-            )
         except ValueError as error:  # a stored plan may have the options of another version
             raise PluginError(f"its options are not valid: {error}") from None
+        values = options.model_dump(mode="json") if options else {}
+        data = attempt.worker.run_check(check.implementation, values)
         try:
             findings = [_as_finding(check, each) for each in check.judge(pickle.loads(data), options)]
         except (Exception, SystemExit) as error:

@@ -57,7 +57,7 @@ class Executable:
 
 
 class SampleRunner:
-    """Keeps one method loaded for as long as no state can pass from one sample to the next."""
+    """Feeds one method its samples. It loads the method anew wherever state must not reach the next one."""
 
     def __init__(
         self, executable: Executable, method: ExportedMethod, output_count: int | None = None

@@ -6,15 +6,7 @@ from torch import nn
 
 from etdrift.worker.reference.half_replay import HalfReplays
 from etdrift.worker.reference.interpreter import Interpreter
-
-
-class Calling(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
+from tests.checks.calling import Calling
 
 
 def replayed(function, *inputs):

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch import nn
 from torch.nn import functional
 
 from etdrift.checks.outputs.verdicts import judge_numbers
@@ -15,6 +14,7 @@ from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import difference
 from etdrift.worker.comparison import compare_floats
 from etdrift.worker.reference.float64 import recomputed_outputs
+from tests.checks.calling import Calling
 from tests.compare.measured import outputs, taps
 
 EXACT = np.random.default_rng(0).normal(size=(2, 40, 6, 6))
@@ -71,15 +71,6 @@ def test_where_eager_overflows_the_runtime_has_that_or_the_true_value(actual, ea
     for tensor, value in zip(tensors, (actual, eager, 9), strict=True):
         tensor[0, 0, 0, 0] = value
     assert passes(*tensors) is passed
-
-
-class Calling(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, *inputs):
-        return self.function(*inputs)
 
 
 def judged(function, actual, *inputs, program=None):

@@ -7,13 +7,7 @@ from torch.fx import Graph, Node
 
 from etdrift.checks.layers.selection import Tap
 from etdrift.worker.builder.exporting import export
-from etdrift.worker.graphs import (
-    call_ends,
-    call_of,
-    functional,
-    is_quantized,
-    op_name,
-)
+from etdrift.worker.graphs import call_ends, call_of, functional, is_quantized, op_name
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import copied
 

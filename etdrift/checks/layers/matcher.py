@@ -72,16 +72,10 @@ class LayerMatcher:
     ) -> None:
         """`keep_in` is a folder for the tensors of every tap. `runner` takes the place of the case's own."""
         self.session, self.case, self.backend, self.keep_in = session, session.case, session.backend, keep_in
-        self.executable, results = session.executable(), session.results
-        if runner:
-            self.executable, results = (
-                replace(self.executable, runner=runner),
-                session.execute(runner=runner)[1],
-            )
+        self.executable = replace(session.executable(), runner=runner) if runner else session.executable()
+        results = (session.execute(runner=runner)[1] if runner else session.results)[method.name]
         # For each sample, by the position that they belong in.
-        self.plain_outputs = [
-            put_back(each, session.misplaced.get(method.name, {})) for each in results[method.name]
-        ]
+        self.plain_outputs = [put_back(each, session.misplaced.get(method.name, {})) for each in results]
         self._float_program = float_program(method)
         # In-place operators would overwrite the values that were tapped.
         self.method = replace(method, program=functional(method.program))
@@ -138,10 +132,13 @@ class LayerMatcher:
         def keep(nodes: Collection[Node]) -> None:
             self.taps = select(hidden=set(candidates) - set(nodes))
 
+        def is_faithful(group: Sequence[Tap]) -> bool:
+            return self.build(group).is_faithful(self.plain_outputs)
+
         def is_harmless(nodes: list[Node]) -> bool:
             keep(nodes)
             try:
-                return all(isolated(partial(self._is_faithful, group)) for group in self._groups())
+                return all(isolated(partial(is_faithful, group)) for group in self._groups())
             except MachineError:
                 raise
             except EtdriftError:
@@ -178,9 +175,6 @@ class LayerMatcher:
                 return joined
         self.taps = taps
         return measures
-
-    def _is_faithful(self, group: Sequence[Tap]) -> bool:
-        return self.build(group).is_faithful(self.plain_outputs)
 
     def _untapped_writes(self, every: Sequence[Tap]) -> list[TapMeasure]:
         tapped = {tap.node for tap in self.taps}
@@ -250,7 +244,7 @@ class LayerMatcher:
             if build.order_in_doubt:
                 raise TapsInterfereError("the backend returns them in an order that could not be worked out")
             if arithmetic.overrides:
-                # A layer that was not delegated computes what the graph says, to the letter.
+                # A layer that was not delegated has none of the backend's arithmetic, so either may pass it.
                 literal = zip(walked, walk(Arithmetic()), strict=True)
                 walked = [
                     other if ours[0].failed and not other[0].failed else ours for ours, other in literal

@@ -14,14 +14,14 @@ from etdrift.compare.limits import LOCAL_STEPS, LOCAL_STEPS_INT16, Flaw
 from etdrift.compare.metrics import Array
 from etdrift.compare.slices import other_axes, slice_name, sliced_axes
 
-# One sum in wide integers or floats, and one rounding.
+# These are one sum in wide integers or floats, and so round only once.
 _ARITHMETIC = frozenset(
     {"conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "convolution"}
     | {"linear", "addmm", "mm", "bmm", "matmul", "add", "sub", "rsub", "mul", "neg", "abs", "sum"}
     | {"relu", "relu6", "hardtanh", "clamp", "amax", "amin", "max_pool1d", "max_pool2d"}
     | {"avg_pool2d", "pad", "constant_pad_nd", "where", "flip"}
 )
-# Arm looks these up: in 8 bits exactly, and in 16 between 513 entries.
+# Arm computes these by table: exactly in 8 bits, and by interpolating between 513 entries in 16.
 TABLES = frozenset(
     {"sigmoid", "tanh", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "pow", "erf", "gelu", "elu"}
     | {"silu", "hardsigmoid", "hardswish", "sin", "cos", "sinh", "cosh", "asin", "acos", "atan"}
@@ -31,12 +31,12 @@ _ROUNDED_TWICE = frozenset({"maximum", "minimum"})
 # How near a tie a result may go either way, in steps.
 _TIE_WIDTH = 1 / 16
 _APPROXIMATE_TIE_WIDTH = 1 / 4
-# Fewer values, or a smaller share of the tensor or of a slice, are no pattern.
+# Fewer misrounded values than this, or a smaller share of the tensor or of a slice, may be chance.
 _FEWEST_VALUES = 3
 _TENSOR_SHARE, _SLICE_SHARE = 0.01, 0.2
 # In 16 bits a scale has only 15, and a bias is rescaled apart from its sum. Healthy layers gave 1 step.
 _INT16_STEPS = 4.0
-# Where rounding inside a stretch moves values by whole steps, only their mean can show a smaller fault.
+# Rounding between untapped layers can move single values by steps, so only their mean shows a small fault.
 _STRETCH_BIAS_STEPS = 0.35
 _FEWEST_FOR_A_MEAN = 32
 
@@ -53,7 +53,7 @@ def step_limit(dtype: str, ops: Collection[str], table_error: float) -> float:
 
 
 def tie_width(dtype: str, ops: Collection[str]) -> float | None:
-    """None where a right kernel need not give the nearest integer."""
+    """How near a tie a result may round either way. None if a right kernel need not give the nearest."""
     if dtype not in ("int8", "uint8") or not _ROUNDED_TWICE.isdisjoint(ops):
         return None
     return _TIE_WIDTH if (_ARITHMETIC | TABLES).issuperset(ops) else _APPROXIMATE_TIE_WIDTH
@@ -116,7 +116,10 @@ class RoundingTally:
 
 
 def stretch_steps(expected: Array, draws: Sequence[Array]) -> float:
-    """What a backend may add by fusing away the roundings inside a stretch. Each draw redid them by lot."""
+    """The steps that a backend may add by fusing layers that have no tap between them.
+
+    Each of `draws` is the result with the roundings between those layers done at random.
+    """
     return 2 * max(1, *(round(float(np.abs(draw - expected).max(initial=0))) for draw in draws))
 
 

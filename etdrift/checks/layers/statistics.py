@@ -24,28 +24,22 @@ from etdrift.compare.metrics import Array, Span, difference
 from etdrift.results import LayerRow
 from etdrift.support.digests import digest
 from etdrift.vocabulary import LayerStatus
-from etdrift.worker.comparison import (
-    Recompute,
-    compare,
-    compare_floats,
-    real_values,
-    sqnr_between,
-    unlike,
-)
+from etdrift.worker.comparison import Recompute, compare, compare_floats, real_values, sqnr_between, unlike
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
-# A slack counts twice, so a result must be ten times nearer to a replay than that is to the reference.
+# A result counts as the replay's if it is ten times nearer to it than the replay is to the reference.
+# The limit allows twice the slack, so this is half of a tenth.
 _REPLAY_SLACK = 1 / 20
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """What the reference makes of the runtime's own inputs to a layer."""
+    """What the reference computes from the inputs that the runtime gave a layer."""
 
     value: Any
     conditioning: Conditioning
     unrounded: Any = None  # what a quantized value was before it was quantized
-    draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done by lot
+    draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done at random
     replay: Callable[[], Any] | None = None  # gives it again, with its sums in float16
     recompute: Recompute | None = None
     alternatives: Iterable[Any] = ()  # to `unrounded`, where a backend may skip the rounding of an input
@@ -54,7 +48,7 @@ class Expectation:
 class TapStatistics:
     def __init__(self, tap: Tap, method: str, tolerances: Tolerances, sequence: bool = False) -> None:
         self.tap = tap
-        self.worst: Comparison | None = None  # in a sequence, none is worse than the first that is wrong
+        self.worst: Comparison | None = None  # in a sequence, the first step that is wrong
         self._method, self._sequence = method, sequence
         self._tolerances = for_layer(tolerances, tap.layer)
         self._reason = "it draws random numbers" if tap.random else None

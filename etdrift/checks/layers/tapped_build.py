@@ -105,7 +105,7 @@ class TappedBuild:
             got, reference, qparams = actual[held], expected[wanted], per_output[wanted]
             if qparams and (getattr(got, "dtype", None) == qparams.dtype or wanted in dequantized):
                 got, reference = real_values(got, qparams), qparams.dequantize(reference)
-            # No error has a limit here: a place counts as right only when nothing fits it much better.
+            # No value passes in its own place, so that each is tried in every other, for a much better fit.
             limit = float("inf") if held == wanted else MEANINGFUL_SQNR_DB
             return compare(
                 "", got, reference, lambda error: Score(error.sqnr_db(), limit), explain=False

@@ -38,7 +38,7 @@ def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[F
 
 
 def judge_shipped(rows: Sequence[OutputRow]) -> Iterator[Finding]:
-    """A quantized program that is no nearer to the reference than to eager was not made from that."""
+    """A shipped program that is as far from the quantized reference as eager is had another recipe."""
     apart = [
         (row.sqnr_db, row.quantization_sqnr_db)
         for row in rows

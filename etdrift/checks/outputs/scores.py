@@ -11,7 +11,7 @@ from etdrift.checks.outputs.matcher import OutputMatcher
 from etdrift.compare.measurements import Metrics
 from etdrift.compare.metric_falls import TOP1
 from etdrift.errors import UserError
-from etdrift.results import PredictionRow
+from etdrift.results import Figures, PredictionRow
 from etdrift.worker.graphs import is_quantized
 from etdrift.worker.models.model import Metric
 
@@ -35,15 +35,15 @@ def score_method(metric: Metric, matcher: OutputMatcher, results: Sequence[Seque
         )
         for row, *others in zip(rows, *answers, strict=False)
     )
-    return Metrics(
-        metric.name,
-        score,
-        metric.score(quantized) if quantized else None,
-        metric.score(runtime) if runtime else None,
-        tuple(predictions),
-        len(rows) or _count(metric, len(eager)),
-        None if metric.name == TOP1 else _by_chance(metric, eager),
+    figures = Figures(
+        metric_name=metric.name,
+        metric_eager=score,
+        metric_quantized=metric.score(quantized) if quantized else None,
+        metric_runtime=metric.score(runtime) if runtime else None,
+        metric_samples=len(rows) or _count(metric, len(eager)),
+        metric_chance=None if metric.name == TOP1 else _by_chance(metric, eager),
     )
+    return Metrics(figures, tuple(predictions))
 
 
 def _count(metric: Metric, samples: int) -> int:

@@ -17,14 +17,7 @@ def _measure(attempt: Attempt) -> None:
     if metrics := outputs.metrics:
         attempt.update(predictions=metrics.predictions)
         attempt.add(gaps.judge_labels(metrics.predictions))
-        attempt.measured(
-            metric_name=metrics.name,
-            metric_eager=metrics.eager,
-            metric_quantized=metrics.quantized,
-            metric_runtime=metrics.runtime,
-            metric_samples=metrics.samples,
-            metric_chance=metrics.chance,
-        )
+        attempt.measured(**{key: value for key, value in vars(metrics.figures).items() if "metric" in key})
     attempt.add(verdicts.judge_wrapper(outputs.wrapper_departure), CheckName.OUTPUTS)
     if outputs.generations:
         attempt.measured(**worst_figures(outputs.generations))

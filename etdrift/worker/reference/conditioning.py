@@ -76,9 +76,9 @@ def _half_noise(node: Node, summed: Sum, result: torch.Tensor, values: Values) -
 
 
 def _one_sided_noise(node: Node, result: torch.Tensor, usual_sum: float, values: Values) -> float:
-    """Terms of one sign round the same way each time, and are lost whole once the sum dwarfs them.
+    """Terms of one sign round the same way each time, and are lost entirely once the sum is large.
 
-    No formula is near for every distribution, so the largest sums are added up here as a kernel would.
+    No formula fits every distribution, so the largest sums are added up here as a kernel would.
     """
     sizes = result.float().abs().nan_to_num(posinf=0).flatten()
     if sizes.max() < _BY_CHANCE * usual_sum:

@@ -92,7 +92,7 @@ def recomputed_layer(
 
 
 def _runs(run: Callable[[Rule], T], half_sums: bool, draws: int) -> list[T]:
-    """The one in float64, and then the draws. Empty if one raises, and eager's verdict then stands."""
+    """A run in float64, then `draws` that round differently. If one raises, eager's verdict stands."""
     reordered: Rule = partial(_reordered, torch.Generator().manual_seed(0), half_sums)
     try:
         return [run(_in_float64), *(run(reordered) for _ in range(draws))]
@@ -144,12 +144,12 @@ def _in_float64(node: Node, override: Override | None, values: Values) -> Any:
 
 
 def _reordered(
-    lots: torch.Generator, half_sums: bool, node: Node, override: Override | None, values: Values
+    generator: torch.Generator, half_sums: bool, node: Node, override: Override | None, values: Values
 ) -> Any:
-    """Moves the terms of a sum at random, by what adding them up one after another would lose."""
+    """Stands in for another order of summing: it adds noise of the size that a serial sum would lose."""
 
     def noise(like: torch.Tensor) -> torch.Tensor:
-        return 2 * torch.rand(like.shape, generator=lots) - 1
+        return 2 * torch.rand(like.shape, generator=generator) - 1
 
     summed = sum_of(node, values, partial(_call, node, override, values))
     if summed and summed.operands:
@@ -160,7 +160,7 @@ def _reordered(
             value = values[source]
             in_half = half_sums and value.dtype == torch.float16 and summed.family is not Family.OTHER
             spread = torch.finfo(value.dtype if in_half else torch.float32).eps * summed.length**0.5 / 4
-            # Terms of one sign lose more than chance would have it, so a part is common to all.
+            # The errors of terms of one sign do not cancel, so a part of the noise is common to all.
             factor = spread * noise(torch.ones(())).sign() / 2
             factor = factor + max(spread, torch.finfo(value.dtype).eps) * noise(value)
             moved[source] = torch.empty_like(value).copy_(value.double() * (1 + factor.double()))
