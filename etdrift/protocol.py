@@ -100,8 +100,9 @@ class Service(Generic[Arguments, Interface]):
 
     location: str  # module:class
 
-    def implemented_by(self, factory: Callable[Arguments, Interface]) -> None:
-        """For mypy, which holds the class to the interface."""
+    def implemented_by(self, factory: Callable[Arguments, Interface]) -> Any:
+        """A decorator that changes nothing. Through it, mypy holds the class to the interface."""
+        return factory
 
     def proxy(self, call: Callable[..., Any]) -> Interface:
         """`call` takes a method's name, and then its arguments."""

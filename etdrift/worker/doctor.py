@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 
@@ -18,6 +17,7 @@ def one_layer() -> tuple[torch.nn.Module, tuple[torch.Tensor]]:
     return torch.nn.Sequential(torch.nn.Linear(16, 16)), (torch.randn(4, 16),)
 
 
+@DOCTOR.implemented_by
 class Doctor:
     def check_runner(self, target: Target) -> Mapping[str, str]:
         """Executes no program."""
@@ -37,7 +37,3 @@ class Doctor:
                 "it runs, but computes wrong numbers for one linear layer; `etdrift run smoke` says more"
             )
         return found
-
-
-if TYPE_CHECKING:
-    DOCTOR.implemented_by(Doctor)

@@ -29,6 +29,7 @@ def import_checks() -> None:
             pkgutil.resolve_name(check.implementation)
 
 
+@CASE.implemented_by
 class Session(DiagnosingBuilder):
     results: Results  # of the first run
     # By method: which output each misplaced position holds. Matching the outputs finds that out.
@@ -94,7 +95,3 @@ class Session(DiagnosingBuilder):
         runner = runner_with(capability, self.case.target.backend)
         assert runner
         return runner
-
-
-if TYPE_CHECKING:
-    CASE.implemented_by(Session)

@@ -8,7 +8,6 @@ import tempfile
 from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from etdrift.protocol import SCRIPTS
 from etdrift.repro.drafts import SCRIPT, ScriptRun
@@ -17,6 +16,7 @@ from etdrift.repro.drafts import SCRIPT, ScriptRun
 _KEPT_LINES = 400
 
 
+@SCRIPTS.implemented_by
 class Scripts:
     def run(self, folder: Path, hash_seed: int) -> ScriptRun:
         """The process is in the worker's group, so it ends with the worker."""
@@ -42,7 +42,3 @@ def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:
             kept.clear()
         kept.append(line)
     return ScriptRun(exit_code, "".join(kept), stage)
-
-
-if TYPE_CHECKING:
-    SCRIPTS.implemented_by(Scripts)

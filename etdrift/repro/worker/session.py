@@ -6,7 +6,7 @@ import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -35,6 +35,7 @@ from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.session import Session
 
 
+@REPRO.implemented_by
 class ReproSession(Session):
     """`until` is the last stage that the script needs. With `compares`, it judges the outputs."""
 
@@ -248,7 +249,3 @@ def _dynamic_shapes(program: ExportedProgram) -> str | None:
 
     shapes = [axes(node) for node in user_inputs(program)]
     return f"[{', '.join(shapes)}]" if set(shapes) - {"None"} else None
-
-
-if TYPE_CHECKING:
-    REPRO.implemented_by(ReproSession)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Sequence
 from statistics import fmean, median_low
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
@@ -26,6 +26,7 @@ _PROFILED_SAMPLES = 32
 _WORST_DB = -100.0  # of an output that is NaN, so that noise can still be added up
 
 
+@ADVICE.implemented_by
 class AdviceSession(Builder):
     def survey(self) -> Survey:
         self._method = method = self.methods[0]
@@ -105,7 +106,3 @@ class AdviceSession(Builder):
     def _quality(self, outputs: Sequence[Sequence[Any]]) -> Quality:
         sqnrs, metric = self._sqnrs(outputs), self.model.metric
         return Quality(min(sqnrs), median_low(sqnrs), metric.score(outputs) if metric else None)
-
-
-if TYPE_CHECKING:
-    ADVICE.implemented_by(AdviceSession)

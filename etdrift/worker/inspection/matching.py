@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -179,9 +179,6 @@ def _producer(node: Node) -> Node:
     return node
 
 
+@INSPECTION.implemented_by
 class Inspection:
     match = staticmethod(match_recording)
-
-
-if TYPE_CHECKING:
-    INSPECTION.implemented_by(Inspection)
