@@ -36,6 +36,7 @@ check: install
 
 bench: install
 	$(BIN)/python benchmarks/throughput.py
+	$(BIN)/python benchmarks/shortcuts.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/history.py
 

@@ -45,7 +45,7 @@ OTHER_MODELS = [
     "pad_value",
 ]
 XNNPACK = ["xnnpack-fp32", "xnnpack-int8"]
-ARM = {"two families": ["ethos-u55-128", "ethos-u85-256"], "one family": ["ethos-u55-128", "ethos-u55-256"]}
+ARM = ["ethos-u55-128", "ethos-u85-256"]
 OUTPUTS = {"checks": ["outputs"]}
 # The keys of the suite, and the flags of `etdrift run`.
 VARIANTS = {
@@ -131,9 +131,8 @@ def main() -> None:
         ):
             compare(title, partial(tester, models), partial(run, models, XNNPACK), chosen, options.rounds)
     if options.only != "xnnpack":
-        for title, targets in ARM.items():
-            baseline, ours = partial(arm_script, MODELS, targets), partial(run, MODELS, targets)
-            compare(f"A plain script, {title}", baseline, ours, variants[:1], options.rounds)
+        baseline, ours = partial(arm_script, MODELS, ARM), partial(run, MODELS, ARM)
+        compare("A plain script", baseline, ours, variants[:1], options.rounds)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 # Sent in place of a call, and followed by a socket on which the worker then takes requests to fork.
 WAIT_FOR_FORKS = "wait for forks"
+# In place of a backend's name, in a request for a worker that will build nothing.
+NO_BACKEND = "-"
 
 
 class CaseService(Protocol):

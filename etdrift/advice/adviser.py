@@ -1,7 +1,6 @@
 """Measures each layer's effect, searches, and then builds and runs the answer."""
 
 import logging
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -16,7 +15,7 @@ from etdrift.compare.sensitivity import Effect, Goal, Quality, Survey
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.storage.redaction import redact, register_secrets
-from etdrift.pipeline.attempt import Attempt, WorkerLostError
+from etdrift.pipeline.attempt import WorkerLostError
 from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.suite_run import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
@@ -59,10 +58,7 @@ def advise(
     read_variables(case.model)
     register_secrets([case.model.options, case.target.options])
     with local_workers() as workers, ThreadPoolExecutor(1) as aside, closed_on_error(workers):
-        folder = Path(tempfile.mkdtemp(dir=workers.scratch))
-        attempt = Attempt(
-            case, workers.toolchain(case.toolchain), workers.pool, workers.environment(case), folder
-        )
+        attempt = workers.attempt(case)
         try:
             with attempt:
                 logger.info("Loading and quantizing %s", case.key)

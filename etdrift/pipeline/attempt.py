@@ -20,7 +20,7 @@ from etdrift.pipeline.turns import in_turn
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.log import Log
 from etdrift.pool.machine import machine_facts
-from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, hash_seed, warm_up_request
+from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.registry.runners import Capability, RunnerSpec, runner_of, runner_with
 from etdrift.results import CaseResult, ToolchainFacts
@@ -59,13 +59,14 @@ class Attempt:
         folder: Path,
         keep_taps_in: Path | None = None,
         shared: tuple[SharedModel, Shares] | None = None,
+        plain: bool = False,
     ) -> None:
         self.case, self.folder, self.keep_taps_in = case, folder, keep_taps_in
         self.log = Log()
         self.result = CaseResult(toolchain, machine_facts())
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
         self._children = ExitStack()
-        self._shared = shared
+        self._shared, self._plain = shared, plain or not case.shortcuts
         self._sharers: dict[Child, BuildSharer] = {}
 
     def __enter__(self) -> Self:
@@ -98,18 +99,18 @@ class Attempt:
     @contextmanager
     def start_child(self, build_number: int, plain: bool = False) -> Iterator[Child]:
         """A `plain` one takes no shortcuts, and shares nothing."""
-        environment = {**self._environment, SHORTCUTS: ""} if plain else self._environment
         self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
         request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
+        environment, unpatched = self._environment, plain or self._plain
         with ExitStack() as stack:
-            pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.annex())
+            pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.temporary())
             sharer, child = None, None
             if self._shared and seed in HASH_SEEDS and not plain:
-                sharer = BuildSharer(*self._shared, self.case, (seed, frozenset(environment.items())))
+                sharer = BuildSharer(*self._shared, self.case, (seed, unpatched, *environment.items()))
                 stack.callback(sharer.release)
                 child = sharer.adopt(self.build_folder(build_number), self.log, copy_log=build_number == 1)
             with _fork_server_watched():
-                child = child or pool.child(self._toolchain, request, seed, environment, self.log)
+                child = child or pool.child(self._toolchain, request, seed, environment, self.log, unpatched)
             if sharer:
                 self._sharers[child] = sharer
             yield stack.enter_context(child)

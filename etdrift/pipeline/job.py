@@ -1,7 +1,6 @@
 """A case from start to end, with its second try and its comparison with a plain build."""
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +48,7 @@ class Job:
     unless: str | None = None  # it stops as soon as this proves to be its fingerprint
     plain: bool = False  # it takes no shortcuts, whatever the case allows
     audited: bool = False  # its bytes are to be compared with a plain build's, even if it passes
-    confirms: str | None = None  # the case has run and had this `build_digest`, so that comparison is all
+    confirms: str | None = None  # the `build_digest` of a finished case: only a plain build is left to do
 
     @property
     def takes_shortcuts(self) -> bool:
@@ -63,18 +62,18 @@ def run_job(job: Job, workers: Workers, steps: Steps = PLAIN_STEPS) -> CaseResul
     """Raises only when the run is being stopped. Call `discard` once the result is recorded."""
     if job.confirms is not None:
         ran = CaseResult(None, machine_facts(), build_digest=job.confirms).built_with(Shortcuts.ON)
-        return _sendable(_audited(job, ran, plain_build(job.case, workers), workers, steps), workers)
+        return _for_the_flow(_after_audit(job, ran, plain_build(job.case, workers), workers, steps), workers)
     if job.shares:
         shares = job.shares if job.takes_shortcuts else job.shares.without_shortcuts(job.case)
         with workers.shared.using(shares.model) as model:
             result = _attempt(job, workers, steps, (model, shares))
     else:
         result = _attempt(job, workers, steps)
-    return _sendable(_settled(job, result, workers, steps), workers)
+    return _for_the_flow(_with_second_try(job, result, workers, steps), workers)
 
 
-def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> CaseResult:
-    """A new failure gets a second try, which is a plain one."""
+def _with_second_try(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> CaseResult:
+    """A new failure gets a second try. That is a plain one, so it also audits the shortcuts."""
     case = job.case
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, *rebuilding(case)) for each in doubted.values())
@@ -88,13 +87,15 @@ def _settled(job: Job, result: CaseResult, workers: Workers, steps: Steps) -> Ca
             result = replace(
                 result, flaky=frozenset(doubted.keys() - {each.key.identity for each in again.failures})
             )
-        return _audited(job, result, again.build_digest, workers, steps)
+        return _after_audit(job, result, again.build_digest, workers, steps)
     if job.audited and result.figures.shortcuts is Shortcuts.ON and result.build_digest is not None:
-        return _audited(job, result, plain_build(case, workers), workers, steps)
+        return _after_audit(job, result, plain_build(case, workers), workers, steps)
     return result
 
 
-def _audited(job: Job, result: CaseResult, plain: str | None, workers: Workers, steps: Steps) -> CaseResult:
+def _after_audit(
+    job: Job, result: CaseResult, plain: str | None, workers: Workers, steps: Steps
+) -> CaseResult:
     """The result that counts, given the digest of a plain build."""
     case, result = job.case, replace(result, audited=True)
     if result.figures.shortcuts is not Shortcuts.ON or plain is None or result.build_digest is None:
@@ -109,7 +110,7 @@ def _audited(job: Job, result: CaseResult, plain: str | None, workers: Workers, 
         discard(plain_result, workers)
         return result
     discard(result, workers)
-    result = _settled(plain_job, plain_result, workers, steps)
+    result = _with_second_try(plain_job, plain_result, workers, steps)
     # Bytes that follow addresses or the hash seed differ between any two kinds of process.
     unsteady = any(each.kind is Kind.NONDETERMINISTIC_BUILD for each in result.findings)
     if unsteady or plain_build(case, workers, build_number=2) not in (plain, None):
@@ -117,7 +118,8 @@ def _audited(job: Job, result: CaseResult, plain: str | None, workers: Workers, 
     return replace(result.built_with(Shortcuts.DIFFERED), causes={**result.causes, "shortcuts": "off"})
 
 
-def _sendable(result: CaseResult, workers: Workers) -> CaseResult:
+def _for_the_flow(result: CaseResult, workers: Workers) -> CaseResult:
+    """A flow on another machine gets the artifacts' contents in place of their paths."""
     if not workers.remote:
         return result
     contents = {name: path.read_bytes() for name, path in result.artifacts.items() if isinstance(path, Path)}
@@ -159,11 +161,9 @@ def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = N
 
 def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> CaseResult:
     case, fast = job.case, job.takes_shortcuts
-    toolchain, folder = workers.toolchain(case.toolchain), Path(tempfile.mkdtemp(dir=workers.scratch))
-    environment = workers.environment(replace(case, shortcuts=fast))
     around = workers.surroundings(case.toolchain)
-    unchanged = CaseResult(toolchain, machine_facts(), unchanged=True)
-    with Attempt(case, toolchain, workers.pool, environment, folder, job.keep_taps_in, shared) as attempt:
+    with workers.attempt(case, keep_taps_in=job.keep_taps_in, shared=shared, plain=job.plain) as attempt:
+        unchanged = replace(attempt.result, unchanged=True)
         attempt.audited = fast and job.audited
         attempt.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
         fingerprints = Fingerprints(attempt, around) if _completes(attempt, steps.export) else None

@@ -1,16 +1,15 @@
-"""Holds the shortcuts to a plain build: one with nothing patched, and nothing shared with another case."""
+"""Checks the shortcuts against a plain build, which patches nothing and shares nothing with another case."""
 
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 from etdrift.case import Case
 from etdrift.compare.measurements import Built
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError
-from etdrift.pipeline.attempt import Attempt, WorkerLostError
+from etdrift.pipeline.attempt import WorkerLostError
 from etdrift.pipeline.shared_build import SharedModel
 from etdrift.pipeline.sharing import Shares
 from etdrift.pipeline.workers import Workers
@@ -44,10 +43,10 @@ def differs_each_time(case: Case, shares: Shares | None, workers: Workers, plain
 
 
 def _build_with_shortcuts(case: Case, shares: Shares | None, workers: Workers) -> str | None:
-    """What the case shares is made anew, since the run's own would only repeat itself."""
+    """A partner's shared build is made anew, since the run's own would only give the same bytes again."""
     if not (shares and shares.partner):
         return _build(case, workers)
-    with _folder(workers) as folder, closing(SharedModel(folder)) as model:
+    with closing(SharedModel(Path(tempfile.mkdtemp(dir=workers.scratch)))) as model:
         _build(shares.partner, workers, shared=(model, shares))
         return _build(case, workers, shared=(model, shares))
 
@@ -56,25 +55,15 @@ def _build(
     case: Case, workers: Workers, build_number: int = 1, shared: tuple[SharedModel, Shares] | None = None
 ) -> str | None:
     try:
-        with _folder(workers) as folder:
-            toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
-            attempt = Attempt(case, toolchain, workers.pool, environment, folder, None, shared)
-            with attempt.start_child(build_number) as child:
-                worker = attempt.open(CASE, child, build_number)
-                worker.load()
-                worker.export()
-                worker.quantize()
-                return build_digest(worker.lower(), attempt.build_folder(build_number))
+        with ExitStack() as stack:
+            attempt = workers.attempt(case, shared=shared)
+            stack.callback(shutil.rmtree, attempt.folder, ignore_errors=True)
+            worker = attempt.open(CASE, stack.enter_context(attempt.start_child(build_number)), build_number)
+            worker.load()
+            worker.export()
+            worker.quantize()
+            return build_digest(worker.lower(), attempt.build_folder(build_number))
     except (MachineError, ProgramTimeoutError, WorkerLostError, OSError):
         return None
     except EtdriftError:
         return NO_PROGRAM
-
-
-@contextmanager
-def _folder(workers: Workers) -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(dir=workers.scratch))
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)

@@ -2,17 +2,21 @@
 
 import atexit
 import os
+import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 from etdrift.case import Case, Launch, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
+from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pipeline.fingerprints import surroundings
 from etdrift.pipeline.shared_build import SharedModels
-from etdrift.pool.pool import HASH_SEEDS, SHORTCUTS, Pool, warm_up_request
+from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.registry.checks import rebuilding
 from etdrift.registry.plugins import require_usable
 from etdrift.registry.runners import runner_of
@@ -69,7 +73,12 @@ class Workers:
             for name in variables_in(case.model.options)
             if (value := os.environ.get(name, "")) != self._inherited.get(name, "")
         }
-        return {**needed, **changed, SHORTCUTS: "1" if case.shortcuts else ""}
+        return {**needed, **changed}
+
+    def attempt(self, case: Case, **options: Any) -> Attempt:
+        """With a new folder in the scratch space."""
+        toolchain, folder = self.toolchain(case.toolchain), Path(tempfile.mkdtemp(dir=self.scratch))
+        return Attempt(case, toolchain, self.pool, self.environment(case), folder, **options)
 
     def warm_up(self, cases: Iterable[Case]) -> None:
         """Sets up each toolchain, and has its fork servers start their imports."""

@@ -13,13 +13,12 @@ from etdrift.errors import UserError
 from etdrift.pool.child import Child, ForkServerDiedError
 from etdrift.pool.fork_server import ForkServer
 from etdrift.pool.log import Log
+from etdrift.protocol import NO_BACKEND
 from etdrift.results import ToolchainFacts
 
 # The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
 # partition tags the other way round from 1 and 2.
 HASH_SEEDS = (1, 4, 2, 6)
-# In a child's environment, it asks for the fork server that has taken the shortcuts.
-SHORTCUTS = "ETDRIFT_SHORTCUTS"
 
 
 def hash_seed(build_number: int) -> int:
@@ -47,7 +46,7 @@ class Pool:
             )
         self.closed = False
         self._servers: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
-        self._annexes: set[Pool] = set()
+        self._temporaries: set[Pool] = set()
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -59,21 +58,23 @@ class Pool:
     def child(
         self,
         toolchain: ToolchainFacts,
-        request: str = "portable",
+        request: str = NO_BACKEND,
         hash_seed: int = HASH_SEEDS[0],
         environment: Mapping[str, str] | None = None,
         log: Log | None = None,
+        plain: bool = True,
     ) -> Child:
-        """A fresh process with torch and the requested backend imported. Use it in a `with` block."""
+        """A fresh process with torch and the requested backend imported. Use it in a `with` block.
+
+        Unless it is `plain`, it has taken the shortcuts.
+        """
         server = partial(self.server, toolchain, hash_seed, environment or {})
-        plain = not (environment and environment.get(SHORTCUTS))
         if (known := server()).has_forked:
             with suppress(ForkServerDiedError):  # one that is dying still counts as alive
                 return known.fork(request, log or Log(), plain)
         return server().fork(request, log or Log(), plain)
 
     def server(self, toolchain: ToolchainFacts, hash_seed: int, environment: Mapping[str, str]) -> ForkServer:
-        environment = {name: value for name, value in environment.items() if name != SHORTCUTS}
         key = (toolchain.python, hash_seed, frozenset(environment.items()))
         with self._lock:
             if self.closed:
@@ -83,24 +84,24 @@ class Pool:
             return self._servers[key]
 
     @contextmanager
-    def annex(self) -> Iterator["Pool"]:
-        """A pool for one use, since each fork server that is kept takes memory. It ends with this one."""
-        with Pool() as annex:
+    def temporary(self) -> Iterator["Pool"]:
+        """A temporary pool for a rare hash seed, whose fork server is not worth its memory for long."""
+        with Pool() as temporary:
             with self._lock:
-                annex.closed = self.closed
-                self._annexes.add(annex)
+                temporary.closed = self.closed
+                self._temporaries.add(temporary)
             try:
-                yield annex
+                yield temporary
             finally:
                 with self._lock:
-                    self._annexes.discard(annex)
+                    self._temporaries.discard(temporary)
 
     def close(self) -> None:
         with self._lock:
             self.closed = True
             servers, self._servers = self._servers, {}
-            annexes = list(self._annexes)
-        for annex in annexes:
-            annex.close()
+            temporaries = list(self._temporaries)
+        for temporary in temporaries:
+            temporary.close()
         for server in servers.values():
             server.stop()

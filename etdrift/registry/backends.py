@@ -53,6 +53,7 @@ class BackendSpec(Spec):
     compiler_report: str | None = None  # module:function that writes a bug report for that compiler
     path_labels: Mapping[str, str] = field(default_factory=dict)  # the names of its `paths` as causes
     rehearsals: tuple[Target, ...] = ()  # a fork server lowers a tiny model for one, to fill its caches
+    shortcuts: str | None = None  # a module of speed-ups, like those of `worker.process.shortcuts`
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features

@@ -12,5 +12,6 @@ SPEC = BackendSpec(
     set_precision="etdrift.backends.xnnpack.lowering:set_precision",
     validate="etdrift.backends.xnnpack.lowering:validate",
     arithmetic="etdrift.backends.xnnpack.arithmetic:xnnpack_arithmetic",
+    shortcuts="etdrift.backends.xnnpack.shortcuts",
     rehearsals=(Target("float", "xnnpack"), Target("int8", "xnnpack", quantization=Quantization())),
 )

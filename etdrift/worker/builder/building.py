@@ -1,6 +1,7 @@
 """A case's way from its source to a program. Each step works on the last one's result."""
 
 import os
+import shutil
 import tempfile
 import traceback
 from collections import Counter
@@ -67,7 +68,7 @@ class Builder:
         """Gets ready for other cases to go on in forks of this worker, and says whether they can."""
         if can_fork() and hasattr(self, "build"):
             # This case's own folder is removed when it ends.
-            self.build, self.shared_folder = _linked_into(folder, self.build), folder
+            self.build, self.shared_folder = _copied_into(folder, self.build), folder
         return can_fork()
 
     def adopt(self, case: Case, folder: Path) -> Loaded:
@@ -75,7 +76,7 @@ class Builder:
         self.case, self.folder, self.backend = case, folder, Backend(case.target)
         self._enter_folder()
         if self.shared_folder:
-            self.build = _linked_into(folder, self.build)
+            self.build = _copied_into(folder, self.build)
         return replace(self._loaded, causes=causes(case))
 
     def _enter_folder(self) -> None:
@@ -194,12 +195,9 @@ class Builder:
         return [Share(name, size) for name, size in shares.items()]
 
 
-def _linked_into(folder: Path, build: Build) -> Build:
-    def link(file: Path) -> Path:
-        (folder / file.name).hardlink_to(file)
-        return folder / file.name
-
-    return replace(build, path=link(build.path), data_path=build.data_path and link(build.data_path))
+def _copied_into(folder: Path, build: Build) -> Build:
+    data_path = build.data_path and Path(shutil.copy(build.data_path, folder))
+    return replace(build, path=Path(shutil.copy(build.path, folder)), data_path=data_path)
 
 
 def _file_shares(build: Build) -> list[Share]:

@@ -1,7 +1,7 @@
 """The lower step: exported programs to a saved .pte."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,6 @@ from etdrift.worker.models.user_code import resolve
 class Lowered:
     build: Build
     compilations: tuple[VelaCompilation, ...] = ()
-    manager: Any = None  # what `to_executorch` returned
 
 
 def lower(
@@ -57,18 +56,11 @@ def lower(
         raise UserError(
             f"{case.target.lower} returned {type(result).__name__}: return the result of `to_executorch()`"
         )
-    return saved(result, path, graphs, compilations)
-
-
-def saved(
-    manager: Any, path: Path, graphs: Mapping[str, ExportedProgram], compilations: Sequence[VelaCompilation]
-) -> Lowered:
     with path.open("wb") as file:
-        manager.write_to_file(file)
+        result.write_to_file(file)
     vela = {compilation.blob: compilation for compilation in compilations}
-    return Lowered(
-        Build(path, read_program(path), _save_data(manager, path), graphs, vela), tuple(compilations), manager
-    )
+    build = Build(path, read_program(path), _save_data(result, path), graphs, vela)
+    return Lowered(build, tuple(compilations))
 
 
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:

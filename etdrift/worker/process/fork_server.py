@@ -13,6 +13,7 @@ import sys
 from functools import partial
 from multiprocessing.connection import Connection
 
+from etdrift.protocol import NO_BACKEND
 from etdrift.registry import plugins
 from etdrift.worker.process.bytecode import distrust_stale_bytecode
 from etdrift.worker.process.forking import Serve, serve_forks
@@ -39,14 +40,13 @@ def main() -> None:
 
 
 def _warm_up(request: str, plain: bool) -> Serve:
-    from etdrift.worker.process.warmup import catch_up, failures, warm_up
+    from etdrift.worker.process.warmup import warm_up
 
-    warm_up(request, plain)
-    catch_up()
+    failure = None if request == NO_BACKEND else warm_up(request, plain)
     gc.freeze()
 
     def serve_case(connection: Connection) -> None:
-        if failure := failures().get(request):
+        if failure:
             print(f"The warm-up did not finish, so this case may be slow:\n{failure}")
         serve(connection)
 

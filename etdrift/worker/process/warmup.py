@@ -11,9 +11,7 @@ from etdrift.case import Target
 from etdrift.registry.backends import BACKENDS, checks_ir_validity
 from etdrift.worker import compat
 from etdrift.worker.process import shortcuts
-from etdrift.worker.process.shortcuts import patterns
 
-_failures: dict[str, str] = {}
 _rehearsed: list[Target] = []
 
 
@@ -26,39 +24,27 @@ def import_what_all_need() -> None:
 
 
 @functools.cache
-def warm_up(request: str, plain: bool) -> None:
-    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed."""
-    backend, _, quantized = request.partition(" ")
+def warm_up(request: str, plain: bool) -> str | None:
+    """`request` is a backend's name, followed by `quantized` if its quantizer will be needed.
+
+    Returns the traceback if it fails, since the fork server must go on serving other backends. One that
+    cannot be imported fails again in its own cases.
+    """
+    name, _, quantized = request.partition(" ")
     try:
         importlib.import_module("etdrift.worker.session").import_checks()
-        importlib.import_module(BACKENDS[backend].implementation)
+        backend = BACKENDS[name]
+        importlib.import_module(backend.implementation)
         if not plain:
-            shortcuts.take(xnnpack=backend == "xnnpack")
-        if not plain and shortcuts.shown_to_hold():
-            for target in BACKENDS[backend].rehearsals:
+            shortcuts.take(backend)
+        if not plain and shortcuts.are_as_tested(shortcuts.REHEARSAL_SOURCES):
+            for target in backend.rehearsals:
                 if bool(target.quantization) == bool(quantized) and target not in _rehearsed:
-                    _rehearse(target)
+                    rehearse(target)
                     _rehearsed.append(target)
     except Exception:
-        # It also serves other backends. One that cannot be imported fails again in its own cases.
-        _failures[request] = traceback.format_exc()
-
-
-def catch_up() -> None:
-    """Does what several forks have each had to do."""
-    try:
-        patterns.make_popular()
-    except Exception:
-        _failures["patterns"] = traceback.format_exc()
-
-
-def shortcuts_taken() -> int:
-    return shortcuts.taken()
-
-
-def failures() -> dict[str, str]:
-    """The traceback of each request whose warm-up did not finish."""
-    return _failures
+        return traceback.format_exc()
+    return None
 
 
 def _start_autograd() -> None:
@@ -71,8 +57,8 @@ def _start_autograd() -> None:
         torch.ones((), requires_grad=True).backward()
 
 
-def _rehearse(target: Target) -> None:
-    """A first build pays for late imports and for caches. Its program is never loaded."""
+def rehearse(target: Target) -> None:
+    """Builds a tiny model, so that no case pays for late imports and empty caches. It never runs."""
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     from etdrift.worker.builder.backend import Backend

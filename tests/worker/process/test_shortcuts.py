@@ -16,14 +16,17 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.observer import HistogramObserver
 
+from etdrift.backends.xnnpack.shortcuts import may_hold_pattern
 from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.sharing import plan_shares
-from etdrift.pipeline.workers import Workers
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.pool.pool import HASH_SEEDS
 from etdrift.protocol import Service
+from etdrift.registry.backends import BACKENDS
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
-from etdrift.worker.process.shortcuts import patterns, sources, tracing
+from etdrift.worker.process import shortcuts
+from etdrift.worker.process.shortcuts import tracing
 from tests.support import CASES, model, write_suite
 
 BUILDS = {
@@ -52,11 +55,8 @@ def cases(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def workers(cases):
-    workers = Workers()
-    workers.warm_up(cases)
-    yield workers
-    workers.close()
+def workers():
+    return lasting_workers()
 
 
 @pytest.mark.journeys
@@ -71,8 +71,8 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
         build: run_job(Job(case, shares=shares.get(case.key)), workers)
         for build, case in zip(builds, cases, strict=True)
     }
-    recompiled = [build for build, result in ours.items() if "quantize" not in result.seconds]
-    assert recompiled == ["in_place_residual:ethos-u55-32", "repeated_value:ethos-u55-64"]
+    workers.shared.close()
+    assert sum("export" in result.seconds for result in ours.values()) == len(BUILDS)
     assert {build: result.figures.pte_digest for build, result in ours.items()} == {
         build: file_digest(tmp_path / f"{build}.pte") for build in builds
     }
@@ -129,8 +129,7 @@ def test_the_direct_walk_gives_what_torch_gives(monkeypatch):
 
 
 @pytest.mark.journeys
-def test_a_graph_that_lacks_a_witness_cannot_hold_the_pattern(monkeypatch):
-    from executorch.backends.xnnpack.partition.graphs import bilinear_2d, sdpa
+def test_each_of_xnnpack_s_patterns_has_the_operators_that_the_shortcut_looks_for(monkeypatch):
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer_utils as utilities
 
     made, export = [], utilities._get_aten_graph_module_for_pattern
@@ -139,21 +138,19 @@ def test_a_graph_that_lacks_a_witness_cannot_hold_the_pattern(monkeypatch):
         "_get_aten_graph_module_for_pattern",
         lambda *given: made.append(export(*given)) or made[-1],
     )
-    real = [(patterns.ATTENTION, sdpa.get_graphs()), (patterns.BILINEAR, bilinear_2d.get_graphs())]
-    for ours, transposed in ((patterns.CONVOLUTION, False), (patterns.TRANSPOSED_CONVOLUTION, True)):
+    for transposed in (False, True):
+        made.clear()
         for has_relu in (False, True):
             utilities._do_annotate_conv_bn(
                 torch.fx.symbolic_trace(torch.nn.Identity()), None, None, has_relu, transposed
             )
-        real.append((ours, made[-6:]))
-    assert [[ours.may_be_in(each.graph) for each in graphs] for ours, graphs in real] == [
-        [True] * n for n in (2, 4, 6, 6)
-    ]
+        assert [may_hold_pattern(each.graph, transposed) for each in made] == [True] * 6
 
 
 def test_the_installed_sources_are_the_tested_ones():
     """After an upgrade: copy the new digests, and run this file's journeys."""
-    assert {each: sources.source_digest(each) for each in sources.TESTED} == sources.TESTED
+    for tested in (shortcuts.REHEARSAL_SOURCES, *shortcuts.offered(BACKENDS["xnnpack"]).values()):
+        assert {each: shortcuts.source_digest(each) for each in tested} == tested
 
 
 def edited_copy(folder, file):
@@ -173,9 +170,12 @@ def test_an_edited_file_turns_off_what_relies_on_it(cases, workers, tmp_path):
     edited_copy(tmp_path, "torchao/quantization/pt2e/observer.py")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     environment = {**workers.environment(cases[0]), "PYTHONPATH": path}
-    with workers.pool.child(workers.toolchain(cases[0].toolchain), "xnnpack", 1, environment) as child:
-        taken = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.shortcuts")
-        assert (taken.taken(), taken.shown_to_hold()) == (10, False)
+    toolchain = workers.toolchain(cases[0].toolchain)
+    with (
+        workers.pool.temporary() as pool,
+        pool.child(toolchain, "xnnpack", 1, environment, plain=False) as child,
+    ):
+        assert warmed_up(child, False) == (6, 0, None)
 
 
 def forgetful(edit):
@@ -216,22 +216,18 @@ def test_late_code_does_not_hide_a_forgotten_recompile(monkeypatch, edit):
     assert forgetful(EDITS[edit]) == plain and plain[0][0] != plain[1][0]
 
 
-def shortcuts_in(child):
-    """How many were taken, and the warm-ups that failed."""
-    process = child.open(Service("importlib:import_module"), 60, "etdrift.worker.process.warmup")
-    return process.shortcuts_taken(), process.failures()
+def warmed_up(child, plain):
+    """How many shortcuts it has taken and builds it has rehearsed, and why its warm-up failed."""
+    warmup = "__import__('sys').modules['etdrift.worker.process.warmup']"
+    state = f"len({warmup}.shortcuts.taken), len({warmup}._rehearsed), {warmup}.warm_up('xnnpack', {plain})"
+    return tuple(child.open(Service("builtins:eval"), 60, f"[{state}]").copy())
 
 
-def test_the_shortcuts_were_on_and_the_parent_has_one_thread(cases, workers):
-    toolchain = workers.toolchain(cases[0].toolchain)
-    with workers.pool.child(toolchain, environment=workers.environment(cases[0])) as child:
-        assert shortcuts_in(child) == (11, {})
-        assert psutil.Process(child.pid).parent().num_threads() == 1
-
-
-def test_a_suite_can_turn_them_off(workers, tmp_path):
-    suite = write_suite(tmp_path, models=["zoo:attention"], targets=["portable"], shortcuts=False)
+@pytest.mark.parametrize("on", [True, False])
+def test_a_suite_decides_whether_its_workers_take_them(workers, tmp_path, on):
+    suite = write_suite(tmp_path, models=["zoo:attention"], targets=["xnnpack-fp32"], shortcuts=on)
     (case,) = load_suite(str(suite)).cases()
-    toolchain = workers.toolchain(case.toolchain)
-    with workers.pool.child(toolchain, "xnnpack", environment=workers.environment(case)) as child:
-        assert shortcuts_in(child) == (0, {})
+    with workers.attempt(case) as attempt:
+        taken, rehearsed, failure = warmed_up(attempt.child, not on)
+        assert (taken, bool(rehearsed), failure) == (7 if on else 0, on, None)
+        assert psutil.Process(attempt.child.pid).parent().num_threads() == 1

@@ -11,7 +11,7 @@ import torch
 
 
 def list_operators_once() -> None:
-    """It lists all composite operators, and reads their schemas, in each of 50 namespaces."""
+    """torch lists all composite operators, and reads their schemas, anew for each of 50 namespaces."""
     utilities: Any = importlib.import_module("torch._export.utils")
     utilities._materialize_cpp_cia_ops = _until_new_operators(utilities._materialize_cpp_cia_ops)
     users = [importlib.import_module(f"torch.export.{name}") for name in ("exported_program", "decomp_utils")]
@@ -35,7 +35,7 @@ def _until_new_operators(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def register_kernels_at_once() -> None:
-    """It gives some 600 operators 21 kernels each, one call at a time, and they are always the same."""
+    """torch gives some 600 operators 21 kernels each, one call at a time, and they are always the same."""
     programs: Any = importlib.import_module("torch.export.exported_program")
     override = programs._override_composite_implicit_decomp
     autograd_keys, backend_keys = (
@@ -67,39 +67,18 @@ def register_kernels_at_once() -> None:
     programs._override_composite_implicit_decomp = override_at_once
 
 
-def keep_the_core_table() -> None:
-    """It picks the same decompositions out of the registry, by name."""
-    module: Any = importlib.import_module("torch._decomp")
-    pick, registry = module._core_aten_decompositions_post_autograd, module.decomposition_table
-    kept = cache(lambda _registered: pick())
-    module._core_aten_decompositions_post_autograd = lambda: dict(kept(len(registry)))
-
-
-def track_no_random_state() -> None:
-    """It fakes twelve tensors for the state of CUDA's generator, which only one setting ever reads."""
-    tracker: Any = importlib.import_module("torch._decomp.decompositions_for_rng").PhiloxStateTracker
-    settings, reset = importlib.import_module("torch._functorch.config"), tracker.reset
-    tracker.reset = staticmethod(lambda: reset() if settings.functionalize_rng_ops else None)
-
-
-# Each with the sources that it patches or stands in for.
+# Each with the digests of the files that it patches or stands in for.
 SHORTCUTS = {
-    list_operators_once: (
-        "torch/_export/utils.py",
-        "torch/export/exported_program.py",
-        "torch/export/decomp_utils.py",
-        "torch/library.py",
-    ),
-    register_kernels_at_once: (
-        "torch/export/exported_program.py",
-        "torch/_export/utils.py",
-        "torch/_higher_order_ops/utils.py",
-        "torch/_ops.py",
-    ),
-    keep_the_core_table: ("torch/_decomp/__init__.py",),
-    track_no_random_state: (
-        "torch/_decomp/decompositions_for_rng.py",
-        "torch/_functorch/aot_autograd.py",
-        "torch/_functorch/_aot_autograd/graph_capture_wrappers.py",
-    ),
+    list_operators_once: {
+        "torch/_export/utils.py": "ca061c031f53f9eb",
+        "torch/export/exported_program.py": "8ea8a77c9d820430",
+        "torch/export/decomp_utils.py": "9be77eb3d069dab6",
+        "torch/library.py": "bf9e21667cabd459",
+    },
+    register_kernels_at_once: {
+        "torch/export/exported_program.py": "8ea8a77c9d820430",
+        "torch/_export/utils.py": "ca061c031f53f9eb",
+        "torch/_higher_order_ops/utils.py": "c99b795222aed278",
+        "torch/_ops.py": "fea611221ad06598",
+    },
 }

@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 from unittest import mock
 
@@ -116,12 +116,6 @@ def search_histograms_quickly() -> None:
         observer._non_linear_param_search = quick_search
 
 
-def keep_node_names() -> None:
-    """Each pass derives each node's name from its operator's again, with a regular expression."""
-    graph: Any = torch.fx.graph
-    graph._snake_case = lru_cache(maxsize=4096)(graph._snake_case)
-
-
 def walk_arguments_directly() -> None:
     """To map or list a node's arguments, torch first describes their nesting, and leaves that as garbage."""
     trees: Any = importlib.import_module("torch.utils._pytree")
@@ -162,13 +156,21 @@ def walk_arguments_directly() -> None:
 
 
 SHORTCUTS = {
-    keep_shapes_of_quantization: (
-        "torch/_subclasses/fake_tensor.py",
-        "torch/ao/quantization/fx/_decomposed.py",
-        "executorch/backends/arm/tosa/dialect",
-    ),
-    generate_code_late: ("torch/fx/graph_module.py", "torch/fx/graph.py", "torch/fx/node.py"),
-    search_histograms_quickly: ("torchao/quantization/pt2e/observer.py",),
-    keep_node_names: ("torch/fx/graph.py",),
-    walk_arguments_directly: ("torch/utils/_pytree.py", "torch/fx/immutable_collections.py"),
+    keep_shapes_of_quantization: {
+        "torch/_subclasses/fake_tensor.py": "44be923f82c7af8f",
+        "torch/ao/quantization/fx/_decomposed.py": "c175b43fc30554d5",
+        "executorch/backends/arm/tosa/dialect": "d71b8e7e278c2cdc",
+    },
+    generate_code_late: {
+        "torch/fx/graph_module.py": "b84ada32738b3bb1",
+        "torch/fx/graph.py": "299666f69bdd443b",
+        "torch/fx/node.py": "b69491bc10fdaa4a",
+    },
+    search_histograms_quickly: {
+        "torchao/quantization/pt2e/observer.py": "af0ae5b2ebcc40c2",
+    },
+    walk_arguments_directly: {
+        "torch/utils/_pytree.py": "024350149252fcd8",
+        "torch/fx/immutable_collections.py": "a64fc398c7c024d3",
+    },
 }
