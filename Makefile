@@ -1,10 +1,11 @@
 PYTHON ?= python3
+SEED ?= 0
 BIN := .venv/bin
 EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install run test test-journeys test-releases check bench bench-detection constraints
+.PHONY: install run test test-journeys test-samples test-releases check bench bench-detection constraints
 
 install: $(INSTALLED)
 
@@ -24,6 +25,10 @@ test: install
 
 test-journeys: install
 	$(PYTEST) -m journeys
+
+# A small sample of the operators suite and of the detection benchmark. `make test-samples SEED=3` draws another.
+test-samples: install
+	ETDRIFT_SAMPLE_SEED=$(SEED) $(PYTEST) -m samples
 
 test-releases: install
 	$(BIN)/pytest -m releases

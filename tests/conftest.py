@@ -15,6 +15,8 @@ settings.load_profile("seeded")
 MAY_SKIP_IN_CI = {
     "test_a_real_fvp_computes_the_quantized_model": "no package registry has Arm's FVP",
 }
+# The files that test how a run compares a case with a plain build. In the others it does not: see `audits`.
+AUDITED = {"test_plain_builds.py", "test_schedule.py", "test_sharing.py"}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,6 +31,25 @@ def session_environment(tmp_path_factory):
         patch.setenv("MODEL_PASSWORD", "made-up-for-repro")
         with session_workers():
             yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def audits(request):
+    """A run builds one case of each backend again without shortcuts, which costs as much as five cases.
+
+    Runs in this process leave that out. A new failure still gets its second try, which is a plain build.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.name not in AUDITED:
+            patch.setattr("etdrift.pipeline.planning._in_rotation", lambda *_: set())
+            patch.setattr("etdrift.pipeline.schedule.Schedule._needs_a_plain_build", lambda *_: False)
+        yield
+
+
+@pytest.fixture
+def ran(request):
+    """Of a file's two runs, `first` serves `make test`, and `further` the tests marked `breadth`."""
+    return request.getfixturevalue("further" if request.node.get_closest_marker("journeys") else "first")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -22,6 +22,8 @@ from etdrift.cli.main import main
 ROOT = Path(__file__).parents[1]
 CASES = Path(__file__).parent / "cases"
 ETDRIFT = str(Path(sys.executable).parent / "etdrift")
+# For a test or a parameter that repeats, on a further backend or model, what `make test` already covers.
+breadth = pytest.mark.journeys
 
 
 def etdrift(*arguments, cwd="."):
@@ -111,6 +113,15 @@ def model(source, *targets, **keys):
 def with_pass(name, target):
     """A target called `name-target`, with a pass of tests/cases/passes.py."""
     return {"name": f"{name}-{target}", "extends": target, "passes": [f"{CASES}/passes.py:{name}"]}
+
+
+def as_breadth(*values):
+    return [pytest.param(value, marks=breadth) for value in values]
+
+
+def planted(*kinds, **where):
+    """An `expected` entry for failures that a test plants, which spares each its second try."""
+    return {"kind": list(kinds), "reason": "planted", **where}
 
 
 def shell_commands(page):

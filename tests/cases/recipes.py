@@ -12,7 +12,15 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, 
 
 
 def per_tensor(module, calibration):
-    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=False)
+    return _quantized(module, calibration, is_per_channel=False)
+
+
+def per_channel(module, calibration):
+    return _quantized(module, calibration, is_per_channel=True)
+
+
+def _quantized(module, calibration, is_per_channel):
+    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=is_per_channel)
     prepared = prepare_pt2e(module, xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
     for arguments in calibration:
         prepared(*arguments)

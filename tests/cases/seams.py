@@ -1,22 +1,11 @@
 """Models, recipes and lowerings that test what the reference is, and what a default lowering does."""
 
 import torch
-from executorch.backends.xnnpack.quantizer import xnnpack_quantizer
+from corners import Function
 from executorch.exir import to_edge_transform_and_lower
+from recipes import per_channel
 from torch import nn
 from torch.nn import functional
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
-
-
-class Layers(nn.Module):
-    def __init__(self, function, **layers):
-        super().__init__()
-        self.function = function
-        for name, layer in layers.items():
-            self.add_module(name, layer)
-
-    def forward(self, *inputs):
-        return self.function(self, *inputs)
 
 
 def _drawn(module, *shapes):
@@ -33,7 +22,7 @@ def clamps_weights(program):
 
 
 def scaled_linear():
-    return _drawn(Layers(lambda m, x: m.fc(x) * 3, fc=nn.Linear(8, 8)), (4, 8))
+    return _drawn(Function(lambda m, x: m.fc(x) * 3, fc=nn.Linear(8, 8)), (4, 8))
 
 
 def folds_the_scale(program, factor=3):
@@ -57,7 +46,7 @@ def offset_group_norm(mean=300):
 
 def half_warp():
     """Eager rounds the coordinates to float16, and the portable kernel does not."""
-    module = Layers(lambda _, x, grid: functional.grid_sample(x, grid, align_corners=False))
+    module = Function(lambda _, x, grid: functional.grid_sample(x, grid, align_corners=False))
     return module, (torch.randn(1, 2, 48, 48).half(), (torch.rand(1, 8, 8, 2) * 1.8 - 0.9).half())
 
 
@@ -65,7 +54,7 @@ def reused_conv():
     """One convolution is used twice, and normalized on one path."""
     norm = nn.BatchNorm2d(6)
     nn.init.constant_(norm.weight, 1.2)
-    module = Layers(lambda m, x, y: (m.norm(m.conv(x)), m.conv(y)), conv=nn.Conv2d(3, 6, 3), norm=norm)
+    module = Function(lambda m, x, y: (m.norm(m.conv(x)), m.conv(y)), conv=nn.Conv2d(3, 6, 3), norm=norm)
     return _drawn(module, (1, 3, 8, 8), (1, 3, 8, 8))
 
 
@@ -75,21 +64,13 @@ def two_linears():
     )
 
 
-def stock(module, calibration):
-    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
-    prepared = prepare_pt2e(module, xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
-    for arguments in calibration:
-        prepared(*arguments)
-    return convert_pt2e(prepared)
-
-
 def equalizes(module, calibration, bias=True):
     """Moves a scale across the second ReLU, which changes two layers and not the model."""
     scales = torch.linspace(0.5, 2, 8)
     module.get_parameter("2.weight").data.div_(scales[:, None])
     module.get_parameter("2.bias").data.div_(scales if bias else 1)
     module.get_parameter("4.weight").data.mul_(scales)
-    return stock(module, calibration)
+    return per_channel(module, calibration)
 
 
 def forgets_the_bias(module, calibration):
@@ -100,18 +81,18 @@ def trains_first(module, calibration):
     optimizer = torch.optim.SGD(module.parameters(), lr=0.1)
     module(*calibration[0]).square().mean().backward()
     optimizer.step()
-    return stock(module, calibration)
+    return per_channel(module, calibration)
 
 
 def add_then_sub():
     """Both operators take their scale from `x`, so Arm skips the rounding between them."""
-    return _drawn(Layers(lambda _, x: x.clamp(0, 2) + 0.5 - x), (1, 4, 5, 13))
+    return _drawn(Function(lambda _, x: x.clamp(0, 2) + 0.5 - x), (1, 4, 5, 13))
 
 
 def chained_sums():
     """The same, three times in a row."""
     return _drawn(
-        Layers(lambda _, x, y: x.sigmoid() + x - y.tanh() * 0.5 - x + y.tanh() - x), (4, 33), (4, 33)
+        Function(lambda _, x, y: x.sigmoid() + x - y.tanh() * 0.5 - x + y.tanh() - x), (4, 33), (4, 33)
     )
 
 

@@ -13,7 +13,7 @@ import pytest
 from junitparser import JUnitXml
 
 from tests.flows.harness import QUICK, Command, Gate, all_ended, environment, model, receiver
-from tests.support import etdrift, etdrift_process, sql, write_suite
+from tests.support import breadth, etdrift, etdrift_process, sql, write_suite
 
 # One run is stopped in each of these ways in turn, and resumed. Ctrl-C reaches the whole process group.
 STOPS = {
@@ -23,21 +23,33 @@ STOPS = {
     "direct-ctrl-c": (["--direct"], os.killpg, signal.SIGINT),
     "direct-sigkill": (["--direct"], os.kill, signal.SIGKILL),
 }
+FIRST_STOPS = ["flow-ctrl-c", "direct-sigkill"]
+FURTHER_STOPS = [name for name in STOPS if name not in FIRST_STOPS]
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory):
+    return _stopped_and_resumed(tmp_path_factory, FIRST_STOPS)
+
+
+@pytest.fixture(scope="module")
+def further(tmp_path_factory):
+    return _stopped_and_resumed(tmp_path_factory, FURTHER_STOPS)
+
+
+def _stopped_and_resumed(tmp_path_factory, names):
     folder = tmp_path_factory.mktemp("stopped")
-    store, gates = folder / "store", [Gate(folder, name) for name in STOPS]
+    store, gates = folder / "store", [Gate(folder, name) for name in names]
     suite = write_suite(folder, name="long", models=[model("first"), *(g.entry for g in gates)], **QUICK)
     run = ["run", suite, "--jobs", 1, "--store", store]
     seen = SimpleNamespace(store=store, stops={})
-    for done, (gate, (name, (flags, send, number))) in enumerate(zip(gates, STOPS.items(), strict=True), 1):
+    for done, (gate, name) in enumerate(zip(gates, names, strict=True), 1):
+        flags, send, number = STOPS[name]
         with Command(folder, *run, *flags, *["--resume"] * (done > 1)) as command:
             command.until(gate.worker)
             command.says(rf"\[{done}/")
             family = command.family()
-            if done == 1:
+            if name == "flow-ctrl-c":
                 seen.embedded = _knock(family)
                 seen.other = _other_run(tmp_path_factory.mktemp("other"), store)
             send(command.process.pid, number)
@@ -45,7 +57,7 @@ def story(tmp_path_factory):
             all_ended(family)
         seen.stops[name].history = _history(store)
         gate.open()
-    seen.last = etdrift_process(*run, "--direct", "--resume")
+    seen.last = etdrift(*run, "--direct", "--resume")
     return seen
 
 
@@ -80,9 +92,11 @@ def _other_run(folder, store):
     return SimpleNamespace(done=done, folder=folder, received=received)
 
 
-@pytest.mark.parametrize("name", STOPS)
-def test_a_stopped_run_keeps_its_finished_cases_and_reads_as_interrupted(story, name):
-    stop = story.stops[name]
+@pytest.mark.parametrize(
+    "name", [*FIRST_STOPS, *(pytest.param(name, marks=breadth) for name in FURTHER_STOPS)]
+)
+def test_a_stopped_run_keeps_its_finished_cases_and_reads_as_interrupted(request, name):
+    stop = request.getfixturevalue("story" if name in FIRST_STOPS else "further").stops[name]
     assert stop.history == [{"status": "interrupted", "cases": stop.done}]
     assert "Traceback" not in stop.output
     if "sigkill" not in name:
@@ -90,9 +104,11 @@ def test_a_stopped_run_keeps_its_finished_cases_and_reads_as_interrupted(story, 
         assert stop.output.splitlines()[-1].endswith("--resume runs the rest")
 
 
-def test_resume_finishes_the_same_run(story):
+@pytest.mark.parametrize("run", ["story", pytest.param("further", marks=breadth)])
+def test_resume_finishes_the_same_run(request, run):
+    story = request.getfixturevalue(run)
     assert story.last.returncode == 0, story.last.stderr
-    assert _history(story.store) == [{"status": "finished", "cases": len(STOPS) + 1}]
+    assert _history(story.store) == [{"status": "finished", "cases": len(story.stops) + 1}]
 
 
 def test_a_second_flow_runs_on_the_store_meanwhile(story):

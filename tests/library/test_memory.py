@@ -193,6 +193,7 @@ def test_an_export_pass_arrives_with_its_own_attributes():
     torch.testing.assert_close(result.tensors().actual, X.sigmoid())
 
 
+@pytest.mark.journeys
 def test_verify_moves_no_random_generator(tmp_path):
     script = """
 import pickle, random, numpy, torch

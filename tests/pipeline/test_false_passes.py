@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support import CASES, model, run_suite
+from tests.support import CASES, as_breadth, breadth, model, planted, run_suite
 
 LOWERINGS = {
     "one_step_high": "xnnpack-int8",
@@ -24,40 +24,11 @@ def subtle(factory, *targets, name=None, **keys):
     return model(f"subtle.py:{factory}", *targets, name=name or factory, **{"checks": ["layers"], **keys})
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory):
+def run_models(folder, models):
     targets = [
         {"name": name, "extends": on, "lower": f"{CASES}/subtle.py:{name}"} for name, on in LOWERINGS.items()
     ]
     targets.append({"name": "adds_twice", "extends": "portable", "passes": [f"{CASES}/subtle.py:adds_twice"]})
-    bounds = {"checks": ["bounds"]}
-    models = [
-        subtle("convs", "one_step_high", "rounds_down", "hides_*", "two_wrong_layers", "crashes_when_tapped"),
-        subtle("convs", "rounds_down", name="tolerated", tolerances={"local_steps": 1}),
-        subtle("wide", "last_channel", "xnnpack-fp16"),
-        subtle("stores_wrong", "xnnpack-fp32", "portable"),
-        subtle(
-            "stores_wrong", "xnnpack-fp32", "portable", name="stores_in_sequence", options={"sequence": True}
-        ),
-        subtle("writes_input", "adds_twice", "portable"),
-        subtle("writes_input", "adds_twice", name="writes_untapped", checks=["outputs"]),
-        subtle("shared_state", "portable"),
-        subtle("shared_state", "portable", "shares_buffers", name="called", options={"calls": True}),
-        subtle("clipped_branch", "tosa-int"),
-        subtle("clipped_branch", "tosa-int", name="zeros", options={"zeros": True}),
-        subtle("nan_weight", "portable"),
-        subtle("lone_sigmoid", "xnnpack-int8"),
-        subtle("mixed_layouts", "xnnpack-fp32"),
-        subtle("raises_in_forward", "portable"),
-        subtle("derived_batch", "plans_for_the_example", "portable", **bounds),
-        subtle(
-            "derived_batch",
-            "plans_for_the_example",
-            name="offset_batch",
-            options={"factor": 1, "offset": 1},
-            **bounds,
-        ),
-    ]
     expected = [
         {"model": "clipped_branch", "kind": "mismatch", "stage": "run", "reason": "as 0.1 placed it"},
         {"target": "two_wrong_layers", "kind": "mismatch", "layer": "0", "reason": "only the first is known"},
@@ -67,8 +38,45 @@ def ran(tmp_path_factory):
             "kind": "mismatch",
             "reason": "planted",
         },
+        planted("mismatch", model=["wide", "stores_*", "writes_*", "called"]),
+        planted("buffer_overflow"),
     ]
-    return run_suite(tmp_path_factory.mktemp("subtle"), models=models, targets=targets, expected=expected)
+    return run_suite(folder, models=models, targets=targets, expected=expected)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    models = [
+        subtle("convs", "rounds_down", "crashes_when_tapped"),
+        subtle("wide", "last_channel", "xnnpack-fp16"),
+        subtle("stores_wrong", "xnnpack-fp32", "portable"),
+        subtle("writes_input", "adds_twice", "portable"),
+        subtle("writes_input", "adds_twice", name="writes_untapped", checks=["outputs"]),
+        subtle("shared_state", "portable"),
+        subtle("shared_state", "portable", "shares_buffers", name="called", options={"calls": True}),
+        subtle("clipped_branch", "tosa-int"),
+        subtle("nan_weight", "portable"),
+        subtle("mixed_layouts", "xnnpack-fp32"),
+        subtle("raises_in_forward", "portable"),
+        subtle("derived_batch", "plans_for_the_example", "portable", checks=["bounds"]),
+    ]
+    return run_models(tmp_path_factory.mktemp("first"), models)
+
+
+@pytest.fixture(scope="module")
+def further(tmp_path_factory):
+    in_sequence, offset = {"sequence": True}, {"factor": 1, "offset": 1}
+    models = [
+        subtle("convs", "one_step_high", "hides_*", "two_wrong_layers"),
+        subtle("convs", "rounds_down", name="tolerated", tolerances={"local_steps": 1}),
+        subtle("stores_wrong", "xnnpack-fp32", "portable", name="stores_in_sequence", options=in_sequence),
+        subtle("clipped_branch", "tosa-int", name="zeros", options={"zeros": True}),
+        subtle("lone_sigmoid", "xnnpack-int8"),
+        subtle(
+            "derived_batch", "plans_for_the_example", name="offset_batch", options=offset, checks=["bounds"]
+        ),
+    ]
+    return run_models(tmp_path_factory.mktemp("further"), models)
 
 
 def outcome(ran, model_name, check, **columns):
@@ -79,13 +87,15 @@ def outcome(ran, model_name, check, **columns):
 @pytest.mark.parametrize(
     ("name", "target", "layer", "words"),
     [
-        ("convs", "one_step_high", "2", "and 0 too low"),
+        pytest.param("convs", "one_step_high", "2", "and 0 too low", marks=breadth),
         ("convs", "rounds_down", "2", " 0 are too high"),
-        ("convs", "hides_from_taps", None, "Every tap there hides it"),
-        ("convs", "hides_from_one_tap", "3", "lies in layers 2, 3"),
+        pytest.param("convs", "hides_from_taps", None, "Every tap there hides it", marks=breadth),
+        pytest.param("convs", "hides_from_one_tap", "3", "lies in layers 2, 3", marks=breadth),
         ("wide", "last_channel", "2", "channel 2048"),
         ("stores_wrong", "xnnpack-fp32", "interpolate_1", "written to previous"),
-        ("stores_in_sequence", "xnnpack-fp32", "interpolate_1", "written to previous"),
+        pytest.param(
+            "stores_in_sequence", "xnnpack-fp32", "interpolate_1", "written to previous", marks=breadth
+        ),
         ("writes_input", "adds_twice", "add__1", "written to total"),
         ("writes_untapped", "adds_twice", None, "writes to the input total"),
         ("called", "portable", None, "peek does not see what another method wrote to held"),
@@ -101,10 +111,10 @@ def test_the_fault_is_found_and_placed(ran, name, target, layer, words):
 @pytest.mark.parametrize(
     ("name", "target"),
     [
-        ("tolerated", "rounds_down"),
+        pytest.param("tolerated", "rounds_down", marks=breadth),
         ("wide", "xnnpack-fp16"),
         ("stores_wrong", "portable"),
-        ("stores_in_sequence", "portable"),
+        pytest.param("stores_in_sequence", "portable", marks=breadth),
         ("writes_input", "portable"),
         ("mixed_layouts", "xnnpack-fp32"),  # this release's bindings convert the second sample
         ("derived_batch", "portable"),
@@ -124,6 +134,7 @@ def test_a_layer_records_the_share_and_the_bias_of_its_error(ran):
     assert json.loads(ran.failure("convs", target="rounds_down")["details"])["new_in"] == "0.2.0"
 
 
+@breadth
 def test_an_expected_layer_hides_no_other(ran):
     found = ran.rows("findings", "convs", target="two_wrong_layers")
     assert sorted((row["layer"], row["triage"]) for row in found) == [("0", "expected"), ("4", "new")]
@@ -140,9 +151,9 @@ def test_wrong_tosa_is_a_fault_of_lowering_and_an_older_entry_still_covers_it(ra
     [
         ("convs", "crashes_when_tapped", "layers", "fail"),
         ("shared_state", "portable", "calls", "pass"),
-        ("zeros", "tosa-int", "outputs", "pass"),
-        ("zeros", "tosa-int", "layers", "pass"),
-        ("lone_sigmoid", "xnnpack-int8", "quantization", "fail"),
+        pytest.param("zeros", "tosa-int", "outputs", "pass", marks=breadth),
+        pytest.param("zeros", "tosa-int", "layers", "pass", marks=breadth),
+        pytest.param("lone_sigmoid", "xnnpack-int8", "quantization", "fail", marks=breadth),
         ("nan_weight", "portable", "outputs", "fail"),
     ],
 )
@@ -153,7 +164,7 @@ def test_a_check_with_nothing_to_look_at_did_not_run(ran, name, target, check, s
     )
 
 
-@pytest.mark.parametrize("name", ["derived_batch", "offset_batch"])
+@pytest.mark.parametrize("name", ["derived_batch", *as_breadth("offset_batch")])
 def test_derived_dimensions_are_probed(ran, name):
     assert ran.failure(name, target="plans_for_the_example")["kind"] == "buffer_overflow"
 

@@ -5,41 +5,62 @@ from importlib.metadata import version
 import pytest
 
 from etdrift.support.cores import sums_in_float16
-from tests.support import model, run_suite
+from tests.support import breadth, model, run_suite
 
 XNNPACK = ["xnnpack-fp32", "xnnpack-fp16", "xnnpack-int8", "xnnpack-int8-dynamic"]
-NUMERIC = [
-    "cancelling_linear",
-    "gelu_tail",
-    "long_group_norm",
-    "infinite_mask",
-    "minimum_mask",
-    "outlier_input",
-    "in_place_residual",
-    "repeated_value",
-]
-STRUCTURAL = {
-    "keywords": ["portable"],
-    "channels_last_input": ["xnnpack-fp32", "tosa-int"],
-    "dynamic_batch": ["portable", "xnnpack-int8"],
-    "state_between_samples": ["portable"],
-    "state_in_sequence": ["portable"],
-    "branches": ["portable"],
-    "two_methods": ["xnnpack-int8"],
+# Each with the target on which `make test` runs it. The others are breadth.
+NUMERIC = {
+    "cancelling_linear": "xnnpack-fp32",
+    "gelu_tail": "xnnpack-fp32",
+    "long_group_norm": "xnnpack-fp32",
+    "infinite_mask": "xnnpack-fp32",
+    "minimum_mask": "xnnpack-fp16",
+    "outlier_input": "xnnpack-int8-dynamic",
+    "in_place_residual": "xnnpack-int8",
+    "repeated_value": "xnnpack-int8",
 }
+STRUCTURAL = {
+    "keywords": "portable",
+    "channels_last_input": "xnnpack-fp32",
+    "dynamic_batch": "portable",
+    "state_between_samples": "portable",
+    "state_in_sequence": "portable",
+    "branches": "portable",
+    "two_methods": "xnnpack-int8",
+}
+FURTHER_NUMERIC = [(name, target) for name in NUMERIC for target in XNNPACK if target != NUMERIC[name]]
+FURTHER_STRUCTURAL = [("channels_last_input", "tosa-int"), ("dynamic_batch", "xnnpack-int8")]
+
+
+def run_corners(folder, numeric, structural):
+    targets = {name: [target for other, target in numeric if other == name] for name in NUMERIC}
+    models = [
+        model(f"corners.py:{name}", *targets[name], checks=["layers"], allow_idle_target=True)
+        for name in NUMERIC
+    ]
+    models += [model(f"corners.py:{name}", target) for name, target in structural]
+    return run_suite(folder, models=models, targets=["portable"])
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    models = [
-        model(f"corners.py:{name}", *XNNPACK, checks=["layers"], allow_idle_target=True) for name in NUMERIC
-    ]
-    models += [model(f"corners.py:{name}", *targets) for name, targets in STRUCTURAL.items()]
-    return run_suite(tmp_path_factory.mktemp("corners"), models=models, targets=["portable"])
+def first(tmp_path_factory):
+    return run_corners(tmp_path_factory.mktemp("corners"), NUMERIC.items(), STRUCTURAL.items())
 
 
-@pytest.mark.parametrize("target", XNNPACK)
-@pytest.mark.parametrize("name", NUMERIC)
+@pytest.fixture(scope="module")
+def further(tmp_path_factory):
+    ran = run_corners(tmp_path_factory.mktemp("further"), FURTHER_NUMERIC, FURTHER_STRUCTURAL)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    return ran
+
+
+def of_both_runs(first, others):
+    rows = list(first.items())
+    rows += [pytest.param(*each, marks=breadth) for each in others]
+    return pytest.mark.parametrize(("name", "target"), rows)
+
+
+@of_both_runs(NUMERIC, FURTHER_NUMERIC)
 def test_rounding_is_no_fault(ran, name, target):
     findings = ran.rows("findings", name, target=target)
     remarks = ["no delegate", "nothing quantized"]
@@ -50,9 +71,9 @@ def test_rounding_is_no_fault(ran, name, target):
     assert case["status"] == "pass" and case["layers_matched"] > 0
 
 
-@pytest.mark.parametrize("name", STRUCTURAL)
-def test_every_check_passes(ran, name):
-    ran.assert_healthy(name)
+@of_both_runs(STRUCTURAL, FURTHER_STRUCTURAL)
+def test_every_check_passes(ran, name, target):
+    ran.assert_healthy(name, target=target)
 
 
 def test_outputs_are_named_by_their_path(ran):

@@ -4,13 +4,28 @@ from dataclasses import dataclass
 
 import pytest
 
-from tests.support import model, run_suite, with_pass
+from tests.support import breadth, model, planted, run_suite, with_pass
 
 PLANTED = [
     with_pass("swap_outputs", "xnnpack-fp32"),
     with_pass("wrong_kernel", "xnnpack-fp32"),
     with_pass("wrong_kernel", "tosa-fp"),
 ]
+
+# What `make test` runs, each with one check. `make test-journeys` runs every row in full.
+FIRST = {
+    ("square_ffn", "swap_outputs-xnnpack-fp32"): "layers",
+    ("three_results", "tosa-fp"): "layers",
+    ("early_escape", "xnnpack-fp32"): "layers",
+    ("tower", "wrong_kernel-xnnpack-fp32"): "layers",
+    ("skip_connection", "tosa-fp"): "determinism",
+    ("noisy", "portable"): "determinism",
+    ("differs_when_exported", "portable"): "outputs",
+    ("channels_last_concat", "portable"): "outputs",
+    ("transposed_input", "xnnpack-fp32"): "layers",
+    ("cache_of_ones", "portable"): "layers",
+    ("running_total", "tosa-int"): "layers",
+}
 
 
 @dataclass
@@ -93,45 +108,73 @@ def run_on(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize(
-    "row",
-    [pytest.param(row, marks=() if row.toolchain == "current" else pytest.mark.releases) for row in ROWS],
-    ids=str,
-)
-def test_verdict(run_on, row):
-    ran = run_on(row.toolchain)
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    models = [model(f"models.py:{name}", target, checks=[check]) for (name, target), check in FIRST.items()]
+    expected = [
+        planted(*sorted({row.kind for row in ROWS if row.kind}), target="*-*")
+    ]  # a second try is cheap only on `portable`
+    return run_suite(tmp_path_factory.mktemp("first"), models=models, targets=PLANTED, expected=expected)
+
+
+@pytest.fixture(scope="module")
+def further(run_on):
+    return run_on("current")
+
+
+def assert_verdict(ran, row, triage):
     if row.kind is None:
         ran.assert_healthy(row.model, target=row.target)
         assert ran.case(row.model, target=row.target)["layers_matched"] > 0
         return
     failure = ran.failure(row.model, target=row.target)
-    assert (failure["kind"], failure["triage"]) == (row.kind, "new")
+    assert (failure["kind"], failure["triage"]) == (row.kind, triage)
     assert row.stage in (None, failure["stage"])
     assert row.layer in (None, failure["layer"])
     assert row.says in failure["message"]
 
 
-@pytest.mark.parametrize("target", ["wrong_kernel-xnnpack-fp32", "wrong_kernel-tosa-fp"])
-def test_a_wrong_kernel_is_blamed_alone_though_every_later_layer_is_off(run_on, target):
-    layers = sorted(run_on("current").rows("layers", "tower", target=target), key=lambda row: row["position"])
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row.toolchain == "current" and (row.model, row.target) in FIRST], ids=str
+)
+def test_verdict(first, row):
+    assert_verdict(first, row, "new" if row.target == "portable" else "expected")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        pytest.param(row, marks=breadth if row.toolchain == "current" else pytest.mark.releases)
+        for row in ROWS
+    ],
+    ids=str,
+)
+def test_verdict_with_every_check(run_on, row):
+    assert_verdict(run_on(row.toolchain), row, "new")
+
+
+@pytest.mark.parametrize("target", ["xnnpack-fp32", pytest.param("tosa-fp", marks=breadth)])
+def test_a_wrong_kernel_is_blamed_alone_though_every_later_layer_is_off(ran, target):
+    layers = sorted(
+        ran.rows("layers", "tower", target=f"wrong_kernel-{target}"), key=lambda row: row["position"]
+    )
     assert [row["layer"] for row in layers if row["status"] != "pass"] == ["2.1"]
     assert len(layers) == 10
     assert all(row["sqnr_db"] < 30 for row in layers[5:])
 
 
-def test_swapped_outputs_blame_no_layer(run_on):
-    layers = run_on("current").rows("layers", "square_ffn")
+def test_swapped_outputs_blame_no_layer(first):
+    layers = first.rows("layers", "square_ffn")
     assert layers and {row["status"] for row in layers} == {"pass"}
 
 
-def test_a_row_names_the_runner_that_executed_it(run_on):
-    ran = run_on("current")
+@breadth
+def test_a_row_names_the_runner_that_executed_it(ran):
     runners = {row["target"]: row["runner"] for row in ran.rows("cases", "gated_ffn")}
     assert runners == {"xnnpack-fp32": "host", "xnnpack-int8": "host", "tosa-int": "tosa-reference"}
     assert (ran.case("pooled_concat")["runner"], ran.case("pooled_concat")["status"]) == (None, "error")
 
 
-def test_failures_exit_1_and_are_explained(run_on):
-    ran = run_on("current")
-    assert ran.returncode == 1
-    assert "initialize_buffers: true" in " ".join(ran.stdout.split())
+def test_failures_exit_1_and_are_explained(first):
+    assert first.returncode == 1
+    assert "initialize_buffers: true" in " ".join(first.stdout.split())

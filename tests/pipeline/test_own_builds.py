@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from etdrift.pte.reader import read_program
-from tests.support import CASES, model, run_suite
+from tests.support import CASES, breadth, model, planted, run_suite
 
 RECIPES = f"{CASES}/recipes.py"
 CLASSIFIER = "recipes.py:classifier"
@@ -33,7 +33,7 @@ OUTPUTS, LAYERS = {"checks": ["outputs"]}, {"checks": ["layers"]}
 
 
 @pytest.fixture(scope="module")
-def ran(tmp_path_factory):
+def first(tmp_path_factory):
     folder = tmp_path_factory.mktemp("own")
     np.save(folder / "int8.npy", np.random.default_rng(0).integers(-128, 128, (3, 16), dtype=np.int8))
     models = [
@@ -44,19 +44,31 @@ def ran(tmp_path_factory):
         model(CLASSIFIER, "xnnpack-fp32", name="unmeasurable", limits={"npu_cycles": 10}, **OUTPUTS),
         model("corners.py:dynamic_batch", "per-operator"),
         model("recipes.py:window", "copying", **LAYERS),
-        model("recipes.py:trained_with_quantization", "ethos-u55-128", **LAYERS),
-        model("recipes.py:small_llama", "four-bit", **LAYERS),
         model("recipes.py:four_bit_mlp", "xnnpack-int8", **LAYERS),
     ]
-    return run_suite(folder, models=models, targets=TARGETS)
+    return run_suite(
+        folder,
+        models=models,
+        targets=TARGETS,
+        expected=[planted("error", target="idle-recipe"), planted("error", model="unmeasurable")],
+    )
 
 
 @pytest.fixture(scope="module")
-def shipped(ran, tmp_path_factory):
+def further(tmp_path_factory):
+    models = [
+        model("recipes.py:trained_with_quantization", "ethos-u55-128"),
+        model("recipes.py:small_llama", "four-bit"),
+    ]
+    return run_suite(tmp_path_factory.mktemp("further"), models=models, targets=TARGETS, **LAYERS)
+
+
+@pytest.fixture(scope="module")
+def shipped(first, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shipped")
     for target in ("xnnpack-int8", "weights-apart"):
-        shutil.copy(ran.case("classifier", target=target)["pte_path"], folder / f"{target}.pte")
-    shutil.copy(ran.case("classifier", target="weights-apart")["ptd_path"], folder / "weights-apart.ptd")
+        shutil.copy(first.case("classifier", target=target)["pte_path"], folder / f"{target}.pte")
+    shutil.copy(first.case("classifier", target="weights-apart")["ptd_path"], folder / "weights-apart.ptd")
     (folder / "cut.pte").write_bytes((folder / "xnnpack-int8.pte").read_bytes()[:200])
     models = [
         model(CLASSIFIER, "xnnpack-int8", program="xnnpack-int8.pte"),
@@ -65,7 +77,7 @@ def shipped(ran, tmp_path_factory):
         model(CLASSIFIER, "recipe", name="other_recipe", program="xnnpack-int8.pte"),
         model("recipes.py:retrained_classifier", "xnnpack-int8", program="xnnpack-int8.pte"),
     ]
-    return run_suite(folder, models=models, targets=TARGETS)
+    return run_suite(folder, models=models, targets=TARGETS, expected=[planted("mismatch", "error")])
 
 
 def test_a_recipe_takes_the_place_of_the_quantizer(ran):
@@ -90,7 +102,12 @@ def test_a_lowering_of_ones_own_gets_every_check(ran):
 
 
 @pytest.mark.parametrize(
-    ("name", "layers"), [("trained_with_quantization", 3), ("small_llama", 20), ("four_bit_mlp", 2)]
+    ("name", "layers"),
+    [
+        ("four_bit_mlp", 2),
+        pytest.param("trained_with_quantization", 3, marks=breadth),
+        pytest.param("small_llama", 20, marks=breadth),
+    ],
 )
 def test_qat_and_four_bit_models_have_their_layers_matched(ran, name, layers):
     ran.assert_healthy(name)
@@ -104,6 +121,7 @@ def test_a_position_that_is_read_from_a_tensor_does_not_cost_the_layers(ran):
     assert ran.case("window")["layers_matched"] >= 3
 
 
+@breadth
 def test_the_operators_on_the_cpu_are_those_in_the_file(ran):
     case = ran.case("small_llama")
     (method,) = read_program(Path(case["pte_path"])).methods.values()

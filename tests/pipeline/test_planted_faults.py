@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import CASES, model, run_suite, with_pass
+from tests.support import CASES, as_breadth, model, planted, run_suite, with_pass
 
 FORMS = {
     "scaled": "it is scaled by 1.001",
@@ -11,37 +11,56 @@ FORMS = {
     "not_a_number": "are NaN",
     "transposed": "layout is permuted",
 }
-ORDERS = ["by_address", "by_hash", "by_folder"]
+FURTHER_FORMS = [name for name in FORMS if name != "scaled"]
+FURTHER_ORDERS = ["by_address", "by_folder"]
 LAYERS = {"checks": ["layers"]}
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory):
-    targets = [with_pass(name, "portable") for name in (*FORMS, *ORDERS, "reverse_outputs")]
+def run_models(folder, models):
+    targets = [
+        with_pass(name, "portable") for name in (*FORMS, "by_hash", *FURTHER_ORDERS, "reverse_outputs")
+    ]
     targets += [with_pass(name, "xnnpack-fp32") for name in ("exact_gelu", "duplicate_output")]
     targets += [
         with_pass("wrong_scale", "xnnpack-int8"),
         {"name": "initialized", "extends": "portable", "initialize_buffers": True},
         {"name": "overlapping", "extends": "portable", "lower": f"{CASES}/recipes.py:lower_with_overlap"},
     ]
+    expected = [
+        planted("mismatch", "output_order", "buffer_overflow"),
+        planted("nondeterministic_build", model="unseeded_weights"),
+    ]
+    return run_suite(folder, models=models, targets=targets, expected=expected)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
     tolerant = {"layers": {"1": {"local_sqnr_db": 60}}}
     models = [
-        model("models.py:tower", *(f"{name}-portable" for name in FORMS), "wrong_scale-*", **LAYERS),
+        model("models.py:tower", "scaled-portable", "wrong_scale-*", **LAYERS),
         model("models.py:tower", "scaled-portable", name="untapped", checks=["outputs"]),
         model("models.py:tower", "wrong_scale-*", name="split", tap_budget_bytes=400, **LAYERS),
         model("models.py:tanh_gelu", "exact_gelu-*", **LAYERS),
         model("models.py:tanh_gelu", "exact_gelu-*", name="tolerated", tolerances=tolerant, **LAYERS),
         model("models.py:square_ffn", "duplicate_output-*", "reverse_outputs-*", **LAYERS),
-        model("models.py:cache_of_ones", "initialized"),
-        model("hostile.py:fan", *(f"{name}-portable" for name in ORDERS), checks=["determinism"]),
+        model("models.py:cache_of_ones", "initialized", **LAYERS),
+        model("hostile.py:fan", "by_hash-portable", checks=["determinism"]),
         model("hostile.py:fan", "overlapping", name="overlap", checks=["bounds"]),
         model("hostile.py:unseeded_weights", "portable", checks=["determinism"]),
     ]
-    expected = [{"kind": ["mismatch", "output_order"], "reason": "planted, so it needs no second try"}]
-    return run_suite(tmp_path_factory.mktemp("planted"), models=models, targets=targets, expected=expected)
+    return run_models(tmp_path_factory.mktemp("first"), models)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.fixture(scope="module")
+def further(tmp_path_factory):
+    models = [
+        model("models.py:tower", *(f"{name}-portable" for name in FURTHER_FORMS), **LAYERS),
+        model("hostile.py:fan", *(f"{name}-portable" for name in FURTHER_ORDERS), checks=["determinism"]),
+    ]
+    return run_models(tmp_path_factory.mktemp("further"), models)
+
+
+@pytest.mark.parametrize("name", ["scaled", *as_breadth(*FURTHER_FORMS)])
 def test_the_form_of_an_error_is_named(ran, name):
     failure = ran.failure("tower", target=f"{name}-portable")
     assert (failure["kind"], failure["stage"], failure["layer"]) == ("mismatch", "lower", "2.1")
@@ -97,7 +116,7 @@ def test_the_remedy_for_a_lost_initial_value_works(ran):
     ran.assert_healthy("cache_of_ones")
 
 
-@pytest.mark.parametrize("name", ORDERS)
+@pytest.mark.parametrize("name", ["by_hash", *as_breadth(*FURTHER_ORDERS)])
 def test_a_build_that_depends_on_its_process_is_nondeterministic(ran, name):
     failure = ran.failure("fan", target=f"{name}-portable")
     assert (failure["kind"], failure["triage"]) == ("nondeterministic_build", "new")

@@ -6,13 +6,12 @@ import sys
 
 import pytest
 
-from tests.support import CASES, etdrift, model, run_suite
+from tests.support import CASES, breadth, etdrift, model, planted, run_suite
 
 OWN_CODE = {
     "clamps_weights": ("portable", "lower"),
     "folds_the_scale": ("portable", "lower"),
     "folds_a_wrong_scale": ("portable", "lower"),
-    "stock": ("xnnpack-int8", "quantize"),
     "equalizes": ("xnnpack-int8", "quantize"),
     "forgets_the_bias": ("xnnpack-int8", "quantize"),
     "trains_first": ("xnnpack-int8", "quantize"),
@@ -20,13 +19,21 @@ OWN_CODE = {
 UNTAPPED = {"checks": ["outputs"]}
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory):
+def run_models(folder, models):
     targets = [
         {"name": name, "extends": base, key: f"{CASES}/seams.py:{name}"}
         for name, (base, key) in OWN_CODE.items()
     ]
+    targets.append(
+        {"name": "stock", "extends": "xnnpack-int8", "quantize": f"{CASES}/recipes.py:per_channel"}
+    )
     targets.append({"name": "unchecked-ir", "extends": "xnnpack-fp32", "check_ir_validity": False})
+    keys = {"checks": ["layers"], "expected": [planted("mismatch", "error")]}
+    return run_suite(folder, models=models, targets=targets, **keys)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
     models = [
         model("seams.py:linear_tanh", "clamps_weights"),
         model("seams.py:scaled_linear", "folds_the_scale", "folds_a_wrong_scale"),
@@ -34,17 +41,31 @@ def ran(tmp_path_factory):
         model("seams.py:offset_group_norm", "portable", name="far_off", options={"mean": 700}),
         model("seams.py:offset_group_norm", "portable", name="untapped_norm", **UNTAPPED),
         model("seams.py:half_warp", "portable"),
-        model("seams.py:half_warp", "portable", name="untapped_warp", **UNTAPPED),
         model("seams.py:reused_conv", "tosa-int", "xnnpack-int8-dynamic", "stock"),
-        model("seams.py:two_linears", "equalizes", "forgets_the_bias", "trains_first"),
-        model("seams.py:add_then_sub", "tosa-int", "ethos-u55-128"),
-        model("seams.py:chained_sums", "tosa-int"),
+        model("seams.py:two_linears", "equalizes", "forgets_the_bias"),
+        model("seams.py:add_then_sub", "tosa-int"),
         model("seams.py:windowed_batch", "xnnpack-fp32", "unchecked-ir"),
         model("seams.py:dynamic_cell", "portable"),
-        model("seams.py:linear_token_norm", "xnnpack-int8"),
-        model("seams.py:conv_softmax", "xnnpack-fp32"),
     ]
-    return run_suite(tmp_path_factory.mktemp("seams"), models=models, targets=targets, checks=["layers"])
+    return run_models(tmp_path_factory.mktemp("first"), models)
+
+
+@pytest.fixture(scope="module")
+def further(tmp_path_factory):
+    """With the cases whose reproducers are tested."""
+    models = [
+        model("seams.py:offset_group_norm", "portable"),
+        model("seams.py:half_warp", "portable", name="untapped_warp", **UNTAPPED),
+        model("seams.py:reused_conv", "tosa-int"),
+        model("seams.py:two_linears", "forgets_the_bias", "trains_first"),
+        model("seams.py:add_then_sub", "ethos-u55-128"),
+        model("seams.py:chained_sums", "tosa-int"),
+        model("seams.py:windowed_batch", "xnnpack-fp32"),
+        model("seams.py:conv_softmax", "xnnpack-fp32"),
+        # torchao takes 20 s to quantize a graph in which a batch norm is left.
+        model("seams.py:linear_token_norm", "xnnpack-int8"),
+    ]
+    return run_models(tmp_path_factory.mktemp("further"), models)
 
 
 @pytest.mark.parametrize(
@@ -52,12 +73,12 @@ def ran(tmp_path_factory):
     [
         ("scaled_linear", "folds_the_scale"),
         ("half_warp", "portable"),
-        ("untapped_warp", "portable"),
+        pytest.param("untapped_warp", "portable", marks=breadth),
         ("two_linears", "equalizes"),
-        ("two_linears", "trains_first"),
+        pytest.param("two_linears", "trains_first", marks=breadth),
         ("add_then_sub", "tosa-int"),
-        ("add_then_sub", "ethos-u55-128"),
-        ("chained_sums", "tosa-int"),
+        pytest.param("add_then_sub", "ethos-u55-128", marks=breadth),
+        pytest.param("chained_sums", "tosa-int", marks=breadth),
         ("windowed_batch", "unchecked-ir"),
     ],
 )
@@ -77,8 +98,7 @@ def test_what_is_right_passes(ran, name, target):
         ("two_linears", "forgets_the_bias", ("mismatch", "quantize", "2")),
         ("windowed_batch", "xnnpack-fp32", ("error", "lower", None)),
         ("dynamic_cell", "portable", ("error", "lower", None)),
-        ("linear_token_norm", "xnnpack-int8", ("error", "lower", "1")),
-        ("conv_softmax", "xnnpack-fp32", ("mismatch", "run", "1")),
+        pytest.param("conv_softmax", "xnnpack-fp32", ("mismatch", "run", "1"), marks=breadth),
     ],
 )
 def test_what_is_wrong_fails_at_its_stage_and_layer(ran, name, target, verdict):
@@ -110,14 +130,19 @@ def test_a_kernel_that_is_better_than_eager_has_its_figure_against_float64(ran):
 
 
 def test_an_error_says_what_is_known_of_it(ran):
-    assert "Not fusing linear+bn" in ran.failure("linear_token_norm")["message"]
     fixed = ran.failure("dynamic_cell")["message"]
     assert "axis 0 of the input input at 3" in fixed and "_check_ir_validity=False" in fixed
-    assert "_check_ir_validity" not in ran.failure("linear_token_norm")["message"]
     assert (
         "builds with `EdgeCompileConfig(_check_ir_validity=False)`"
         in ran.failure("windowed_batch")["message"]
     )
+
+
+@breadth
+def test_an_error_names_its_layer_and_what_the_quantizer_had_warned_of(ran):
+    failure = ran.failure("linear_token_norm")
+    assert (failure["kind"], failure["stage"], failure["layer"]) == ("error", "lower", "1")
+    assert "Not fusing linear+bn" in failure["message"] and "_check_ir_validity" not in failure["message"]
 
 
 @pytest.mark.parametrize("name", ["offset_group_norm", "reused_conv", "windowed_batch", "dynamic_cell"])

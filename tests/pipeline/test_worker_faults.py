@@ -25,10 +25,12 @@ def ran(tmp_path_factory):
     names.append("trains_after_an_export")
     models = [model(f"hostile.py:{name}", "portable") for name in names]
     models.append(model("hostile.py:hangs", "portable", timeout=1))
-    for name in ("raises_once", "kills_its_parent_once"):
-        models.append(model(f"hostile.py:{name}", "portable", options={"marker": str(folder / name)}))
-    # One at a time: a parent's death would give a case beside it an extra try.
-    return run_suite(folder, "--jobs", "1", models=models, targets=["portable"], checks=["outputs"])
+    models.append(model("hostile.py:raises_once", "portable", options={"marker": str(folder / "raised")}))
+    models.append(model("hostile.py:kills_its_parent_once", "portable", options={"marker": "${env:KILLED}"}))
+    with pytest.MonkeyPatch.context() as patch:
+        # A case that reads a new variable gets a fork server of its own, so the session's stays warm.
+        patch.setenv("KILLED", str(folder / "killed"))
+        return run_suite(folder, models=models, targets=["portable"], checks=["outputs"])
 
 
 @pytest.mark.parametrize("name", FINDINGS)

@@ -1,6 +1,7 @@
 """What a release offered stays.
 
-surface.txt has the first release's, and lines are only ever added to added.txt.
+surface.txt has the first release's, and release-0.2.txt the latest's. Lines are only ever added
+to added.txt.
 """
 
 import subprocess
@@ -13,7 +14,7 @@ from tests.release.surface import surface
 
 
 def test_all_that_was_released_is_still_there(tmp_path):
-    files = (Path(__file__).with_name(name) for name in ("surface.txt", "added.txt"))
+    files = (Path(__file__).with_name(name) for name in ("surface.txt", "release-0.2.txt", "added.txt"))
     released = {line for file in files for line in file.read_text().splitlines()}
     assert len(released) > 900
     assert sorted(released - set(surface(Store.create(tmp_path)))) == []

@@ -9,14 +9,14 @@ import pytest
 from etdrift.support.digests import file_digest
 from tests.runners.stand_in import bench
 from tests.runners.stand_in.firmware import NPU_CYCLES_PER_DELEGATE
-from tests.support import Ran, run_suite
+from tests.support import Ran, breadth, planted, run_suite
 
 CONV = {"name": "conv", "source": "model.py:convolutions"}
 
 
-def run(folder: Path, targets: object, status: int) -> Ran:
+def run(folder: Path, targets: object, status: int, **keys: object) -> Ran:
     shutil.copy(Path(bench.__file__).with_name("model.py"), folder)
-    ran = run_suite(folder, models=[CONV], checks=["outputs", "layers"], targets=targets)
+    ran = run_suite(folder, models=[CONV], checks=["outputs", "layers"], targets=targets, **keys)
     assert ran.returncode == status, ran.stdout + ran.stderr
     return ran
 
@@ -39,7 +39,7 @@ def ethos_u(tmp_path_factory: pytest.TempPathFactory) -> Ran:
         on_fvp("no-elf", "absent.elf"),
         {"name": "board", "extends": "ethos-u85-256", "command": board, "checks": "outputs"},
     ]
-    return run(folder, targets, 1)
+    return run(folder, targets, 1, expected=[planted("mismatch", target="faulty-npu")])
 
 
 def test_layers_are_matched_on_the_fvp(ethos_u: Ran) -> None:
@@ -75,6 +75,7 @@ def test_numbers_that_only_the_fvp_gets_wrong_are_blamed_on_vela_the_driver_or_t
 def test_the_device_is_compared_with_the_simulation(ethos_u: Ran) -> None:
     rows = ethos_u.rows("counters", "conv", name="agrees_with_simulation")
     assert {row["target"]: row["value"] for row in rows} == {"fvp": 1, "faulty-npu": 0, "board": 1}
+    assert ethos_u.rows("timings", "conv", step="match_simulation")  # released stores have this name
 
 
 def test_a_missing_elf_is_an_error_and_nothing_runs_in_its_place(ethos_u: Ran) -> None:
@@ -94,6 +95,7 @@ def test_a_command_runs_the_program(ethos_u: Ran) -> None:
     )
 
 
+@breadth
 @pytest.mark.usefixtures("vulkan")
 def test_vgf_runs_in_the_host_runtime(tmp_path: Path) -> None:
     case = run(tmp_path, "vgf-int", 0).case("conv")

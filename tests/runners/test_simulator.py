@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support import etdrift, model, run_suite
+from tests.support import etdrift, model, planted, run_suite
 
 U55, SMALL_U55 = "ethos-u55-128", "ethos-u55-64"
 ON_TOSA = {"name": "on-tosa", "extends": U55, "runner": "tosa-reference"}
@@ -21,9 +21,7 @@ def ran(tmp_path_factory):
         model("npu.py:dynamic_on_the_cpu", U55),
         model("subtle.py:clipped_branch", U55),
     ]
-    expected = [
-        {"kind": ["mismatch", "error", "buffer_overflow"], "reason": "known, so it needs no second try"}
-    ]
+    expected = [planted("mismatch", "error", "buffer_overflow")]
     folder = tmp_path_factory.mktemp("simulated")
     return run_suite(folder, models=models, targets=[ON_TOSA], checks=["layers"], expected=expected)
 

@@ -10,19 +10,19 @@ from etdrift.case import Target
 from etdrift.pte.reader import read_program
 from etdrift.runners.native.launcher import prepare_launch
 from etdrift.toolchains.facts import current_facts
-from tests.support import CASES, ETDRIFT, etdrift, model, run_suite, write_suite
+from tests.support import CASES, ETDRIFT, as_breadth, breadth, etdrift, model, planted, run_suite, write_suite
 
 THREE = ["cortex-a53", "cortex-a76", "cortex-a710"]
 LAYERS = {"checks": ["outputs", "layers"]}
-CORNERS = ["keywords", "channels_last_input", "dynamic_batch", "state_in_sequence", "two_methods"]
+BOUNDS = {"checks": ["outputs", "layers", "bounds"]}
+FURTHER_CORNERS = ["channels_last_input", "dynamic_batch", "state_in_sequence", "two_methods"]
 
 
 def on(cpu, name, extends, **keys):
     return {"name": name, "extends": extends, "cpu": cpu, **keys}
 
 
-@pytest.fixture(scope="module")
-def ran(tmp_path_factory, arm_tools):
+def run_models(folder, *models):
     passes, recipes = f"{CASES}/passes.py", f"{CASES}/recipes.py"
     targets = [
         on(["native", "cortex-a76"], "both", "xnnpack-fp32"),
@@ -37,23 +37,40 @@ def ran(tmp_path_factory, arm_tools):
         {"name": "older", "extends": "xnnpack-fp32", "runtime": "1.5.1"},
         {"name": "older-wrong", "extends": "older", "passes": [f"{passes}:wrong_kernel"]},
     ]
-    models = [
-        *(model(f"corners.py:{name}", "both", checks=["outputs", "layers", "bounds"]) for name in CORNERS),
+    expected = [planted("mismatch", target=["*wrong", "nudged"])]
+    return run_suite(folder, models=list(models), targets=targets, expected=expected)
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, arm_tools):
+    return run_models(
+        tmp_path_factory.mktemp("cores"),
+        model("corners.py:keywords", "both", **BOUNDS),
         model("corners.py:every_dtype", "both", **LAYERS),
         model("corners.py:long_sums", "half"),
+        model("corners.py:long_sums", "int8", name="quantized", **LAYERS),
+        model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
+        model("subtle.py:shared_state", "shares", options={"calls": True}, checks=["outputs", "bounds"]),
+    )
+
+
+@pytest.fixture(scope="module")
+def further(tmp_path_factory, arm_tools):
+    return run_models(
+        tmp_path_factory.mktemp("further"),
+        *(model(f"corners.py:{name}", "both", **BOUNDS) for name in FURTHER_CORNERS),
         model("corners.py:long_sums", "xnnpack-fp16", name="on_this_cpu", **LAYERS),
         model("corners.py:sums_of_one_sign", "half", **LAYERS),
         model("corners.py:sums_that_swell", "half", "nudged", **LAYERS),
         model("corners.py:sums_that_swell", "half", name="untapped", checks=["outputs"]),
-        model("corners.py:long_sums", "int8", "four-bit", name="quantized", **LAYERS),
-        model("models.py:tower", "wrong", "apart", "older", "older-wrong", **LAYERS),
-        model("subtle.py:shared_state", "shares", options={"calls": True}, checks=["outputs", "bounds"]),
-    ]
-    expected = [{"model": "tower", "target": "*wrong", "kind": "mismatch", "reason": "planted"}]
-    return run_suite(tmp_path_factory.mktemp("cores"), models=models, targets=targets, expected=expected)
+        model("corners.py:long_sums", "four-bit", name="four_bit", **LAYERS),
+    )
 
 
-@pytest.mark.parametrize("name", [*CORNERS, "every_dtype", "quantized"])
+@pytest.mark.parametrize(
+    "name",
+    ["keywords", "every_dtype", "quantized", *as_breadth(*FURTHER_CORNERS, "four_bit")],
+)
 def test_what_the_host_runner_takes_passes(ran, name):
     ran.assert_healthy(name)
     assert all(row["outcome"] == "passed" for row in ran.rows("checks", name) if row["requested"])
@@ -69,6 +86,11 @@ def test_rows_name_the_runner_and_the_core(ran):
 def test_methods_share_the_arena_that_was_planned_for_it(ran):
     assert ran.case("shared_state")["status"] == "pass"
     assert ran.rows("checks", "shared_state", name="calls")[0]["outcome"] == "passed"
+
+
+def test_its_steps_keep_the_names_that_stores_have(ran):
+    steps = {row["step"] for row in ran.sql("FROM timings")}
+    assert {"switch_core", "watch_memory", "match_calls", "run_on_own_runtime"} <= steps
 
 
 def test_weights_in_a_ptd_file(ran):
@@ -97,28 +119,33 @@ def test_a_sum_in_float16_is_shown_by_layer_and_is_no_fault(ran):
     assert {row["limit_db"] for row in ran.rows("layers", "long_sums", target="half@cortex-a53")} == {50}
 
 
+@breadth
 def test_this_cpu_gets_the_lower_limit_exactly_when_it_needs_it(ran):
     first = min(ran.rows("layers", "on_this_cpu"), key=lambda row: row["position"])
     assert ran.case("on_this_cpu")["status"] == "pass"
     assert (first["limit_db"] < 50) == (first["local_sqnr_db"] < 50)
 
 
+@breadth
 def test_terms_of_one_sign_lose_far_more_and_are_no_fault_either(ran):
     assert [case["status"] for case in ran.rows("cases", "sums_of_one_sign")] == ["pass"] * 3
     (layer,) = ran.rows("layers", "sums_of_one_sign", target="half@cortex-a76", layer="fc")
     assert layer["local_sqnr_db"] - 10 < layer["limit_db"] < layer["local_sqnr_db"] < 30
 
 
+@breadth
 def test_a_sum_that_swells_passes_since_it_is_its_replay(ran):
     assert ran.case("sums_that_swell", target="half@cortex-a76")["status"] == "pass"
     lossy = ran.rows("layers", "sums_that_swell", target="half@cortex-a76", layer="fc")[0]
     assert lossy["limit_db"] < lossy["local_sqnr_db"] < 40
 
 
+@breadth
 def test_a_fault_smaller_than_such_a_sum_s_loss_is_still_found(ran):
     assert ran.failure("sums_that_swell", target="nudged")["layer"] == "fc"
 
 
+@breadth
 def test_without_taps_that_loss_is_no_fault_either(ran):
     case = ran.case("untapped", target="half@cortex-a76")
     assert case["status"] == "pass" and case["layers_matched"] == 0 and case["sqnr_db"] < 35

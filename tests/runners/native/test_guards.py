@@ -10,9 +10,8 @@ import pytest
 from etdrift.runners.native.compiler import find_compiler
 from etdrift.support.cores import ARM
 from etdrift.support.user_cache import user_cache
-from tests.support import CASES, model, run_suite
+from tests.support import CASES, breadth, model, planted, run_suite
 
-CORES = ("native", "cortex-a53")
 PLANTED = {
     "into_a_neighbour": ("planned", {"fault": "write_past", "alone": False}),
     "past_the_arena": ("planned", {"fault": "write_past", "offset": 8192}),
@@ -44,26 +43,21 @@ def folder(tmp_path_factory, arm_tools):
         yield folder
 
 
-@pytest.fixture(scope="module")
-def ran(folder):
-    on_cores = {"extends": "portable", "cpu": list(CORES)}
+@pytest.fixture(scope="module", params=["native", pytest.param("cortex-a53", marks=breadth)])
+def ran(request, folder, tmp_path_factory):
+    on_core = {"extends": "portable", "cpu": request.param}
     targets = [
-        {"name": "planned", **on_cores},
-        {"name": "callers", "lower": f"{CASES}/planted.py:lower_with_callers_buffers", **on_cores},
-        {"name": "here", "extends": "portable", "runner": "native"},
+        {"name": "planned", **on_core},
+        {"name": "callers", "lower": f"{CASES}/planted.py:lower_with_callers_buffers", **on_core},
     ]
     models = [
         model("planted.py:poking", target, name=name, options=options, checks=["outputs", "bounds"])
         for name, (target, options) in PLANTED.items()
     ]
-    hangs = {"options": {"fault": "hang_on_poison"}, "timeout": 20, "checks": ["outputs", "bounds", "layers"]}
-    models.append(model("planted.py:poking", "here", name="hangs", **hangs))
-    kinds = ["buffer_overflow", "uninitialized_read", "input_written", "mismatch", "crash"]
-    expected = [{"kind": kinds, "reason": "planted, so it needs no second try"}]
-    return run_suite(folder, models=models, targets=targets, expected=expected)
+    expected = [planted("buffer_overflow", "uninitialized_read", "input_written", "mismatch", "crash")]
+    return run_suite(tmp_path_factory.mktemp("ran"), models=models, targets=targets, expected=expected)
 
 
-@pytest.mark.parametrize("core", CORES)
 @pytest.mark.parametrize(
     ("name", "kind", "words"),
     [
@@ -78,8 +72,8 @@ def ran(folder):
         ("aborts", "crash", "SIGABRT"),
     ],
 )
-def test_a_planted_fault_is_named(ran, core, name, kind, words):
-    (finding,) = ran.rows("findings", name, target=f"{PLANTED[name][0]}@{core}", kind=kind)
+def test_a_planted_fault_is_named(ran, name, kind, words):
+    (finding,) = ran.rows("findings", name, kind=kind)
     assert words in finding["message"] and finding["severity"] == "failure"
 
 
@@ -92,7 +86,13 @@ def test_xnnpacks_sixteen_bytes_may_be_read(ran):
     ran.assert_healthy("reads_as_xnnpack_may")
 
 
-def test_a_hang_costs_its_check_alone_and_leaves_no_process(ran, folder):
+@pytest.mark.journeys  # it waits out its timeout
+def test_a_hang_costs_its_check_alone_and_leaves_no_process(folder, tmp_path):
+    keys = {"options": {"fault": "hang_on_poison"}, "timeout": 20, "checks": ["outputs", "bounds", "layers"]}
+    target = {"name": "here", "extends": "portable", "runner": "native"}
+    ran = run_suite(
+        tmp_path, models=[model("planted.py:poking", "here", name="hangs", **keys)], targets=[target]
+    )
     checks = {row["name"]: row for row in ran.rows("checks", "hangs")}
     assert "did not finish in time" in checks["bounds"]["reason"]
     assert [checks[name]["outcome"] for name in ("bounds", "outputs", "layers")] == [
