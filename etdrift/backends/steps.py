@@ -43,11 +43,13 @@ def buffer_initializer(edge: Any) -> Any:
     return InitializedMutableBufferPass(mutated)
 
 
-def to_executorch(edge: Any, passes: list[Any], delegate_segments: bool) -> Any:
-    # torchao's operators have no kernels. As in `export_llm`, those outside a delegate are fused or folded.
+def has_torchao_operators(edge: Any) -> bool:
+    """Outside a delegate. They have no kernels, so they must be fused or folded, as in `export_llm`."""
     nodes = (node for method in edge.methods for node in edge.exported_program(method).graph.nodes)
-    operators = (node.target._schema.name for node in nodes if hasattr(node.target, "_schema"))
-    fuses = any(name.startswith("torchao::") and "_affine" in name for name in operators)
-    fusing = {"do_quant_fusion_and_const_prop": True} if fuses else {}
-    config = ExecutorchBackendConfig(passes=passes, extract_delegate_segments=delegate_segments, **fusing)
-    return edge.to_executorch(config)
+    names = (node.target._schema.name for node in nodes if hasattr(node.target, "_schema"))
+    return any(name.startswith("torchao::") and "_affine" in name for name in names)
+
+
+def to_executorch(edge: Any, passes: list[Any], segments: bool, fuses: bool = False) -> Any:
+    options = {"extract_delegate_segments": segments, "do_quant_fusion_and_const_prop": fuses}
+    return edge.to_executorch(ExecutorchBackendConfig(passes=passes, **options))

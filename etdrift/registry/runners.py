@@ -40,7 +40,7 @@ class RunnerSpec(Spec):
     stands_in_for: str | None = None  # says what a pass on it has not run
     headline: str | None = None  # says in a run's heading that it was used
     tap_room_bytes: int | None = None  # for the taps of one build
-    script: str | None = None  # how a reproducer runs the program; None leaves it to the backend's default
+    script: str | None = None  # the folder in etdrift/runners whose script.py.jinja a reproducer includes
     launch: str | None = None  # module:function, from a toolchain's facts and a target to a `Launch`
     environment: str | None = None  # module:function, from a toolchain's facts to its workers' variables
     tools: str | None = None  # module:function that yields a `Part` for each program that it needs
@@ -78,6 +78,12 @@ def runner_of(target: Target, *, delegated: bool = True) -> RunnerSpec:
 
 def for_program(runner: RunnerSpec, *, delegated: bool) -> RunnerSpec:
     return RUNNERS[HOST] if runner.has(Capability.DELEGATES_ONLY) and not delegated else runner
+
+
+def script_runner(target: Target, *, delegated: bool) -> RunnerSpec | None:
+    """What a reproducer runs the program on: the case's runner if it has a script, or else a stand-in."""
+    candidates = (runner_of(target, delegated=delegated), *runners_of(target.backend).values())
+    return next((for_program(each, delegated=delegated) for each in candidates if each.script), None)
 
 
 def runner_with(capability: Capability, backend: str) -> RunnerSpec | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from etdrift.case import Case
 from etdrift.history.storage.redaction import redact
 from etdrift.registry.backends import backend_of
+from etdrift.registry.runners import runner_of
 from etdrift.report.wording import counted
 from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
 from etdrift.repro.plan import Plan, describe_ending
@@ -16,12 +17,6 @@ from etdrift.repro.script import templates, title
 from etdrift.results import MachineFacts, ToolchainFacts
 
 _PACKAGES = ("executorch", "torch", "torchao", "numpy")
-_ARM_PACKAGES = (
-    "tosa-tools",
-    "ethos-u-vela",
-    "ai-ml-sdk-model-converter",
-    "ai-ml-emulation-layer-for-vulkan",
-)
 _OUTPUT_LINES = 40
 _LINE_CHARACTERS = 400
 
@@ -58,12 +53,28 @@ class Reproduction:
         return "the whole model, made by its own code"
 
 
+@dataclass(frozen=True)
+class CompilerReport:
+    """In place of a script, for a fault of a backend's own compiler."""
+
+    case: Case
+    folder: Path
+    compiler: str
+    fault: str | None  # None when it did not show again
+
+    @property
+    def shown(self) -> bool:
+        return self.fault is not None
+
+
 def write_report(reproduction: Reproduction) -> None:
     case, plan = reproduction.case, reproduction.plan
     draft, toolchain = reproduction.draft, reproduction.toolchain
-    extra, finding = backend_of(case.target).extra, plan.finding
-    packages = (*_PACKAGES, *(_ARM_PACKAGES if extra else ()), *draft.needs)
+    backend, finding = backend_of(case.target), plan.finding
+    extra, packages = backend.extra, (*_PACKAGES, *backend.packages, *draft.needs)
     versions = {name: toolchain.packages[name] for name in packages if name in toolchain.packages}
+    if backend.plugin:
+        versions[backend.plugin.name] = backend.plugin.version
     if toolchain.commit:
         versions["ExecuTorch commit"] = toolchain.commit + (
             ", with edits" if toolchain.changes_digest else ""
@@ -73,7 +84,6 @@ def write_report(reproduction: Reproduction) -> None:
         "System": f"{platform.system()} {platform.machine()}",
         "CPU": reproduction.machine.cpu_model,
     }
-    variables = reproduction.environment.items()
     user = (*draft.user.passes, draft.user.quantize, draft.user.lower)
     own_code = (
         " It also applies code that is no part of ExecuTorch, which lies beside it." if any(user) else ""
@@ -91,7 +101,8 @@ def write_report(reproduction: Reproduction) -> None:
             command=reproduction.command,
             contents=f"The script has {reproduction.contents}.{own_code}",
             needs=", ".join(["torch", f"executorch[{extra}]" if extra else "executorch", *draft.needs]),
-            vulkan={name: value for name, value in variables if name.startswith(("VK_", "LD_"))},
+            script=runner_of(case.target).script,
+            environment=reproduction.environment,
             ending=f"It {describe_ending(reproduction.run).partition(' (')[0]}:",
             output=_excerpt(reproduction),
             versions=versions,

@@ -1,5 +1,6 @@
 """A reproducer in the making: what a worker wrote into a folder, and what its script must know."""
 
+import sys
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -9,6 +10,8 @@ DATA = "data.pt"
 REPORT = "report.md"
 OPTIONS = "MODEL_OPTIONS"  # the script defines it, with no secret in it
 GRAPH_MODULE = "exported_graph"  # holds a graph that is too long for the script
+# What an environment with ExecuTorch has anyway.
+GIVEN_PACKAGES = frozenset({"executorch", "numpy", "torch", "torchao", *sys.stdlib_module_names})
 
 
 class Scope(StrEnum):
@@ -57,9 +60,8 @@ class Draft:
     has_module_paths: bool = False  # in the data
     user: UserCode = UserCode()
     needs: tuple[str, ...] = ()  # packages besides torch and ExecuTorch
-    # The modules that the target's options of these names come to.
-    skip: tuple[str, ...] = ()
-    int16: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()  # the modules that stay in float
+    precision: str | None = None  # an expression for the `Precision`, if the target has `skip` or `int16`
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""A model's options as a reproducer's code, which reads every secret from the environment."""
+"""Options as a reproducer's code, which reads every secret from the environment."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from etdrift.history.storage.redaction import NAMED_MARK, redactor
 from etdrift.support.variables import REFERENCE
@@ -9,15 +10,25 @@ from etdrift.support.variables import REFERENCE
 _VARIABLE = re.compile(f"{REFERENCE.pattern}|{NAMED_MARK.pattern}")
 
 
+@dataclass(frozen=True)
+class Expression:
+    """Code that stands in a value's place."""
+
+    code: str
+
+    def __repr__(self) -> str:
+        return self.code
+
+
 def options_code(options: Mapping[str, object]) -> str:
-    return _code(redactor().options(options))
+    return literal(redactor().options(options))
 
 
-def _code(value: object) -> str:
+def literal(value: object) -> str:
     if isinstance(value, Mapping):
-        return f"{{{', '.join(f'{key!r}: {_code(item)}' for key, item in value.items())}}}"
+        return f"{{{', '.join(f'{key!r}: {literal(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
-        return f"[{', '.join(map(_code, value))}]"
+        return f"[{', '.join(map(literal, value))}]"
     if isinstance(value, float) and not repr(value)[-1].isdigit():
         return f'float("{value}")'
     if not isinstance(value, str) or not value:

@@ -75,6 +75,11 @@ class Plan:
         return run.exit_code > 0 and (code or "Traceback") in run.output and same_words
 
 
+def reaches(last: Stage | None, stage: Stage) -> bool:
+    """Whether a build that ends after `last` goes through `stage`."""
+    return last is not None and list(Stage).index(stage) <= list(Stage).index(last)
+
+
 def describe_ending(run: ScriptRun) -> str:
     if run.exit_code < 0:
         return f"died of {signal.Signals(-run.exit_code).name}"

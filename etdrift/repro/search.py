@@ -4,13 +4,14 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from etdrift.case import Case
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
-from etdrift.findings import VELA, Kind, Scenario
+from etdrift.findings import Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.lookup import StoredCase
 from etdrift.history.storage.files import written_aside
@@ -19,12 +20,14 @@ from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
 from etdrift.pipeline.workers import local_workers
 from etdrift.protocol import REPRO, SCRIPTS, ReproService
-from etdrift.registry.runners import Capability, runner_of
-from etdrift.repro.bug_report import Reproduction, write_report
-from etdrift.repro.drafts import Draft, Scope, ScriptRun
-from etdrift.repro.plan import Plan, describe_ending
+from etdrift.registry.backends import BACKENDS, BackendSpec, lowering_keys
+from etdrift.registry.plugins import require_usable
+from etdrift.registry.runners import Capability, RunnerSpec, runner_of, script_runner
+from etdrift.repro.bug_report import CompilerReport, Reproduction, write_report
+from etdrift.repro.drafts import REPORT, Draft, Scope, ScriptRun
+from etdrift.repro.plan import Plan, describe_ending, reaches
 from etdrift.repro.script import write_script
-from etdrift.repro.vela_report import VelaReport, write_vela_report
+from etdrift.results import ToolchainFacts
 from etdrift.suite.toolchains import check_present
 from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Stage, Triage
@@ -39,7 +42,7 @@ _STAGES_IN_A_SCRIPT = 12
 
 @dataclass(frozen=True)
 class _Strategy:
-    """A way to draft."""
+    """One way to write the model into a script."""
 
     name: str
     through: Stage | None  # the last stage that the worker goes through first
@@ -48,7 +51,7 @@ class _Strategy:
 
 def reproduce(
     stored: StoredCase, output: Path, kind: Kind | None = None, force: bool = False
-) -> Reproduction | VelaReport:
+) -> Reproduction | CompilerReport:
     """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
     if stored.summary.in_memory:
         raise UserError(
@@ -56,6 +59,14 @@ def reproduce(
             "a factory in a suite's file, run that, and reproduce the failure from there"
         )
     plan, case = Plan(_choose_failure(stored, kind)), stored.case
+    require_usable(case)
+    runner = script_runner(case.target, delegated=stored.summary.figures.partitions != 0)
+    if runner is None and plan.until is Stage.RUN:
+        raise UserError(
+            f"the {plan.finding.kind} of {case.key} shows only when the program runs, and a script cannot "
+            f"run it: the runner {runner_of(case.target).name} works only inside etdrift. Scripts can show "
+            "this backend's failures up to and including the lowering"
+        )
     _check_output(output, case.folder, force)
     if REDACTED in repr(case.model):
         raise UserError(
@@ -71,15 +82,14 @@ def reproduce(
         patient = replace(workers.equipped(case), timeout=max(case.timeout, _LEAST_SECONDS))
         attempt = Attempt(patient, toolchain, workers.pool, environment, folder)
         try:
-            if plan.finding.data.fault_of == VELA and not case.model.program:
-                (drafted := folder / VELA).mkdir()
-                report = VelaReport(case, output, write_vela_report(attempt, drafted))
-                _copy(drafted, output, case, force)
-                return report
-            draft, run = _search(attempt, stored, plan)
+            if backend := _with_faulty_compiler(case, plan):
+                report = _report_to_compiler(attempt, backend, toolchain, folder / "report")
+                _copy(report.folder, output, case, force)
+                return replace(report, folder=output)
+            draft, run = _search(attempt, stored, plan, runner)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
-        notes = (*_differences(stored, attempt), *_other_faults(plan, draft))
+        notes = (*_differences(stored, attempt, plan), *_other_faults(plan, draft))
         found = Reproduction(case, plan, draft, run, toolchain, attempt.result.machine, environment, notes)
         write_report(found)
         _copy(draft.folder, output, case, force)
@@ -100,7 +110,7 @@ def _copy(folder: Path, output: Path, case: Case, force: bool) -> None:
 
 
 def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
-    """The unexpected first, then the gravest, and an overflow that happened before one in a plan."""
+    """Prefers an unexpected failure, then a graver one, then an overflow at run time to a bad memory plan."""
     summary = stored.summary
     where = f"{summary.key} in run {summary.owner.run_id}"
     failures = [each for each in summary.failures if kind in (None, each.kind)]
@@ -139,14 +149,16 @@ def _check_output(output: Path, suite_folder: Path, force: bool) -> None:
         raise UserError(f"{output} is not empty: name a new folder, or add --force to write over its files")
 
 
-def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, ScriptRun]:
+def _search(
+    attempt: Attempt, stored: StoredCase, plan: Plan, runner: RunnerSpec | None
+) -> tuple[Draft, ScriptRun]:
     """The first draft that shows the failure, or else the first of the whole model."""
     fallback, problem = None, None
-    delegated = stored.summary.figures.partitions != 0
     for strategy in _strategies(stored, plan):
         logger.info("Drafting %s", strategy.name)
         try:
-            drafts = _draft(attempt, strategy)
+            with _worker(attempt, strategy.through) as worker:
+                drafts = strategy.draft(worker)
         except (MachineError, RunnerUnavailableError):
             raise
         except EtdriftError as error:
@@ -155,7 +167,7 @@ def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, Sc
         if not drafts:
             logger.info("  no layer is wrong by itself")
         for draft in drafts:
-            write_script(stored.case, plan, draft, delegated)
+            draft = write_script(stored.case, plan, draft, runner)
             run = _run_script(attempt, draft, plan)
             logger.info("  repro.py %s", describe_ending(run))
             if plan.shown_by(run):
@@ -168,7 +180,7 @@ def _search(attempt: Attempt, stored: StoredCase, plan: Plan) -> tuple[Draft, Sc
 
 
 def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
-    """No way takes a step that is known to fail."""
+    """From the smallest script to the largest. None has the worker take a step that is known to fail."""
     case, finding, until = stored.case, plan.finding, plan.until
 
     def graph(worker: ReproService, quantized: bool) -> list[Draft]:
@@ -198,22 +210,42 @@ def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
     yield _Strategy("the model's own code", before, lambda worker: worker.draft_source(until, plan.compares))
 
 
-def _draft(attempt: Attempt, strategy: _Strategy) -> list[Draft]:
-    stages = list(Stage)[: list(Stage).index(strategy.through) + 1] if strategy.through else []
+@contextmanager
+def _worker(attempt: Attempt, through: Stage | None) -> Iterator[ReproService]:
+    """A new one, which has taken the case's steps up to and including `through`."""
     with attempt.start_child(1) as child:
         worker = attempt.open(REPRO, child, 1)
-        if Stage.LOAD in stages:
+        if reaches(through, Stage.LOAD):
             attempt.update(identity=worker.load().identity)
-        if Stage.EXPORT in stages:
+        if reaches(through, Stage.EXPORT):
             worker.export()
-        if Stage.QUANTIZE in stages:
+        if reaches(through, Stage.QUANTIZE):
             worker.quantize()
-        if Stage.RUN in stages:
-            worker.prepare_runner()
+        if reaches(through, Stage.LOWER):
             worker.lower()
+        if reaches(through, Stage.RUN):
+            worker.prepare_runner()
             worker.run(1)
             worker.match_outputs()
-        return strategy.draft(worker)
+        yield worker
+
+
+def _with_faulty_compiler(case: Case, plan: Plan) -> BackendSpec | None:
+    """Not always the target's backend, since a user's own lowering may call any compiler."""
+    blamed = None if case.model.program else plan.finding.data.fault_of
+    return next((each for each in BACKENDS if each.compiler_report and each.npu_compiler == blamed), None)
+
+
+def _report_to_compiler(
+    attempt: Attempt, backend: BackendSpec, toolchain: ToolchainFacts, folder: Path
+) -> CompilerReport:
+    assert backend.compiler_report and backend.npu_compiler
+    names = (name for name in (*backend.packages, "executorch") if name in toolchain.packages)
+    versions = ", ".join(f"{name} {toolchain.packages[name]}" for name in names)
+    folder.mkdir()
+    with _worker(attempt, Stage.LOWER) as worker:
+        fault = worker.report_compiler_fault(backend.compiler_report, folder / REPORT, versions)
+    return CompilerReport(attempt.case, folder, backend.npu_compiler.capitalize(), fault)
 
 
 def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
@@ -223,7 +255,7 @@ def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
     return replace(run, output=redact(run.output))
 
 
-def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
+def _differences(stored: StoredCase, attempt: Attempt, plan: Plan) -> Iterator[str]:
     """Why the failure may not show."""
     row, result, target = stored.summary.row, attempt.result, stored.case.target
     if result.identity and (edited := edited_parts(row.parts, replace(row.parts, **vars(result.identity)))):
@@ -235,6 +267,10 @@ def _differences(stored: StoredCase, attempt: Attempt) -> Iterator[str]:
         yield "The case ran in simulation, and the script runs its TOSA on the reference model."
     if runner_of(target).has(Capability.EXTERNAL):
         yield "The case ran on an FVP or a device, and the script runs on this machine."
+    elif runner_of(target).plugin and plan.until is Stage.RUN:
+        yield f"The case ran on the runner {runner_of(target).name}, which the script does not use."
+    if REDACTED in repr(lowering_keys(target)):
+        yield "One of the target's keys held a secret that was not stored, so the script lacks it."
     if target.cpu or target.runtime:
         where = " and ".join(
             filter(None, (target.cpu, target.runtime and f"the runtime of {target.runtime}"))

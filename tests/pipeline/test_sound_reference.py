@@ -131,7 +131,7 @@ def test_a_kernel_that_is_better_than_eager_has_its_figure_against_float64(ran):
 
 def test_an_error_says_what_is_known_of_it(ran):
     fixed = ran.failure("dynamic_cell")["message"]
-    assert "axis 0 of the input input at 3" in fixed and "_check_ir_validity=False" in fixed
+    assert "axis 0 of the input `input` at 3" in fixed and "_check_ir_validity=False" in fixed
     assert (
         "builds with `EdgeCompileConfig(_check_ir_validity=False)`"
         in ran.failure("windowed_batch")["message"]

@@ -78,5 +78,6 @@ SPEC = replace(
     doctor_target="ethos-u55-128",
     packages=("ethos-u-vela", "tosa-tools"),
     npu_compiler=VELA,
+    compiler_report="etdrift.backends.ethos_u.bug_report:write_report",
     path_labels={"vela_config": "Vela configuration"},
 )

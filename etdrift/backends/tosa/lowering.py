@@ -21,6 +21,4 @@ def quantizer(target: dict[str, Any]) -> Any:
 def to_edge(programs: dict[str, Any], passes: list[Any], target: dict[str, Any]) -> Any:
     partitioner = TOSAPartitioner(compile_spec(target), **target["partitioner"])
     config = EdgeCompileConfig(_check_ir_validity=target["check_ir_validity"])
-    return to_edge_transform_and_lower(
-        programs, transform_passes=passes or None, partitioner=[partitioner], compile_config=config
-    )
+    return to_edge_transform_and_lower(programs, passes or None, [partitioner], compile_config=config)

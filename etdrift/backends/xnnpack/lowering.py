@@ -2,11 +2,8 @@
 
 from typing import Any
 
+from executorch.backends.xnnpack.partition import xnnpack_partitioner
 from executorch.backends.xnnpack.partition.config.xnnpack_config import ConfigPrecisionType
-from executorch.backends.xnnpack.partition.xnnpack_partitioner import (
-    XnnpackDynamicallyQuantizedPartitioner,
-    XnnpackPartitioner,
-)
 from executorch.backends.xnnpack.quantizer.xnnpack_quantizer import (
     XNNPACKQuantizer,
     get_symmetric_quantization_config,
@@ -31,27 +28,22 @@ def set_precision(quantizer: Any, precision: Precision, target: dict[str, Any]) 
 
 def to_edge(programs: dict[str, Any], passes: list[Any], target: dict[str, Any]) -> Any:
     options = dict(target["partitioner"])
-    if names := _precision_names(target):
+    if names := options.get("config_precisions"):
+        names = [names] if isinstance(names, str) else names
         options["config_precisions"] = [ConfigPrecisionType[name.upper()] for name in names]
-    partitioners = [XnnpackPartitioner(**options)]
+    partitioners = [xnnpack_partitioner.XnnpackPartitioner(**options)]
     if target["quantization"] and target["quantization"]["group_size"] is not None:
         # `export_llm` gives the quantized linear layers delegates of their own.
-        partitioners.insert(0, XnnpackDynamicallyQuantizedPartitioner())
+        partitioners.insert(0, xnnpack_partitioner.XnnpackDynamicallyQuantizedPartitioner())
     config = EdgeCompileConfig(_check_ir_validity=target["check_ir_validity"])
-    return to_edge_transform_and_lower(
-        programs, transform_passes=passes or None, partitioner=partitioners, compile_config=config
-    )
+    return to_edge_transform_and_lower(programs, passes or None, partitioners, compile_config=config)
 
 
 def validate(target: dict[str, Any]) -> None:
     known = ConfigPrecisionType.__members__
-    for name in _precision_names(target):
+    names = target["partitioner"].get("config_precisions") or []
+    for name in [names] if isinstance(names, str) else names:
         if name.upper() not in known:
             raise UserError(
                 f"the partitioner's config_precisions has {name!r}: use one of {', '.join(known)}"
             )
-
-
-def _precision_names(target: dict[str, Any]) -> list[str]:
-    names = target["partitioner"].get("config_precisions") or []
-    return [names] if isinstance(names, str) else names

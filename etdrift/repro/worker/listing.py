@@ -160,11 +160,11 @@ class _Writer:
 
     def text(self, value: Any) -> str:
         if isinstance(value, Node):
-            return self.names.get(value) or value.name + "_" * (value.name in _RESERVED)
+            return self.names.get(value) or (f"{value.name}_" if value.name in _RESERVED else value.name)
         if isinstance(value, list):
             return f"[{', '.join(map(self.text, value))}]"
         if isinstance(value, tuple):
-            return f"({', '.join(map(self.text, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(self.text, value))}{',' if len(value) == 1 else ''})"
         if isinstance(value, dict):
             return f"{{{', '.join(f'{key!r}: {self.text(item)}' for key, item in value.items())}}}"
         if isinstance(value, torch.device) or (isinstance(value, float) and not math.isfinite(value)):

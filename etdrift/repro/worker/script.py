@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from etdrift.protocol import SCRIPTS
+from etdrift.registry.backends import BACKENDS
 from etdrift.repro.drafts import SCRIPT, ScriptRun
 
 # Enough for a traceback through a pass manager, with its causes.
@@ -22,6 +23,9 @@ class Scripts:
         """The process is in the worker's group, so it ends with the worker."""
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
             variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
+            if _link_plugins(plugins := Path(scratch, "plugins")):
+                paths = (os.environ.get("PYTHONPATH"), str(plugins))
+                variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             ended = subprocess.run(
                 [sys.executable, folder / SCRIPT],
                 cwd=scratch,
@@ -32,6 +36,16 @@ class Scripts:
             )
             output.seek(0)
             return read_run(ended.returncode, (line.decode(errors="replace") for line in output))
+
+
+def _link_plugins(folder: Path) -> bool:
+    """A script may import a plug-in's package, which is not installed in another toolchain."""
+    folder.mkdir()
+    for plugin in {backend.plugin for backend in BACKENDS if backend.plugin}:
+        for name in (plugin.package, f"{plugin.package}.py"):
+            if plugin.folder and Path(plugin.folder, name).exists() and not (folder / name).exists():
+                (folder / name).symlink_to(Path(plugin.folder, name))
+    return any(folder.iterdir())
 
 
 def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:

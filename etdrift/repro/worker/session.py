@@ -1,6 +1,7 @@
 """The steps that draft reproducers. Each draft has a folder of its own, with its data and the user's code."""
 
 import math
+import pkgutil
 import shutil
 import tempfile
 from dataclasses import replace
@@ -14,12 +15,10 @@ from torch.fx import Node
 
 from etdrift.checks.layers.matcher import LayerMatcher
 from etdrift.checks.outputs.matcher import OutputMatcher
-from etdrift.checks.simulation.measure import find_disagreement
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
-from etdrift.repro.drafts import DATA, Draft, Limits, Scope
-from etdrift.repro.worker import vela
+from etdrift.repro.drafts import DATA, Draft, Limits, Scope, UserCode
 from etdrift.repro.worker.culprit import observe, script_limit
 from etdrift.repro.worker.cutting import cut
 from etdrift.repro.worker.listing import Piece, whole, write_listing
@@ -27,6 +26,7 @@ from etdrift.repro.worker.source import source_code
 from etdrift.repro.worker.user_files import UserFiles
 from etdrift.vocabulary import Stage
 from etdrift.worker.builder.exporting import size_range
+from etdrift.worker.builder.precision import Precision
 from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated
@@ -50,22 +50,10 @@ class ReproSession(Session):
                 drafts += isolated(partial(self._layer_drafts, matcher, measure))
         return sorted(drafts, key=lambda draft: draft.layer != layer)
 
-    def draft_for_vela(self, folder: Path) -> str | None:
-        """After `lower`. Says what is wrong, if anything still is."""
-        if faulty := vela.faulty_stream(self.build):
-            vela.save(folder, faulty[0])
-            return faulty[1]
-        if found := find_disagreement(self):
-            run = found.run
-            vela.save(
-                folder,
-                self.build.vela[run.blob],
-                input=run.inputs,
-                reference=found.expected,
-                simulated=run.outputs,
-            )
-            return f"{found.comparison.name} is not the TOSA reference model's: {found.comparison.form}"
-        return None
+    def report_compiler_fault(self, writer: str, report: Path, versions: str) -> str | None:
+        """After `lower`. `writer` is a backend's `compiler_report`."""
+        fault: str | None = pkgutil.resolve_name(writer)(self, report, versions)
+        return fault
 
     def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
         """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""
@@ -86,7 +74,7 @@ class ReproSession(Session):
                 ]
             if compares and is_quantized(program.graph) and self._departs(method):
                 data["expected"] = self._reference(method)
-            draft = self._draft(whole(program), Scope.GRAPH, method.name, data, until, quantizes)
+            draft = self._graph_draft(whole(program), Scope.GRAPH, method.name, data, until, quantizes)
             draft = replace(draft, dynamic_shapes=_dynamic_shapes(program))
             drafts.append(self._with_outputs(draft, method, compares))
         return drafts
@@ -94,32 +82,22 @@ class ReproSession(Session):
     def draft_source(self, until: Stage, compares: bool) -> list[Draft]:
         """After as many of `load`, `export` and `quantize` as work."""
         if until is Stage.LOAD and not hasattr(self, "model"):
-            folder = self._new_folder()
-            files = UserFiles(self.case, folder)
-            code = source_code(self.case, None, None, files, folder)
-            return [Draft(folder, Scope.SOURCE, "forward", code, needs=tuple(sorted(files.needs)))]
+            files = self._new_files()
+            code = source_code(self.case, None, None, files)
+            return [self._draft(files, Scope.SOURCE, "forward", code, until, quantizes=False)]
         drafts = []
         fitted = sources(self.model, self.case.target.half, self.backend.channels_last_inputs)
         for index, (declared, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
-            folder = self._new_folder()
-            files = UserFiles(self.case, folder)
+            files = self._new_files()
             method = self.methods[index] if self.methods else None
             quantizes = self._quantizes and bool(method and not is_quantized(method.exported.graph))
             samples = _calls(source, source.samples)
             calibration = _calls(source, source.calibration) if quantizes else []
-            torch.save({"example": samples[0], "samples": samples, "calibration": calibration}, folder / DATA)
-            draft = Draft(
-                folder,
-                Scope.SOURCE,
-                declared.name,
-                source_code(self.case, self.model, declared, files, folder),
-                skip=self.precision.skip.modules,
-                int16=self.precision.int16.modules,
-                quantizes=quantizes,
-                sequence=source.sequence,
-                user=files.target_code(quantizes, self._lowers(until)),
-            )
-            draft = replace(draft, needs=tuple(sorted(files.needs)))
+            data = {"example": samples[0], "samples": samples, "calibration": calibration}
+            torch.save(data, files.folder / DATA)
+            code = source_code(self.case, self.model, declared, files)
+            draft = self._draft(files, Scope.SOURCE, declared.name, code, until, quantizes)
+            draft = replace(draft, sequence=source.sequence)
             drafts.append(self._with_outputs(draft, method, compares) if method else draft)
         return drafts
 
@@ -132,15 +110,12 @@ class ReproSession(Session):
         """torchao's `quantize_` takes modules, which only a draft of the source has."""
         return self._quantizes and not self.case.target.has_grouped_weights
 
-    def _lowers(self, until: Stage) -> bool:
-        return until in (Stage.LOWER, Stage.RUN) and not self.case.model.program
-
-    def _new_folder(self) -> Path:
+    def _new_files(self) -> UserFiles:
         folder = Path(tempfile.mkdtemp(prefix="draft-", dir=self.folder))
         for shipped, name in ((self.case.model.program, "pte"), (self.case.model.program_data, "ptd")):
             if shipped:
                 shutil.copyfile(shipped, folder / f"program.{name}")
-        return folder
+        return UserFiles(self.case, folder)
 
     def _layer_drafts(self, matcher: LayerMatcher, measure: TapMeasure) -> list[Draft]:
         """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
@@ -159,34 +134,41 @@ class ReproSession(Session):
                 data["calibration"] = [small.inputs]
             elif culprit.needs_own_reference:
                 data["expected"] = [[culprit.expected]]
-            draft = self._draft(small.piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
+            draft = self._graph_draft(small.piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
             drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
         return drafts
 
-    def _draft(
+    def _graph_draft(
         self, piece: Piece, scope: Scope, method: str, data: dict[str, Any], until: Stage, quantizes: bool
     ) -> Draft:
-        listing, folder = write_listing(piece), self._new_folder()
-        files = UserFiles(self.case, folder)
-        user = files.target_code(quantizes, self._lowers(until))
-        skips = quantizes and (self.precision.skip or self.precision.int16)
-        if user.passes or user.quantize or user.lower or skips:
+        listing = write_listing(piece)
+        draft = self._draft(self._new_files(), scope, method, listing.code, until, quantizes)
+        if draft.user != UserCode() or draft.precision:
             data["module_paths"] = piece.module_paths()
-        torch.save({"weights": listing.weights, **data}, folder / DATA)
-        return Draft(
-            folder,
-            scope,
-            method,
-            listing.code,
+        torch.save({"weights": listing.weights, **data}, draft.folder / DATA)
+        return replace(
+            draft,
             operators=piece.operators,
-            skip=self.precision.skip.modules,
-            int16=self.precision.int16.modules,
-            quantizes=quantizes,
             quantized=is_quantized(piece.graph),
             stored_reference="expected" in data,
             has_module_paths="module_paths" in data,
-            user=user,
+        )
+
+    def _draft(
+        self, files: UserFiles, scope: Scope, method: str, code: str, until: Stage, quantizes: bool
+    ) -> Draft:
+        lowers = until in (Stage.LOWER, Stage.RUN) and not self.case.model.program
+        precision = self.precision if quantizes else Precision()
+        return Draft(
+            files.folder,
+            scope,
+            method,
+            code,
+            quantizes=quantizes,
+            user=files.target_code(quantizes, lowers),
             needs=tuple(sorted(files.needs)),
+            skip=precision.skip.modules,
+            precision=repr(precision) if precision else None,
         )
 
     def _with_outputs(self, draft: Draft, method: ExportedMethod, compares: bool) -> Draft:

@@ -22,38 +22,35 @@ from etdrift.worker.models.user_code import resolve
 _SEEDS = ["random.seed(0)", "numpy.random.seed(0)", "torch.manual_seed(0)"]
 
 
-def source_code(
-    case: Case, model: Model | None, method: ModelMethod | None, files: UserFiles, folder: Path
-) -> str:
+def source_code(case: Case, model: Model | None, method: ModelMethod | None, files: UserFiles) -> str:
     """Defines `make_model`, which returns the module and its dynamic shapes. `model` may not have loaded."""
     hub_package = SOURCES[case.model.source.kind].hub_package
     head = "import functools\nimport importlib\nimport random\n\nimport numpy\nimport torch"
     if not hub_package:
-        body = _from_factory(case, method, files, folder)
+        body = _from_factory(case, method, files)
     elif model and method:
         files.needs.add(hub_package)
-        head, body = _from_pickle(model, method, folder)
+        head, body = _from_pickle(model, method, files.folder)
     else:
         raise UnwritableError(
             f"{case.model.name} does not load from its hub, which is no fault of ExecuTorch"
         )
-    if method is None:
-        return f"{head}\n\n\n" + "\n    ".join(["def make_model():", *body])
-    if method.name != "forward":
-        body.append(f"module.forward = module.{method.name}")
-    if model and not any(isinstance(part, torch.fx.GraphModule) for part in model.module.modules()):
-        body.append("module.eval()")
-    body.append(f"return module{'.half()' * case.target.half}, shapes")
+    if model and method:
+        if method.name != "forward":
+            body.append(f"module.forward = module.{method.name}")
+        if not any(isinstance(part, torch.fx.GraphModule) for part in model.module.modules()):
+            body.append("module.eval()")
+        body.append("return module.half(), shapes" if case.target.half else "return module, shapes")
     return f"{head}\n\n\n" + "\n    ".join(["def make_model():", *body])
 
 
-def _from_factory(case: Case, method: ModelMethod | None, files: UserFiles, folder: Path) -> list[str]:
+def _from_factory(case: Case, method: ModelMethod | None, files: UserFiles) -> list[str]:
     source, options = case.model.source, resolved_options(case.model)
     spec, ref = SOURCES[source.kind], CodeRef(source.location, source.name)
     if spec.is_users_code:
         expression = files.add(ref) + ("" if ref.name else ".ModelUnderTest")
     elif spec.script:
-        expression = resolve_name(spec.script)(source.location, folder)
+        expression = resolve_name(spec.script)(source.location, files.folder)
     else:
         load = files.add(CodeRef(*spec.implementation.split(":")))
         expression = f"functools.partial({load}, {source.location!r})"
@@ -65,7 +62,8 @@ def _from_factory(case: Case, method: ModelMethod | None, files: UserFiles, fold
     if isinstance(found, torch.nn.Module) or not (callable(found) or inspect.ismodule(found)):
         call = "factory"
     if inspect.ismodule(found):
-        return [*lines, f"module, shapes = factory{'()' * inspect.isclass(found.ModelUnderTest)}, None"]
+        module = "factory()" if inspect.isclass(found.ModelUnderTest) else "factory"
+        return [*lines, f"module, shapes = {module}, None"]
     module, shapes = _accessors(call_factory(found, options, str(ref)), method)
     return [*lines, f"made = {call}", f"module, shapes = {module}, {shapes}"]
 
@@ -82,13 +80,15 @@ def _accessors(made: Any, method: ModelMethod) -> tuple[str, str]:
             shapes = f'made["methods"]["{method.name}"]["dynamic_shapes"]'
         elif method.dynamic_shapes and declared:
             by_method = isinstance(declared, Mapping) and method.name in declared
-            shapes = 'made["dynamic_shapes"]' + f'["{method.name}"]' * by_method
+            shapes = f'made["dynamic_shapes"]["{method.name}"]' if by_method else 'made["dynamic_shapes"]'
         module, made = 'made["module"]', made["module"]
     elif isinstance(made, tuple | list):
         module, made = "made[0]", made[0]
     else:
         module = "made"
-    return module + ".module(check_guards=False)" * isinstance(made, torch.export.ExportedProgram), shapes
+    if isinstance(made, torch.export.ExportedProgram):
+        module += ".module(check_guards=False)"
+    return module, shapes
 
 
 def _from_pickle(model: Model, method: ModelMethod, folder: Path) -> tuple[str, list[str]]:

@@ -4,34 +4,33 @@ import ast
 import importlib.util
 import inspect
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from etdrift.case import Case, CodeRef
-from etdrift.repro.drafts import GRAPH_MODULE, SCRIPT, UserCode
+from etdrift.repro.drafts import GIVEN_PACKAGES, GRAPH_MODULE, SCRIPT, UserCode
 from etdrift.repro.worker.listing import UnwritableError
 from etdrift.support.installed import is_installed
 from etdrift.worker.models.user_code import resolve
-
-# What an environment with ExecuTorch has anyway.
-_GIVEN = frozenset({"executorch", "numpy", "torch", "torchao", *sys.stdlib_module_names})
 
 
 class UserFiles:
     def __init__(self, case: Case, folder: Path) -> None:
         self.needs: set[str] = set()  # installed packages that the copies import
-        self._case, self._folder = case, folder
+        self._case, self.folder = case, folder
         self._copied: dict[Path, Path] = {}
 
     def target_code(self, quantizes: bool, lowers: bool) -> UserCode:
         target = self._case.target
         passes = target.passes if lowers and not target.lower else ()
         return UserCode(
-            tuple(self.add(ref) + "()" * inspect.isclass(resolve(ref, self._case.folder)) for ref in passes),
+            tuple(map(self._add_pass, passes)),
             self.add(target.quantize) if quantizes and target.quantize else None,
             self.add(target.lower) if lowers and target.lower else None,
         )
+
+    def _add_pass(self, ref: CodeRef) -> str:
+        return self.add(ref) + ("()" if inspect.isclass(resolve(ref, self._case.folder)) else "")
 
     def add(self, ref: CodeRef) -> str:
         """Returns an expression for the object. Nothing is imported, since that may be what fails."""
@@ -47,7 +46,7 @@ class UserFiles:
 
     def _copy_module(self, name: str, roots: list[Path], certain: bool = True) -> None:
         parts = name.split(".")
-        if parts[0] in _GIVEN and not (roots[0] / f"{parts[0]}.py").is_file():
+        if parts[0] in GIVEN_PACKAGES and not (roots[0] / f"{parts[0]}.py").is_file():
             return
         root = next((each for each in [*roots, *_checkout(parts[0])] if _holds(each, parts[0])), None)
         if root is None:
@@ -66,8 +65,8 @@ class UserFiles:
         if relative in self._copied or str(relative) in (SCRIPT, f"{GRAPH_MODULE}.py"):
             raise UnwritableError(f"the folder would have two files called {relative}: rename {source}")
         self._copied[relative] = source
-        (self._folder / relative).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, self._folder / relative)
+        (self.folder / relative).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source, self.folder / relative)
         for name, at_top in _imported_names(source, ".".join(relative.parent.parts)):
             self._copy_module(name, roots, certain=at_top)
 
@@ -99,6 +98,6 @@ def _imported_names(path: Path, package: str) -> Iterator[tuple[str, bool]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name, node in tree.body) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):
+        elif isinstance(node, ast.ImportFrom) and node.level <= (len(package.split(".")) if package else 0):
             base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
             yield from ((f"{base}.{alias.name}", node in tree.body) for alias in node.names)

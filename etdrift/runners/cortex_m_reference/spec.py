@@ -8,5 +8,5 @@ SPEC = RunnerSpec(
     backends=("cortex-m",),
     capabilities=(Capability.STATE, Capability.WALKS_GRAPH),
     stands_in_for="CMSIS-NN's kernels did not run: the backend's Python versions stood in for them",
-    script="cortex-m",
+    script="cortex_m_reference",
 )

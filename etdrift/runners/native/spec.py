@@ -30,7 +30,6 @@ SPEC = RunnerSpec(
     outside_series=("runtime",),
     backends=host.SPEC.backends,
     capabilities=(*host.SPEC.capabilities, Capability.GUARDED_MEMORY),
-    script="host",
     launch="etdrift.runners.native.launcher:prepare_launch",
     tools="etdrift.runners.native.installer:compilers",
 )

@@ -8,5 +8,4 @@ SPEC = RunnerSpec(
     backends=("ethos-u",),
     capabilities=(Capability.STATE, Capability.DELEGATES_ONLY, Capability.SIMULATION),
     headline="Ethos-U in simulation",
-    script="tosa",
 )

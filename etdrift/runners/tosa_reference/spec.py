@@ -13,5 +13,5 @@ SPEC = RunnerSpec(
         Capability.SPECIFICATION,
     ),
     stands_in_for="Vela's command stream did not run: the TOSA reference model stood in for it",
-    script="tosa",
+    script="tosa_reference",
 )

@@ -7,6 +7,6 @@ SPEC = RunnerSpec(
     implementation="etdrift.runners.vgf.runner:VgfRunner",
     backends=("vgf",),
     capabilities=(Capability.STATE, Capability.THREADS, Capability.LATENCY),
-    script="host",
+    script="vgf",
     environment="etdrift.runners.vgf.vulkan:vulkan_environment",
 )

@@ -110,7 +110,7 @@ def _dynamic_sizes(methods: Sequence[ExportedMethod]) -> Iterator[tuple[str, obj
             for axis, size in enumerate(sizes):
                 if isinstance(size, torch.SymInt) and size.node.expr.free_symbols:
                     where = "" if method.name == "forward" else f" of {method.name}"
-                    yield f"axis {axis} of the input {node.name}{where}", size.node.hint
+                    yield f"axis {axis} of the input `{node.name}`{where}", size.node.hint
 
 
 def _origin(node: Node, graphs: Sequence[Graph]) -> Node | None:

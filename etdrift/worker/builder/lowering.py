@@ -49,7 +49,8 @@ def lower(
             result = backend.to_edge(copies, passes, checks_ir_validity(case.target) and not tapped)
         if isinstance(result, EdgeProgramManager):
             passes = [steps.buffer_initializer(result)] if case.target.initialize_buffers else []
-            result = steps.to_executorch(result, passes, backend.spec.delegate_segments)
+            fuses = steps.has_torchao_operators(result)
+            result = steps.to_executorch(result, passes, backend.spec.delegate_segments, fuses)
     for program in programs.values():
         compat.forget_pending_symbols(program)
     if not hasattr(result, "write_to_file"):
