@@ -80,12 +80,12 @@ def advise(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""
-    from etdrift.advice import adviser as advising
+    from etdrift.advice import adviser
     from etdrift.advice.terminal import print_advice
     from etdrift.compare.sensitivity import Goal
 
     with stoppable("stopped before there was any advice"):
-        advice = advising.advise(suite, model, target, toolchain, Goal(float_sqnr_db, metric), time_budget)
+        advice = adviser.advise(suite, model, target, toolchain, Goal(float_sqnr_db, metric), time_budget)
     if output_format == "json":
         print(json.dumps(advice.to_dict(), indent=2))
     else:

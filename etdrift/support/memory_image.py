@@ -1,4 +1,4 @@
-"""What a pickle of `library.memory` calls as a worker loads it, to make imported code what the caller had."""
+"""What a pickled `library.code_snapshot` calls in a worker, to give imported code the state it had."""
 
 import importlib
 import marshal
