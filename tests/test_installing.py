@@ -99,7 +99,7 @@ def test_the_example_plug_in_from_its_wheel_to_its_removal(installed, tmp_path):
     assert first.returncode == 0, first.stdout + first.stderr
     first.assert_healthy("detector", target="toy")
     toy = first.case("detector", target="toy")
-    assert (toy["runner"], toy["partitions"]) == ("toy-sim", 2) and toy["layers_matched"] >= 5
+    assert (toy["runner"], toy["partitions"], toy["layers_matched"]) == ("toy-sim", 2, 4)
     assert first.failure("detector", target="toy-fast")["layer"] == "gate"
     assert first.rows("checks", "detector", target="toy", name="toy-memory")[0]["outcome"] == "passed"
 

@@ -9,4 +9,4 @@ targets:
 checks: [outputs, layers, determinism, toy-memory]
 toy-memory: {bytes: 8192}
 expected:
-  - {target: toy-fast, kind: mismatch, layer: gate, reason: the fast sigmoid is a straight line}
+  - {target: toy-fast, kind: mismatch, layer: gate, bound: 33 dB, reason: the fast sigmoid is a straight line}
