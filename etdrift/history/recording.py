@@ -138,13 +138,11 @@ class Run:
         last = self._judge.finder.last(case.key)
         assert last is not None
         failures = (each.title for each in last.findings if each.fails and each.triage is not Triage.EXPECTED)
-        ending = (
-            last.owner.run_id,
-            last.row.status,
-            next(failures, None),
-            summarize_case(self._store, last).unchecked,
+        failure, unchecked = next(failures, None), summarize_case(self._store, last).unchecked
+        row = rows.UnchangedRow(
+            self.run_id, *last.owner.key, last.owner.run_id, last.row.status, failure, unchecked
         )
-        self._writer.add("unchanged", [rows.UnchangedRow(self.run_id, *last.owner.key, *ending)])
+        self._writer.add("unchanged", [row])
         self._done.add(case.key)
 
     def record(self, case: Case, result: CaseResult) -> CaseSummary:
@@ -240,7 +238,7 @@ def resume_run(store: Store, suite: str) -> Iterator[Run]:
 def _recording(store: Store, row: RunRow, request: RunRequest, checkout: Checkout) -> Iterator[Run]:
     for case in request.cases:
         read_variables(case.model)  # an unset variable stops the run before it records anything
-        register_secrets([case.model.options, case.target.options])
+        register_secrets([case.model.options, case.target.options, case.check_options])
     with closing(Database(store, frugal=True)) as database:
         mark_dead_runs(database)
         with alive(store, row.run_id), ExitStack() as stack:

@@ -4,12 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from etdrift.case import Case
-from etdrift.findings import FINER_CHECKS, LOST, Details, Finding, FindingKey, Kind, Scenario
+from etdrift.findings import FINER_CHECKS, LOST, Details, Finding, FindingKey, Kind
 from etdrift.history.storage import upgrades
 from etdrift.history.storage.records import CaseRecord
 from etdrift.history.storage.rows import FindingRow
+from etdrift.registry.checks import CHECKS
 from etdrift.results import CaseResult, CheckRow
-from etdrift.vocabulary import Check, CheckName, LayerStatus, Stage, Status
+from etdrift.vocabulary import LayerStatus, Stage, Status
 
 SKIPPED = "skipped"  # the code of the failure of a case that no longer runs
 
@@ -25,15 +26,16 @@ class Observation:
         return check in self.result.checks_done and any(row.name == check and row.ran for row in self.checks)
 
     def would_show(self, key: FindingKey, details: Details) -> bool:
+        """Whether this run looked where the failure is."""
         result, check = self.result, details.check or key.check
         if key.kind.traits.from_history:
             return key.code in self.measured if key.code else bool(self.measured)
         if key.kind is Kind.UNCHECKED:
             return self.ran(check) if check and key.code != SKIPPED else self._finished
-        if check == CheckName.SIMULATION:
+        if check and CHECKS[check].any_stage:
             return self.ran(check)
-        if key.kind is Kind.MISMATCH and details.fault_of and not self.ran(CheckName.TOSA):
-            return False  # a run of the TOSA alone says nothing of Vela
+        if key.kind is Kind.MISMATCH and details.fault_of and not self._assigned_faults:
+            return False  # only the check that named the tool at fault can clear that tool
         if not (key.stage in result.stages_done if key.stage else self._finished):
             return False
         if key.kind.traits.unfinished:
@@ -46,32 +48,18 @@ class Observation:
     def _finished(self) -> bool:
         return self.result.status in (Status.PASS, Status.FAIL)
 
+    @property
+    def _assigned_faults(self) -> bool:
+        return any(self.ran(each.name) for each in CHECKS if each.assigns_fault)
+
     def _covers(self, check: str, key: FindingKey, details: Details) -> bool:
-        if check == CheckName.BOUNDS and key.stage is Stage.LOWER:  # the plan is read before anything runs
-            return Check.BOUNDS in self.case.checks
-        if not self.ran(check):
-            return False
-        if check == CheckName.LIMITS:
-            unmeasured = any(each.code == key.code for each in self.result.failures)
-            return key.code is None or (
-                getattr(self.case.limits, key.code, None) is not None and not unmeasured
-            )
-        if check == CheckName.DETERMINISM:
-            return self._varied(key, details)
-        if key.kind is Kind.MISMATCH and key.layer is not None:
+        ran = self.ran(check)
+        if looked_for := CHECKS[check].looked_for:
+            return looked_for(self.case, self.result, key, details, ran)
+        if ran and key.kind is Kind.MISMATCH and key.layer is not None:
             layers = [each for each in self.result.layers if each.layer == key.layer]
             return all(each.status is not LayerStatus.UNCOMPARED for each in layers)
-        return True
-
-    def _varied(self, key: FindingKey, details: Details) -> bool:
-        seeds = {build.hash_seed for build in self.result.builds if build.attempt > 1}
-        if details.hash_seed is not None:
-            return details.hash_seed in seeds
-        if any(each.kind is key.kind for each in self.result.failures):
-            return False  # only the first variation that differs is named
-        if key.scenario is Scenario.REPEATS:
-            return self.case.determinism.repeats > 1
-        return key.scenario is Scenario.THREADS or key.kind.traits.unfinished or bool(seeds)
+        return ran
 
 
 def lost_checks(earlier: CaseRecord, now: CaseRecord) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from dataclasses import is_dataclass
 from enum import Enum
 from typing import TypeVar
 
-from etdrift.case import Expected, ModelSpec, Target
+from etdrift.case import Case, Expected, ModelSpec, Target
 from etdrift.history.storage.redaction import NAMED_MARK, Redactor, redactor
 from etdrift.history.storage.upgrades import upgraded_object
 
@@ -47,6 +47,8 @@ def _free_text(value: object, secrets: Redactor) -> dict[str, object]:
     match value:
         case ModelSpec() | Target():
             return {"options": secrets.options(value.options)}
+        case Case():
+            return {"check_options": secrets.options(value.check_options)}
         case Expected():
             return {"reason": secrets.setting(value.reason)}
     return {}

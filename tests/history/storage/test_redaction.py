@@ -13,10 +13,11 @@ from etdrift.findings import Finding, Kind
 from etdrift.history.storage import redaction
 from etdrift.history.storage.definitions import from_json, to_json
 from etdrift.history.storage.redaction import redact, register_secrets
+from etdrift.history.storage.store import Store
 from etdrift.pipeline.remote import _without_secrets
 from etdrift.repro.options import options_code
 from etdrift.vocabulary import Stage
-from tests.history.nights import case, result
+from tests.history.nights import MISMATCH, case, night, result
 
 LINES = "q7Lm2Xv9Rt4Kp8Zw1Ny6\nb3Hc5Jd0Fg7Ss2Ua9Ei4\nZg=="
 ODD = 'it\'s\\a "qü0te"\t7'
@@ -186,3 +187,12 @@ def test_a_secret_that_only_the_users_code_knows_goes_by_its_shape():
     assert (
         redact(text) == "Config(apiKey='[redacted]', depth=2) -----BEGIN PRIVATE KEY-----[redacted]\n-----END"
     )
+
+
+def test_a_secret_in_a_checks_options_is_not_stored(tmp_path):
+    planned = case(check_options={"their_check": {"api_key": "their-k3y-9f8e7d", "limit": 3}})
+    summary = night(
+        Store.create(tmp_path), result(replace(MISMATCH, message="sent their-k3y-9f8e7d")), planned
+    )
+    assert '{"api_key":"[redacted]","limit":3}' in summary.row.definition
+    assert summary.failures[0].message == "sent [redacted]"
