@@ -216,7 +216,7 @@ class Bound:
 
 @dataclass(frozen=True)
 class Expected:
-    """A known failure of this case. What is unset matches any. See `analysis.excuses`."""
+    """A known failure of this case. What is unset matches any. See `analysis.expectations`."""
 
     kind: Kind
     reason: str

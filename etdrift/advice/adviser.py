@@ -56,7 +56,7 @@ def advise(
     if not seconds > 0:
         raise UserError(f"the time budget is {seconds:g} seconds; give more than 0")
     read_variables(case.model)
-    register_secrets([case.model.options, case.target.options])
+    register_secrets([case.model.options, case.target.options, case.check_options])
     with local_workers() as workers, ThreadPoolExecutor(1) as aside, closed_on_error(workers):
         attempt = workers.attempt(case)
         try:

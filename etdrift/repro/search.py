@@ -74,7 +74,7 @@ def reproduce(
             "${env:NAME}, run the case again, and keep that variable set for `etdrift repro`"
         )
     read_variables(case.model)
-    register_secrets([case.model.options, case.target.options])
+    register_secrets([case.model.options, case.target.options, case.check_options])
     check_present(case.toolchain)
     with local_workers() as workers:
         toolchain, environment = workers.toolchain(case.toolchain), workers.environment(case)
