@@ -12,7 +12,7 @@ from etdrift.pipeline.sharing import LOWER, plan_shares
 from etdrift.registry.backends import backend_of
 from etdrift.results import Shortcuts
 
-# Each run compares one case of each of these with a plain build.
+# A backend and a toolchain. Each run compares one case of each such pair with a plain build.
 Audit = tuple[str, str]
 
 
@@ -48,7 +48,7 @@ def plan_jobs(
 
 
 def _in_rotation(jobs: Sequence[Job], run: Run) -> set[CaseKey]:
-    """One for each audit, among those that will be built. Where none is known to be, `Schedule` chooses."""
+    """The cases whose turn it is for a plain build. If none is sure to be built, `Schedule` picks one."""
     candidates: defaultdict[Audit, list[Case]] = defaultdict(list)
     for job in jobs:
         built_before = run.last_seconds(job.case) is None or run.last_figures(job.case).pte_digest

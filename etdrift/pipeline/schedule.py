@@ -50,7 +50,7 @@ class Schedule:
             yield job.case, result
 
     def _needs_a_plain_build(self, case: Case, result: CaseResult) -> bool:
-        """Its job has seen to the failures that it could know to be new. History knows of others."""
+        """If its backend has had none yet, or it has a new failure that only history can see: drift."""
         if result.figures.shortcuts is not Shortcuts.ON or result.audited or result.build_digest is None:
             return False
         owed = bool(result.build_digest) and audit_of(case) not in self._audits

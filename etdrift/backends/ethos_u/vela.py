@@ -47,15 +47,12 @@ class VelaCompilation:
 
 
 @contextmanager
-def watch_vela(
-    reports: bool = True, keep_outputs: bool = False, nodes: Sequence[Any] = ()
-) -> Iterator[list[VelaCompilation]]:
+def watch_vela(reports: bool = True, keep_outputs: bool = False) -> Iterator[list[VelaCompilation]]:
     """Yields a list that grows by each compilation. Without `reports`, their `layers` are empty.
 
     `keep_outputs` does change the program, so it is only for a tapped Ethos-U build.
-    `nodes` are those of a TOSA that was made earlier.
     """
-    watcher = _Watcher(reports, keep_outputs, nodes)
+    watcher = _Watcher(reports, keep_outputs)
     with ExitStack() as undo:
         if ETHOS_U_BACKEND in sys.modules:
             watcher.attach(undo)
@@ -65,11 +62,11 @@ def watch_vela(
 
 
 class _Watcher:
-    def __init__(self, reports: bool, keep_outputs: bool, nodes: Sequence[Any]) -> None:
+    def __init__(self, reports: bool, keep_outputs: bool) -> None:
         self.reports = reports
         self.keep_outputs = keep_outputs
         self.compilations: list[VelaCompilation] = []
-        self._nodes = list(nodes)  # serialized to TOSA since the last compilation
+        self._nodes: list[Any] = []  # serialized to TOSA since the last compilation
 
     def attach(self, undo: ExitStack) -> None:
         def wrap(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:

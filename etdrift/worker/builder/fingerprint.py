@@ -41,7 +41,10 @@ class Fingerprinter:
         return self._unless_in_doubt(lambda: _model_digest(model, methods))
 
     def of_loaded_code(self, case: Case, methods: Sequence[ExportedMethod]) -> str | None:
-        """Of the files that loading imported, since one may patch ExecuTorch. None if more is to run."""
+        """Of the files that loading imported, since one may patch ExecuTorch.
+
+        None if more of the user's code runs after export, so that only the build can tell.
+        """
         if _runs_users_code(case, methods):
             return None
         # A lazy module would import more if it were asked for an attribute.
@@ -54,7 +57,7 @@ class Fingerprinter:
         return digest(*(file_digest(path) for path in paths if path.is_file()))
 
     def of_reference(self, case: Case, model: Model, methods: Sequence[ExportedMethod]) -> str | None:
-        """Once it is built. With the toolchain's operators alone, the graph's digest says it all."""
+        """Of the reference's outputs, once it is built. Without user's code, the graph decides those."""
         if not _runs_users_code(case, methods):
             return ""
         return self._unless_in_doubt(lambda: digest(*_reference_outputs(model, methods)))
