@@ -15,12 +15,12 @@ from etdrift.errors import UserError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
-from etdrift.library.call_folder import CallFolder, run_in_folder
 from etdrift.library.in_memory import VerifyOptions, in_memory_suite
-from etdrift.library.reports import CaseReport as CaseReport
-from etdrift.library.reports import CheckReport as CheckReport
-from etdrift.library.reports import FindingReport as FindingReport
-from etdrift.library.reports import LayerTensors as LayerTensors
+from etdrift.library.result import CallFolder, run_in_folder
+from etdrift.library.result import CaseReport as CaseReport
+from etdrift.library.result import CheckReport as CheckReport
+from etdrift.library.result import FindingReport as FindingReport
+from etdrift.library.result import LayerTensors as LayerTensors
 from etdrift.library.result import Result as Result
 from etdrift.library.result import VerificationError as VerificationError
 from etdrift.pipeline.notifications import notified

@@ -15,7 +15,7 @@ from prefect.client.schemas.schedules import CronSchedule, IntervalSchedule, RRu
 from prefect.server.schemas import schedules as server
 from prefect.utilities.asyncutils import run_coro_as_sync
 
-from etdrift.suite.operations import Schedule
+from etdrift.suite.schema import Schedule
 
 _SLUG = "suite"
 _WEEKDAYS = ("SU", "MO", "TU", "WE", "TH", "FR", "SA", "SU")  # by cron's numbers

@@ -84,7 +84,7 @@ def inspect(
     """Match the layers of an ETDump that was recorded elsewhere."""
     from etdrift.pool.pool import Pool
     from etdrift.protocol import INSPECTION
-    from etdrift.suite.toolchains import check_present, find_toolchain
+    from etdrift.suite.entries import check_present, find_toolchain
     from etdrift.toolchains.cache import prepare
 
     files = (

@@ -81,7 +81,7 @@ def advise(
 ) -> None:
     """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""
     from etdrift.advice import adviser
-    from etdrift.advice.terminal import print_advice
+    from etdrift.advice.result import print_advice
     from etdrift.compare.sensitivity import Goal
 
     with stoppable("stopped before there was any advice"):

@@ -42,8 +42,8 @@ def doctor(
 ) -> None:
     """Say what works on this machine, and how to get the rest."""
     from etdrift.pipeline.doctor import check_toolchain
+    from etdrift.suite.entries import CURRENT, find_toolchain
     from etdrift.suite.loading import load_suite
-    from etdrift.suite.toolchains import CURRENT, find_toolchain
     from etdrift.toolchains.cache import cached_toolchains, is_built
 
     loaded = load_suite(suite) if suite else None
@@ -91,7 +91,7 @@ def install(
 ) -> None:
     """Fetch ExecuTorch's C++ libraries, build the runners, and name the system packages that are missing."""
     from etdrift.runners.native.installer import install_runners
-    from etdrift.suite.toolchains import find_toolchain
+    from etdrift.suite.entries import find_toolchain
     from etdrift.toolchains.cache import prepare
     from etdrift.toolchains.releases import parse_runtime
 

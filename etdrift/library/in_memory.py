@@ -12,8 +12,8 @@ from etdrift.case import IN_MEMORY, Case
 from etdrift.errors import UserError
 from etdrift.library.pickling import configuration_digest, pickle_to
 from etdrift.suite.document import Document, Location
+from etdrift.suite.fields import as_name
 from etdrift.suite.loading import Suite, suite_of
-from etdrift.suite.names import as_name
 from etdrift.suite.schema import TargetEntry
 from etdrift.suite.settings import Settings
 from etdrift.support.digests import digest

@@ -9,7 +9,7 @@ import pytest
 from etdrift.case import Case
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.store import Store
-from etdrift.library.call_folder import CallFolder, run_in_folder
+from etdrift.library.result import CallFolder, run_in_folder
 from etdrift.report import notes, wording
 from etdrift.suite.loading import Suite, load_suite
 from etdrift.vocabulary import FailOn, Verdict

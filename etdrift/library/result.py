@@ -2,28 +2,103 @@
 
 import io
 import json
-from collections.abc import Collection
+import shutil
+import tempfile
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
 
-from etdrift.case import CaseKey
+from etdrift.case import Case, CaseKey
 from etdrift.compare.evidence import Evidence, tap_file
 from etdrift.errors import UserError
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
-from etdrift.library.reports import CaseReport, CheckReport, FindingReport, LayerTensors, from_row
-from etdrift.pipeline.suite_run import RunOptions
+from etdrift.pipeline.suite_run import RunOptions, run_cases
+from etdrift.pipeline.workers import lasting_workers
 from etdrift.report import wording
 from etdrift.report.terminal.summary import print_summary
+from etdrift.suite.loading import Suite
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import FailOn, LayerStatus
 
+Report = TypeVar("Report", "FindingReport", "CheckReport", "CaseReport")
 if TYPE_CHECKING:
     import pyarrow
+
+
+@dataclass(frozen=True)
+class FindingReport:
+    """A row of the view `findings`. `details` is parsed."""
+
+    run_id: str = field(repr=False)
+    model: str
+    target: str
+    toolchain: str = field(repr=False)
+    kind: str
+    severity: str
+    stage: str | None
+    layer: str | None
+    code: str | None
+    message: str
+    triage: str | None
+    machine_fault: bool = field(repr=False)
+    since: datetime | None = field(repr=False)
+    since_run_id: str | None = field(repr=False)
+    cause: str | None = field(repr=False)
+    first_stage: str | None = field(repr=False)
+    expected_reason: str | None = field(repr=False)
+    log_path: str | None = field(repr=False)
+    details: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class CheckReport:
+    """A row of the view `checks`."""
+
+    name: str
+    outcome: str
+    reason: str | None
+    requested: bool
+
+
+@dataclass(frozen=True)
+class CaseReport:
+    """The main columns of the view `cases`. `row` has them all."""
+
+    model: str
+    target: str
+    toolchain: str
+    status: str
+    runner: str | None
+    skip_reason: str | None
+    sqnr_db: float | None
+    float_sqnr_db: float | None
+    layers_matched: int
+    findings: tuple[FindingReport, ...]
+    checks: tuple[CheckReport, ...] = field(repr=False)
+    row: Mapping[str, Any] = field(repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class LayerTensors:
+    """A tap's torch tensors, for the sample on which it was worst. Quantized ones are dequantized."""
+
+    actual: Any  # the runtime's
+    expected: Any  # the reference's, from the same inputs
+    inputs: tuple[Any, ...]  # as the runtime had them
+    sample: int
+    scale: float | None  # one step, if the tensor is quantized
+
+
+def from_row(report: type[Report], row: Mapping[str, Any], /, **others: Any) -> Report:
+    return report(**{each.name: {**row, **others}[each.name] for each in fields(report)})
 
 
 class VerificationError(AssertionError):
@@ -170,3 +245,29 @@ def _load(path: Path) -> LayerTensors:
     return LayerTensors(
         from_numpy(saved.actual), from_numpy(saved.expected), inputs, saved.sample, saved.scale
     )
+
+
+class CallFolder:
+    """One call's files, which last as long as something holds this. It also keeps the workers warm."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(dir=lasting_workers().scratch))
+        self.taps, self.store = self.path / "taps", self.path / "store"
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def run_in_folder(
+    suite: Suite,
+    cases: Sequence[Case],
+    folder: CallFolder,
+    store: Path | None = None,
+    *,
+    against: Path | None = None,
+    jobs: int = 1,
+    tensors: bool = False,
+    fail_on: Collection[FailOn] = (FailOn.ANY,),
+) -> Result:
+    """With no `store`, the rows go to one in the folder."""
+    taps = folder.taps if tensors else None
+    options = RunOptions(suite.name, store or folder.store, jobs=jobs, against=against, taps=taps)
+    return Result(run_cases(suite, cases, options), options, fail_on, folder, lasting=store is not None)

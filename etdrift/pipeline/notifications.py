@@ -23,7 +23,7 @@ from etdrift.report.notification import breakdown_notification, missed_notificat
 from etdrift.suite.document import read_document
 from etdrift.suite.fields import Many
 from etdrift.suite.loading import Suite, load_suite
-from etdrift.suite.operations import Destination, Schedule
+from etdrift.suite.schema import Destination, Schedule
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)

@@ -28,7 +28,7 @@ from etdrift.repro.drafts import REPORT, Draft, Scope, ScriptRun
 from etdrift.repro.plan import Plan, describe_ending, reaches
 from etdrift.repro.script import write_script
 from etdrift.results import ToolchainFacts
-from etdrift.suite.toolchains import check_present
+from etdrift.suite.entries import check_present
 from etdrift.support.variables import read_variables
 from etdrift.vocabulary import Stage, Triage
 

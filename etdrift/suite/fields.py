@@ -1,8 +1,10 @@
 """The building blocks of the schema, and its errors in the user's words."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from decimal import Decimal
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
@@ -20,9 +22,10 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
 from etdrift.suite.document import Document, Location, Unquoted
-from etdrift.suite.names import check_name
 from etdrift.support.suggestions import closest, suggestion
 
+# Names become parts of file names, which have 255 bytes.
+MAX_NAME_BYTES = 100
 # One slip can cause an error in every entry; the first few are enough to mend it.
 _MAX_REPORTED = 10
 # A week: longer than any stage, and short enough for every system call that waits.
@@ -30,6 +33,29 @@ MAX_SECONDS = 7 * 24 * 3600
 _UNITS = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 T = TypeVar("T")
+
+
+def check_name(name: str) -> str:
+    """No separator, space or quote, and no leading dot or dash: a name cannot steer a path or command."""
+    name = unicodedata.normalize("NFC", name)
+    if len(name.encode()) > MAX_NAME_BYTES:
+        raise ValueError(f"a name has at most {MAX_NAME_BYTES} characters")
+    if name != as_name(name):
+        raise ValueError(
+            f"{name!r} cannot be a name, which has letters, digits and _ . + - only; try {as_name(name)!r}"
+        )
+    return name
+
+
+def as_name(text: str) -> str:
+    name = re.sub(r"[^\w.+-]+|\.{2,}", "-", unicodedata.normalize("NFC", text)).lstrip(".+-").rstrip("-")
+    return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore") or "unnamed"
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    # Names are in NFC, and macOS types an accent as a character of its own.
+    folded = unicodedata.normalize("NFC", pattern).casefold()
+    return [name for name in names if fnmatchcase(name.casefold(), folded)]
 
 
 class EntryError(Exception):

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from etdrift.suite.inheritance import CONFIGS, built_in_targets
 from etdrift.suite.schema import SuiteFile, TargetEntry
+from etdrift.suite.targets import CONFIGS, built_in_targets
 
 SCHEMA_FILE = CONFIGS / "suite.schema.json"
 

@@ -11,16 +11,20 @@ from etdrift.case import Case, ModelSpec, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import references
 from etdrift.suite.document import Document, Location, read_document
-from etdrift.suite.expected import KnownFailure, known_failure, select
-from etdrift.suite.fields import EntryError, report, validate
-from etdrift.suite.inheritance import CONFIGS, Lineage, built_in_targets, lineages
-from etdrift.suite.models import model_spec
-from etdrift.suite.names import as_name, matching
-from etdrift.suite.operations import Destination, Schedule
-from etdrift.suite.schema import SuiteFile, TargetEntry
+from etdrift.suite.entries import (
+    CURRENT,
+    KnownFailure,
+    check_present,
+    find_toolchain,
+    known_failure,
+    model_spec,
+    select,
+    toolchain_spec,
+)
+from etdrift.suite.fields import EntryError, as_name, matching, report, validate
+from etdrift.suite.schema import Destination, Schedule, SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
-from etdrift.suite.targets import for_toolchain, resolve_targets
-from etdrift.suite.toolchains import CURRENT, check_present, find_toolchain, toolchain_spec
+from etdrift.suite.targets import CONFIGS, Lineage, built_in_targets, for_toolchain, lineages, resolve_targets
 from etdrift.support.suggestions import suggestion
 
 BUILT_IN_SUITES = ("smoke", "nightly", "operators")

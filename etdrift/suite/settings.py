@@ -1,14 +1,16 @@
 """The keys that judge a case. A model's override its target's, which override the suite's."""
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import is_dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, create_model
 
 from etdrift import case
 from etdrift.findings import UNITS
 from etdrift.registry.checks import CHECKS
+from etdrift.registry.discovery import Registry, Spec
 from etdrift.registry.plugins import all_specs
 from etdrift.suite.fields import (
     MAX_SECONDS,
@@ -22,7 +24,6 @@ from etdrift.suite.fields import (
     Section,
     one_of,
 )
-from etdrift.suite.spec_keys import with_keys_of
 from etdrift.support.suggestions import suggestion
 
 # A check's section stands beside these keys of a suite, a model and a target, so it cannot have their names.
@@ -34,6 +35,48 @@ ENTRY_KEYS = (
 )
 _CHOICES = [each.name for each in CHECKS if each.default or not each.always]
 _CheckName = Annotated[str, one_of(_CHOICES), Field(json_schema_extra={"enum": [*_CHOICES]})]
+
+
+def with_keys_of(
+    title: str, registries: Sequence[Registry[Any]], section: Any, reserved: Iterable[str] = ()
+) -> Any:
+    """A subclass of `section`. A plug-in that wants a key which is taken becomes unusable."""
+    taken = {*section.model_fields, *reserved, *(key for each in registries for key in _built_in_keys(each))}
+    fields: dict[str, Any] = {}
+    for registry in registries:
+        for name, spec in list(registry.specs.items()):
+            if spec.plugin and (problem := _objection(spec, taken)):
+                spec = replace(registry.unusable(name, problem), plugin=spec.plugin)
+                registry.specs = {**registry.specs, name: spec}
+            if spec.keys:
+                fields |= {key: (each.annotation, each) for key, each in spec.keys.model_fields.items()}
+            if spec.options:
+                fields[spec.name] = spec.options | None, None
+            elif spec.problem and spec.name not in taken:
+                fields.setdefault(spec.name, (Any, None))  # a mistake in it must not stop the other cases
+            taken.update(spec.key_names)
+    return create_model(title, __base__=section, __doc__=section.__doc__, **fields)
+
+
+def values_of(spec: Spec, entry: Section) -> dict[str, Any]:
+    """What the entry says under the spec's keys, with the defaults, as JSON would hold it."""
+    values = entry.model_dump(mode="json", include=set(spec.key_names))
+    if spec.options and values[spec.name] is None:
+        values[spec.name] = spec.options.model_construct().model_dump(mode="json")
+    return values
+
+
+def _built_in_keys(registry: Registry[Any]) -> list[str]:
+    return [key for spec in registry if not spec.plugin for key in spec.key_names]
+
+
+def _objection(spec: Spec, taken: set[str]) -> str | None:
+    owner = f"the {spec.kind} {spec.name} of {spec.plugin.name if spec.plugin else 'etdrift'}"
+    if spec.options and not (isinstance(spec.options, type) and issubclass(spec.options, Section)):
+        return f"{owner} has `options` that are no subclass of etdrift.plugin.spec.Options"
+    if clash := taken.intersection(spec.key_names):
+        return f"{owner} wants the suite key `{min(clash)}`, which is taken; give it another name"
+    return None
 
 
 def _fall(value: Any) -> float | case.Auto:

@@ -3,23 +3,232 @@
 import copy
 import json
 import os
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from etdrift import configs
 from etdrift.case import Quantization, Target
-from etdrift.registry.backends import BACKENDS
-from etdrift.registry.runners import NATIVE, RUNNERS
+from etdrift.registry.backends import BACKENDS, BackendSpec, Feature
+from etdrift.registry.discovery import Conflict, Spec
+from etdrift.registry.runners import (
+    NATIVE,
+    RUNNERS,
+    Capability,
+    RunnerSpec,
+    default_runner,
+    implied_runner,
+    runners_of,
+)
 from etdrift.suite import references
-from etdrift.suite.fields import EntryError
-from etdrift.suite.inheritance import CONFIGS, Lineage, lineages, merged_options
+from etdrift.suite.document import Location, read_document
+from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.references import TOOLCHAIN_PLACEHOLDER
-from etdrift.suite.rules import conflicts, runner_of_entry
 from etdrift.suite.schema import TargetEntry
-from etdrift.suite.spec_keys import values_of
+from etdrift.suite.settings import Settings, values_of
 from etdrift.support.cores import THIS_CPU
 from etdrift.support.digests import digest
+from etdrift.support.suggestions import suggestion
+
+CONFIGS = Path(configs.__file__).resolve().parent
+# Real chains have two or three links.
+MAX_CHAIN = 32
+
+_NOT_OPTIONS = {"name", "extends", *Settings.model_fields}
+# A target that sets a key drops its rivals, which it may have inherited.
+_RUNNER_KEYS = {"runner", *(each.key for each in RUNNERS if each.key)}
+_RUNNER_SECTIONS = {each.name for each in RUNNERS if each.options}
+RIVALS = {"quantization": {"quantize"}} | {
+    key: (_RUNNER_KEYS | _RUNNER_SECTIONS) - {key} for key in _RUNNER_KEYS
+}
+_FEATURE_OF_KEY = {
+    "half": Feature.HALF,
+    "partitioner": Feature.PARTITIONER_KEYWORDS,
+    "quantization": Feature.QUANTIZER,
+}
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """A suite's target and its ancestors, the oldest first."""
+
+    built_in: tuple[TargetEntry, ...]
+    own: tuple[TargetEntry, ...]
+    locations: tuple[Location, ...]  # of `own`
+
+    @property
+    def name(self) -> str:
+        name = self.own[-1].name
+        return built_in_targets().get(name.casefold(), self.own[-1]).name
+
+    @property
+    def entries(self) -> tuple[TargetEntry, ...]:
+        return self.built_in + self.own
+
+    def at(self, key: str) -> Location:
+        """Where the value of a key comes from."""
+        for entry, location in zip(self.own[::-1], self.locations[::-1], strict=True):
+            if key in entry.model_fields_set:
+                return (*location, key)
+        return self.locations[-1]
+
+
+@cache
+def built_in_targets() -> Mapping[str, TargetEntry]:
+    return {
+        entry.name: entry for entry in validate(list[TargetEntry], read_document(CONFIGS / "targets.yaml"))
+    }
+
+
+def lineages(entries: Sequence[TargetEntry]) -> list[Lineage]:
+    index = {entry.name.casefold(): position for position, entry in enumerate(entries)}
+    return [_lineage(position, entries, index) for position in range(len(entries))]
+
+
+def merged_options(entries: Sequence[TargetEntry]) -> dict[str, Any]:
+    """Mappings merge key by key; anything else, a list too, is replaced."""
+    options: dict[str, Any] = {}
+    for entry in entries:
+        written = {key: value for key, value in entry.written().items() if key not in _NOT_OPTIONS}
+        for key in written.keys() & RIVALS:
+            for rival in RIVALS[key] - {written.get("runner")}:
+                options.pop(rival, None)
+        for key, value in written.items():
+            options[key] = options.get(key, {}) | value if isinstance(value, dict) else value
+    return options
+
+
+def _lineage(position: int, entries: Sequence[TargetEntry], index: Mapping[str, int]) -> Lineage:
+    chain = [position]
+    while True:
+        entry = entries[chain[0]]
+        parent = (entry.extends or entry.name).casefold()
+        if parent == entry.name.casefold() or parent not in index:
+            break
+        if index[parent] in chain:
+            circle = " -> ".join(entries[link].name for link in [*chain[::-1], index[parent]])
+            raise EntryError(("targets", chain[0], "extends"), f"goes in a circle: {circle}")
+        if len(chain) == MAX_CHAIN:
+            raise EntryError(("targets", position, "extends"), f"more than {MAX_CHAIN} targets in a chain")
+        chain.insert(0, index[parent])
+    if parent not in built_in_targets() and (entry.extends or not entry.backend):
+        others = [other.name for other in entries if other is not entry]
+        hint = suggestion(parent, [*built_in_targets(), *(others if entry.extends else [])])
+        if entry.extends:
+            raise EntryError(
+                ("targets", chain[0], "extends"), f"no target is called {entry.extends!r}; {hint}"
+            )
+        own = " (a target of your own needs `extends` or `backend`)"
+        raise EntryError(("targets", chain[0]), f"no built-in target is called {entry.name!r}{own}; {hint}")
+    return Lineage(
+        built_in=_built_in_chain(parent) if parent in built_in_targets() else (),
+        own=tuple(entries[link] for link in chain),
+        locations=tuple(("targets", link) for link in chain),
+    )
+
+
+def _built_in_chain(name: str) -> tuple[TargetEntry, ...]:
+    entry = built_in_targets()[name]
+    return (*_built_in_chain(entry.extends), entry) if entry.extends else (entry,)
+
+
+def conflicts(target: TargetEntry) -> Iterator[Conflict]:
+    """Takes a target with all that it inherits."""
+    assert target.backend
+    backend, runner = BACKENDS[target.backend], runner_of_entry(target)
+    if backend.problem or runner.problem:  # its rules are unknown, and its cases will say why
+        return
+    for key, takers in _backends_by_key().items():
+        if getattr(target, key) and backend.name not in takers:
+            yield key, f"is for {' or '.join(takers)}, and the backend of {target.name} is {backend.name}"
+    for key in ("partitioner", "passes", "check_ir_validity"):
+        if target.lower and getattr(target, key):
+            yield (
+                key,
+                "has no effect beside `lower`, which does the whole lowering; move it into that function",
+            )
+    yield from _runner_conflicts(target, backend, runner)
+    yield from _quantization_conflicts(target, backend)
+    for spec in (runner, backend):
+        yield from _own_conflicts(target, spec)
+
+
+def runner_of_entry(target: TargetEntry) -> RunnerSpec:
+    assert target.backend
+    named = runners_of(target.backend).get(target.runner or "")
+    return implied_runner(target.backend, dict(target)) or named or default_runner(target.backend)
+
+
+def _backends_by_key() -> dict[str, list[str]]:
+    takers = {key: _backends_with(feature) for key, feature in _FEATURE_OF_KEY.items()}
+    for backend in BACKENDS:
+        for key in {key for spec in (backend, *runners_of(backend.name).values()) for key in spec.key_names}:
+            takers.setdefault(key, []).append(backend.name)
+    return takers
+
+
+def _backends_with(feature: Feature) -> list[str]:
+    return [each.name for each in BACKENDS if each.has(feature)]
+
+
+def _own_conflicts(target: TargetEntry, spec: Spec) -> Iterator[Conflict]:
+    fields = spec.options.model_fields if spec.options else {}
+    required = [name for name, field in fields.items() if field.is_required()]
+    if required and not getattr(target, spec.name):
+        yield spec.kind, f"{spec.name} needs the key `{spec.name}`, with `{'` and `'.join(required)}`"
+    elif spec.rules:
+        yield from spec.rules(target)
+
+
+def _runner_conflicts(target: TargetEntry, backend: BackendSpec, runner: RunnerSpec) -> Iterator[Conflict]:
+    offered, keys = runners_of(backend.name), dict(target)
+    if target.runner and target.runner not in offered:
+        yield (
+            "runner",
+            f"{backend.name} has no runner {target.runner!r}; {suggestion(target.runner, offered)}",
+        )
+    for other in (each for each in RUNNERS if each.name != runner.name):
+        if other.key and keys[other.key]:
+            yield other.key, f"cannot go with `{runner.key}`: a target has one runner, so make it two targets"
+        elif other.options and keys[other.name]:
+            yield other.name, f"is for the runner {other.name}; add `runner: {other.name}`"
+    chosen = runner.key or target.runner
+    if keys["runtime"] and chosen and not runner.has(Capability.GUARDED_MEMORY):
+        yield "runtime", f"the {runner.name} runner brings its own; use `runner: native`, or `cpu`"
+    named = offered.get(target.runner or "", runner)
+    if named.key and not keys[named.key]:
+        yield "runner", f"{named.name} needs the key `{named.key}`"
+    elif named is not runner:
+        yield "runner", f"`{runner.key}` already chooses the runner {runner.name}; keep one of the two"
+
+
+def _quantization_conflicts(target: TargetEntry, backend: BackendSpec) -> Iterator[Conflict]:
+    if target.quantize:
+        return
+    if not (quantization := target.quantization):
+        if target.io == "int8":
+            yield "io", f"int8 needs a quantized model, and {target.name} has no `quantization` or `quantize`"
+        if not backend.has(Feature.FLOAT):
+            yield "backend", f"{backend.name} computes in integers; add `quantization: {{}}` or `quantize`"
+        return
+    if quantization.group_size is None and (quantization.weights != "int8" or quantization.embeddings):
+        yield "quantization", "`weights` and `embeddings` need a `group_size`; extend xnnpack-8da4w"
+    if quantization.group_size is not None and not quantization.dynamic:
+        yield "quantization", "`group_size` is for dynamic activations; extend xnnpack-8da4w"
+    if target.half:
+        yield "half", "a model is either cast to float16 or quantized"
+    if quantization.dynamic and not backend.has(Feature.DYNAMIC_QUANTIZATION):
+        able = " or ".join(_backends_with(Feature.DYNAMIC_QUANTIZATION))
+        yield "quantization", f"only {able} quantizes dynamically, not {backend.name}"
+    if quantization.has_int16 and not backend.has(Feature.INT16):
+        able = " or ".join(_backends_with(Feature.INT16))
+        yield "quantization", f"int16 activations are for {able}, not {backend.name}"
+    if (quantization.skip or not quantization.per_channel) and not backend.has(Feature.QUANTIZER_OPTIONS):
+        yield "quantization", f"the quantizer of {backend.name} has no options; use a `quantize` recipe"
+    if target.io == "int8" and (quantization.dynamic or quantization.activations != "int8"):
+        yield "io", "int8 needs static quantization with int8 activations"
 
 
 def resolve_targets(lineage: Lineage, folder: Path, model_quantize: str | None = None) -> list[Target]:

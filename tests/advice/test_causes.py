@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from etdrift.worker.advice.causes import TensorProfile, unlike_calibration
+from etdrift.worker.advice.session import TensorProfile, unlike_calibration
 from etdrift.worker.graphs import QuantParams
 
 VALUES = torch.linspace(-1, 1, 8 * 50).reshape(50, 8).T[None]

@@ -19,8 +19,8 @@ from etdrift.registry.backends import BACKENDS
 from etdrift.registry.runners import RUNNERS
 from etdrift.report.notification import Notification
 from etdrift.report.terminal.rows import RowFormat
-from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.json_schema import schema_text
+from etdrift.suite.targets import built_in_targets
 from etdrift.support.digests import digest
 
 

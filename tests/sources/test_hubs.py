@@ -18,8 +18,7 @@ from etdrift.sources import stock
 from etdrift.support.digests import digest
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
-from etdrift.worker.models.outputs import flatten_outputs
-from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.eager import flat_inputs, flatten_outputs
 from etdrift.worker.tensors import values_digest
 from etdrift.zoo.datasets import photo_files
 

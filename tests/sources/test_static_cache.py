@@ -8,8 +8,7 @@ import torch
 
 from etdrift.case import Generate
 from etdrift.errors import UserError
-from etdrift.sources.hf.generation import generating_model
-from etdrift.sources.hf.static_cache import Decoder
+from etdrift.sources.hf.generation import Decoder, generating_model
 from tests.cases.language import GPT_NEO, tiny_decoder
 
 

@@ -6,8 +6,8 @@ import jsonschema
 import pytest
 import yaml
 
-from etdrift.suite.inheritance import CONFIGS, built_in_targets
 from etdrift.suite.json_schema import SCHEMA_FILE, schema_text
+from etdrift.suite.targets import CONFIGS, built_in_targets
 from tests.suite.samples import FULL, MINIMAL
 
 SCHEMA = json.loads(SCHEMA_FILE.read_text())

@@ -16,8 +16,8 @@ from etdrift.case import (
 )
 from etdrift.errors import UserError
 from etdrift.findings import Kind
-from etdrift.suite.inheritance import CONFIGS
 from etdrift.suite.loading import load_suite
+from etdrift.suite.targets import CONFIGS
 from etdrift.vocabulary import Check, Stage
 from tests.suite.samples import FULL, MINIMAL, ONE_MODEL
 

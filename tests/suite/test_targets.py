@@ -6,8 +6,8 @@ import pytest
 from etdrift.backends.ethos_u.spec import Accelerator
 from etdrift.case import Quantization
 from etdrift.errors import UserError
-from etdrift.suite.inheritance import built_in_targets
 from etdrift.suite.loading import load_suite
+from etdrift.suite.targets import built_in_targets
 from tests.suite.samples import ONE_MODEL
 
 

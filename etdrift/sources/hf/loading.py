@@ -14,7 +14,7 @@ from etdrift.case import ModelSpec
 from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hf.generation import generating_model
-from etdrift.sources.hub_failures import hub_failures
+from etdrift.sources.stock import hub_failures
 from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.packages import require
 

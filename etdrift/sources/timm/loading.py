@@ -4,7 +4,7 @@ from typing import Any
 
 from etdrift.errors import UserError
 from etdrift.sources import stock
-from etdrift.sources.hub_failures import hub_failures
+from etdrift.sources.stock import hub_failures
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.packages import require

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from etdrift.errors import MachineError, UserError
+from etdrift.suite.fields import as_name
 from etdrift.suite.json_schema import SCHEMA_FILE
-from etdrift.suite.names import as_name
 
 _HERE = Path(__file__).parent
 

@@ -14,9 +14,15 @@ import torch
 from numpy.typing import NDArray
 
 from etdrift.errors import AmbiguousDataError, EtdriftError, UserError
-from etdrift.worker.models import images
 from etdrift.worker.models.packages import require
 
+_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".apng", ".gif", ".bmp", ".dib", ".webp", ".avif", ".tga"),
+    *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpx", ".pcx", ".qoi"),
+)
+# How JPEG, PNG, GIF and WebP files begin. Downloads of these often have a strange suffix, or none.
+_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP", re.DOTALL)
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # two TIFF tags, and a value of the second
 log = logging.getLogger(__name__)
 
 ARRAYS = (".npz", ".npy", ".pt", ".pth", ".safetensors")
@@ -38,6 +44,43 @@ _LITTER = (
 _NOTES = ("readme", "license", "licence", "copying")
 
 
+def is_image(path: Path) -> bool:
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    try:
+        with path.open("rb") as file:
+            return bool(_SIGNATURE.match(file.read(12)))
+    except OSError:
+        return False
+
+
+def read_image(path: Path) -> Any:
+    purpose = f"Reading {path.name}"
+    pillow = require("PIL.Image", purpose)
+    with pillow.open(path) as opened:
+        image = require("PIL.ImageOps", purpose).exif_transpose(opened)
+        if image.mode.startswith(("I", "F")):  # Pillow's conversion cuts these off at 255
+            image = pillow.fromarray(_grey_levels(np.asarray(image), opened, path).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def _grey_levels(pixels: NDArray[Any], opened: Any, path: Path) -> NDArray[Any]:
+    """From 0 to 255, for an image with more than 8 bits."""
+    if opened.mode.startswith("I;16") or (opened.mode == "I" and opened.format in ("PNG", "PPM")):
+        tags = getattr(opened, "tag_v2", {})
+        levels: NDArray[Any] = pixels >> (tags.get(_BITS_PER_SAMPLE, (16,))[0] - 8)
+        return 255 - levels if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else levels
+    low, high = pixels.min(), pixels.max()
+    if opened.mode == "F" and 0 <= low <= high <= 1:
+        return np.asarray(pixels * 255).round()
+    if 0 <= low <= high <= 255 and not (pixels % 1).any():
+        return pixels
+    raise AmbiguousDataError(
+        f"{path} has {pixels.dtype} pixels from {low:g} to {high:g}, and does not say which value is white. "
+        "Save it with 8 or 16 unsigned bits, or name a `preprocess` function."
+    )
+
+
 def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> list[Path]:
     """A folder's files at any depth, sorted by path, without the notes that lie beside data."""
     if not path.is_dir():
@@ -45,7 +88,7 @@ def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> l
             raise UserError(f"{path} does not exist.")
         return [path]
     present = sorted(file for file in _files_under(path) if file not in excluded)
-    media = {file for file in present if file.suffix.lower() in (*ARRAYS, *AUDIO) or images.is_image(file)}
+    media = {file for file in present if file.suffix.lower() in (*ARRAYS, *AUDIO) or is_image(file)}
     files = [file for file in present if file in media or file.stem.lower() not in _NOTES]
     if not any_kind:
         if media and (other := next((file for file in files if file.suffix.lower() in _OTHER_MEDIA), None)):

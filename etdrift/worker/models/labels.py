@@ -1,12 +1,15 @@
 """Gives each sample its label: from a list, a table or its folder, with class names made indices."""
 
+import csv
+import io
 import json
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,160 @@ from etdrift.case import ModelSpec
 from etdrift.errors import AmbiguousDataError, UserError
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.files import entries, read_text
-from etdrift.worker.models.label_tables import read_label_table
+
+_SEPARATORS = "\t;,|"
+_LABEL_HEADING = re.compile(
+    r"((true|class) )?(labels?|class(es)?|targets?|category|y|ground truth|truth|answer)"
+    r"( ?(id|idx|index|name))?"
+)
+_FILE_HEADING = re.compile(r"(file|path|image|img|audio|wav|sample)s?( ?(name|path|file|id))?|f?name")
+_FILE_NAME = re.compile(r".+\.[a-z][a-z0-9]{1,11}", re.IGNORECASE)
+_NUMBER = re.compile(r"[-+]?[\d.]*(e[-+]?\d+)?", re.IGNORECASE)
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def at(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    @property
+    def has_several(self) -> bool:
+        return sum(map(bool, self.cells)) > 1
+
+
+def read_label_table(path: Path, files: Sequence[str]) -> tuple[list[tuple[str, int]], bool]:
+    """Each label with its line, and whether they were matched to `files`, which has each sample's file."""
+    text, finder, is_list = read_text(path), _FileFinder(files), path.suffix.lower() == ".txt"
+    lines = [_Row(at, [line.strip()]) for at, line in enumerate(text.splitlines(), 1) if line.strip()]
+    tables = [_read_csv(path, text, separator) for separator in _SEPARATORS]
+    spaced = [_Row(row.line, row.cells[0].rsplit(maxsplit=1)) for row in lines]
+    rows = max([*tables, spaced], key=lambda rows: finder.best_column(rows)[1])
+    file_column, named = finder.best_column(rows)
+    # Lines of a transcript may begin with a file's name by chance.
+    if named and (not is_list or 2 * named >= min(len(rows), len(set(files)))):
+        return _by_file(path, rows, file_column, finder, files), True
+    rows = lines if is_list else max(tables, key=lambda rows: sum(len(row.cells) > 1 for row in rows))
+    header, rows = _split_header(rows)
+    if rows and rows[0].cells[1:] and (name := next(filter(_FILE_NAME.fullmatch, rows[0].cells), None)):
+        inputs = f"are such as {files[0]}" if files else "are not files"
+        problem = f"is not among the `inputs`, which {inputs}" if rows[0].has_several else "has no label"
+        raise UserError(f"{path}, line {rows[0].line}: {name!r} {problem}.")
+    return _labels(path, header, rows, None), False
+
+
+def _read_csv(path: Path, text: str, separator: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error as error:
+        raise UserError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
+    return [row for row in rows if any(row.cells) and not row.cells[0].startswith("sep=")]
+
+
+class _FileFinder:
+    """Finds a sample's file by its path, by any end of that, and with or without its suffix."""
+
+    def __init__(self, files: Sequence[str]) -> None:
+        self._files: defaultdict[str, set[str]] = defaultdict(set)
+        for file in files:
+            for ending in _endings(file):
+                stem = ending.removesuffix(PurePosixPath(ending).suffix)
+                # A spreadsheet turns 007 into 7.
+                for spelling in (ending, stem, stem.lstrip("0") or "0" if stem.isdecimal() else stem):
+                    self._files[spelling].add(file)
+
+    def find(self, text: str) -> set[str]:
+        found = next((self._files[each] for each in _endings(text) if each in self._files), set())
+        return {text} if text in found else found
+
+    def best_column(self, rows: Sequence[_Row]) -> tuple[int, int]:
+        """The column that names the most files, and how many it names."""
+        wide = [row for row in rows if row.has_several]
+        header = next((row for row in wide if any(map(_is_label_heading, row.cells))), _Row(0, []))
+
+        def rank(column: int) -> tuple[int, bool]:
+            heading, names = _folded(header.at(column)), [row.at(column) for row in wide]
+            named = set() if _is_label_heading(heading) else set().union(*map(self.find, names))
+            # Row numbers and class indices match files such as 1.png by chance, so they lose a tie.
+            only_numbers = all(map(str.isdecimal, filter(self.find, names)))
+            return len(named), bool(_FILE_HEADING.fullmatch(heading)) or not only_numbers
+
+        column = max(range(max((len(row.cells) for row in wide), default=1)), key=rank)
+        return column, rank(column)[0]
+
+
+def _by_file(
+    path: Path, rows: list[_Row], column: int, finder: _FileFinder, files: Sequence[str]
+) -> list[tuple[str, int]]:
+    start = next(at for at, row in enumerate(rows) if finder.find(row.at(column)))
+    while start and rows[start - 1].has_several and _FILE_NAME.fullmatch(rows[start - 1].at(column)):
+        start -= 1  # the row above is no header, but names a file that is missing
+    header, rows = rows[start - 1] if start else None, rows[start:]
+    found: dict[str, tuple[str, int]] = {}
+    for row, (label, line) in zip(rows, _labels(path, header, rows, column), strict=True):
+        where, name = f"{path}, line {line}", row.at(column)
+        if not (matches := sorted(finder.find(name))):
+            raise UserError(f"{where}: {name!r} is not among the `inputs`. Add the file, or remove the row.")
+        if matches[1:]:
+            raise UserError(f"{where}: {name!r} may be {matches[0]} or {matches[1]}. Write its folder too.")
+        earlier, earlier_line = found.setdefault(matches[0], (label, line))
+        if earlier != label:
+            raise UserError(f"{where}: {name} is {label!r}, but {earlier!r} on line {earlier_line}.")
+    if missing := [file for file in dict.fromkeys(files) if file not in found]:
+        raise UserError(
+            f"{path} labels {len(found)} of the {len(set(files))} files in `inputs`. "
+            f"Add a row for {missing[0]}{f' and {len(missing) - 1} more' if missing[1:] else ''}."
+        )
+    return [found[file] for file in files]
+
+
+def _split_header(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
+    """A header has a heading such as `label`, or is the only row that is not numbers. Titles may precede."""
+    for at, row in enumerate(rows):
+        if any(map(_is_label_heading, row.cells)):
+            return row, rows[at + 1 :]
+        if row.has_several or not any(" " in cell for cell in row.cells):  # it is no title
+            break
+    is_numeric = [all(map(_NUMBER.fullmatch, row.cells)) for row in rows]
+    return (rows[0], rows[1:]) if rows[1:] and not is_numeric[0] and all(is_numeric[1:]) else (None, rows)
+
+
+def _labels(path: Path, header: _Row | None, rows: list[_Row], files: int | None) -> list[tuple[str, int]]:
+    """From the column that is headed so, or else the only one beside the column `files`."""
+    if not rows:
+        raise UserError(f"{path} holds no labels. Write one for each sample.")
+    headings = {at: _folded(text) for at, text in enumerate(header.cells if header else ()) if at != files}
+    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell and at != files}
+    headed = [at for at, text in headings.items() if _is_label_heading(text)]
+    columns = (
+        [at for at, text in headings.items() if text == "label"]
+        or [at for at in headed if at in filled]
+        or headed
+        or [at for at in filled if headings.get(at) or len(filled) == 1]  # pandas gives its index no heading
+    )
+    if len(columns) != 1:
+        where = f"{path}, line {(header or rows[0]).line}"
+        raise UserError(f"{where}: it is not clear which column has the labels. Head that one `label`.")
+    if empty := next((row for row in rows if not row.at(columns[0])), None):
+        name = "it" if files is None else empty.at(files)
+        raise UserError(f"{path}, line {empty.line}: {name} has no label. Give it one.")
+    return [(row.at(columns[0]), row.line) for row in rows]
+
+
+def _endings(name: str) -> list[str]:
+    """`a/b.png` and `b.png` for `a/b.png`, in one spelling."""
+    parts = unicodedata.normalize("NFC", name).casefold().replace("\\", "/").split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts)) if parts[-1]]
+
+
+def _folded(heading: str) -> str:
+    return " ".join(heading.casefold().replace("_", " ").split())
+
+
+def _is_label_heading(text: str) -> bool:
+    return bool(_LABEL_HEADING.fullmatch(_folded(text)))
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ from torch.utils import _pytree as pytree
 
 from etdrift.errors import UserError
 from etdrift.worker.models.model import Sample
-from etdrift.worker.models.outputs import path_name, register_dataclasses
-from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.eager import flat_inputs, path_name, register_dataclasses
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 

@@ -6,7 +6,7 @@ from PIL import Image
 
 from etdrift.errors import UserError
 from etdrift.worker.models import files
-from etdrift.worker.models.data import DataReader
+from etdrift.worker.models.loading import DataReader
 from etdrift.worker.models.model import Preprocessor
 
 GREY = np.arange(256, dtype=np.uint8).reshape(16, 16)

@@ -5,7 +5,7 @@ from typing import Any
 import pytest
 import torch
 
-from etdrift.worker.models.outputs import flatten_outputs
+from etdrift.worker.reference.eager import flatten_outputs
 
 X = torch.ones(1)
 
