@@ -5,7 +5,7 @@ import pytest
 from etdrift.case import Limits
 from etdrift.checks.layers.rows import with_added_noise
 from etdrift.checks.limits import spec as limits_check
-from etdrift.results import Figures
+from etdrift.results import Figures, GenerationRow
 from tests.compare.measured import BUILT, outputs, taps
 
 VELA = replace(BUILT, sram_bytes=500, npu_cycles_estimated=100)
@@ -59,3 +59,16 @@ def test_a_metric_of_nan_is_over_both_limits():
 
 def test_the_layer_that_adds_the_most_noise_comes_first():
     assert "the most: c (down to 30.0 dB), a " in judged({"float_sqnr_db": 40})[0].message
+
+
+@pytest.mark.parametrize(
+    ("departures", "found"), [((None, None), []), ((None, 5), []), ((None, 4, 2), ["is 2 on prompt 2"])]
+)
+def test_a_text_that_never_departs_meets_any_limit_on_the_first_departure(departures, found):
+    rows = [
+        GenerationRow(prompt, "", 3 if at is None else 8, at, 0.1, 0.1, None, 1.0, 2.0, 2.0, "", "")
+        for prompt, at in enumerate(departures)
+    ]
+    findings = list(limits_check.judge_generations(Limits(first_departure=5), rows))
+    assert len(findings) == len(found)
+    assert all(words in each.message for each, words in zip(findings, found, strict=True))
