@@ -6,9 +6,92 @@ from dataclasses import dataclass
 
 from etdrift.ethos_u.accelerators import NpuFamily
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, StreamPosition, Unsupported
-from etdrift.ethos_u.opcodes import HAS_PAYLOAD, MODES, NAMES
 
+HAS_PAYLOAD = 0x4000  # in a code: a second word follows
 _WITHOUT_EFFECT = ("OP_IRQ", "OP_PMU_MASK")
+
+
+def _from(first: int, names: str) -> dict[int, str]:
+    """Consecutive codes. A dash stands for one that is skipped."""
+    return {code: name for code, name in enumerate(names.split(), first) if name != "-"}
+
+
+def _feature_map(name: str, first: int, first_with_payload: int) -> dict[int, str]:
+    layout = _from(first + 0x8, "ZERO_POINT - WIDTH0_M1 HEIGHT0_M1 HEIGHT1_M1 - - REGION")
+    if name != "OFM":
+        layout[first + 0x9] = layout.pop(first + 0x8)
+    addresses = _from(first_with_payload, "BASE0 BASE1 BASE2 BASE3 STRIDE_X STRIDE_Y STRIDE_C")
+    return {code: f"{name}_{register}" for code, register in (layout | addresses).items()}
+
+
+_COMMON = {
+    **_from(0x000, "OP_STOP OP_IRQ OP_CONV OP_DEPTHWISE - OP_POOL OP_ELEMENTWISE"),
+    **_from(0x010, "OP_DMA_START OP_DMA_WAIT OP_KERNEL_WAIT OP_PMU_MASK"),
+    **_from(0x100, "IFM_PAD_TOP IFM_PAD_LEFT IFM_PAD_RIGHT IFM_PAD_BOTTOM"),
+    **_from(0x104, "IFM_DEPTH_M1 IFM_PRECISION - IFM_UPSCALE"),
+    **_from(0x111, "OFM_WIDTH_M1 OFM_HEIGHT_M1 OFM_DEPTH_M1 OFM_PRECISION"),
+    **_from(0x115, "OFM_BLK_WIDTH_M1 OFM_BLK_HEIGHT_M1 OFM_BLK_DEPTH_M1"),
+    **_from(0x120, "KERNEL_WIDTH_M1 KERNEL_HEIGHT_M1 KERNEL_STRIDE - ACC_FORMAT"),
+    **_from(0x125, "ACTIVATION ACTIVATION_MIN ACTIVATION_MAX WEIGHT_REGION SCALE_REGION"),
+    **_from(0x12F, "BLOCKDEP DMA0_SRC_REGION DMA0_DST_REGION DMA0_SIZE0 DMA0_SIZE1"),
+    **_from(0x180, "IFM2_BROADCAST - - - - IFM2_PRECISION"),
+    **_from(0x4020, "WEIGHT_BASE WEIGHT_LENGTH SCALE_BASE SCALE_LENGTH OFM_SCALE"),
+    **_from(0x4030, "DMA0_SRC DMA0_DST DMA0_LEN"),
+    **_from(0x4090, "WEIGHT1_BASE WEIGHT1_LENGTH"),
+    **_feature_map("IFM", 0x100, 0x4000),
+    **_feature_map("OFM", 0x110, 0x4010),
+    **_feature_map("IFM2", 0x180, 0x4080),
+}
+_U55_AND_U65 = {
+    **_COMMON,
+    0x10D: "IFM_IB_END",
+    0x123: "PARALLEL_MODE",
+    0x12D: "AB_START",
+    0x181: "IFM2_SCALAR",
+    0x18D: "IFM2_IB_START",
+    **_from(0x4025, "OPA_SCALE OPB_SCALE"),
+    **_from(0x4033, "DMA0_SKIP0 DMA0_SKIP1"),
+    **_from(0x4092, "SCALE1_BASE SCALE1_LENGTH"),
+}
+_U85 = {
+    **_COMMON,
+    0x007: "OP_RESIZE",
+    0x108: "IFM_BROADCAST",
+    **_from(0x12A, "RESIZE_X_SCALE_N_M1 RESIZE_Y_SCALE_N_M1 RESIZE_X_OFFSET RESIZE_Y_OFFSET WEIGHT_FORMAT"),
+    0x134: "DMA0_IDX_REGION",
+    **_from(0x4025, "IFM_SCALE IFM2_SCALE SCALAR"),  # Arm's OP_SCALAR, which is no operation
+    **_from(0x4033, "DMA0_SRC_STRIDE0 DMA0_SRC_STRIDE1 DMA0_DST_STRIDE0 DMA0_DST_STRIDE1"),
+    **_from(0x4037, "DMA0_IDX DMA0_IDX_MAX DMA0_IDX_SKIP1"),
+    **_from(0x4092, "WEIGHT2_BASE WEIGHT2_LENGTH WEIGHT3_BASE WEIGHT3_LENGTH RESIZE_X RESIZE_Y"),
+    0x4100: "OP_BRANCH",
+}
+NAMES: Mapping[NpuFamily, Mapping[int, str]] = {
+    NpuFamily.U55: _U55_AND_U65,
+    NpuFamily.U65: _U55_AND_U65,
+    NpuFamily.U85: _U85,
+}
+
+# An operation's parameter selects its mode.
+_POOLING = _from(0, "MAX AVERAGE REDUCE_SUM")
+_ELEMENTWISE = _from(0, "MUL ADD SUB MIN MAX LRELU ABS CLZ SHR SHL")
+_U55_AND_U65_MODES = {"POOL": _POOLING, "ELEMENTWISE": _ELEMENTWISE}
+_U85_MODES = {
+    "CONV": {0: "", 1: "MATMUL"},
+    "POOL": _POOLING | _from(3, "SUM NONE MIN ARGMAX_X ARGMAX_Y"),
+    "ELEMENTWISE": {
+        **_ELEMENTWISE,
+        **_from(10, "LSR DIV"),
+        **_from(16, "CMP_EQ CMP_NE CMP_GE CMP_GT"),
+        **_from(33, "AND OR XOR NOT"),
+        42: "AND_NOT",
+    },
+    "RESIZE": _from(0, "BILINEAR REPLICATE NEAREST"),
+}
+MODES: Mapping[NpuFamily, Mapping[str, Mapping[int, str]]] = {
+    NpuFamily.U55: _U55_AND_U65_MODES,
+    NpuFamily.U65: _U55_AND_U65_MODES,
+    NpuFamily.U85: _U85_MODES,
+}
 
 
 @dataclass(frozen=True)

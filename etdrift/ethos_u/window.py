@@ -7,9 +7,8 @@ import numpy as np
 
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream
-from etdrift.ethos_u.feature_maps import check_size
 from etdrift.ethos_u.memory import Array
-from etdrift.ethos_u.npu import Npu
+from etdrift.ethos_u.npu import Npu, check_size
 
 Pair = tuple[int, int]  # y, x
 

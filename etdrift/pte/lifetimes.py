@@ -8,13 +8,30 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
-from etdrift.pte.occupancy import Occupancy
+from etdrift.pte.kernels import may_work_in_place
 from etdrift.pte.program import Action, ArenaOffset, Fill, Instruction, MethodBody, PlannedTensor, TensorSpec
-from etdrift.pte.result_shapes import may_work_in_place
 
+T = TypeVar("T")
 BEFORE_START = -1
 NO_VALUE = -1
+
+
+class Occupancy(Generic[T]):
+    def __init__(self) -> None:
+        self._arenas: defaultdict[int, list[tuple[int, int, T]]] = defaultdict(list)  # sorted and disjoint
+
+    def write(self, arena: int, start: int, end: int, owner: T) -> list[T]:
+        """Returns the owners that this overwrites, in whole or in part."""
+        if start == end:
+            return []
+        spans = self._arenas[arena]
+        low = bisect_left(spans, start + 1, key=lambda span: span[1])
+        high = bisect_left(spans, end, key=lambda span: span[0])
+        overwritten = [span[2] for span in spans[low:high]]
+        spans[low:high] = [(start, end, owner)]
+        return overwritten
 
 
 @dataclass

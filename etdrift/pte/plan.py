@@ -1,12 +1,19 @@
 """Checks a program's memory plan without running it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
-from etdrift.pte.occupancy import Occupancy
-from etdrift.pte.program import Fill, Method, PlannedTensor, Program, TensorSpec
-from etdrift.pte.result_shapes import shortfall
+from etdrift.pte.kernels import shortfall
+from etdrift.pte.lifetimes import BEFORE_START, Occupancy
+from etdrift.pte.program import Action, Fill, Instruction, Method, PlannedTensor, Program, TensorSpec
+
+_VIEW = "executorch_prim::et_view"
+# Their kernels leave their operands alone, unless the name ends in an underscore.
+_FUNCTIONAL = ("aten::", "dim_order_ops::", "quantized_decomposed::")
+# Where `share_mutable_buffers` puts the buffers that a program's methods share.
+_SHARED_ARENA = 2
 
 
 class FaultCode(StrEnum):
@@ -83,3 +90,106 @@ def describe_tensor(tensor: PlannedTensor) -> str:
 
 def _shape(spec: TensorSpec) -> str:
     return f"{spec.dtype} {'up to ' if spec.dynamic else ''}{spec.sizes}"
+
+
+class ArenaRange(NamedTuple):
+    arena: int
+    offset: int
+    size: int
+
+
+def shared_arena(program: Program) -> int | None:
+    sizes = {method.arenas.get(_SHARED_ARENA) for method in program.methods.values()}
+    return _SHARED_ARENA if len(program.methods) > 1 and len(sizes) == 1 and all(sizes) else None
+
+
+class WritePlan:
+    def __init__(self, method: Method) -> None:
+        self._method, self._body = method, method.body
+
+    def scratch(self, shared: int | None) -> list[ArenaRange]:
+        """The bytes that hold no state, and so may be overwritten between calls."""
+        kept = [each for each in self._method.planned if self._is_state(each)]
+        return [
+            span
+            for arena, size in self._method.arenas.items()
+            if arena != shared
+            for span in _gaps(arena, size, [each for each in kept if each.arena == arena])
+        ]
+
+    def allowed_writes(self, written_inputs: Collection[int]) -> list[list[ArenaRange]]:
+        """`written_inputs` are the positions of those that the model itself writes to."""
+        body = self._body
+        constant = {value for at, value in enumerate(body.inputs) if at not in written_inputs}
+        seen, bases, allowed = set(body.inputs), dict[int, int](), []
+        for instruction in body.instructions:
+            tensors = body.tensors_in(instruction.args)
+            if instruction.name.startswith(_VIEW) and tensors:
+                bases[tensors[-1]] = bases.get(tensors[0], tensors[0])
+            # The file does not say which of a delegate's tensors are results, but those are new.
+            written = {value for value in tensors if value not in seen or not _is_functional(instruction)}
+            if instruction.action is Action.KERNEL:
+                written.update(body.tensors_in(instruction.args[-1:]))
+            seen.update(tensors)
+            spans = list(self._spans({bases.get(value, value) for value in written} - constant))
+            allowed.append(spans + [ArenaRange(*place, size) for place, size in instruction.scratch])
+        return [[span for span in spans if self._is_inside(span)] for spans in allowed]
+
+    def instruction(self, index: int) -> str:
+        return f"{self._body.instructions[index].name} (instruction {index})"
+
+    def input_at(self, arena: int, offset: int, instruction: int) -> int | None:
+        """The position of the input that lies there, if the instruction takes it."""
+        taken = self._body.tensors_in(self._body.instructions[instruction].args)
+        found = self._live_at(arena, offset, instruction)
+        inputs = self._body.inputs
+        return inputs.index(found.value) if found and found.value in inputs and found.value in taken else None
+
+    def tensor_at(self, arena: int, offset: int, instruction: int) -> str | None:
+        found = self._live_at(arena, offset, instruction)
+        return describe_tensor(found) if found else None
+
+    def result_before(self, arena: int, offset: int, instruction: int | None) -> PlannedTensor | None:
+        """The last tensor that starts at or below the offset. With an instruction, only its results count."""
+        below = (
+            each
+            for each in self._method.planned
+            if each.arena == arena and each.offset <= offset and instruction in (None, each.first)
+        )
+        return max(below, key=lambda each: each.end, default=None)
+
+    def _live_at(self, arena: int, offset: int, instruction: int) -> PlannedTensor | None:
+        for each in self._method.planned:
+            is_live = each.first < instruction <= each.last
+            if is_live and each.arena == arena and each.offset <= offset < each.end:
+                return each
+        return None
+
+    def _is_state(self, tensor: PlannedTensor) -> bool:
+        is_buffer = tensor.first == BEFORE_START and tensor.value not in self._body.inputs
+        return is_buffer or tensor.fill is Fill.INHERITED
+
+    def _spans(self, values: Iterable[int]) -> Iterator[ArenaRange]:
+        for tensor in (self._body.tensors[value] for value in sorted(values)):
+            if tensor.place:
+                yield ArenaRange(*tensor.place, tensor.spec.nbytes)
+
+    def _is_inside(self, span: ArenaRange) -> bool:
+        return (
+            span.arena in self._method.arenas and span.offset + span.size <= self._method.arenas[span.arena]
+        )
+
+
+def _is_functional(instruction: Instruction) -> bool:
+    operator = instruction.name.partition(".")[0]
+    return instruction.action is Action.DELEGATE or (
+        operator.startswith(_FUNCTIONAL) and not operator.endswith("_")
+    )
+
+
+def _gaps(arena: int, size: int, tensors: Iterable[PlannedTensor]) -> Iterator[ArenaRange]:
+    start = 0
+    for offset, end in [*sorted((min(each.offset, size), each.end) for each in tensors), (size, size)]:
+        if offset > start:
+            yield ArenaRange(arena, start, offset - start)
+        start = max(start, end)

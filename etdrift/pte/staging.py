@@ -26,7 +26,7 @@ from etdrift.pte.program import (
     TensorSpec,
     TensorValue,
 )
-from etdrift.pte.storage import Storage
+from etdrift.pte.reader import Storage
 
 # The name of an added method that returns the freshly loaded arenas, and then `StagedMethod.constants`.
 INITIAL = "initial"

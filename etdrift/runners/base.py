@@ -10,7 +10,8 @@ import torch
 
 from etdrift.backends.ethos_u.vela import VelaCompilation
 from etdrift.case import Target
-from etdrift.pte.program import Program
+from etdrift.errors import ProgramError
+from etdrift.pte.program import Program, TensorSpec
 from etdrift.registry.runners import runner_of
 
 
@@ -61,3 +62,29 @@ class Runner(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Raises if the program cannot be unloaded."""
+
+
+def input_to_bytes(value: Any, spec: TensorSpec, index: int) -> bytes:
+    # A runner checks only the size, so it would silently take an int32 for a float32.
+    wanted, given = f"{spec.dtype}{list(spec.sizes)}", type(value).__name__
+    if isinstance(value, torch.Tensor):
+        given = f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
+    if given != wanted:
+        raise ProgramError(f"input {index} is {given}, and the program takes {wanted}", "wrong_input")
+    return to_bytes(value, spec)
+
+
+def to_bytes(value: torch.Tensor, spec: TensorSpec) -> bytes:
+    flat = torch.empty(value.numel(), dtype=value.dtype).copy_(
+        value.detach().permute(spec.dim_order).flatten()
+    )
+    return flat.view(torch.uint8).numpy().tobytes()
+
+
+def from_bytes(data: bytes, spec: TensorSpec) -> torch.Tensor:
+    dtype = getattr(torch, spec.dtype)
+    if spec.nbytes == 0:
+        return torch.empty(spec.sizes, dtype=dtype)
+    stored = torch.frombuffer(bytearray(data), dtype=dtype)
+    logical_order = [spec.dim_order.index(dim) for dim in range(len(spec.sizes))]
+    return stored.reshape([spec.sizes[dim] for dim in spec.dim_order]).permute(logical_order)

@@ -4,8 +4,7 @@ import struct
 from dataclasses import replace
 
 from etdrift.ethos_u.blob import read_blob
-from etdrift.ethos_u.commands import Command, read_commands
-from etdrift.ethos_u.opcodes import HAS_PAYLOAD, NAMES
+from etdrift.ethos_u.commands import HAS_PAYLOAD, NAMES, Command, read_commands
 
 
 def block(name, data=b"", external=False):

@@ -3,9 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from etdrift.errors import ProgramError
-from etdrift.runners.semihosting.counters import memory_counters, npu_counters
-from etdrift.runners.semihosting.failures import Setting, find_failure
-from etdrift.runners.semihosting.process import Ending, decode_log
+from etdrift.runners.semihosting.log import (
+    Ending,
+    Setting,
+    decode_log,
+    find_failure,
+    memory_counters,
+    npu_counters,
+)
 from tests.runners.stand_in import faults
 from tests.runners.stand_in.faults import line
 

@@ -6,12 +6,15 @@ from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
 from etdrift.ethos_u.memory import Array
 from etdrift.ethos_u.npu import Npu
-from etdrift.ethos_u.operations.output import emit
-from etdrift.ethos_u.scaling import ofm_scale
-from etdrift.ethos_u.weights.loading import load_channel_scales
+from etdrift.ethos_u.operations.output import emit, ofm_scale
+from etdrift.ethos_u.weights.loading import load_channel_scales, load_weights
+from etdrift.ethos_u.window import Window
 
 _RESET, _KEEP, _FROM_IFM2 = range(3)
 _HELD_BACK_BIT = 6
+_EXACT_IN_FLOAT32 = 1 << 24
+_BEYOND_16_BITS = 1 << 30  # pads a maximum or a minimum
+ARGMAX_INDEX_SHIFT = 16  # the value lies below the index, and OFM_SCALE shifts it out
 
 
 def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False) -> None:
@@ -60,3 +63,90 @@ def _scaled(npu: Npu, sums: Array) -> Array:
         return ofm_scale(npu.registers, npu.accelerator.is_u85).apply(sums)
     biases, scale = load_channel_scales(npu, sums.shape[2])
     return scale.apply(sums + biases)
+
+
+def convolve(npu: Npu, mode: str) -> None:
+    accumulate(npu, _matrix_product(npu) if mode == "MATMUL" else _sums(npu, depthwise=False))
+
+
+def convolve_depthwise(npu: Npu, _mode: str) -> None:
+    accumulate(npu, _sums(npu, depthwise=True))
+
+
+def _sums(npu: Npu, depthwise: bool) -> Array:
+    window = Window.of(npu.registers)
+    weights = load_weights(npu, window, depthwise)
+    ifm = window.read(npu, npu.registers.size("OFM_DEPTH" if depthwise else "IFM_DEPTH"))
+    # NumPy multiplies integer matrices slowly. Floats are exact while no partial sum outgrows the mantissa.
+    largest_sum = max(ifm.max(), -ifm.min()) * np.abs(weights).sum(axis=(0, 1, 2), dtype=np.float64).max()
+    dtype = np.float32 if largest_sum < _EXACT_IN_FLOAT32 else np.float64
+    ifm, weights = ifm.astype(dtype), weights.astype(dtype, copy=False)
+    sums: Array = np.zeros(npu.ofm_shape(), dtype)
+    for y, rows in enumerate(window.slices(0)):
+        for x, columns in enumerate(window.slices(1)):
+            seen = ifm[rows, columns]
+            if depthwise:
+                sums += seen * weights[y, x]
+            else:
+                sums += (seen.reshape(-1, ifm.shape[2]) @ weights[y, x]).reshape(sums.shape)
+    return sums.astype(np.int64)
+
+
+def _matrix_product(npu: Npu) -> Array:
+    """The height is the batch. IFM2 holds the right matrix transposed, a row for each output channel."""
+    height, width, depth = npu.ofm_shape()
+    inner = npu.registers.size("IFM_DEPTH")
+    left = npu.read_input("IFM", (height, width, inner)).astype(np.float64)
+    right = npu.read_input("IFM2", (height, depth, inner)).astype(np.float64)
+    return np.asarray(left @ right.transpose(0, 2, 1)).astype(np.int64)
+
+
+def pool(npu: Npu, mode: str) -> None:
+    shape = npu.ofm_shape()
+    if mode == "NONE":  # passes on what the accumulators start from
+        accumulate(npu, np.zeros(shape, np.int64), may_be_in_place=True)
+        return
+    window = Window.of(npu.registers)
+    pointwise = window.size == (1, 1)
+    if mode == "REDUCE_SUM":
+        if shape[2] != 1:
+            raise DamagedStream(f"a sum over the channels has an OFM of depth {shape[2]}")
+        ifm = window.read(npu, npu.registers.size("IFM_DEPTH"))
+        accumulate(npu, _reduce(window, ifm.sum(axis=2, keepdims=True), np.add), may_be_in_place=pointwise)
+    elif mode in ("MAX", "MIN"):
+        choose, fill = (np.maximum, -_BEYOND_16_BITS) if mode == "MAX" else (np.minimum, _BEYOND_16_BITS)
+        accumulate(npu, _reduce(window, window.read(npu, shape[2], fill), choose), choose, pointwise)
+    elif mode in ("ARGMAX_X", "ARGMAX_Y"):
+        accumulate(npu, _argmax(npu, window, axis=int(mode == "ARGMAX_X")))
+    else:
+        sums = _reduce(window, window.read(npu, shape[2]).astype(np.int64), np.add)
+        # Without padding, a U55 or U65 leaves the division to OFM_SCALE.
+        if mode == "AVERAGE" and (npu.accelerator.is_u85 or window.is_padded):
+            sums = _averages(window, sums)
+        accumulate(npu, sums, may_be_in_place=pointwise)
+
+
+def _reduce(window: Window, padded: Array, combine: np.ufunc) -> Array:
+    """Down the columns, then along the rows."""
+    values = padded
+    for axis in (0, 1):
+        first, *others = (values[part] if axis == 0 else values[:, part] for part in window.slices(axis))
+        values = first.copy()
+        for seen in others:
+            combine(values, seen, out=values)
+    return values
+
+
+def _averages(window: Window, sums: Array) -> Array:
+    """Over the elements that are not padding, with ties away from zero."""
+    inside = window.pad(np.ones((window.unpadded(0), window.unpadded(1), 1), np.int64))
+    counts = _reduce(window, inside, np.add)
+    if not counts.all():
+        raise Unsupported("an average over nothing but padding")
+    return np.asarray(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
+
+
+def _argmax(npu: Npu, window: Window, axis: int) -> Array:
+    ifm = window.read(npu, npu.ofm_shape()[2])
+    seen = ifm[:, :: window.stride[1]] if axis == 0 else ifm[:: window.stride[0]]
+    return np.asarray(seen.argmax(axis=axis, keepdims=True) << ARGMAX_INDEX_SHIFT)

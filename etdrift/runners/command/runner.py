@@ -10,9 +10,8 @@ from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.fvp.corstone import build_options
-from etdrift.runners.semihosting import files
-from etdrift.runners.semihosting.failures import Setting
-from etdrift.runners.semihosting.process import Ending, execute
+from etdrift.runners.semihosting import runner
+from etdrift.runners.semihosting.log import Ending, Setting, execute
 from etdrift.runners.semihosting.runner import SemihostingRunner, kernels_to_link
 from etdrift.support.digests import file_digest
 
@@ -58,14 +57,14 @@ class CommandRunner(SemihostingRunner):
 
     def _execute(self, method: Method, folder: Path) -> Ending:
         lists = {
-            "{inputs}": [str(folder / name) for name in files.input_names(method)],
-            "{arguments}": files.runner_arguments(method),
+            "{inputs}": [str(folder / name) for name in runner.input_names(method)],
+            "{arguments}": runner.runner_arguments(method),
         }
         texts = {
             "folder": str(folder),
-            "program": str(folder / files.PROGRAM_FILE),
-            "data": "" if self.build.data_path is None else str(folder / files.DATA_FILE),
-            "output": str(folder / files.OUTPUT_BASE),
+            "program": str(folder / runner.PROGRAM_FILE),
+            "data": "" if self.build.data_path is None else str(folder / runner.DATA_FILE),
+            "output": str(folder / runner.OUTPUT_BASE),
             "method": method.name,
             "command_line": " ".join(lists["{arguments}"]),
         }

@@ -8,9 +8,8 @@ from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.base import Build
 from etdrift.runners.fvp.corstone import Corstone, build_options
-from etdrift.runners.semihosting import files
-from etdrift.runners.semihosting.failures import Setting
-from etdrift.runners.semihosting.process import Ending, execute
+from etdrift.runners.semihosting import runner
+from etdrift.runners.semihosting.log import Ending, Setting, execute
 from etdrift.runners.semihosting.runner import SemihostingRunner, kernels_to_link
 from etdrift.support.digests import file_digest
 
@@ -50,7 +49,7 @@ class FvpRunner(SemihostingRunner):
                 f"passes on only {MAX_COMMAND_LINE}, enough for 20; join some inputs into one tensor",
                 "command_line_too_long",
             )
-        needed = self.build.path.stat().st_size + files.input_bytes(method)
+        needed = self.build.path.stat().st_size + runner.input_bytes(method)
         if needed > (pool := self.options["file_pool_bytes"]):
             raise ProgramError(
                 f"the program and its inputs take {needed} bytes, and the runner's pool for them holds "
@@ -81,4 +80,4 @@ class FvpRunner(SemihostingRunner):
 
 
 def _command_line(method: Method) -> str:
-    return " ".join(["executor_runner", *files.runner_arguments(method)])
+    return " ".join(["executor_runner", *runner.runner_arguments(method)])

@@ -1,18 +1,162 @@
 """What `etdrift runners install` and the doctor do for the native runner."""
 
+import logging
 import platform
+import shutil
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
+from pathlib import Path
 
-from etdrift.errors import RunnerUnavailableError
+from filelock import FileLock
+from packaging.version import Version
+
+from etdrift.case import Launch, Target
+from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.native.compiler import built_runner, find_compiler
-from etdrift.runners.native.libraries import libraries_for
-from etdrift.runners.qemu.emulators import emulators
-from etdrift.support.cores import ARM
+from etdrift.runners.qemu.emulators import emulators, find_qemu
+from etdrift.support.cores import ARM, CORES
+from etdrift.support.digests import digest, file_digest
 from etdrift.support.health import Health, Part
+from etdrift.support.user_cache import user_cache
+from etdrift.toolchains.installer import run_uv
+from etdrift.toolchains.releases import FIRST_WITH_LIBRARIES, known_releases
 
+_CORE = "lib/libexecutorch.so"
+log = logging.getLogger(__name__)
+
+SOURCES = [path for pattern in ("*.cpp", "*.h") for path in sorted(Path(__file__).parent.glob(pattern))]
+_LIBRARIES = ("libexecutorch.so", "*_threadpool.so", "*_backend_xnnpack.so", "*_kernels_*.so")
+# As the wheels were built. Their headers differ by these.
+_DEFINES = ("C10_USING_CUSTOM_GENERATED_MACROS", "ET_EVENT_TRACER_ENABLED", "ET_USE_THREADPOOL")
+_LINES_SHOWN = 8
 _MACHINES = tuple(dict.fromkeys((platform.machine(), ARM)))
+
+
+def libraries_for(toolchain: ToolchainFacts, runtime: str | None, machine: str) -> Path:
+    """The folder with lib/ and include/. With no `runtime`, they are of the toolchain's own release."""
+    if runtime:
+        return fetched(runtime, machine)
+    own = next((folder for folder in toolchain.folders if (folder / _CORE).is_file()), None)
+    if own and machine == platform.machine():
+        return own
+    version = toolchain.packages.get("executorch")
+    remedy = f'give the target a release to run on, such as `runtime: "{known_releases()[-1]}"`'
+    if toolchain.commit or not version:
+        raise RunnerUnavailableError(
+            f"ExecuTorch is built from source, with no {machine} libraries: {remedy}"
+        )
+    if Version(version) < Version(FIRST_WITH_LIBRARIES):
+        raise RunnerUnavailableError(f"ExecuTorch {version} ships no C++ libraries: {remedy}")
+    return fetched(Version(version).public, machine)
+
+
+def fetched(release: str, machine: str) -> Path:
+    """From the package index, once."""
+    folder = user_cache() / "runtimes" / f"{release}-{machine}"
+    if (folder / _CORE).is_file():  # a cache that has them may be read-only
+        return folder
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if not (folder / _CORE).is_file():
+                _download(release, machine, folder)
+    except (EtdriftError, OSError) as error:
+        raise RunnerUnavailableError(
+            f"the {machine} libraries of ExecuTorch {release} could not be fetched; check the release, "
+            f"and run `etdrift runners install --runtime {release}` with the package index in reach\n{error}"
+        ) from None
+    return folder
+
+
+def _download(release: str, machine: str, folder: Path) -> None:
+    log.info("Fetching the %s libraries of ExecuTorch %s. This is done once", machine, release)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
+        wheel, kept = Path(temporary, "wheel"), Path(temporary, "kept")
+        wanted = ["--python", sys.executable, "--python-platform", f"{machine}-manylinux_2_28"]
+        alone = ["--quiet", "--no-deps", "--only-binary", ":all:", "--target", str(wheel)]
+        run_uv(Path(temporary), "pip", "install", *wanted, *alone, "--", f"executorch=={release}")
+        kept.mkdir()
+        for part in ("lib", "include"):
+            (wheel / "executorch" / part).rename(kept / part)
+        kept.rename(folder)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    path: Path
+
+    @property
+    def version(self) -> str:
+        return self._ask("--version").partition("\n")[0]
+
+    @property
+    def sysroot(self) -> Path:
+        """Of a cross compiler: where an emulator finds the C library."""
+        return self.folder_of("ld-linux-aarch64.so.1").parent
+
+    def folder_of(self, library: str) -> Path:
+        return Path(self._ask(f"-print-file-name={library}")).resolve().parent
+
+    def _ask(self, option: str) -> str:
+        return subprocess.run([self.path, option], capture_output=True, errors="replace").stdout.strip()
+
+
+def find_compiler(machine: str) -> Compiler:
+    if machine == platform.machine():
+        names, remedy = ["g++", "c++", "clang++"], "Debian's g++, or conda-forge's gxx"
+    else:
+        names = [f"{machine}-linux-gnu-g++", f"{machine}-conda-linux-gnu-g++"]
+        remedy = f"Debian's g++-{machine}-linux-gnu, or conda-forge's gxx_impl_linux-{machine}"
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return Compiler(Path(found).absolute())
+    raise RunnerUnavailableError(f"no C++ compiler for {machine} is on PATH: install {remedy}")
+
+
+def built_runner(compiler: Compiler, libraries: Path) -> Path:
+    linked = [path for pattern in _LIBRARIES for path in sorted((libraries / "lib").glob(pattern))]
+    # An upgrade in place leaves the libraries their paths.
+    made_from = [*map(file_digest, (*SOURCES, linked[0])), *map(str, (*linked, compiler.path))]
+    runner = user_cache() / "runners" / digest(*made_from, compiler.version)[:16]
+    if runner.is_file():
+        return runner
+    try:
+        runner.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(runner.with_name(f".{runner.name}.lock")):
+            if not runner.is_file():
+                with tempfile.TemporaryDirectory(prefix=".", dir=runner.parent) as aside:
+                    _compile(compiler, libraries, linked, Path(aside, "runner"))
+                    Path(aside, "runner").rename(runner)
+    except OSError as error:
+        raise MachineError(
+            f"cannot build the native runner in {runner.parent}: {error.strerror or error}; "
+            "set ETDRIFT_CACHE to a folder that is writable and has room"
+        ) from None
+    return runner
+
+
+def _compile(compiler: Compiler, libraries: Path, linked: list[Path], output: Path) -> None:
+    log.info("Building the native runner with %s. This is done once", compiler.path.name)
+    include = libraries / "include"
+    command: list[str | Path] = [compiler.path, "-std=c++17", "-O1", "-w", "-o", output]
+    command += [f"-D{name}" for name in _DEFINES]
+    command += ["-I", include, "-I", include / "executorch/runtime/core/portable_type/c10"]
+    command += [path for path in SOURCES if path.suffix == ".cpp"]
+    # Kernels and backends register themselves, so nothing refers to their libraries.
+    command += ["-Wl,--no-as-needed", *linked]
+    for folder in (libraries / "lib", *map(compiler.folder_of, ("libstdc++.so.6", "libgcc_s.so.1"))):
+        command += ["-Xlinker", "-rpath", "-Xlinker", folder]
+    done = subprocess.run(command, capture_output=True, errors="replace")
+    if done.returncode:
+        said = "\n".join(done.stderr.splitlines()[:_LINES_SHOWN])
+        raise RunnerUnavailableError(
+            f"{compiler.path} cannot build the native runner against {libraries}; "
+            f"it needs C++17, and a release that etdrift is tested with\n{said}"
+        )
 
 
 def compilers(if_missing: Health = Health.ABSENT) -> Iterator[Part]:
@@ -42,3 +186,27 @@ def install_runners(facts: ToolchainFacts, runtimes: Sequence[str | None]) -> It
                 yield Part(machine, Health.OK, f"{release}: the runner is built")
         except RunnerUnavailableError as error:
             yield Part(machine, Health.FAIL, str(error))
+
+
+def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
+    """Fetches and builds what the cache lacks."""
+    runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).has(Capability.EMULATED) else None
+    machine = ARM if emulated_cpu else platform.machine()
+    missing = []
+    try:
+        qemu = find_qemu(emulated_cpu) if emulated_cpu else None
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    try:
+        compiler = find_compiler(machine)
+    except RunnerUnavailableError as error:
+        missing.append(str(error))
+    if missing:
+        raise RunnerUnavailableError("\n".join([*missing, "Then `etdrift runners install` sets up the rest"]))
+    runner = str(built_runner(compiler, libraries_for(toolchain, runtime, machine)))
+    causes = {"runtime": runtime} if runtime else {}
+    if not (qemu and emulated_cpu):
+        return Launch((runner,), causes)
+    root = [] if machine == platform.machine() else ["-L", str(compiler.sysroot)]
+    command = (str(qemu.path), "-cpu", CORES[emulated_cpu].qemu_cpu, *root, runner)
+    return Launch(command, {**causes, "QEMU": qemu.version})

@@ -7,17 +7,74 @@ from typing import Any
 import torch
 
 from etdrift.case import Launch, Target
-from etdrift.errors import InputWrittenError
-from etdrift.pte.program import TensorSpec
-from etdrift.pte.writes import WritePlan, shared_arena
+from etdrift.errors import InputWrittenError, OverrunError, ProgramError
+from etdrift.pte.plan import WritePlan, describe_tensor, shared_arena
+from etdrift.pte.program import Method, TensorSpec
 from etdrift.runners.base import Build, Runner
-from etdrift.runners.native import faults
-from etdrift.runners.native.process import RunnerProcess
-from etdrift.runners.native.wire import LaidOut, Reply, ReplyReader, Status, Watch, encode_request
+from etdrift.runners.native.wire import (
+    LaidOut,
+    Reply,
+    ReplyHeader,
+    ReplyReader,
+    Role,
+    RunnerProcess,
+    Status,
+    Watch,
+    encode_request,
+)
 from etdrift.worker.tensors import is_relaid
 
+_PHASES = (
+    "load the program",
+    "load the .ptd file",
+    "load the method {method}",
+    "take input {index}",
+    "take a buffer for output {index}",
+    "execute {method}",
+)
+# A write that begins this near a result's end has run over from it, whatever lies there.
+_ALIGNMENT = 16
 # A watch compares the arenas after each instruction, at about a gigabyte a second under QEMU.
 _MOST_COMPARED_BYTES = 2**34
+
+
+def refusal(header: ReplyHeader, method: str, complaints: str) -> ProgramError:
+    code = f"0x{header.first:02x}"
+    action = _PHASES[header.role].format(method=method, index=header.buffer)
+    return ProgramError(f"the runtime failed to {action}, with error {code}: {complaints}".rstrip(": "), code)
+
+
+def memory_fault(header: ReplyHeader, method: Method) -> ProgramError:
+    plan = WritePlan(method)
+    instruction = header.instruction if header.instruction >= 0 else None
+    culprit = "the program" if instruction is None else plan.instruction(instruction)
+    where = "" if method.name == "forward" else f"in {method.name}, "
+    if header.status == Status.STRAY_WRITE:
+        return _stray_write(header, plan, where + culprit)
+    name = f"{Role(header.role).name.lower()} {header.buffer}"
+    if header.role == Role.ARENA:
+        name += f", which has {method.arenas[header.buffer]:,} bytes"
+        if last := plan.result_before(header.buffer, header.first, instruction):
+            name += f" and holds, last, {describe_tensor(last)}"
+    side = "before the start" if header.first < 0 else "past the end"
+    if header.status == Status.CANARY:
+        return OverrunError(f"{where}{culprit} wrote {_bytes(header)}, {side} of {name}")
+    return OverrunError(f"{where}{culprit} touched byte {header.first:,}, a guard page {side} of {name}")
+
+
+def _stray_write(header: ReplyHeader, plan: WritePlan, culprit: str) -> ProgramError:
+    place = header.buffer, header.first, header.instruction
+    result, position = plan.result_before(*place), plan.input_at(*place)
+    if position is not None and not (result and header.first < result.end + _ALIGNMENT):
+        return InputWrittenError(f"{culprit} wrote to input {position}, which the model only reads")
+    message = f"{culprit} wrote {_bytes(header)} of arena {header.buffer}, "
+    message += f"past the end of {describe_tensor(result)}" if result else "outside its results"
+    victim = plan.tensor_at(*place)
+    return OverrunError(f"{message}, and into {victim}" if victim else message)
+
+
+def _bytes(header: ReplyHeader) -> str:
+    return f"bytes {header.first:,} to {header.last + 1:,}"
 
 
 class NativeRunner(Runner):
@@ -66,10 +123,10 @@ class NativeRunner(Runner):
         header = reader.header()
         complaints = process.complaints()
         if header.status == Status.REFUSED:
-            raise faults.refusal(header, method, complaints)
+            raise refusal(header, method, complaints)
         if header.status != Status.DONE:
             process.kill()
-            raise faults.memory_fault(header, declared)
+            raise memory_fault(header, declared)
         reply = reader.reply()
         self.seconds = reply.seconds
         return reply

@@ -30,6 +30,6 @@ SPEC = RunnerSpec(
     outside_series=("runtime",),
     backends=host.SPEC.backends,
     capabilities=(*host.SPEC.capabilities, Capability.GUARDED_MEMORY),
-    launch="etdrift.runners.native.launcher:prepare_launch",
+    launch="etdrift.runners.native.installer:prepare_launch",
     tools="etdrift.runners.native.installer:compilers",
 )

@@ -14,13 +14,12 @@ from etdrift.case import Target
 from etdrift.compare.metrics import Array
 from etdrift.errors import NotSimulatedError, ProgramError, StreamError
 from etdrift.ethos_u import Simulator
+from etdrift.pte.plan import shared_arena
 from etdrift.pte.program import TensorSpec
 from etdrift.pte.staging import INITIAL, DelegateCall, stage_method
 from etdrift.pte.streams import ETHOS_U, stream_errors
-from etdrift.pte.writes import shared_arena
-from etdrift.runners.base import Build, Runner
+from etdrift.runners.base import Build, Runner, from_bytes, input_to_bytes, to_bytes
 from etdrift.runners.host.runner import runtime_errors
-from etdrift.runners.raw import from_bytes, input_to_bytes, to_bytes
 from etdrift.worker import compat
 from etdrift.worker.builder.partitions import delegate_calls
 from etdrift.worker.graphs import module_path

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from etdrift.case import Target
 from etdrift.checks.outputs.declared import check_declared_outputs
 from etdrift.compare.measurements import Built, Share, StageDigest
-from etdrift.pte.arithmetic import cpu_macs
+from etdrift.pte.kernels import cpu_macs
 from etdrift.pte.plan import check_plan
 from etdrift.pte.program import Method
 from etdrift.registry.backends import backend_of

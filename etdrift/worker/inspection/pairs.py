@@ -9,17 +9,18 @@ from torch.fx import Node
 
 from etdrift.compare.pairing import pair
 from etdrift.worker.graphs import tensor_of, user_inputs, user_outputs
-from etdrift.worker.inspection.etdump import Execution, LoggedCall, Recorded
-from etdrift.worker.inspection.etrecord import RecordedMethod
-from etdrift.worker.inspection.nodes import (
+from etdrift.worker.inspection.placement import (
     NodeIndex,
+    Nodes,
+    Step,
     form_of,
     is_unused,
     may_be_elided,
+    place,
     results_of,
     runs_as,
 )
-from etdrift.worker.inspection.placement import Nodes, Step, place
+from etdrift.worker.inspection.recordings import Execution, LoggedCall, Recorded, RecordedMethod
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 
 from etdrift.case import Target
 from etdrift.pte.reader import read_program
-from etdrift.runners.native.launcher import prepare_launch
+from etdrift.runners.native.installer import prepare_launch
 from etdrift.toolchains.facts import current_facts
 from tests.support import CASES, ETDRIFT, as_breadth, breadth, etdrift, model, planted, run_suite, write_suite
 

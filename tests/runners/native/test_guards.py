@@ -7,7 +7,7 @@ import shlex
 import psutil
 import pytest
 
-from etdrift.runners.native.compiler import find_compiler
+from etdrift.runners.native.installer import find_compiler
 from etdrift.support.cores import ARM
 from etdrift.support.user_cache import user_cache
 from tests.support import CASES, breadth, model, planted, run_suite

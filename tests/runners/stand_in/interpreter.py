@@ -8,7 +8,7 @@ import numpy as np
 
 from etdrift.ethos_u import Simulator
 from etdrift.pte.flatbuffer import Table
-from etdrift.pte.storage import Storage
+from etdrift.pte.reader import Storage
 
 DTYPES = {0: "u1", 1: "i1", 2: "<i2", 3: "<i4", 4: "<i8", 5: "<f2", 6: "<f4", 7: "<f8", 11: "?"}
 INT, BOOL, DOUBLE, TENSOR = 2, 3, 4, 5

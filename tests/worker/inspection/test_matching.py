@@ -14,10 +14,9 @@ from torch.fx.passes.infra.pass_base import PassResult
 
 from etdrift.errors import UserError
 from etdrift.results import LayerRow
-from etdrift.worker.inspection.etdump import read_etdump
-from etdrift.worker.inspection.etrecord import read_etrecord
 from etdrift.worker.inspection.matching import match_recording
 from etdrift.worker.inspection.pairs import Pair, Pairer
+from etdrift.worker.inspection.recordings import read_etdump, read_etrecord
 from tests.worker.inspection.recordings import MODELS, Recording, record
 
 Recordings = Callable[[str], Recording]

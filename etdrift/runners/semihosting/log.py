@@ -1,18 +1,96 @@
-"""Decides from a runner's log and ending whether it failed, and says what to do about it.
+"""Reads the log of a run: whether it failed and what to do about that, and its counters."""
 
-Status 0 proves nothing: an FVP may drop the status of the program that it simulates.
-"""
-
+import os
 import re
 import signal
-from collections.abc import Sequence
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from etdrift.errors import ProgramCrashError, ProgramError, ProgramTimeoutError
 from etdrift.runners.fvp.corstone import START_FAILURES
-from etdrift.runners.semihosting.process import MAX_LOG_BYTES, Ending
 
+MAX_LOG_BYTES = 16 * 2**20  # a healthy run prints a few KiB; this much is a loop, and would fill the disk
+POLL_SECONDS = 0.25
 MAX_QUOTE_CHARACTERS = 300  # of one line in a message; the log has the rest
+_COUNT = r"(\d{1,18})\b"  # more digits than fit in history's 64 bits are a garbled line
+_MEMORY = re.compile(
+    r"\b(model_pte_(?:program|loaded)_size|input_file_allocator_used|temp_allocator"
+    rf"|method_allocator_(?:used|planned|loaded|input|executor)): *{_COUNT}"
+)
+_TOTALS = {
+    # Not `ethos-u : cycle_cnt`, which is the CPU's time despite its name.
+    "npu_cycles": re.compile(rf"\bethosu_pmu_cycle_cntr *: *{_COUNT}"),
+    "npu_delegations": re.compile(rf"\bNPU delegations *: *{_COUNT}"),
+    "npu_io_copy_bytes": re.compile(rf"\bEthos-U IO copy bytes *: *{_COUNT}"),
+}
+_DELEGATE_CYCLES = re.compile(rf"\bEthos-U delegate (\w{{1,18}}) PMU cycles *: *{_COUNT}")
+_EVENT_NAMES = re.compile(r"Ethos-U PMU Events: *\[([\w, ]*)\]")
+_BY_POSITION = re.compile(rf"\bethosu_pmu_cntr(\d{{1,2}}) *: *{_COUNT}")
+_BY_EVENT = re.compile(rf"\bPMU counter \d+ event (\w{{1,64}}): *{_COUNT} \(overflow: 0\)")
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: int  # negative for a signal
+    log: str  # stdout and stderr together
+    timed_out: bool = False
+    flooded: bool = False
+
+
+def decode_log(raw: bytes) -> str:
+    """A UART ends its lines with CR LF and its output with EOT, and a fault can garble both."""
+    return raw.translate(None, b"\r\x04\x00").decode(errors="replace")
+
+
+def execute(
+    arguments: Sequence[str], folder: Path, seconds: float, environment: Mapping[str, str] | None = None
+) -> Ending:
+    """The child stays in this process group, so whatever kills the worker's group kills it too."""
+    # A file, since a daemon that the child leaves behind (adb does) would hold a pipe open for ever.
+    with tempfile.TemporaryFile(dir=folder.parent) as log:
+        try:
+            child = subprocess.Popen(
+                arguments, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+        except OSError as error:
+            raise ProgramError(f"{arguments[0]} cannot be started: {error.strerror}", "not_started") from None
+        deadline = time.monotonic() + seconds
+        timed_out = False
+        try:
+            while child.poll() is None and os.fstat(log.fileno()).st_size <= MAX_LOG_BYTES:
+                if timed_out := time.monotonic() > deadline:
+                    break
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(POLL_SECONDS)
+        finally:
+            if child.poll() is None:
+                _kill_tree(child.pid)
+                child.wait()
+        raw = os.pread(log.fileno(), MAX_LOG_BYTES + 1, 0)
+    return Ending(child.returncode, decode_log(raw), timed_out, flooded=len(raw) > MAX_LOG_BYTES)
+
+
+def _kill_tree(root: int) -> None:
+    """The simulator is often the child of a wrapper script."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.kill(root, signal.SIGSTOP)  # so that it starts nothing more
+        for child in _children(root):
+            _kill_tree(child)
+        os.kill(root, signal.SIGKILL)
+
+
+def _children(parent: int) -> list[int]:
+    found = []
+    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(OSError, IndexError):  # it ended meanwhile
+            if int(Path("/proc", entry, "stat").read_bytes().rpartition(b")")[2].split()[1]) == parent:
+                found.append(int(entry))
+    return found
 
 
 @dataclass(frozen=True)
@@ -201,3 +279,29 @@ def _quote(line: str) -> str:
     text = re.sub(r"^[DIEF] \[executorch:[^\]]*\] ", "", line).strip()[:MAX_QUOTE_CHARACTERS]
     printable = "".join(character if character.isprintable() else " " for character in text)
     return f': "{printable}"' if printable else ""
+
+
+def memory_counters(log: str) -> dict[str, int]:
+    """In bytes, under the runner's own names."""
+    return {name: int(count) for name, count in _MEMORY.findall(log)}
+
+
+def npu_counters(log: str) -> dict[str, int]:
+    counters = {name: int(found[-1]) for name, line in _TOTALS.items() if (found := line.findall(log))}
+    if "npu_cycles" not in counters and (delegates := dict(_DELEGATE_CYCLES.findall(log))):
+        counters["npu_cycles"] = sum(map(int, delegates.values()))
+    if counters.get("npu_cycles") == 0:  # the PMU was off
+        del counters["npu_cycles"]
+
+    listed = _EVENT_NAMES.search(log)
+    events = dict(enumerate(re.findall(r"\w+", listed[1]))) if listed else {}
+    for position, count in _BY_POSITION.findall(log):
+        counters[_event_key(events.get(int(position), f"counter_{position}"))] = int(count)
+    for event, count in _BY_EVENT.findall(log):
+        counters[_event_key(event)] = int(count)
+    return counters
+
+
+def _event_key(event: str) -> str:
+    name = event.removeprefix("ETHOSU_PMU_").lower()
+    return f"pmu_event_{name}" if name[:1].isdigit() else f"pmu_{name}"

@@ -1,14 +1,12 @@
-"""The room that a kernel's result needs when its operands are at their upper bounds.
-
-Each rule gives a lower bound. Sizes that must be equal at run time reach only the smaller of their bounds.
-"""
+"""What is known of the CPU's kernels: the room that their results need, and their multiply-adds."""
 
 import math
 from itertools import zip_longest
 
-from etdrift.pte.program import KernelCall
+from etdrift.pte.program import KernelCall, Program
 
 Shape = tuple[int, ...]
+_MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "linear", "quantized_linear", "quantized_batch_matmul")
 
 
 def _aten(names: str) -> frozenset[str]:
@@ -79,3 +77,23 @@ def _least_shape(operator: str, call: KernelCall) -> Shape | None:
     if operator == "aten::embedding" and len(shapes) == 2:
         return (*shapes[1], *shapes[0][1:])
     return None
+
+
+def cpu_macs(program: Program) -> int:
+    """Of convolutions and matrix products, at their largest shapes, each instruction once."""
+    return sum(_macs(call) for method in program.methods.values() for call in method.kernels)
+
+
+def _macs(call: KernelCall) -> int:
+    operator = call.name.partition(".")[0].rpartition("::")[2]
+    if not (operator in _MATRIX_PRODUCTS or "conv" in operator) or len(call.operands) < 2 or not call.results:
+        return 0
+    source, weight = (each.sizes for each in call.operands[operator == "addmm" :][:2])
+    result = call.results[0].sizes
+    if operator in _MATRIX_PRODUCTS:
+        return math.prod(result) * math.prod(source[-1:])
+    if "depthwise" in operator:  # CMSIS-NN's weights are 1, height, width, channels
+        return math.prod(result) * math.prod(weight[1:-1])
+    # A transposed convolution's weight starts with the input's channels, and is applied to each input value.
+    is_transposed = weight[:1] != result[1:2] or math.prod(result[2:]) > 2 * math.prod(source[2:])
+    return math.prod(source if is_transposed else result) * math.prod(weight[1:])
