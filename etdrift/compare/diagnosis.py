@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from etdrift.compare.difference import decibels
+from etdrift.compare.limits import decibels
 from etdrift.compare.metrics import Array, ordinary, rms, unmatched
 from etdrift.compare.slices import other_axes, slice_name, sliced_axes
 

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etdrift.compare.difference import decibels
-from etdrift.compare.limits import FloatRule, Score
+from etdrift.compare.limits import FloatRule, Score, decibels
 from etdrift.compare.metrics import Array, difference, ordinary, rms
 from etdrift.compare.slices import CHANCE_DB, worst_part
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from etdrift.case import Tolerances
-from etdrift.compare.difference import Difference, decibels
 
 # One layer alone. Healthy float32 layers stay above 115 dB and a wrong GELU variant gives 74;
 # healthy float16 layers stay above 58 dB; bfloat16 has three bits fewer, which is 18 dB.
@@ -38,6 +37,30 @@ HALF_LOSS_DB = 58.0
 _SMALLEST_NORMAL = {"float64": 2.3e-308, "float32": 1.2e-38, "float16": 6.2e-5, "bfloat16": 1.2e-38}
 # Dequantized values carry float32 rounding of their own.
 _STEP_ROUNDING = 0.02
+
+
+@dataclass(frozen=True)
+class Difference:
+    signal: float  # RMS of the reference's ordinary values
+    noise: float  # RMS of their error
+    max_abs_err: float
+    unmatched: int = 0  # elements where only one side is a NaN, an infinity or a mask value
+
+    def sqnr_db(self, least_signal: float = 0.0) -> float:
+        if self.unmatched:
+            return -math.inf
+        return decibels(max(self.signal, least_signal), self.noise)
+
+
+def decibels(signal: float, noise: float) -> float:
+    if noise == 0:
+        return math.inf
+    return 20 * (math.log10(signal) - math.log10(noise)) if signal else -math.inf
+
+
+def noise_power(sqnr_db: float) -> float:
+    """Relative to the signal's."""
+    return float(10 ** min(-sqnr_db / 10, 30))
 
 
 @dataclass(frozen=True)

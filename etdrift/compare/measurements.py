@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from etdrift.compare.limits import Score
-from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, Details
+from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, UNITS, Details
 from etdrift.results import (
     BuildRow,
     Figures,
@@ -19,6 +19,9 @@ from etdrift.results import (
 )
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage
+
+# Each figure, with the sign of a change for the worse.
+WORSE = {name: UNITS[name] for name in ("kl", "perplexity", "top1_agreement", "first_departure")}
 
 
 @dataclass(frozen=True)
@@ -197,3 +200,17 @@ class TapMeasure:
     @property
     def failed(self) -> bool:
         return self.local is not None and not self.local.score.passed
+
+
+def worst_figures(rows: Sequence[GenerationRow]) -> dict[str, float]:
+    return {name: _figure(worst_prompt(rows, name), name) for name in WORSE}
+
+
+def worst_prompt(rows: Sequence[GenerationRow], name: str) -> GenerationRow:
+    return max(rows, key=lambda row: WORSE[name] * _figure(row, name))
+
+
+def _figure(row: GenerationRow, name: str) -> float:
+    """A text that never departs from eager's counts with all its tokens."""
+    value: float | None = getattr(row, name)
+    return row.tokens if value is None else value

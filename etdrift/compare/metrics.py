@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from etdrift.compare.difference import Difference
+from etdrift.compare.limits import Difference
 
 Array = NDArray[Any]
 

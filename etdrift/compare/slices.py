@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from etdrift.compare.difference import Difference
-from etdrift.compare.limits import Flaw, FloatRule, Score
+from etdrift.compare.limits import Difference, Flaw, FloatRule, Score
 from etdrift.compare.metrics import Array, ordinary
 
 # A slice may be this much noisier than its tensor's limit allows.

@@ -11,12 +11,12 @@ from torch.export import ExportedProgram
 
 from etdrift.case import Tolerances
 from etdrift.compare.diagnosis import diagnose
-from etdrift.compare.difference import Difference
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.float64 import Recomputed, score_by_float64
 from etdrift.compare.limits import (
     OUTPUT_SQNR_DB,
     Conditioning,
+    Difference,
     Flaw,
     FloatRule,
     Score,

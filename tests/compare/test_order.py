@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from etdrift.compare.limits import Score
 from etdrift.compare.metrics import difference
-from etdrift.compare.order import find_misplaced, put_back
+from etdrift.compare.pairing import find_misplaced, put_back
 
 
 def misplaced(actual, expected):

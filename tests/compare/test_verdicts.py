@@ -10,10 +10,10 @@ from etdrift.checks.bounds.verdicts import Probe, judge_probes
 from etdrift.checks.determinism.rebuilds import locate_difference
 from etdrift.checks.determinism.verdicts import judge_runs
 from etdrift.compare.diagnosis import diagnose
-from etdrift.compare.difference import Difference
 from etdrift.compare.limits import (
     LOCAL_SQNR_DB,
     Conditioning,
+    Difference,
     FloatRule,
     Score,
     score_quantized_output,

@@ -12,14 +12,13 @@ from pathlib import Path
 
 from torch.fx import Node
 
-from etdrift.checks.layers.float_layers import float_program
 from etdrift.checks.layers.rows import MATCH_LAYERS
 from etdrift.checks.layers.selection import Tap, halves, harmless_subset, select_taps, within_budget
 from etdrift.checks.layers.tapped_build import TappedBuild
-from etdrift.checks.layers.walk import Walk
+from etdrift.checks.layers.walk import Walk, float_program
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
 from etdrift.compare.measurements import TapMeasure
-from etdrift.compare.order import put_back
+from etdrift.compare.pairing import put_back
 from etdrift.errors import (
     EtdriftError,
     MachineError,

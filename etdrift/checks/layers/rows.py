@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from etdrift.compare.difference import noise_power
+from etdrift.compare.limits import noise_power
 from etdrift.compare.measurements import TapMeasure
 from etdrift.compare.wording import listing
 from etdrift.protocol import WorkerCall

@@ -14,7 +14,7 @@ from torch.fx import Node
 from etdrift.checks.layers.selection import Tap
 from etdrift.checks.layers.shared_builds import own_build, shared_build
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
-from etdrift.compare.order import find_misplaced, is_permutation, put_back
+from etdrift.compare.pairing import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
 from etdrift.registry.runners import Capability

@@ -8,21 +8,30 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node
+from torch.fx import Graph, Node
 
 from etdrift.case import Tolerances
-from etdrift.checks.layers.float_layers import float_partners
 from etdrift.checks.layers.selection import Tap
 from etdrift.checks.layers.statistics import Expectation, TapStatistics
 from etdrift.checks.layers.tapped_build import Returned
 from etdrift.compare.evidence import Evidence
 from etdrift.compare.measurements import TapMeasure
 from etdrift.worker.builder.backend import Arithmetic
+from etdrift.worker.builder.exporting import export
 from etdrift.worker.comparison import evidence_of, real_values, unlike
-from etdrift.worker.graphs import dequantize_params, first_input, quantize_params
+from etdrift.worker.graphs import (
+    call_ends,
+    call_of,
+    dequantize_params,
+    first_input,
+    functional,
+    is_quantized,
+    op_name,
+    quantize_params,
+)
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.conditioning import ConditioningTracker
-from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.reference.eager import copied, flat_inputs
 from etdrift.worker.reference.float64 import evaluate, recomputed_layer
 from etdrift.worker.reference.half_replay import HalfReplays
 from etdrift.worker.reference.interpreter import Interpreter, Override, Values
@@ -31,6 +40,39 @@ from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 _IN_WIDE_INTEGERS = frozenset({"add", "sub", "rsub", "mul", "neg", "abs", "maximum", "minimum", "sum"})
 _MOST_CHOICES = 64
 _DRAWS = 4
+
+
+def float_program(method: ExportedMethod) -> ExportedProgram | None:
+    """The functional graph that the method approximates. None when it has none but itself."""
+    source = method.source
+    if source.float_module is not None:
+        return functional(
+            export(source.float_module, copied(source.samples[0]), source.dynamic_shapes, source.strict)
+        )
+    if is_quantized(method.program.graph) and not is_quantized(method.exported.graph):
+        return functional(method.exported)
+    return None
+
+
+def float_partners(taps: Sequence[Tap], graph: Graph, float_graph: Graph) -> dict[Node, list[Tap]]:
+    """A tap in the middle of a decomposed operator has no partner."""
+    ends, float_ends = call_ends(graph), call_ends(float_graph)
+    inputs = {node.name: node for node in float_graph.nodes if node.op == "placeholder"}
+    partners: dict[Node, list[Tap]] = {}
+    for tap in taps:
+        call = call_of(tap.producer)
+        if tap.producer.op == "placeholder":
+            partner = inputs.get(tap.producer.name)
+        else:
+            partner = float_ends.get(call) if ends.get(call) is tap.producer else None
+        if partner is None:
+            continue
+        # The quantizer folds a batch norm into the operator before it.
+        for user in partner.users:
+            if op_name(user) == "batch_norm" and call_of(user) not in ends and call_of(user) in float_ends:
+                partner = float_ends[call_of(user)]
+        partners.setdefault(partner, []).append(tap)
+    return partners
 
 
 class Walk:

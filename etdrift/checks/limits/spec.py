@@ -7,8 +7,7 @@ from typing import Any
 
 from etdrift.case import AUTO, Case, Limits
 from etdrift.compare import wording
-from etdrift.compare.generations import WORSE, worst_prompt
-from etdrift.compare.measurements import Built, Share
+from etdrift.compare.measurements import WORSE, Built, Share, worst_prompt
 from etdrift.compare.metric_falls import allowed_drop
 from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
 from etdrift.pipeline.attempt import Attempt

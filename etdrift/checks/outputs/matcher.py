@@ -14,7 +14,7 @@ from etdrift.compare.float64 import score_by_float64
 from etdrift.compare.limits import Score
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs
 from etdrift.compare.metrics import Span, top_agreement
-from etdrift.compare.order import find_misplaced, put_back
+from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
 from etdrift.worker.comparison import (

@@ -8,9 +8,8 @@ from typing import Any
 import torch
 
 from etdrift.checks.calls.measure import shared_buffers
-from etdrift.checks.outputs.generations import match_generations
 from etdrift.checks.outputs.matcher import OutputMatcher
-from etdrift.checks.outputs.scores import score_method
+from etdrift.checks.outputs.scores import match_generations, score_method
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.measurements import Comparison, Outputs
 from etdrift.errors import EtdriftError

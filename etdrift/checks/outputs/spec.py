@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from etdrift.checks.outputs import gaps, verdicts
-from etdrift.compare.generations import worst_figures
+from etdrift.checks.outputs import verdicts
+from etdrift.compare.measurements import worst_figures
 from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.checks import CheckSpec
 from etdrift.vocabulary import CheckName, Stage
@@ -16,7 +16,7 @@ def _measure(attempt: Attempt) -> None:
     attempt.update(outputs=outputs.rows, generations=outputs.generations)
     if metrics := outputs.metrics:
         attempt.update(predictions=metrics.predictions)
-        attempt.add(gaps.judge_labels(metrics.predictions))
+        attempt.add(verdicts.judge_labels(metrics.predictions))
         attempt.measured(**{key: value for key, value in vars(metrics.figures).items() if "metric" in key})
     attempt.add(verdicts.judge_wrapper(outputs.wrapper_departure), CheckName.OUTPUTS)
     if outputs.generations:
@@ -28,9 +28,9 @@ def _conclude(attempt: Attempt, measured: Mapping[str, Any]) -> None:
     attempt.add(verdicts.judge_order(outputs, attempt.built.misdeclared_outputs))
     numbers = verdicts.judge_numbers(outputs, taps, measured[CheckName.TOSA], attempt.runner.capabilities)
     attempt.conclude(CheckName.OUTPUTS, numbers)
-    attempt.add(gaps.judge_references(outputs, taps))
+    attempt.add(verdicts.judge_references(outputs, taps))
     if attempt.case.model.program:
-        attempt.add(gaps.judge_shipped(outputs.rows))
+        attempt.add(verdicts.judge_shipped(outputs.rows))
     attempt.add(verdicts.judge_half_sums(taps, attempt.case.target.cpu))
 
 

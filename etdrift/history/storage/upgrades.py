@@ -130,7 +130,7 @@ def upgraded_nights(nights: Columns) -> Columns:
 
 def upgraded_layers(layers: Columns) -> Columns:
     """0.1 did not record the noise that a layer adds, so each is taken to be fed by the one before."""
-    from etdrift.compare.difference import noise_power  # NumPy is slow to import
+    from etdrift.compare.limits import noise_power  # NumPy is slow to import
 
     if any(each is not None for each in layers["added_noise"]):
         return layers

@@ -15,9 +15,8 @@ from torch.fx import Node, map_arg
 from etdrift.case import Tolerances
 from etdrift.compare import limits
 from etdrift.compare.diagnosis import diagnose
-from etdrift.compare.difference import decibels
 from etdrift.compare.float64 import score_by_float64
-from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule, Score
+from etdrift.compare.limits import LOCAL_SQNR_DB, Conditioning, FloatRule, Score, decibels
 from etdrift.compare.metrics import Array, difference
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus

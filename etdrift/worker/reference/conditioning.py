@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,15 +14,69 @@ from etdrift.compare.limits import Conditioning
 from etdrift.compare.metrics import rms
 from etdrift.worker.graphs import is_getitem, op_name
 from etdrift.worker.reference.interpreter import Values
-from etdrift.worker.reference.sums import Family, Sum, is_float, sum_of
 from etdrift.worker.tensors import to_numpy
 
+_PRODUCTS = frozenset({"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "dot", "mv"})
+_REDUCTIONS = frozenset({"sum", "mean", "var", "std", "var_mean", "linalg_vector_norm", "norm"})
+_NORMALIZATIONS = frozenset({"batch_norm", "layer_norm", "group_norm", "instance_norm", "rms_norm"})
 # One addition in float16 is off by up to 2**-11 of its result. This is the power of that, 71 dB down.
 _ADDITION_NOISE = 2.0**-22 / 3
 _SUMS = 8
 # Terms of mixed signs seldom add up to this many times their usual sum.
 _BY_CHANCE = 6
 _MARGIN = 4  # in power, for a kernel that takes the terms in another order
+
+
+class Family(Enum):
+    PRODUCT = auto()  # of matrices, or a convolution
+    POOL = auto()
+    SOFTMAX = auto()  # attention too
+    OTHER = auto()
+
+
+class Sum(NamedTuple):
+    family: Family
+    length: int
+    operands: tuple[Node, ...]  # the inputs whose values are in the terms, and can cancel
+
+
+def sum_of(node: Node, values: Values, result: Callable[[], Any]) -> Sum | None:
+    """`result` gives the node's value. It is called only for operators that are cheap."""
+    op, inputs = op_name(node), [source for source in node.all_input_nodes if is_float(values[source])]
+    if not inputs:
+        return None
+    first = values[inputs[0]]
+    if op in _PRODUCTS or op.startswith("conv"):
+        factors = (inputs[1:] if op in ("addmm", "baddbmm") else inputs) or inputs
+        left, right = (factors * 2)[:2]  # a tensor may be multiplied by itself
+        length = math.prod(values[right].shape[1:]) if op.startswith("conv") else values[left].shape[-1]
+        return Sum(Family.PRODUCT, length, (left, right))
+    if op in _REDUCTIONS or op == "logsumexp" or "avg_pool" in op:
+        reduced = result()
+        count = (reduced[0] if isinstance(reduced, tuple | list) else reduced).numel()
+        family = Family.POOL if "avg_pool" in op else Family.OTHER
+        return Sum(family, max(1, first.numel() // max(1, count)), () if op == "logsumexp" else (inputs[0],))
+    if op in ("softmax", "log_softmax", "cumsum"):
+        length = first.shape[node.args[1]] if first.dim() else 1
+        return Sum(Family.OTHER, length, (inputs[0],)) if op == "cumsum" else Sum(Family.SOFTMAX, length, ())
+    if op in _NORMALIZATIONS:
+        return Sum(Family.OTHER, _normalized_length(op, node, first), (inputs[0],))
+    if op == "scaled_dot_product_attention":
+        return Sum(Family.SOFTMAX, values[node.args[1]].shape[-2], tuple(inputs[:3]))  # type: ignore[index]
+    return Sum(Family.OTHER, max(first.shape, default=1), (inputs[0],)) if op == "einsum" else None
+
+
+def is_float(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel() > 0
+
+
+def _normalized_length(op: str, node: Node, tensor: torch.Tensor) -> int:
+    argument: Any = node.args[1]
+    if op in ("layer_norm", "rms_norm"):
+        return math.prod(tensor.shape[-len(argument) :])
+    if op == "group_norm":
+        return math.prod(tensor.shape[1:]) // int(argument if isinstance(argument, int) else 1)
+    return math.prod(tensor.shape[2:]) if op == "instance_norm" else 1
 
 
 class ConditioningTracker:

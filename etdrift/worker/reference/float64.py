@@ -24,8 +24,8 @@ from etdrift.worker.graphs import (
     reached_from,
     tensor_of,
 )
+from etdrift.worker.reference.conditioning import Family, is_float, sum_of
 from etdrift.worker.reference.interpreter import Interpreter, Override, Values
-from etdrift.worker.reference.sums import Family, is_float, sum_of
 from etdrift.worker.tensors import to_numpy
 
 # Computes a node from the live values. It is given the backend's override, if the node has one.

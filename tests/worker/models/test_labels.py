@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from etdrift.checks.outputs.gaps import judge_labels
+from etdrift.checks.outputs.verdicts import judge_labels
 from etdrift.errors import UserError
 from etdrift.results import PredictionRow
 
