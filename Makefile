@@ -3,7 +3,7 @@ SEED ?= 0
 BIN := .venv/bin
 EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: install run test test-journeys test-samples test-releases check bench bench-detection constraints
 

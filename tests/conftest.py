@@ -17,6 +17,8 @@ MAY_SKIP_IN_CI = {
 }
 # The files that test how a run compares a case with a plain build. In the others it does not: see `audits`.
 AUDITED = {"test_plain_builds.py", "test_schedule.py", "test_sharing.py"}
+# These have the longest files. They start first, so that no process idles at the end.
+LONGEST = ("test_examples.py", "test_readme.py", "flows", "pipeline", "runners", "repro", "library", "report")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -50,6 +52,10 @@ def audits(request):
 def ran(request):
     """Of a file's two runs, `first` serves `make test`, and `further` the tests marked `breadth`."""
     return request.getfixturevalue("further" if request.node.get_closest_marker("journeys") else "first")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.removeprefix("tests/").startswith(LONGEST))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -167,6 +167,7 @@ def test_a_check_with_nothing_to_look_at_did_not_run(ran, name, target, check, s
 @pytest.mark.parametrize("name", ["derived_batch", *as_breadth("offset_batch")])
 def test_derived_dimensions_are_probed(ran, name):
     assert ran.failure(name, target="plans_for_the_example")["kind"] == "buffer_overflow"
+    assert ran.rows("timings", name, step="probe_bounds")  # released stores have this name
 
 
 def test_an_error_names_the_innermost_function_and_the_users_line(ran):

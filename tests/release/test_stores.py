@@ -93,12 +93,12 @@ def test_every_series_goes_on_with_the_same_program(after_latest):
 
 
 def test_every_step_is_stored_under_the_name_that_the_latest_release_gave_it(after_latest):
-    """The other steps are held where they run, in test_cores.py and test_end_to_end.py."""
+    """The other steps are held where they run, in test_cores, test_end_to_end and test_false_passes."""
     runs = after_latest.sql(
         "SELECT list(DISTINCT step) AS steps FROM timings GROUP BY run_id ORDER BY run_id"
     )
     released, today = set(runs[0]["steps"]), set(runs[-1]["steps"])
-    assert {"load", "lower", "match_layers", "match_tosa", "probe_bounds", "rebuild"} <= released <= today
+    assert {"load", "lower", "match_layers", "match_tosa", "rebuild"} <= released <= today
 
 
 @breadth
