@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -52,6 +53,17 @@ def audits(request):
 def ran(request):
     """Of a file's two runs, `first` serves `make test`, and `further` the tests marked `breadth`."""
     return request.getfixturevalue("further" if request.node.get_closest_marker("journeys") else "first")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing torch makes millions of objects that stay alive, so the garbage collector leaves them out."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(items):
