@@ -1,18 +1,21 @@
 """The regression flow, and the backfill and bisect flows, which run it once for each toolchain."""
 
+import re
 import signal
 import threading
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import cast
+from datetime import UTC, datetime
+from typing import Any, cast
 from uuid import UUID
 
+from coolname import data as coolname
 from prefect import flow
 from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
 from etdrift.case import CaseKey
 from etdrift.flows.outcome import conclude, ending, verdict
-from etdrift.flows.run_names import run_name
 from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.backfill import backfill as backfill_toolchains
 from etdrift.pipeline.bisection.toolchains import bisect as bisect_toolchains
@@ -20,10 +23,49 @@ from etdrift.pipeline.notifications import notified
 from etdrift.pipeline.suite_run import Engine, Executor, RunOptions, run_suite
 from etdrift.pipeline.workers import Workers
 from etdrift.report.wording import tally
+from etdrift.suite.loading import load_suite
 from etdrift.tasks.case import local_tasks, quoted, record, result_of
-from etdrift.tasks.notify import notifier
-from etdrift.tasks.publish import publish, publish_unfinished
+from etdrift.tasks.publish import notifier, publish, publish_unfinished
 from etdrift.vocabulary import Trigger
+
+_MOST_NAMES = 2
+_WORD_LISTS: Mapping[str, Any] = coolname.config
+_ANIMALS = {
+    word for kind in ("animal", "animal_breed", "animal_legendary") for word in _WORD_LISTS[kind]["words"]
+}
+
+
+def run_name() -> str:
+    """Names a command's flow run after what it does: `nightly resnet18 on tosa-int, 2026-03-02 14:05 UTC`."""
+    options = flow_run.parameters["options"]
+    return _describe(load_suite(options.suite).name, options.models, options.targets, options.toolchains)
+
+
+def served_run_name() -> str:
+    """The same for a deployment's run. A name that someone typed into the form stays."""
+    if not _is_generated(typed := str(flow_run.name)):
+        return typed
+    given = flow_run.parameters
+    models, targets = (
+        [given[field]] if field in given else given.get(f"{field}s") or () for field in ("model", "target")
+    )
+    return _describe(given["suite"], models, targets, given.get("toolchains") or ())
+
+
+def _is_generated(name: str) -> bool:
+    """Prefect gives a run that nobody named an adjective and an animal."""
+    return bool(re.fullmatch(r"[a-z]+-[a-z]+", name)) and name.rpartition("-")[2] in _ANIMALS
+
+
+def _describe(suite: str, models: Sequence[str], targets: Sequence[str], toolchains: Sequence[str]) -> str:
+    parts = [(models, "", "models"), (targets, "on ", "targets"), (toolchains, "in ", "toolchains")]
+    chosen = " ".join(
+        word + (", ".join(names) if len(names) <= _MOST_NAMES else f"{len(names)} {plural}")
+        for names, word, plural in parts
+        if names
+    )
+    verb = "" if flow_run.flow_name == "regression" else flow_run.flow_name
+    return f"{verb} {suite} {chosen}".strip() + f", {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)

@@ -13,15 +13,14 @@ from prefect.context import FlowRunContext
 
 from etdrift.errors import UserError
 from etdrift.flows.outcome import conclude
-from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish
-from etdrift.flows.run_names import served_run_name
+from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish, served_run_name
 from etdrift.flows.upkeep import drop_scheduled_runs
 from etdrift.pipeline.notifications import report_breakdown
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.pool.machine import default_jobs
 from etdrift.server.offer import Offer, choices
 from etdrift.suite.loading import load_suite
-from etdrift.tasks.notify import notifier
+from etdrift.tasks.publish import notifier
 from etdrift.vocabulary import Trigger
 
 SERVE_PID = "ETDRIFT_SERVE_PID"

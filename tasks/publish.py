@@ -1,6 +1,8 @@
-"""Puts a run where people look: artifacts in Prefect's UI, and the site of a served store."""
+"""Tells people of a run: by artifacts in Prefect's UI, the served site, and Prefect's notification blocks."""
 
+import asyncio
 import base64
+import inspect
 import logging
 import re
 from collections.abc import Iterator, Mapping
@@ -11,10 +13,15 @@ from uuid import UUID
 
 from prefect import get_client, task
 from prefect.artifacts import MarkdownArtifact
+from prefect.blocks import notifications  # noqa: F401 (registers the blocks' classes)
+from prefect.blocks.abstract import NotificationBlock
+from prefect.blocks.core import Block
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.filters import ArtifactFilter
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
+from prefect.utilities.asyncutils import run_coro_as_sync
+from prefect.utilities.urls import url_for
 
 from etdrift.case import CaseKey
 from etdrift.history.queries.case_details import timelines_up_to
@@ -22,12 +29,14 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary, read_flow_r
 from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
+from etdrift.pipeline.delivery import DELIVERY_SECONDS, DeliveryError, Notifier
 from etdrift.pipeline.served_site import site_links, update_site
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report import wording
 from etdrift.report.html.plots import figure_plot_png, layer_plot_png
 from etdrift.report.links import SiteLinks
 from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown, trend_table
+from etdrift.report.notification import Notification
 from etdrift.vocabulary import Trigger
 
 logger = logging.getLogger(__name__)
@@ -152,3 +161,28 @@ class _Artifacts:
         MarkdownArtifact(
             markdown=markdown, key=key, description=description, task_run_id=task_run_id
         ).create()
+
+
+def notifier(flow_run_id: str | UUID | None) -> Notifier:
+    return Notifier(
+        _send_to_block, url_for("flow-run", obj_id=flow_run_id) if flow_run_id and has_ui() else None
+    )
+
+
+def _send_to_block(name: str, notification: Notification) -> None:
+    run_coro_as_sync(asyncio.wait_for(_send(name, notification), DELIVERY_SECONDS))
+
+
+async def _send(name: str, notification: Notification) -> None:
+    try:
+        block: object = await Block.aload(name)
+    except ValueError:
+        raise DeliveryError("this Prefect server has no such block; make it under Blocks in the UI") from None
+    if not isinstance(block, NotificationBlock):
+        raise DeliveryError("it is not a notification block")
+    with block.raise_on_failure():
+        sent = block.notify(
+            notification.text.removeprefix(notification.subject).strip(), notification.subject
+        )
+        if inspect.isawaitable(sent):
+            await sent

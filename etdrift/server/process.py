@@ -1,22 +1,27 @@
-"""Starts and stops a server."""
+"""Starts and stops a Prefect server."""
 
 import os
 import secrets
+import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx
 
 from etdrift.errors import MachineError, UserError
+from etdrift.history.storage.files import written_aside
 from etdrift.history.storage.redaction import redact
-from etdrift.server import empty_database
 from etdrift.support.scratch import scratch_folder
+from etdrift.support.user_cache import user_cache
 
+_DATABASE = "prefect.db"
 LOOPBACK = "127.0.0.1"
 SITE_PATH = "/reports"
 SITE_FOLDER = "ETDRIFT_SERVED_SITE"  # the variable that tells the server's process
@@ -91,17 +96,17 @@ def embedded_server() -> Iterator[Server]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")}
     environment |= _EMBEDDED
     with scratch_folder() as home:
-        if migrated := empty_database.copy_to(home):
+        if migrated := _copy_empty_database(home):
             environment["PREFECT_SERVER_DATABASE_MIGRATE_ON_START"] = "false"
         with _started(home, 0, new_password(), environment, throwaway=True) as server:
             if not migrated:
-                empty_database.keep_from(home)
+                _cache_empty_database(home)
             yield server
 
 
 def lasting_server(home: Path, port: int, password: str, site: Path) -> AbstractContextManager[Server]:
     """With the UI, the site and the scheduler. The user's PREFECT_SERVER_ variables apply."""
-    empty_database.copy_to(home)
+    _copy_empty_database(home)
     return _started(home, port, password, {**_BATCHED, **os.environ, SITE_FOLDER: str(site)}, throwaway=False)
 
 
@@ -152,3 +157,30 @@ def _settings(home: Path, address: Address) -> dict[str, str]:
         "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "ui"),  # else it writes into site-packages
         "PREFECT_UI_URL": address.ui_url,
     }
+
+
+def _empty_database() -> Path:
+    """A migrated, empty database in the user's cache. Migrating takes half of a server's start."""
+    return user_cache() / f"prefect-{version('prefect')}.db"
+
+
+def _copy_empty_database(home: Path) -> bool:
+    """False when the home has a database already, or the cache has no sound one."""
+    if (home / _DATABASE).exists():
+        return False
+    with suppress(OSError, sqlite3.Error), written_aside(home / _DATABASE) as copy:
+        shutil.copyfile(_empty_database(), copy)
+        with closing(sqlite3.connect(copy)) as database:
+            database.execute("SELECT * FROM alembic_version")  # raises if the file was cut
+    return (home / _DATABASE).exists()
+
+
+def _cache_empty_database(home: Path) -> None:
+    """Takes the database of a server that has started, and has had no client yet."""
+    with (
+        suppress(OSError, sqlite3.Error),
+        written_aside(_empty_database()) as aside,
+        closing(sqlite3.connect(home / _DATABASE)) as database,
+        closing(sqlite3.connect(aside)) as copy,
+    ):
+        database.backup(copy)
