@@ -1,7 +1,9 @@
 """What `etdrift runners install` and the doctor do for the native runner."""
 
 import logging
+import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -18,7 +20,6 @@ from etdrift.case import Launch, Target
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.runners.qemu.emulators import emulators, find_qemu
 from etdrift.support.cores import ARM, CORES
 from etdrift.support.digests import digest, file_digest
 from etdrift.support.health import Health, Part
@@ -26,6 +27,8 @@ from etdrift.support.user_cache import user_cache
 from etdrift.toolchains.installer import run_uv
 from etdrift.toolchains.releases import FIRST_WITH_LIBRARIES, known_releases
 
+_NAMES = ("qemu-aarch64", "qemu-aarch64-static", "qemu-execve-aarch64")
+NEWER_QEMU = "install QEMU 10.2 or later, such as conda-forge's qemu-execve-aarch64"
 _CORE = "lib/libexecutorch.so"
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,65 @@ _LIBRARIES = ("libexecutorch.so", "*_threadpool.so", "*_backend_xnnpack.so", "*_
 _DEFINES = ("C10_USING_CUSTOM_GENERATED_MACROS", "ET_EVENT_TRACER_ENABLED", "ET_USE_THREADPOOL")
 _LINES_SHOWN = 8
 _MACHINES = tuple(dict.fromkeys((platform.machine(), ARM)))
+
+
+@dataclass(frozen=True)
+class Qemu:
+    path: Path
+    release: tuple[int, ...]
+    cpus: frozenset[str]
+
+    @property
+    def version(self) -> str:
+        return ".".join(map(str, self.release))
+
+    def objection(self, cpu: str) -> str | None:
+        core = CORES[cpu]
+        if core.qemu_cpu.partition(",")[0] not in self.cpus:
+            return f"QEMU {self.version} has no {cpu}"
+        if self.release < core.right_since:
+            return f"QEMU {self.version} is refused for {cpu}, where 7.2 computes int8 wrongly"
+        return None
+
+
+def installed_qemus() -> list[Qemu]:
+    """The newest first."""
+    paths = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in _NAMES)
+    found = map(_described, dict.fromkeys(Path(path).absolute() for path in paths if path))
+    if qemus := sorted(filter(None, found), key=lambda each: each.release, reverse=True):
+        return qemus
+    raise RunnerUnavailableError(
+        "QEMU's user mode is not on PATH: install Debian's qemu-user, or conda-forge's qemu-execve-aarch64"
+    )
+
+
+def find_qemu(cpu: str) -> Qemu:
+    qemus = installed_qemus()
+    if fitting := next((each for each in qemus if not each.objection(cpu)), None):
+        return fitting
+    others = ", ".join(name for name in CORES if not qemus[0].objection(name))
+    raise RunnerUnavailableError(f"{qemus[0].objection(cpu)}: {NEWER_QEMU}, or choose from {others}")
+
+
+def _described(path: Path) -> Qemu | None:
+    version, cpus = (
+        subprocess.run([path, *options], capture_output=True, errors="replace").stdout
+        for options in (["--version"], ["-cpu", "help"])
+    )
+    found = re.search(r"version (\d+(?:\.\d+)+)", version)
+    return Qemu(path, tuple(map(int, found[1].split("."))), frozenset(cpus.split())) if found else None
+
+
+def emulators(if_missing: Health = Health.ABSENT) -> Iterator[Part]:
+    try:
+        qemus = installed_qemus()
+    except RunnerUnavailableError as error:
+        yield Part("qemu", if_missing, str(error))
+        return
+    cores = [name for name in CORES if not all(qemu.objection(name) for qemu in qemus)]
+    yield Part("qemu", Health.OK, f"{qemus[0].version}, for {', '.join(cores)}")
+    if others := [name for name in CORES if name not in cores]:
+        yield Part("qemu", Health.ABSENT, f"for {', '.join(others)}, {NEWER_QEMU}")
 
 
 def libraries_for(toolchain: ToolchainFacts, runtime: str | None, machine: str) -> Path:

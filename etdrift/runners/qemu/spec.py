@@ -31,5 +31,5 @@ SPEC = replace(
     key="cpu",
     capabilities={*native.SPEC.capabilities, Capability.EMULATED} - {Capability.LATENCY},
     headline="Arm cores under QEMU",
-    tools="etdrift.runners.qemu.emulators:emulators",
+    tools="etdrift.runners.native.installer:emulators",
 )

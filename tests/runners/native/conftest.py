@@ -1,8 +1,7 @@
 import pytest
 
 from etdrift.errors import RunnerUnavailableError
-from etdrift.runners.native.installer import find_compiler
-from etdrift.runners.qemu.emulators import find_qemu
+from etdrift.runners.native.installer import find_compiler, find_qemu
 from etdrift.support.cores import ARM
 
 

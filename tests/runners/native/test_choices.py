@@ -6,7 +6,7 @@ import pytest
 
 from etdrift.errors import RunnerUnavailableError, UserError
 from etdrift.registry.runners import runner_of
-from etdrift.runners.qemu.emulators import find_qemu
+from etdrift.runners.native.installer import find_qemu
 from etdrift.suite.loading import load_suite
 from etdrift.support import cores
 
