@@ -11,7 +11,7 @@ from etdrift.history.storage.redaction import redact
 from etdrift.registry.backends import backend_of
 from etdrift.registry.runners import runner_of
 from etdrift.report.wording import counted
-from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
+from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun, UserCode
 from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import templates, title
 from etdrift.results import MachineFacts, ToolchainFacts
@@ -70,7 +70,7 @@ class CompilerReport:
 def write_report(reproduction: Reproduction) -> None:
     case, plan = reproduction.case, reproduction.plan
     draft, toolchain = reproduction.draft, reproduction.toolchain
-    backend, finding = backend_of(case.target), plan.finding
+    backend = backend_of(case.target)
     extra, packages = backend.extra, (*_PACKAGES, *backend.packages, *draft.needs)
     versions = {name: toolchain.packages[name] for name in packages if name in toolchain.packages}
     if backend.plugin:
@@ -84,30 +84,18 @@ def write_report(reproduction: Reproduction) -> None:
         "System": f"{platform.system()} {platform.machine()}",
         "CPU": reproduction.machine.cpu_model,
     }
-    user = (*draft.user.passes, draft.user.quantize, draft.user.lower)
-    own_code = (
-        " It also applies code that is no part of ExecuTorch, which lies beside it." if any(user) else ""
-    )
-    text = (
-        templates()
-        .get_template("report.md.jinja")
-        .render(
-            title=title(case, plan, draft),
-            what=f"Model `{case.model.name}` on the {case.target.backend} backend, with ExecuTorch "
-            f"{versions.get('executorch', 'from source')}:",
-            finding=finding,
-            shown=reproduction.shown,
-            why_not=" ".join(reproduction.notes),
-            command=reproduction.command,
-            contents=f"The script has {reproduction.contents}.{own_code}",
-            needs=", ".join(["torch", f"executorch[{extra}]" if extra else "executorch", *draft.needs]),
-            script=runner_of(case.target).script,
-            environment=reproduction.environment,
-            ending=f"It {describe_ending(reproduction.run).partition(' (')[0]}:",
-            output=_excerpt(reproduction),
-            versions=versions,
-            changed=finding.cause,
-        )
+    template = templates().get_template("report.md.jinja")
+    text = template.render(
+        title=title(case, plan, draft),
+        case=case,
+        finding=plan.finding,
+        reproduction=reproduction,
+        has_users_code=draft.user != UserCode(),
+        needs=", ".join(["torch", f"executorch[{extra}]" if extra else "executorch", *draft.needs]),
+        script=runner_of(case.target).script,
+        ending=describe_ending(reproduction.run).partition(" (")[0],
+        output=_excerpt(reproduction),
+        versions=versions,
     )
     (draft.folder / REPORT).write_text(redact(_without_home(text)), encoding="utf-8")
 

@@ -31,12 +31,12 @@ class UserCode:
 
 @dataclass(frozen=True)
 class Limits:
-    """An output passes by either."""
+    """What a script holds its outputs to. One passes if either its SQNR or its distance in steps does."""
 
     sqnr_db: tuple[float, ...]  # for each output
     steps: float | None = None  # for those that are quantized
     scale: float | None = None  # a step, where the script's own quantizer leaves the output in float
-    # For a fault that is within those, an output must also keep to one of these.
+    # A small fault may stay within those limits. An output must then also keep to one of these.
     differing_share: float | None = None
     largest_error: float | None = None
 

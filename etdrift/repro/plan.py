@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def shapes(self) -> list[list[list[int]]]:
-        """Of each call that probed the bounds. The first comes again, as a buffer must grow and shrink."""
+        """Of each call that probed the bounds. The first is repeated last, so buffers grow and shrink."""
         calls = self.finding.data.shapes or []
         return calls + calls[:1] * (len(calls) > 1)
 

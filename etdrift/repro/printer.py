@@ -188,7 +188,7 @@ def _import_block(imports: list[_Statement]) -> str:
         if len(line) > _LINE_LENGTH:
             line = f"from {module} import (\n" + "".join(f"    {name},\n" for name in listed) + ")"
         lines[line] = module.partition(".")[0]
-    groups: list[list[str]] = [[] for _ in _IMPORT_GROUPS] + [[]]
+    groups: list[list[str]] = [[] for _ in range(len(_IMPORT_GROUPS) + 1)]
     for line, package in lines.items():
         groups[next((at for at, group in enumerate(_IMPORT_GROUPS) if package in group), -1)].append(line)
     return "\n\n".join("\n".join(group) for group in groups if group)

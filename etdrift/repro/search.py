@@ -34,7 +34,7 @@ from etdrift.vocabulary import Stage, Triage
 
 logger = logging.getLogger(__name__)
 
-# A case's own limit may be what it failed by, and drafting must not fail by it too.
+# The case may have failed by its own short timeout, which must not stop the drafting too.
 _LEAST_SECONDS = 600
 # A script goes through every stage, and may build several times.
 _STAGES_IN_A_SCRIPT = 12
@@ -256,7 +256,7 @@ def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
 
 
 def _differences(stored: StoredCase, attempt: Attempt, plan: Plan) -> Iterator[str]:
-    """Why the failure may not show."""
+    """How the script's conditions differ from the run's, which may keep the failure from showing."""
     row, result, target = stored.summary.row, attempt.result, stored.case.target
     if result.identity and (edited := edited_parts(row.parts, replace(row.parts, **vars(result.identity)))):
         yield f"Changed since the run: {', '.join(edited)}."

@@ -24,12 +24,17 @@ class Build:
     data_path: Path | None = None
     # The lowered graph of each method. A shipped program has none.
     graphs: Mapping[str, torch.export.ExportedProgram] = field(default_factory=dict)
-    vela: Mapping[bytes, VelaCompilation] = field(default_factory=dict)  # by the blob that each made
+    compilations: tuple[VelaCompilation, ...] = ()  # one for each partition that Vela compiled
+
+    @property
+    def vela(self) -> Mapping[bytes, VelaCompilation]:
+        """By the blob that each made."""
+        return {compilation.blob: compilation for compilation in self.compilations}
 
     @property
     def tosa(self) -> Mapping[bytes, bytes]:
         """What Vela was given, by the blob that it made."""
-        return {blob: compilation.tosa for blob, compilation in self.vela.items()}
+        return {compilation.blob: compilation.tosa for compilation in self.compilations}
 
     @property
     def delegated(self) -> bool:

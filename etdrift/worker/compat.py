@@ -72,7 +72,7 @@ def parse_etrecord(path: Path) -> ETRecord:
         graphs=parsed.graph_map or {},
         handles=parsed._debug_handle_map or {},
         delegates=parsed._delegate_map or {},
-        output_counts=getattr(parsed, "_instruction_id_to_num_outs_map", None) or {},
+        output_counts=parsed._instruction_id_to_num_outs_map or {},
         inputs=parsed._representative_inputs,
     )
 
@@ -80,6 +80,7 @@ def parse_etrecord(path: Path) -> ETRecord:
 def load_program(path: Path, data_path: Path | None) -> Any:
     from executorch.runtime import Runtime
 
+    # 1.1 takes no `data_path`.
     return Runtime.get().load_program(path, **({"data_path": data_path} if data_path else {}))
 
 

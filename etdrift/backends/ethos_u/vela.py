@@ -43,7 +43,6 @@ class VelaCompilation:
     layers: tuple[NpuLayerRow, ...]
     flags: tuple[str, ...] = ()
     errors: tuple[str, ...] = ()  # that Vela printed, though it ended well
-    nodes: tuple[Any, ...] = ()  # that became the TOSA, in order; they give `layers` their names
 
 
 @contextmanager
@@ -66,7 +65,7 @@ class _Watcher:
         self.reports = reports
         self.keep_outputs = keep_outputs
         self.compilations: list[VelaCompilation] = []
-        self._nodes: list[Any] = []  # serialized to TOSA since the last compilation
+        self._nodes: list[Any] = []  # serialized to TOSA since the last compilation; they name the layers
 
     def attach(self, undo: ExitStack) -> None:
         def wrap(module: ModuleType, name: str, wrapper: Callable[..., Any]) -> None:
@@ -89,36 +88,24 @@ class _Watcher:
         if vela is None:  # not installed, which ExecuTorch explains
             return original(tosa, flags, *args, **kwargs)
         nodes, self._nodes = self._nodes, []
-        vela_main, given = vela.main, len(flags)
-        read: list[tuple[Costs, tuple[NpuLayerRow, ...]]] = []
-
-        errors: list[str] = []
+        vela_main, given, words = vela.main, len(flags), _words(flags)
+        per_layer = ["--verbose-performance"] if self.reports else []
+        read: list[tuple[Costs, tuple[NpuLayerRow, ...], tuple[str, ...]]] = []
 
         def main(_split_on_spaces: Sequence[str]) -> None:
             # ExecuTorch has by now appended its temporary paths to `flags`, where they are still whole.
             appended = flags[given:]
-            per_layer = ["--verbose-performance"] if self.reports else []
             with _printed() as lines:
-                _run_vela(vela_main, [*_words(flags[:given]), *appended, *per_layer])
-            errors.extend(line.strip() for line in lines if line.startswith("Error"))
+                _run_vela(vela_main, [*words, *appended, *per_layer])
+            errors = tuple(dict.fromkeys(line.strip() for line in lines if line.startswith("Error")))
             folder = Path(appended[0].removeprefix("--output-dir="))
-            read.append((read_costs(folder), read_layers(folder, nodes) if per_layer else ()))
+            read.append((read_costs(folder), read_layers(folder, nodes) if per_layer else (), errors))
 
         with patch.object(vela, "main", main):
             result = original(tosa, flags, *args, **kwargs)
-        [(costs, layers)] = read
-        blob = getattr(result, "processed_bytes", result)  # plain bytes before 1.5
-        self.compilations.append(
-            VelaCompilation(
-                bytes(tosa),
-                bytes(blob),
-                *costs,
-                layers,
-                tuple(_words(flags[:given])),
-                tuple(dict.fromkeys(errors)),
-                tuple(nodes) if self.reports else (),
-            )
-        )
+        [(costs, layers, errors)] = read
+        blob = bytes(getattr(result, "processed_bytes", result))  # plain bytes before 1.5
+        self.compilations.append(VelaCompilation(bytes(tosa), blob, *costs, layers, tuple(words), errors))
         return result
 
 

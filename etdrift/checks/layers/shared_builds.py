@@ -8,16 +8,15 @@ from pathlib import Path
 from etdrift.pte.reader import read_program
 from etdrift.runners.base import Build
 from etdrift.worker.builder.build_facts import misdeclared_outputs
-from etdrift.worker.builder.lowering import Lowered
 
 
-def own_build(lower: Callable[[Path], Lowered], path: Path) -> tuple[Build, bool]:
+def own_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
     """The build, and whether the order of its outputs is in doubt."""
-    build = lower(path).build
+    build = lower(path)
     return build, any(misdeclared_outputs(build))
 
 
-def shared_build(lower: Callable[[Path], Lowered], path: Path) -> tuple[Build, bool]:
+def shared_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
     """The same, but only the first case to ask for `path` builds it. The others get no graphs."""
     note = path.with_suffix(".json")
     with path.with_suffix(".lock").open("a") as lock:

@@ -18,10 +18,11 @@ from etdrift.compare.pairing import find_misplaced, is_permutation, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
 from etdrift.registry.runners import Capability
+from etdrift.runners.base import Build
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
-from etdrift.worker.builder.lowering import Lowered, lower
+from etdrift.worker.builder.lowering import lower
 from etdrift.worker.comparison import compare, real_values
 from etdrift.worker.execution import Executable, SampleRunner
 from etdrift.worker.graphs import all_outputs, random_outputs
@@ -48,7 +49,7 @@ class TappedBuild:
         # A user's lowering may name each method, so it gets them all.
         others = {each.name: each.program for each in session.methods if session.case.target.lower}
 
-        def lowered(path: Path) -> Lowered:
+        def lowered(path: Path) -> Build:
             programs = {**others, method.name: _returning(method.program, self._added)}
             return lower(programs, session.case, session.backend, path, tapped=True)
 
@@ -79,7 +80,7 @@ class TappedBuild:
         return True
 
     def run_in_torch(self) -> Iterator[Returned]:
-        build = self._executable.build if self._executable.build.graphs else self._lower_again().build
+        build = self._executable.build if self._executable.build.graphs else self._lower_again()
         for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH, build=build)):
             yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 

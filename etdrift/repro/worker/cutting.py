@@ -1,7 +1,6 @@
 """Cuts one tap's operators out of a graph."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,12 +19,6 @@ from etdrift.worker.graphs import (
 )
 
 
-@dataclass(frozen=True)
-class Cut:
-    piece: Piece
-    inputs: tuple[torch.Tensor, ...]
-
-
 def nodes_behind(tap: Tap, taps: Sequence[Tap]) -> set[Node]:
     """The tap's own nodes, the taps that feed them, and all that their weights are made from."""
     feeding = {taps[position].node for position in tap.upstream}
@@ -34,9 +27,10 @@ def nodes_behind(tap: Tap, taps: Sequence[Tap]) -> set[Node]:
 
 def cut(
     program: ExportedProgram, tap: Tap, taps: Sequence[Tap], values: Mapping[Node, Any], in_float: bool
-) -> Cut:
-    """`values` has those of `nodes_behind`. The cut takes and returns real values, and its shapes are static.
+) -> tuple[Piece, tuple[torch.Tensor, ...]]:
+    """Gives the tap's operators and their inputs. They take and return real values of static shapes.
 
+    `values` has those of `nodes_behind`.
     `in_float` takes the quantization out, for the backend's quantizer to put in again.
     """
     feeding = {taps[position].node: taps[position].qparams for position in tap.upstream}
@@ -61,14 +55,12 @@ class _Cutter:
         self._inputs: list[torch.Tensor] = []
         self._channels_last = any(_is_channels_last(node.meta.get("val")) for node in user_inputs(program))
 
-    def cut(self, tap: Tap) -> Cut:
+    def cut(self, tap: Tap) -> tuple[Piece, tuple[torch.Tensor, ...]]:
         result = self._copy(tap.node)
         if tap.qparams and not self._in_float:
             result = self._on_qparams("dequantize", result, tap.qparams)
         self._graph.output((result,))
-        return Cut(
-            Piece(self._graph, self._stored, [result], self._program.graph_module), tuple(self._inputs)
-        )
+        return Piece(self._graph, self._stored, [result], self._program.graph_module), tuple(self._inputs)
 
     def _copy(self, node: Node) -> Any:
         if node not in self._copies:

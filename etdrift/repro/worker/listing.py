@@ -75,12 +75,6 @@ class Piece:
         return stacks
 
 
-@dataclass(frozen=True)
-class Listing:
-    code: str
-    weights: Mapping[str, Mapping[str, torch.Tensor]]  # by kind, then by name
-
-
 def stored_values(program: ExportedProgram) -> dict[Node, Stored]:
     values, found = {**program.state_dict, **program.constants}, {}
     for node, spec in zip(placeholders(program), program.graph_signature.input_specs, strict=True):
@@ -108,7 +102,8 @@ def whole(program: ExportedProgram) -> Piece:
     )
 
 
-def write_listing(piece: Piece) -> Listing:
+def write_listing(piece: Piece) -> tuple[str, Mapping[str, Mapping[str, torch.Tensor]]]:
+    """Gives the code of a class `Model`, and the weights that it takes: by kind, then by name."""
     writer = _Writer()
     weights: dict[str, dict[str, torch.Tensor]] = {}
     for node, stored in piece.stored.items():
@@ -133,7 +128,7 @@ def write_listing(piece: Piece) -> Listing:
     body.append(f"return {writer.text(tuple(piece.outputs))}")
     lines += ["", f"    def forward({', '.join(['self', *map(writer.text, inputs)])}):"]
     lines += [" " * 8 + line for line in body]
-    return Listing("\n\n\n".join([writer.head(), *writer.functions, "\n".join(lines)]), weights)
+    return "\n\n\n".join([writer.head(), *writer.functions, "\n".join(lines)]), weights
 
 
 def _calls(graph: Graph) -> Iterator[Node]:

@@ -126,26 +126,26 @@ class ReproSession(Session):
         for in_float in (
             [True, False] if ours and tap.qparams and not culprit.needs_own_reference else [False]
         ):
-            small = cut(method.program, tap, matcher.taps, culprit.values, in_float)
-            if in_float and not small.piece.operators:
+            piece, inputs = cut(method.program, tap, matcher.taps, culprit.values, in_float)
+            if in_float and not piece.operators:
                 continue
-            data: dict[str, Any] = {"example": small.inputs, "samples": [small.inputs]}
+            data: dict[str, Any] = {"example": inputs, "samples": [inputs]}
             if in_float:
-                data["calibration"] = [small.inputs]
+                data["calibration"] = [inputs]
             elif culprit.needs_own_reference:
                 data["expected"] = [[culprit.expected]]
-            draft = self._graph_draft(small.piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
+            draft = self._graph_draft(piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
             drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
         return drafts
 
     def _graph_draft(
         self, piece: Piece, scope: Scope, method: str, data: dict[str, Any], until: Stage, quantizes: bool
     ) -> Draft:
-        listing = write_listing(piece)
-        draft = self._draft(self._new_files(), scope, method, listing.code, until, quantizes)
+        code, weights = write_listing(piece)
+        draft = self._draft(self._new_files(), scope, method, code, until, quantizes)
         if draft.user != UserCode() or draft.precision:
             data["module_paths"] = piece.module_paths()
-        torch.save({"weights": listing.weights, **data}, draft.folder / DATA)
+        torch.save({"weights": weights, **data}, draft.folder / DATA)
         return replace(
             draft,
             operators=piece.operators,

@@ -14,7 +14,6 @@ from etdrift.results import OperatorRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
-from etdrift.worker.builder.lowering import Lowered
 from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
 
 _LISTED_SHARES = 5
@@ -22,9 +21,9 @@ _LISTED_BLOBS = 40
 
 
 def measure_build(
-    lowered: Lowered, target: Target, earlier: Sequence[StageDigest], weights: Sequence[Share]
+    build: Build, target: Target, earlier: Sequence[StageDigest], weights: Sequence[Share]
 ) -> Built:
-    build, compilations = lowered.build, lowered.compilations
+    compilations = build.compilations
     methods = list(build.program.methods.values())
     lowered_ops = count_operators(build.graphs.values())
     operators = _operators(methods, lowered_ops)

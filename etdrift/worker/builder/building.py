@@ -23,7 +23,7 @@ from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.builder.identity import causes, identify
-from etdrift.worker.builder.lowering import Lowered, lower
+from etdrift.worker.builder.lowering import lower
 from etdrift.worker.builder.precision import LayerIndex, Precision
 from etdrift.worker.builder.quantized_io import quantize_io
 from etdrift.worker.graphs import (
@@ -43,6 +43,7 @@ from etdrift.worker.process.isolation import can_fork
 
 
 class Builder:
+    build: Build  # once the model is lowered
     shared_folder: Path | None = None  # if other cases share its program, and so its tapped programs
 
     def __init__(self, case: Case, folder: Path, build_number: int = 1) -> None:
@@ -122,11 +123,10 @@ class Builder:
 
     def lower(self) -> Built:
         shipped = self.case.model.program
-        lowered = self._shipped(shipped) if shipped else self._lower()
-        self.build = lowered.build
+        self.build = self._shipped(shipped) if shipped else self._lower()
         weights = [] if shipped else self._weight_shares()
         built = measure_build(
-            lowered, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
+            self.build, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
         )
         return replace(built, quantized=any(is_quantized(method.program.graph) for method in self.methods))
 
@@ -141,7 +141,7 @@ class Builder:
         target = self.case.target
         calibration = [method.source.fitted(sample) for sample in method.source.calibration]
         if is_quantized(method.exported.graph):
-            return quantizing.as_already_quantized(method)
+            return quantizing.with_program(method, method.exported)
         if target.quantize:
             recipe = resolve(target.quantize, self.case.folder)
             return quantizing.with_recipe(method, recipe, str(target.quantize), calibration)
@@ -152,13 +152,13 @@ class Builder:
             return quantizing.with_quantizer(method, quantizer, calibration)
         return method
 
-    def _lower(self) -> Lowered:
+    def _lower(self) -> Build:
         programs = {method.name: method.program for method in self.methods}
         return lower(
             programs, self.case, self.backend, self.folder / "program.pte", reports=self._build_number == 1
         )
 
-    def _shipped(self, path: Path) -> Lowered:
+    def _shipped(self, path: Path) -> Build:
         build = Build(path, read_program(path), self.case.model.program_data)
         runner = runner_of(self.case.target, delegated=build.delegated)
         if runner.has(Capability.WALKS_GRAPH) or runner.has(Capability.SIMULATION):
@@ -170,9 +170,9 @@ class Builder:
                     raise
                 traceback.print_exc()  # the shipped bytes can run without it
             else:
-                if file_digest(ours.build.path) == file_digest(path):
+                if file_digest(ours.path) == file_digest(path):
                     return ours
-        return Lowered(build)
+        return build
 
     def _note_stage(self, stage: BuildStage) -> None:
         programs = [method.program for method in self.methods]

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ from executorch.exir import EdgeProgramManager
 from torch.export import ExportedProgram
 
 from etdrift.backends import steps
-from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
+from etdrift.backends.ethos_u.vela import watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
 from etdrift.pte.reader import read_program
@@ -21,12 +20,6 @@ from etdrift.worker.builder.backend import Backend
 from etdrift.worker.models.user_code import resolve
 
 
-@dataclass(frozen=True)
-class Lowered:
-    build: Build
-    compilations: tuple[VelaCompilation, ...] = ()
-
-
 def lower(
     programs: Mapping[str, ExportedProgram],
     case: Case,
@@ -34,7 +27,7 @@ def lower(
     path: Path,
     reports: bool = False,
     tapped: bool = False,
-) -> Lowered:
+) -> Build:
     # Passes edit graphs and weights in place, and the originals are the reference.
     copies = compat.independent_copies(programs)
     keep_outputs = tapped and bool(backend.spec.npu_compiler)
@@ -59,9 +52,7 @@ def lower(
         )
     with path.open("wb") as file:
         result.write_to_file(file)
-    vela = {compilation.blob: compilation for compilation in compilations}
-    build = Build(path, read_program(path), _save_data(result, path), graphs, vela)
-    return Lowered(build, tuple(compilations))
+    return Build(path, read_program(path), _save_data(result, path), graphs, tuple(compilations))
 
 
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:

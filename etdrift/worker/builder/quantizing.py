@@ -24,7 +24,7 @@ from etdrift.worker.reference.eager import copied, run_eager
 
 def with_quantizer(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> ExportedMethod:
     converted = convert_pt2e(calibrated(method, quantizer, calibration))
-    return _with_program(method, export_like(converted, _example(method), method.exported))
+    return with_program(method, export_like(converted, _example(method), method.exported))
 
 
 def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> Any:
@@ -48,7 +48,7 @@ def with_recipe(
             strict = method.source.strict and not isinstance(result, torch.fx.GraphModule)
             result = export_like(result, _example(method), method.exported, strict)
         if is_quantized(result.graph):
-            return _with_program(method, result)
+            return with_program(method, result)
     raise UserError(f"{name} quantized nothing. To test the float model, write `quantize: none`")
 
 
@@ -57,11 +57,7 @@ def with_grouped_weights(
 ) -> ExportedMethod:
     module = copy.deepcopy(method.source.module)
     quantize_in_groups(module, asdict(options), in_float)
-    return _with_program(method, export_like(module, _example(method), method.exported, method.source.strict))
-
-
-def as_already_quantized(method: ExportedMethod) -> ExportedMethod:
-    return _with_program(method, method.exported)
+    return with_program(method, export_like(module, _example(method), method.exported, method.source.strict))
 
 
 def _own_module(method: ExportedMethod) -> Any:
@@ -110,7 +106,8 @@ def _example(method: ExportedMethod) -> Sample:
     return Sample(*given) if given else method.source.fitted(method.source.samples[0])
 
 
-def _with_program(method: ExportedMethod, program: ExportedProgram) -> ExportedMethod:
+def with_program(method: ExportedMethod, program: ExportedProgram) -> ExportedMethod:
+    """Unwraps torchao's tensor subclasses, which ExecuTorch cannot lower."""
     if any(hasattr(weight, "__tensor_flatten__") for weight in program.state_dict.values()):
         program = functional(program)
     return replace(method, program=program)

@@ -91,7 +91,10 @@ class _Check:
         )
 
     def _first_wrong_layer(self, inputs: Sequence[Any], index: int) -> str | None:
-        """Goes back from the output for as long as values differ, since a right rewrite may change some."""
+        """The earliest layer from which a chain of wrong values leads to the output.
+
+        A layer whose value differs is not to blame by itself, since a right rewrite may change inner values.
+        """
         values: dict[Node, Any] = {}
 
         def keep(node: Node, value: Any, _: Values) -> Any:
