@@ -84,7 +84,7 @@ class Kind(StrEnum):
         "nondeterministic_build",
         KindTraits(CheckName.DETERMINISM, Scenario.BUILDS, unsteady=True),
     )
-    CHECK_FAILED = "check_failed", KindTraits()  # a plug-in's check, which its code names
+    CHECK_FAILED = "check_failed", KindTraits()  # a plug-in's. Its code is `check` or `check/code`
     # It gets no second try: a figure that varies between tries is for the determinism check to find.
     OVER_BUDGET = "over_budget", KindTraits(CheckName.LIMITS, retried=False)
     DRIFT = "drift", KindTraits(CheckName.DRIFT)
@@ -212,11 +212,6 @@ class Finding:
 
     def with_details(self, **details: Any) -> Self:
         return replace(self, details=replace(self.details, **details))
-
-
-def check_code(check: str, code: str | None) -> str:
-    """The code of a `check_failed` finding. It begins with the check's name, since two may use one code."""
-    return check if code is None else f"{check}/{code}"
 
 
 def unchecked(

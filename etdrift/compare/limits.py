@@ -1,4 +1,7 @@
-"""The default limits, each with its reason. docs/matching.md has the measurements behind them."""
+"""An error's figures, and the default limits on them. docs/matching.md has the measurements behind those.
+
+It imports no NumPy, so that the commands that read history start quickly.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,7 +22,7 @@ _TOLERABLE_DB = {"float64": 70.0, "float32": 70.0}
 _OTHERS_TOLERABLE_DB = 30.0
 # Two right implementations may round a tie in opposite ways.
 LOCAL_STEPS = 1.0
-# The most that a 16-bit layer gets: a quarter of an 8-bit step. `compare.rounding` narrows it by operator.
+# The most that a 16-bit layer gets: a quarter of an 8-bit step. `layers.rounding` narrows it by operator.
 LOCAL_STEPS_INT16 = 64.0
 # Without taps, the backend and the reference are two draws of the same quantization noise, which
 # differ by 3 dB more than either does from eager. The other 3 dB are for chance.

@@ -20,7 +20,7 @@ from etdrift.results import (
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage
 
-# Each figure, with the sign of a change for the worse.
+# The figures of a generation, each with the sign of a change for the worse.
 WORSE = {name: UNITS[name] for name in ("kl", "perplexity", "top1_agreement", "first_departure")}
 
 

@@ -6,18 +6,12 @@ from dataclasses import replace
 from etdrift.results import Figures
 
 # Quantization commonly costs one to three percent of top-1 accuracy, and a user who chose it knows that.
-_QUANTIZATION_SHARE = 0.05
+QUANTIZATION_SHARE = 0.05
 # Two trainings of one model commonly differ by up to one percent.
 _DRIFT_SHARE = 0.02
 # Of two equally good models, one falls so far behind the other in one comparison of a hundred.
 _STANDARD_ERRORS = 2.33
 TOP1 = "top1"
-
-
-def allowed_drop(figures: Figures) -> float:
-    """From eager to the runtime."""
-    assert figures.metric_eager is not None
-    return allowed_fall(figures.metric_eager, figures, _QUANTIZATION_SHARE)
 
 
 def allowed_drift(before: Figures, after: Figures) -> float:

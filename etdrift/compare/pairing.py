@@ -1,4 +1,4 @@
-"""Pairs tensors whose identity is missing or partial. It never sees their values, so it cannot guess."""
+"""Works out which tensor is which: by shape and dtype if it has no name, and by value after a swap."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -47,7 +47,10 @@ class Pairing:
 def pair(
     recorded: Sequence[Form], expected: Sequence[Form], allowed: Sequence[Collection[int]]
 ) -> list[Pairing]:
-    """Narrows the partners that each recorded tensor is allowed by shape, then dtype, then elimination."""
+    """Narrows each recorded tensor's allowed partners by shape, then dtype, then elimination.
+
+    It never sees their values, so it cannot guess.
+    """
     options = [_narrow(form, expected, indices) for form, indices in zip(recorded, allowed, strict=True)]
     while True:
         claims = Counter(index for option in options if len(option) == 1 for index in option)
@@ -109,10 +112,6 @@ def find_misplaced(count: int, fit: Callable[[int, int], Score]) -> dict[int, in
                 homes, key=lambda home: (scores[home].sqnr_db, home in doubtful, home not in holds.values())
             )
     return holds
-
-
-def is_permutation(holds: Mapping[int, int]) -> bool:
-    return sorted(holds) == sorted(holds.values())
 
 
 def put_back(values: Sequence[T], holds: Mapping[int, int]) -> dict[int, T]:

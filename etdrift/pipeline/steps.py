@@ -8,7 +8,7 @@ from typing import Any
 
 from etdrift.compare.failures import judge_compiler
 from etdrift.errors import EtdriftError, PluginError
-from etdrift.findings import Finding, Kind, check_code
+from etdrift.findings import Finding, Kind
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.protocol import CASE
 from etdrift.registry.checks import CheckSpec, Failure, checks_of
@@ -121,8 +121,8 @@ def _as_finding(check: CheckSpec, failure: Any) -> Finding:
     if not isinstance(failure, Failure):
         raise TypeError(f"a judge must yield etdrift.plugin.spec.Failure, not {type(failure).__name__}")
     layer = None if failure.layer is None else str(failure.layer)
-    message = f"{check.name}: {failure.message}"
-    return Finding(Kind.CHECK_FAILED, Stage.RUN, message, layer, check_code(check.name, failure.code))
+    code = check.name if failure.code is None else f"{check.name}/{failure.code}"  # checks may share a code
+    return Finding(Kind.CHECK_FAILED, Stage.RUN, f"{check.name}: {failure.message}", layer, code)
 
 
 def name_releases(attempt: Attempt) -> None:

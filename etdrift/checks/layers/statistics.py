@@ -52,8 +52,8 @@ class TapStatistics:
         self._method, self._sequence = method, sequence
         self._tolerances = for_layer(tolerances, tap.layer)
         self._reason = "it draws random numbers" if tap.random else None
-        self._accumulated: list[float] = []
-        self._against_float: list[float] = []
+        self.accumulated: list[float] = []
+        self.against_float: list[float] = []
         self._digests: list[str] = []
         self._tally, self._span = rounding.RoundingTally(), Span()
         self._dtype: str | None = None
@@ -144,15 +144,15 @@ class TapStatistics:
         assert self.tap.qparams is not None
         return np.asarray((real if isinstance(real, np.ndarray) else to_numpy(real)) / self.tap.qparams.scale)
 
-    def add_accumulated(self, actuals: Sequence[Any], expected: Any) -> None:
-        self._add(self._accumulated, actuals, real_values(expected, self.tap.qparams))
-
-    def add_float(self, actuals: Sequence[Any], expected: Any) -> None:
-        self._add(self._against_float, actuals, expected)
+    def add_sqnr(self, figures: list[float], actuals: Sequence[Any], expected: Any) -> None:
+        """`figures` is `accumulated` or `against_float`, and `expected` is in real values."""
+        sqnr = None if self._reason else sqnr_between(real_values(actuals[0], self.tap.qparams), expected)
+        if sqnr is not None:
+            figures.append(sqnr)
 
     def measure(self, is_float_model: bool) -> TapMeasure:
         tap, local = self.tap, None if self._reason else self.worst
-        against_float = self._accumulated if is_float_model else self._against_float
+        against_float = self.accumulated if is_float_model else self.against_float
         row = LayerRow(
             position=tap.position,
             layer=tap.layer,
@@ -162,7 +162,7 @@ class TapStatistics:
             occurrence=tap.occurrence,
             dtype=self._dtype,
             shape=self._shape,
-            sqnr_db=min(self._accumulated, default=None),
+            sqnr_db=min(self.accumulated, default=None),
             float_sqnr_db=min(against_float, default=None),
             reason=self._reason,
             modules=(*tap.fused, tap.layer),
@@ -193,13 +193,6 @@ class TapStatistics:
             half_terms=half_terms,
             blank=self._span.constant or self._span.nothing_finite,
         )
-
-    def _add(self, figures: list[float], actuals: Sequence[Any], expected: Any) -> None:
-        if (
-            not self._reason
-            and (sqnr := sqnr_between(real_values(actuals[0], self.tap.qparams), expected)) is not None
-        ):
-            figures.append(sqnr)
 
 
 def _severity(comparison: Comparison) -> tuple[bool, float, float]:

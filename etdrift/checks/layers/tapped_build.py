@@ -14,7 +14,7 @@ from torch.fx import Node
 from etdrift.checks.layers.selection import Tap
 from etdrift.checks.layers.shared_builds import own_build, shared_build
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
-from etdrift.compare.pairing import find_misplaced, is_permutation, put_back
+from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
 from etdrift.registry.runners import Capability
@@ -114,7 +114,7 @@ class TappedBuild:
 
         holds = find_misplaced(len(expected), fit)
         # A layer that wrongly passes its input on looks like a duplicate, and must not be explained away.
-        if not holds or not is_permutation(holds):
+        if not holds or sorted(holds) != sorted(holds.values()):
             return False
         self._holds, self.order_in_doubt = holds, False
         return True

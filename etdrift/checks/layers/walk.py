@@ -55,7 +55,10 @@ def float_program(method: ExportedMethod) -> ExportedProgram | None:
 
 
 def float_partners(taps: Sequence[Tap], graph: Graph, float_graph: Graph) -> dict[Node, list[Tap]]:
-    """A tap in the middle of a decomposed operator has no partner."""
+    """Pairs taps with the float model's tensors, by the call in the model's code that both came from.
+
+    A tap in the middle of a decomposed operator has no partner.
+    """
     ends, float_ends = call_ends(graph), call_ends(float_graph)
     inputs = {node.name: node for node in float_graph.nodes if node.op == "placeholder"}
     partners: dict[Node, list[Tap]] = {}
@@ -188,12 +191,14 @@ class Walk:
 
     def _accumulated(self, node: Node, value: Any, _: Values) -> Any:
         if statistics := self._statistics.get(node):
-            statistics.add_accumulated(self._returned[node], value)
+            expected = real_values(value, statistics.tap.qparams)
+            statistics.add_sqnr(statistics.accumulated, self._returned[node], expected)
         return value
 
     def _against_float(self, node: Node, value: Any, _: Values) -> Any:
         for tap in self._partners.get(node, ()):
-            self._statistics[tap.node].add_float(self._returned[tap.node], value)
+            statistics = self._statistics[tap.node]
+            statistics.add_sqnr(statistics.against_float, self._returned[tap.node], value)
         return value
 
 

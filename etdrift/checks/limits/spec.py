@@ -8,7 +8,7 @@ from typing import Any
 from etdrift.case import AUTO, Case, Limits
 from etdrift.compare import wording
 from etdrift.compare.measurements import WORSE, Built, Share, worst_prompt
-from etdrift.compare.metric_falls import allowed_drop
+from etdrift.compare.metric_falls import QUANTIZATION_SHARE, allowed_fall
 from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
 from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.checks import CheckSpec
@@ -81,7 +81,8 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
         yield _over_budget("metric", Stage.RUN, runtime, floor, f"{scores}; the limit is `metric: {floor:g}`")
     if isinstance(drop, str):
         # A suite that gives the least score has said what it accepts.
-        if floor is None and math.isfinite(eager) and not fall <= (allowed := allowed_drop(figures)):
+        allowed = allowed_fall(eager, figures, QUANTIZATION_SHARE)
+        if floor is None and math.isfinite(eager) and not fall <= allowed:
             message = (
                 f"{scores}; by default it may fall by {allowed:.3g} on these samples. "
                 "To accept more, set `metric_drop` under `limits`"

@@ -1,4 +1,4 @@
-"""Scores eager, the quantized reference and the runtime by the model's metric."""
+"""Scores eager, the quantized reference and the runtime by the model's metric, or by its generated text."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Verdicts on a case's numbers."""
+"""Verdicts on a case's numbers, and on whether they gave the check anything to look at."""
 
 import math
 from collections import Counter
@@ -70,7 +70,12 @@ def judge_numbers(
     wrong = first_wrong(outputs.comparisons) if not taps or blind else None
     blame = partial(_blame, outputs, against_tosa, runner)
     if outputs.lost_buffers and (culprits or wrong):
-        yield Finding(Kind.MISMATCH, Stage.LOWER, _describe_lost_buffers(outputs), code="initial value")
+        message = (
+            f"the mutated buffer {wording.listing(outputs.lost_buffers)} lost its initial value: "
+            "the program starts it at zero. Set `initialize_buffers: true` on the target, which applies "
+            "InitializedMutableBufferPass"
+        )
+        yield Finding(Kind.MISMATCH, Stage.LOWER, message, code="initial value")
     elif culprits:
         for culprit in culprits:
             yield blame(_wrong_layer(culprit, culprits, taps, outputs), culprit.wrong_when_lowered)
@@ -140,14 +145,6 @@ def _describe_order(misplaced: Misplaced) -> str:
         f"{label(at)} holds what should be {label(home)}" for at, home in misplaced.holds.items()
     )
     return moves if misplaced.method == "forward" else f"in {misplaced.method}, {moves}"
-
-
-def _describe_lost_buffers(outputs: Outputs) -> str:
-    return (
-        f"the mutated buffer {wording.listing(outputs.lost_buffers)} lost its initial value: "
-        "the program starts it at zero. Set `initialize_buffers: true` on the target, which applies "
-        "InitializedMutableBufferPass"
-    )
 
 
 def _wrong_layer(

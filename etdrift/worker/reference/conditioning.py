@@ -41,7 +41,10 @@ class Sum(NamedTuple):
 
 
 def sum_of(node: Node, values: Values, result: Callable[[], Any]) -> Sum | None:
-    """`result` gives the node's value. It is called only for operators that are cheap."""
+    """The sum that the operator computes, if any. Right kernels add up its terms in different orders.
+
+    `result` gives the node's value. It is called only for operators that are cheap.
+    """
     op, inputs = op_name(node), [source for source in node.all_input_nodes if is_float(values[source])]
     if not inputs:
         return None
