@@ -44,7 +44,7 @@ def repro(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
-    from etdrift.history.queries.lookup import find_case
+    from etdrift.history.queries.case_details import find_case
     from etdrift.repro.search import reproduce
     from etdrift.repro.terminal import print_reproduction
 

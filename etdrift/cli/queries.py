@@ -39,7 +39,7 @@ def show(
 def diff(before: Run, after: Run, store: StoreOption = DEFAULT_STORE) -> None:
     """Compare two runs, case by case."""
     from etdrift.history.queries.differences import diff_runs
-    from etdrift.report.terminal.diff import print_diff
+    from etdrift.report.terminal.comparisons import print_diff
 
     print_diff(diff_runs(Store.open(store), before, after))
 
@@ -64,7 +64,7 @@ def trend(
 ) -> None:
     """Show a case's figures over time, with each change's cause."""
     from etdrift.history.queries.trends import chosen_figures, read_trend
-    from etdrift.report.terminal.trend import print_trend, print_trend_rows
+    from etdrift.report.terminal.comparisons import print_trend, print_trend_rows
 
     found = read_trend(Store.open(store), model, target, layer, suite, toolchain)
     chosen = chosen_figures(found, figures or ())

@@ -71,8 +71,7 @@ def run(
     store: StoreOption = DEFAULT_STORE,
 ) -> None:
     """Run a suite, and record it in history."""
-    from etdrift.report.files import ReportFiles
-    from etdrift.report.run_json import run_json
+    from etdrift.report.files import ReportFiles, run_json
     from etdrift.report.terminal.summary import print_summary
 
     check_dask(dask, direct)

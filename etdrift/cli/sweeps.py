@@ -37,7 +37,7 @@ def backfill(
 ) -> None:
     """Run a suite in past releases. Each is compared with the one before."""
     from etdrift.pipeline import backfill as pipeline
-    from etdrift.report.terminal.sweeps import print_backfill
+    from etdrift.report.terminal.comparisons import print_backfill
 
     options = run_options(suite, store, model, target, jobs, toolchains=tuple(toolchain or ()))
     pipeline.plan_backfill(options)  # so that a mistake is reported before Prefect starts
@@ -74,7 +74,7 @@ def bisect(
     """Find the first release, toolchain or commit in which a case fails."""
     from etdrift.pipeline.bisection import toolchains
     from etdrift.pipeline.bisection.commits import are_commits, bisect_commits
-    from etdrift.report.terminal.sweeps import print_bisection
+    from etdrift.report.terminal.comparisons import print_bisection
 
     models, targets = [model] if model else None, [target] if target else None
     options = run_options(suite, store, models, targets, jobs, toolchains=tuple(toolchain or ()))

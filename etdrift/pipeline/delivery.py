@@ -15,8 +15,7 @@ from pydantic import TypeAdapter
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.files import locked, write_text
 from etdrift.history.storage.store import Store
-from etdrift.report.notification import Notification
-from etdrift.report.webhooks import chat_text, has_own_format, webhook_body
+from etdrift.report.notification import Notification, chat_text, has_own_format, webhook_body
 from etdrift.suite.schema import Destination
 from etdrift.support.digests import digest
 

@@ -1,6 +1,7 @@
-"""Writes a report where the user asked for it."""
+"""Gives a run as JSON, and writes its reports where the user asked for them."""
 
 import errno
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,12 @@ from pathlib import Path
 from etdrift.errors import MachineError, UserError
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.storage.files import written_aside
+from etdrift.history.storage.runs import reading
+from etdrift.history.storage.schema import case_key
+from etdrift.history.storage.store import Store
+from etdrift.report import wording
 from etdrift.report.links import SiteLinks
+from etdrift.report.terminal.rows import json_value
 
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
@@ -73,3 +79,19 @@ def _check_writable(flag: str, path: Path) -> None:
     written = path.resolve().parent if nearest == path and path.is_file() else nearest
     if not os.access(written, os.W_OK):
         raise UserError(f"{flag}: cannot write to {written}; name a file in a folder that you can write")
+
+
+def run_json(store: Store, summary: RunSummary, exit_status: int) -> str:
+    """One object, with the columns of the views."""
+    with reading(store) as database:
+        (run,), unchanged, *tables = (
+            database.rows("view_of_run", view, run_id=summary.run_id)
+            for view in ("runs", "unchanged", "cases", "findings", "checks")
+        )
+    rows, findings, checks = (wording.grouped((case_key(row), row) for row in table) for table in tables)
+    cases = [
+        rows[key][0] | {"findings": findings.get(key, []), "checks": checks.get(key, [])}
+        for key in (case.key for case in summary.cases)
+    ]
+    outcome = {"exit_status": exit_status, "verdict": wording.verdict(summary)}
+    return json.dumps(json_value(run | outcome | {"cases": cases, "unchanged": unchanged}), indent=1)

@@ -49,7 +49,11 @@ def news(summary: RunSummary) -> list[Topic]:
     passing = [Note(case.key, each) for case in cases for each in case.row.expected_passing]
     series = (Note(case.key, case.row.new_series) for case in cases if case.row.new_series)
     edited = [each for each in series if each.text != FIRST_RUN]
-    fixes = ((fix.fixed_by, Note(case.key, _fix_text(fix))) for case in cases for fix in case.fixes)
+    fixes = []
+    for case in cases:
+        for fix in case.fixes:
+            since = f", failing since {fix.finding.since:%Y-%m-%d}" if fix.finding.since else ""
+            fixes.append((fix.fixed_by, Note(case.key, fixed_what(fix) + since)))
     return _filled(
         *_by_cause("Fixed", fixes, good=True),
         Topic("Expected to fail, but did not: take these out of `expected`", passing),
@@ -170,10 +174,6 @@ def _core_differences(summary: RunSummary) -> Iterator[Note]:
 
 def fixed_what(fix: TrackedRow) -> str:
     return fix.finding.title if fix.finding.layer else fix.finding.kind
-
-
-def _fix_text(fix: TrackedRow) -> str:
-    return fixed_what(fix) + (f", failing since {fix.finding.since:%Y-%m-%d}" if fix.finding.since else "")
 
 
 def _changes(cases: Sequence[CaseSummary]) -> Iterator[tuple[str | None, Note]]:

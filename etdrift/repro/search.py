@@ -13,7 +13,7 @@ from etdrift.case import Case
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, UserError
 from etdrift.findings import Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
-from etdrift.history.queries.lookup import StoredCase
+from etdrift.history.queries.case_details import StoredCase
 from etdrift.history.storage.files import written_aside
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import FindingRow

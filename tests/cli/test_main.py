@@ -10,7 +10,7 @@ from etdrift.errors import UserError
 from etdrift.history.analysis.changes import Changes
 from etdrift.history.queries.sweeps import Backfill, BackfillStep, Bisection, BisectionStep, BisectionVerdict
 from etdrift.history.storage.store import Store
-from etdrift.report.terminal.sweeps import print_backfill, print_bisection
+from etdrift.report.terminal.comparisons import print_backfill, print_bisection
 from tests.history.nights import night, result
 
 SECRET = "made-up-value-123"

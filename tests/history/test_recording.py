@@ -13,7 +13,7 @@ from etdrift.errors import MachineError, UserError
 from etdrift.findings import Finding, Kind
 from etdrift.history.acceptance import Selection, accept
 from etdrift.history.analysis.baselines import Predecessor
-from etdrift.history.queries.lookup import changes_between, find_case
+from etdrift.history.queries.case_details import changes_between, find_case
 from etdrift.history.queries.summary import FailOn, read_run
 from etdrift.history.queries.trends import read_trend
 from etdrift.history.recording import begin_run, resume_run

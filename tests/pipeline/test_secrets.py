@@ -3,7 +3,7 @@
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.recording import begin_run
 from etdrift.history.storage import redaction
 from etdrift.history.storage.store import Store

@@ -12,7 +12,7 @@ from etdrift.history.storage.store import Store
 from etdrift.pipeline.backfill import backfill
 from etdrift.pipeline.bisection.toolchains import bisect
 from etdrift.pipeline.suite_run import RunOptions
-from etdrift.report.terminal.sweeps import print_backfill, print_bisection
+from etdrift.report.terminal.comparisons import print_backfill, print_bisection
 from etdrift.vocabulary import Stage
 from tests.history.nights import MISMATCH, query, result, unloaded
 from tests.support import model, write_suite

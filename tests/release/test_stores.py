@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from etdrift.case import Target
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.definitions import from_json
 from etdrift.history.storage.store import Store
 from etdrift.suite.loading import load_suite

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from etdrift.case import Source, Target
 from etdrift.findings import Finding, Kind
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.store import Store
 from etdrift.vocabulary import Stage
 from tests.history.nights import case, night, result

@@ -4,8 +4,7 @@ from dataclasses import replace
 import jsonschema
 import pytest
 
-from etdrift.report.notification import Item, breakdown_notification
-from etdrift.report.webhooks import webhook_body
+from etdrift.report.notification import Item, breakdown_notification, webhook_body
 
 NEWS = breakdown_notification("nightly", "<!channel> & <users/all> [a](b)")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.suite_run import RunOptions, run_suite

@@ -6,7 +6,7 @@ import pytest
 
 from etdrift.errors import UserError
 from etdrift.findings import Kind
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.store import Store
 from etdrift.repro.drafts import Scope
 from etdrift.repro.search import reproduce

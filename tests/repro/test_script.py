@@ -14,7 +14,7 @@ import pytest
 from etdrift.case import Target
 from etdrift.errors import PluginError, UserError
 from etdrift.findings import Finding, Kind
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.store import Store
 from etdrift.registry.backends import BACKENDS, BackendSpec, backend_of
 from etdrift.registry.discovery import Plugin

@@ -28,6 +28,10 @@ class Occurrence(NamedTuple):
     stands_for_layer: bool = False  # `finding` is wrong outputs, and `earlier` a layer that was not matched
     comparable: bool = False  # the two figures were measured alike
 
+    def is_covered_by(self, entry: Expected) -> bool:
+        layer = self.earlier if self.stands_for_layer else None
+        return any(entry.covers(each.key) for each in (self.finding, layer) if each)
+
 
 @dataclass(frozen=True)
 class Excuse:
@@ -61,7 +65,7 @@ def find_excuses(
     """Has each failure that some entry matches. `past` is the failures that are open or lately fixed."""
     entries = sorted(dict.fromkeys(case.expected), key=_vagueness)
     occurrences = sorted(occurrences, key=lambda each: each.earlier is None)  # known failures go first
-    pairs = [(entry, each) for entry, each in product(entries, occurrences) if _matches(entry, each)]
+    pairs = [(entry, each) for entry, each in product(entries, occurrences) if each.is_covered_by(entry)]
     found: dict[FindingKey, Excuse] = {}
     taken: defaultdict[Expected, list[FindingRow]] = defaultdict(list)
     further: dict[FindingKey, Excuse] = {}
@@ -95,11 +99,6 @@ def _vagueness(entry: Expected) -> tuple[bool, ...]:
 
 def _is_glob(entry: Expected) -> bool:
     return "*" in (entry.layer or "") or "?" in (entry.layer or "")
-
-
-def _matches(entry: Expected, occurrence: Occurrence) -> bool:
-    finding, earlier, stands_for_layer, _ = occurrence
-    return entry.covers(finding.key) or bool(earlier and stands_for_layer and entry.covers(earlier.key))
 
 
 def _other_failure(

@@ -7,9 +7,8 @@ from etdrift.case import Case
 from etdrift.compare.limits import OUTPUT_SQNR_DB
 from etdrift.compare.outcomes import check_rows
 from etdrift.findings import Finding, Kind
-from etdrift.history.analysis import provenance
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines, layer_identity
-from etdrift.history.analysis.changes import edited_parts
+from etdrift.history.analysis.changes import causes_of, edited_parts
 from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.analysis.observation import Observation
 from etdrift.history.analysis.regressions import DRIFT_CHECK, Regressions
@@ -24,6 +23,7 @@ from etdrift.support.git import Checkout
 from etdrift.vocabulary import Outcome, Severity, Status
 
 _NOTABLE_DB = 3.0  # twice the noise power
+_SERIES_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,12 @@ class Judge:
         return replace(record, row=_linked(record, baselines)), regressions.drift
 
     def _measured(self, owner: rows.Owner, case: Case, result: CaseResult) -> CaseRecord:
-        if parts := provenance.series_parts(case, result):
-            series: str | None = provenance.series_id(case, parts)
+        if result.identity:
+            parts = rows.SeriesParts(**vars(result.identity), target_digest=case.target.identity)
+            names = (case.suite, case.model.name, case.target.name)
+            series: str | None = digest(*names, *(part or "" for part in vars(parts).values()))[
+                :_SERIES_LENGTH
+            ]
         else:
             # A model that did not load is taken to be the one that last did.
             last = self.finder.last(case.key)
@@ -108,7 +112,7 @@ class Judge:
             checks=[
                 replace(each, reason=each.reason and redact(each.reason)) for each in check_rows(case, result)
             ],
-            causes=provenance.causes(case, result, self.checkout),
+            causes=causes_of(case, result, self.checkout),
             packages=packages,
         )
 

@@ -6,9 +6,8 @@ from etdrift.case import DriftLimits
 from etdrift.findings import Details, Finding, FindingKey, Kind
 from etdrift.history.analysis import drift
 from etdrift.history.analysis.baselines import Baselines, LayerDigests
-from etdrift.history.analysis.changes import differ, what_changed
+from etdrift.history.analysis.changes import SUITE_CAUSES, differ, what_changed
 from etdrift.history.analysis.observation import lost_checks
-from etdrift.history.analysis.provenance import SUITE_CAUSES
 from etdrift.history.storage.records import CaseRecord
 from etdrift.history.storage.rows import DriftRow
 from etdrift.results import LayerRow

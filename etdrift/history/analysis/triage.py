@@ -11,11 +11,17 @@ from functools import cached_property
 from etdrift.findings import LOST, SAFE_DEFAULTS, Details, FindingKey, Kind
 from etdrift.history.analysis import flakiness
 from etdrift.history.analysis.baselines import Baselines
-from etdrift.history.analysis.changes import NOTHING, differ, new_check_cause, other_bits, what_changed
+from etdrift.history.analysis.changes import (
+    ETDRIFT,
+    NOTHING,
+    differ,
+    new_check_cause,
+    other_bits,
+    what_changed,
+)
 from etdrift.history.analysis.drift import bound_for
 from etdrift.history.analysis.expectations import Excuse, Occurrence, find_excuses, is_about
 from etdrift.history.analysis.observation import Observation, got_as_far_as
-from etdrift.history.analysis.provenance import ETDRIFT
 from etdrift.history.analysis.regressions import Regressions
 from etdrift.history.analysis.transitions import Observed, Report, State, transition
 from etdrift.history.storage import upgrades

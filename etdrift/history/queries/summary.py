@@ -44,7 +44,6 @@ class CaseSummary:
     fixes: tuple[TrackedRow, ...]  # each with its finding as that was last seen
     # None when there is none, or it has been pruned.
     log_path: Path | None
-    pte_path: Path | None
     tensors_path: Path | None = None
     checks: tuple[CheckRow, ...] = ()
     unseen: tuple[TrackedRow, ...] = ()  # failures that are still open, and that this run did not have
@@ -291,7 +290,6 @@ def summarize_case(store: Store, record: CaseRecord) -> CaseSummary:
         tuple(record.findings),
         tuple(each for each in record.tracked if each.fixed_run_id == run_id),
         store.existing(row.log_file),
-        store.existing(row.pte_file),
         store.existing(row.artifact_folder and f"{row.artifact_folder}/{TENSORS}"),
         tuple(record.checks),
         tuple(each for each in record.still_open if each.seen_run_id != run_id),

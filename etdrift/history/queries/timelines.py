@@ -17,7 +17,7 @@ from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import case_ids
 from etdrift.history.storage.rows import FIRST_RUN, RunStatus
 from etdrift.history.storage.runs import list_runs, planned_keys
-from etdrift.history.storage.statements import queries
+from etdrift.history.storage.views import queries
 
 if TYPE_CHECKING:
     import pyarrow

@@ -8,8 +8,8 @@ from typing import Any
 from etdrift.case import CaseKey
 from etdrift.errors import UserError
 from etdrift.history.analysis.changes import delta_db
+from etdrift.history.queries.case_details import latest_case_id
 from etdrift.history.queries.figures import FIGURES
-from etdrift.history.queries.lookup import latest_case_id
 from etdrift.history.queries.timelines import Timeline, read_timeline
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import read_cases

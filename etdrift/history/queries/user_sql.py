@@ -10,7 +10,7 @@ import duckdb
 
 from etdrift.errors import UserError
 from etdrift.history.storage.database import Database
-from etdrift.history.storage.statements import bind, literal, named
+from etdrift.history.storage.views import bind, literal, named
 
 _FETCHED_ROWS = 10_000
 # Some table functions run a statement that they are given, and that one could write.

@@ -19,9 +19,8 @@ import pyarrow.parquet as pq
 from etdrift.history.storage import schema
 from etdrift.history.storage.files import locked, write_text, written_aside
 from etdrift.history.storage.runs import unsettled_runs
-from etdrift.history.storage.statements import hide_progress, literal, named
 from etdrift.history.storage.store import Store
-from etdrift.history.storage.views import EMPTY_BATCH, file_list
+from etdrift.history.storage.views import EMPTY_BATCH, file_list, hide_progress, literal, named
 
 GRACE_SECONDS = 120
 # Every query opens every file of its tables. This many of one level become one of the next.

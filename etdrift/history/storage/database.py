@@ -10,8 +10,8 @@ import duckdb
 from etdrift.errors import MachineError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
-from etdrift.history.storage.statements import bind, hide_progress, literal, named, queries
 from etdrift.history.storage.store import Store
+from etdrift.history.storage.views import bind, hide_progress, literal, named, queries
 from etdrift.support.scratch import scratch_folder
 
 if TYPE_CHECKING:

@@ -10,16 +10,33 @@ from itertools import takewhile
 from operator import eq
 from urllib.parse import quote, quote_plus
 
-from etdrift.history.storage.secret_names import (
-    LONG_SECRET,
-    is_secret_option,
-    is_secret_variable,
-    is_switch,
-    may_be_secret_variable,
-)
 from etdrift.support.text import as_utf8
 from etdrift.support.variables import REFERENCE, variables_in
 
+# Names are compared as lowercase words, so accessToken, ACCESS_TOKEN and access-token are one name.
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SURE = re.compile(
+    r"(^token|pass ?(word|wd|phrase|code)s?|secrets?"
+    r"|\b(credentials?|creds|auth|authorization|bearer|cookie|jwt)"
+    r"|\w pwd|\b(db|user|admin|login|smtp|ssh|proxy) ?pass"
+    r"|\b(api|access|secret|private|licen[cs]e|signing|(en|de)cryption|ssh|auth|client|account|subscription)"
+    r" ?keys?"
+    r"|\b(api|access|auth|oauth|bearer|refresh|session|security|secret|private|hf|hub|github|gitlab|bot)"
+    r" ?token"
+    r")( (value|pem|json))?$"
+)
+# The tokens of a language model are no secrets, such as pad_token or MAX_TOKEN.
+_VOCABULARY = re.compile(
+    r"\b(pad|padding|eos|bos|eot|sos|unk|unknown|cls|class|sep|mask|blank|start|end|stop|first|last|next|new"
+    r"|special|delimiter|prefix|suffix|image|video|audio|vision|text|lang|language|task|dist|reg|register"
+    r"|query|input|prompt|target|max|min|num|n|per) token$"
+)
+_POSSIBLE = re.compile(
+    r"(token|secret|password|passwd|passphrase|credentials?|apikey|\b(key|auth|pass|pat|webhook))\b"
+)
+_SWITCHES = ("true", "false", "yes", "no", "on", "off", "none", "null", "0", "1", "")
+# Shorter text may be an ordinary word or number.
+_LONG_SECRET = 8
 REDACTED = "[redacted"
 NAMED_MARK = re.compile(r"\[redacted \$(\w+)\]")
 _MARK = f"{REDACTED}]"
@@ -47,6 +64,37 @@ _literals: set[tuple[str, str]] = set()  # each option's name and value
 _variables: set[str] = set()
 
 
+def _is_switch(value: object) -> bool:
+    """`token: true` and USE_AUTH=1 say that there is a secret, and are none."""
+    return str(value).strip().lower() in _SWITCHES
+
+
+def _is_secret_option(name: str, value: object) -> bool:
+    words, text = _words(name), str(value)
+    if words == "pin":  # fewer digits are the number of a pin on a board
+        return text.isdigit() and len(text) >= 4
+    if _is_other_token(words):
+        return isinstance(value, str) and re.fullmatch(rf"[\w.~+/=:-]{{{_LONG_SECRET},}}", text) is not None
+    return words == "pwd" or bool(_SURE.search(words))
+
+
+def _is_secret_variable(name: str) -> bool:
+    return bool(_SURE.search(words := _words(name))) or _is_other_token(words)
+
+
+def _may_be_secret_variable(name: str) -> bool:
+    """True for DEPLOY_KEY, but also for SORT_KEY and TOKEN_LIMIT, so the caller counts only a long value."""
+    return bool(_POSSIBLE.search(words := _words(name))) and not _VOCABULARY.search(words)
+
+
+def _is_other_token(words: str) -> bool:
+    return words.endswith(" token") and not _SURE.search(words) and not _VOCABULARY.search(words)
+
+
+def _words(name: str) -> str:
+    return " ".join(_WORD.findall(name)).lower()
+
+
 def register_secrets(options: object) -> None:
     """From now on, this process also removes a model's secret options, and the variables that they read."""
     _variables.update(variables_in(options))
@@ -63,7 +111,7 @@ def redactor() -> "Redactor":
     found = []
     for name, is_sure in _secret_variables(tuple(os.environ), frozenset(_variables)):
         value = os.environ.get(name, "").strip()
-        if (is_sure or len(value) >= LONG_SECRET) and _could_be_secret(value):
+        if (is_sure or len(value) >= _LONG_SECRET) and _could_be_secret(value):
             found.append(_Secret(name, value, f"{REDACTED} ${name}]"))
     # A variable's mark comes first, since that one can be restored.
     return _redactor((*found, *(_Secret(name, value, _MARK) for name, value in sorted(_literals.copy()))))
@@ -83,7 +131,7 @@ class _Secret:
         is_number = re.fullmatch(r"[-+.\d]+", self.value)
         if is_number:  # and no part of another figure or of a digest
             whole = rf"(?<![^\W_])(?<!\d\.){whole}(?![^\W_]|\.\d)"
-        elif len(self.value) < LONG_SECRET:
+        elif len(self.value) < _LONG_SECRET:
             whole = rf"(?:(?<![^\W_])|(?<=\\[nrt])){whole}(?![^\W_])"
         if len(self.value) >= _WORD_SECRET or re.search(r"\d[^\W\d]|[^\W\d]\d", self.value):
             return re.compile(whole)
@@ -109,7 +157,7 @@ class Redactor:
 
     def name(self, text: str) -> str:
         """For names, paths and code, in which a short secret would be a coincidence."""
-        return self._without(text, [each for each in self._secrets if len(each.value) >= LONG_SECRET])
+        return self._without(text, [each for each in self._secrets if len(each.value) >= _LONG_SECRET])
 
     def options(self, options: object, names: tuple[str, ...] = ()) -> object:
         """A secret option is replaced whole, whatever its type and length."""
@@ -170,11 +218,11 @@ def _gives_away(text: str, start: int, end: int, *, is_head: bool, is_tail: bool
     part, around = text[start:end], text[max(start - 1, 0) : start] + text[end : end + 1]
     if (is_head and text.startswith(_ELLIPSES, end)) or (is_tail and text.endswith(_ELLIPSES, 0, start)):
         return True
-    if len(part) < LONG_SECRET or _PLAIN_WORD.fullmatch(part):
+    if len(part) < _LONG_SECRET or _PLAIN_WORD.fullmatch(part):
         return False
     if re.fullmatch(r"[\d.]+", part) and re.search(r"[\d.]", around):
         return False
-    return is_head or is_tail or len(part) >= 2 * LONG_SECRET or bool(re.search(r"\d|[a-z][A-Z]", part))
+    return is_head or is_tail or len(part) >= 2 * _LONG_SECRET or bool(re.search(r"\d|[a-z][A-Z]", part))
 
 
 _redactor = lru_cache(maxsize=1)(Redactor)
@@ -209,7 +257,7 @@ def _is_literal_secret(names: tuple[str, ...], value: object) -> bool:
     """`names` are the keys that lead to it: all that is under `credentials` is secret."""
     text = str(value).strip()
     return (
-        any(is_secret_option(name, value) for name in names)
+        any(_is_secret_option(name, value) for name in names)
         and _could_be_secret(text)
         and not REFERENCE.search(text)
     )
@@ -218,10 +266,10 @@ def _is_literal_secret(names: tuple[str, ...], value: object) -> bool:
 @lru_cache(maxsize=1)
 def _secret_variables(names: tuple[str, ...], read: frozenset[str]) -> list[tuple[str, bool]]:
     """The variables that may hold a secret, each with whether that is certain."""
-    sure = {name: name in read or is_secret_variable(name) for name in names}
-    return [(name, is_sure) for name, is_sure in sure.items() if is_sure or may_be_secret_variable(name)]
+    sure = {name: name in read or _is_secret_variable(name) for name in names}
+    return [(name, is_sure) for name, is_sure in sure.items() if is_sure or _may_be_secret_variable(name)]
 
 
 def _could_be_secret(value: str) -> bool:
     """A switch is no secret. Nor is a path, such as SSH_AUTH_SOCK, which only says where one is."""
-    return not is_switch(value) and not (value.startswith("/") and os.access(value, os.F_OK))
+    return not _is_switch(value) and not (value.startswith("/") and os.access(value, os.F_OK))

@@ -10,7 +10,7 @@ from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.findings import Kind
 from etdrift.history.analysis.baselines import Predecessor
 from etdrift.history.analysis.observation import is_lost
-from etdrift.history.queries.lookup import changes_between
+from etdrift.history.queries.case_details import changes_between
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.queries.sweeps import Bisection, BisectionStep, BisectionVerdict
 from etdrift.history.storage.rows import FindingRow

@@ -11,8 +11,8 @@ from etdrift.compare.wording import listing
 from etdrift.findings import Kind
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
-from etdrift.history.storage.statements import literal, named
 from etdrift.history.storage.store import Store
+from etdrift.history.storage.views import literal, named
 from etdrift.report import notes, wording
 from etdrift.report.tables import NPU_COSTS, generation_figures, legend, matrices
 from etdrift.report.terminal.text import GAP, OUTCOME_STYLES, columns, print_sections, stdout_console, text

@@ -6,7 +6,7 @@ import pytest
 
 from etdrift.findings import Finding, Kind, failing, unchecked
 from etdrift.history import recording
-from etdrift.history.analysis import provenance
+from etdrift.history.analysis import changes
 from etdrift.history.storage.store import Store
 from etdrift.report.markdown import summary_markdown
 from etdrift.report.notification import notification_for
@@ -97,7 +97,7 @@ def test_no_summary_guesses_at_nondeterminism(store, capsys):
 @pytest.mark.parametrize(
     ("older", "after", "cause"),
     [
-        ({"__version__": "0.2.0"}, result(), f"etdrift 0.2.0 -> {provenance.__version__}"),
+        ({"__version__": "0.2.0"}, result(), f"etdrift 0.2.0 -> {changes.__version__}"),
         ({"_source_digest": lambda: "old"}, result(), "etdrift's source old -> "),
         ({"__version__": "0.2.0"}, result(db=41), "suite commit one -> two"),
         ({}, result(), "suite commit one -> two"),
@@ -107,7 +107,7 @@ def test_an_upgrade_that_clears_a_false_alarm_is_its_cause(store, monkeypatch, o
     with monkeypatch.context() as patch:
         patch.setattr(recording, "read_checkout", lambda _: Checkout("one"))
         for name, value in older.items():
-            patch.setattr(provenance, name, value)
+            patch.setattr(changes, name, value)
         night(store, result(MISMATCH))
     monkeypatch.setattr(recording, "read_checkout", lambda _: Checkout("two"))
     (fix,) = night(store, after).fixes
@@ -127,7 +127,7 @@ def test_a_stricter_default_says_that_it_is_new_and_hides_no_other_change(store,
         "later": scored(0.95),
     }
     with monkeypatch.context() as patch:
-        patch.setattr(provenance, "__version__", "0.2.0")
+        patch.setattr(changes, "__version__", "0.2.0")
         record_run(store, [(case(name), each) for name, each in before.items()])
     *summaries, _ = record_run(store, [(case(name), each) for name, each in after.items()]).cases
     gap, lost, fell = (each.failures[0].cause for each in summaries)

@@ -10,7 +10,7 @@ import pytest
 from etdrift.case import Bound, Expected
 from etdrift.errors import UserError
 from etdrift.findings import Finding, Kind, failing, unchecked
-from etdrift.history.analysis import provenance, triage
+from etdrift.history.analysis import changes, triage
 from etdrift.history.analysis.expectations import Excuse
 from etdrift.history.storage.store import Store
 from etdrift.report.markdown import summary_markdown
@@ -164,7 +164,7 @@ def test_a_gate_holds_an_entry_to_the_other_stores_figure(store, tmp_path):
 def test_what_an_older_etdrift_excused_keeps_its_entry_and_its_figure(store, monkeypatch):
     cases = [case(name, expected=(ANY,)) for name in ("same", "worse", "two")]
     with monkeypatch.context() as patch:  # it excused all that matched, and noted no more than the reason
-        patch.setattr(provenance, "__version__", "0.2.0")
+        patch.setattr(changes, "__version__", "0.2.0")
         patch.setattr(Excuse, "details", {})
         patch.setattr(
             triage,

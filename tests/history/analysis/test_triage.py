@@ -9,7 +9,7 @@ import pytest
 
 from etdrift.case import Case, DriftLimits, Expected, Limits
 from etdrift.findings import NO_DELEGATE, Finding, Kind, failing, unchecked
-from etdrift.history.analysis import provenance
+from etdrift.history.analysis import changes
 from etdrift.history.queries.summary import CaseSummary
 from etdrift.history.recording import begin_run
 from etdrift.history.storage.store import Store
@@ -374,7 +374,7 @@ def test_a_failure_is_new_until_a_finished_run_has_reported_it(store: Store) -> 
 
 def test_what_a_new_check_finds_says_so(store: Store, monkeypatch: pytest.MonkeyPatch) -> None:
     with monkeypatch.context() as patch:
-        patch.setattr(provenance, "__version__", "0.1.0")
+        patch.setattr(changes, "__version__", "0.1.0")
         night(store, result())
     (failure,) = night(store, result(MISMATCH.with_details(new_in="0.2.0"), release="1.7.0")).failures
     assert failure.cause.startswith("the check is new in etdrift 0.2.0")

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from etdrift.cli.main import create_app
 from etdrift.errors import UserError
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.queries.figures import sparkline
-from etdrift.history.queries.lookup import find_case
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage.store import Store
 from etdrift.report.terminal.summary import print_summary

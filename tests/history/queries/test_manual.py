@@ -7,7 +7,7 @@ import pytest
 from etdrift.history.queries.user_sql import ask
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.runs import reading
-from etdrift.history.storage.statements import bind, named
+from etdrift.history.storage.views import bind, named
 from tests.history.nights import copy_of_format_1
 
 DOCS = Path(__file__).parents[3] / "docs"

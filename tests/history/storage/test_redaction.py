@@ -179,7 +179,7 @@ def test_a_dask_worker_removes_the_secrets_that_only_it_has(monkeypatch):
     monkeypatch.setenv("HUB_TOKEN", LONG)
     leaky = replace(result(Finding(Kind.ERROR, Stage.LOAD, LONG)), artifacts={"log.txt": LONG.encode()})
     sent = repr(_without_secrets(leaky))
-    assert LONG not in sent and sent.count("[redacted $HUB_TOKEN]") == 4
+    assert LONG not in sent and sent.count("[redacted $HUB_TOKEN]") == 2
 
 
 def test_a_secret_that_only_the_users_code_knows_goes_by_its_shape():

@@ -9,7 +9,7 @@ import pytest
 
 from etdrift.case import DriftLimits, Limits
 from etdrift.errors import UserError
-from etdrift.history.queries.lookup import find_case
+from etdrift.history.queries.case_details import find_case
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage import compaction
 from etdrift.history.storage.artifacts import delete, expired_artifacts
