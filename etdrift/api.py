@@ -16,7 +16,7 @@ from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
 from etdrift.library.in_memory import VerifyOptions, in_memory_suite
-from etdrift.library.result import CallFolder, run_in_folder
+from etdrift.library.result import CallFolder
 from etdrift.library.result import CaseReport as CaseReport
 from etdrift.library.result import CheckReport as CheckReport
 from etdrift.library.result import FindingReport as FindingReport
@@ -24,7 +24,7 @@ from etdrift.library.result import LayerTensors as LayerTensors
 from etdrift.library.result import Result as Result
 from etdrift.library.result import VerificationError as VerificationError
 from etdrift.pipeline.notifications import notified
-from etdrift.pipeline.suite_run import RunOptions, run_suite
+from etdrift.pipeline.suite_run import RunOptions, run_cases, run_suite
 from etdrift.pool.machine import default_jobs
 from etdrift.report.files import ReportFiles
 from etdrift.support.random_state import kept_random_state
@@ -59,7 +59,9 @@ def verify(
     rule, jobs = _fail_on(fail_on), _jobs(jobs)
     folder = CallFolder()
     suite, cases = in_memory_suite(module, args, kwargs, targets, name, options, folder.path)
-    return run_in_folder(suite, cases, folder, _path(store), jobs=jobs, tensors=tensors, fail_on=rule)
+    taps = folder.taps if tensors else None
+    run_options = RunOptions(suite.name, _path(store) or folder.store, jobs=jobs, taps=taps)
+    return Result(run_cases(suite, cases, run_options), run_options, rule, folder)
 
 
 @kept_random_state()

@@ -226,15 +226,10 @@ class Expected:
     bound: Bound | None = None
 
     def covers(self, key: FindingKey) -> bool:
-        return (
-            self.kind is key.kind
-            and self.stage in (None, key.stage, key.identity.stage)
-            and (
-                self.layer in (None, key.layer)
-                or bool(key.layer and fnmatchcase(key.layer, self.layer or ""))
-            )
-            and self.code in (None, key.code)
-        )
+        in_stage = self.stage in (None, key.stage, key.identity.stage)
+        by_glob = bool(self.layer and key.layer and fnmatchcase(key.layer, self.layer))
+        in_layer = by_glob or self.layer in (None, key.layer)
+        return self.kind is key.kind and in_stage and in_layer and self.code in (None, key.code)
 
 
 class CaseKey(NamedTuple):

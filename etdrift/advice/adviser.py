@@ -128,6 +128,7 @@ class _Adviser:
         """Sets of layers that meet the goal in torch. The next is asked for when a program misses it."""
         simulated, requantized = self._meeting(self.worker.simulate), self._meeting(self.worker.requantize)
         has_int16 = backend_of(self.case.target).has(Feature.INT16) and self.options.activations == "int8"
+        everything = Raised(skip=frozenset(name for site in self.survey.sites for name in site.layers))
         raised = Raised()
         for _ in range(_ROUNDS):
             if self._int16_fails:
@@ -140,13 +141,9 @@ class _Adviser:
                 if (more := search.enough(requantized, found)) is None:
                     return
                 found = search.pruned(requantized, more, kept=found)
-            if search.cost(Raised(skip=found.skip)) >= search.cost(self._everything):
+            if search.cost(Raised(skip=found.skip)) >= search.cost(everything):
                 return
             yield (raised := found)
-
-    @property
-    def _everything(self) -> Raised:
-        return Raised(skip=frozenset(name for site in self.survey.sites for name in site.layers))
 
     def _meeting(self, measure: Callable[[Quantization], Quality]) -> Callable[[Raised], bool]:
         @cache
@@ -214,11 +211,8 @@ def _one_case(
     (case,) = cases
     if case.model.program:
         raise UserError(f"{case.model.name} is a finished `program`; ask for advice on its source")
-    if (
-        not case.target.quantization
-        or case.target.has_grouped_weights
-        or not backend_of(case.target).has(Feature.QUANTIZER_OPTIONS)
-    ):
+    takes_layers = backend_of(case.target).has(Feature.QUANTIZER_OPTIONS)
+    if not case.target.quantization or case.target.has_grouped_weights or not takes_layers:
         raise UserError(
             f"{case.key} has no `quantization` with layers to choose; "
             "name a target such as xnnpack-int8 or ethos-u55-128, with no `quantize` recipe"

@@ -1,4 +1,4 @@
-"""What `etdrift advise` found."""
+"""What `etdrift advise` found, as YAML, as JSON and for the terminal."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -13,6 +13,7 @@ from etdrift.history.queries.figures import sqnr_text
 from etdrift.registry.backends import backend_of
 from etdrift.report.tables import NPU_COSTS
 from etdrift.report.terminal.text import columns, print_sections, text
+from etdrift.suite.document import map_values
 
 _EFFECTS_SHOWN = 8
 
@@ -79,14 +80,10 @@ class Advice:
             "before": asdict(self.before),
             "after": self.after and asdict(self.after),
         }
-        return {key: _plain(value) for key, value in found.items()}
+        return dict(map_values(_plain, found))
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 

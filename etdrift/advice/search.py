@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect
@@ -67,10 +68,7 @@ class Search:
         moves = [move for move in self._moves if move - start != Raised()]
 
         def first(count: int) -> Raised:
-            raised = start
-            for move in moves[:count]:
-                raised |= move
-            return raised
+            return reduce(Raised.__or__, moves[:count], start)
 
         too_few, count = 0, 1
         while not meets(first(count)):

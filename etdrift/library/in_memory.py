@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from etdrift.case import IN_MEMORY, Case
 from etdrift.errors import UserError
 from etdrift.library.pickling import configuration_digest, pickle_to
-from etdrift.suite.document import Document, Location
+from etdrift.suite.document import Document, Location, map_values
 from etdrift.suite.fields import as_name
 from etdrift.suite.loading import Suite, suite_of
 from etdrift.suite.schema import TargetEntry
@@ -108,7 +108,8 @@ def in_memory_suite(
         "targets": [held.target(each, given(target_keys)) for each in listed],
         **given([*Settings.model_fields, "expected"]),
     }
-    suite = suite_of(_Arguments(Path.cwd() / _SUITE_NAME, _as_written(data), {}))
+    as_yaml = map_values(lambda each: os.fspath(each) if isinstance(each, os.PathLike) else each, data)
+    suite = suite_of(_Arguments(Path.cwd() / _SUITE_NAME, as_yaml, {}))
     held.write()
     return suite, [replace(case, folder=folder) for case in suite.cases()]
 
@@ -166,12 +167,3 @@ def _replayable(keys: Mapping[str, Any]) -> dict[str, Any]:
         return list(value) if isinstance(value, Iterator) or hasattr(value, "collate_fn") else value
 
     return {key: read(key, value) for key, value in keys.items()}
-
-
-def _as_written(value: Any) -> Any:
-    """Converts to the types that YAML would give: dicts, lists and text."""
-    if isinstance(value, Mapping):
-        return {key: _as_written(each) for key, each in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_as_written(each) for each in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value

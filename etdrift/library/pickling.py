@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType, SimpleNamespace
-from typing import IO, Any, cast
+from typing import Any
 
 import cloudpickle
 
@@ -27,7 +27,7 @@ def pickle_to(path: Path, value: Any, name: str) -> str:
 
     def try_pickling(held: object) -> bool:
         try:
-            _Trial(registrations, snapshot).dump(held)
+            _Pickler(registrations, snapshot).dump(held)
         except Exception:
             return False
         return True
@@ -35,9 +35,9 @@ def pickle_to(path: Path, value: Any, name: str) -> str:
     with path.open("wb") as file, ExitStack() as registrations:
         snapshot = CodeSnapshot(try_pickling, _is_importable)
         try:
-            (by_name := _Trial(registrations)).dump(value)
-            _Trial(registrations, snapshot).dump(value)
-            _Pickler(file, registrations, snapshot).dump((snapshot.assignments(), value))
+            (by_name := _Pickler(registrations, None)).dump(value)
+            _Pickler(registrations, snapshot).dump(value)
+            _Pickler(registrations, snapshot, file).dump((snapshot.assignments(), value))
         except (pickle.PicklingError, TypeError, AttributeError, RuntimeError) as error:
             raise UserError(
                 f"verify cannot send `{name}` to its worker process: {error}. Remove what cannot be pickled "
@@ -58,12 +58,15 @@ def configuration_digest(module: Any) -> str:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], registrations: ExitStack, snapshot: CodeSnapshot | None) -> None:
-        super().__init__(file)
+    def __init__(self, registrations: ExitStack, snapshot: CodeSnapshot | None, file: Any = None) -> None:
+        """With no file it is a dry run, which visits all the code that pickling would, and no weights."""
+        super().__init__(file or SimpleNamespace(write=id))
         self.code: set[str] = set()
-        self._registrations, self._snapshot = registrations, snapshot
+        self._registrations, self._snapshot, self._is_dry = registrations, snapshot, file is None
 
     def reducer_override(self, value: Any) -> Any:
+        if self._is_dry and type(value).__name__ in ("ExportedProgram", "TypedStorage", "UntypedStorage"):
+            return tuple, ()
         if name := _operator_name(value):
             return pkgutil.resolve_name, (name,)
         if type(value).__name__ == "ExportedProgram":
@@ -95,18 +98,6 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if sys.modules.get(module.__name__) is module and not _is_importable(module):
             cloudpickle.register_pickle_by_value(module)
             self._registrations.callback(cloudpickle.unregister_pickle_by_value, module)
-
-
-class _Trial(_Pickler):
-    """A dry run: it visits all the code that pickling would, and copies no weights."""
-
-    def __init__(self, registrations: ExitStack, snapshot: CodeSnapshot | None = None) -> None:
-        super().__init__(cast(IO[bytes], SimpleNamespace(write=id)), registrations, snapshot)
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value).__name__ in ("ExportedProgram", "TypedStorage", "UntypedStorage"):
-            return tuple, ()
-        return super().reducer_override(value)
 
 
 def _singleton_name(value: Any) -> str | None:

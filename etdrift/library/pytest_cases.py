@@ -9,7 +9,8 @@ import pytest
 from etdrift.case import Case
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.store import Store
-from etdrift.library.result import CallFolder, run_in_folder
+from etdrift.library.result import CallFolder, Result
+from etdrift.pipeline.suite_run import RunOptions, run_cases
 from etdrift.report import notes, wording
 from etdrift.suite.loading import Suite, load_suite
 from etdrift.vocabulary import FailOn, Verdict
@@ -59,8 +60,9 @@ class CaseItem(pytest.Item):
         self.extra_keyword_matches.update(case.model.tags)
 
     def runtest(self) -> None:
-        result = run_in_folder(self._file.suite, [self._case], CallFolder(), against=self._file.against)
-        summary = result._summary
+        suite, folder = self._file.suite, CallFolder()
+        options = RunOptions(suite.name, folder.store, jobs=1, against=self._file.against)
+        summary = run_cases(suite, [self._case], options)
         (case,) = summary.cases
         if case.failures and case.log_path:
             self.add_report_section("call", "etdrift log", case.log_path.read_text("utf-8", "replace"))
@@ -68,7 +70,7 @@ class CaseItem(pytest.Item):
         if verdict is Verdict.SKIPPED:
             raise pytest.skip.Exception(case.row.skip_reason or "", _use_item_location=True)
         if verdict in (Verdict.FAILED, Verdict.INCONCLUSIVE):
-            pytest.fail(str(result), pytrace=False)
+            pytest.fail(str(Result(summary, options, [FailOn.ANY], folder)), pytrace=False)
         for section in notes.gaps(summary):
             for remark in section.notes:
                 self.warn(

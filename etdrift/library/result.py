@@ -1,11 +1,12 @@
-"""The result of a library call."""
+"""The result of a library call. The reports' fields have the names and meanings of the views' columns."""
 
 import io
 import json
 import shutil
 import tempfile
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import datetime
 from functools import cached_property
@@ -14,23 +15,23 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from rich.console import Console
 
-from etdrift.case import Case, CaseKey
+from etdrift.case import CaseKey
 from etdrift.compare.evidence import Evidence, tap_file
 from etdrift.errors import UserError
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
-from etdrift.pipeline.suite_run import RunOptions, run_cases
+from etdrift.pipeline.suite_run import RunOptions
 from etdrift.pipeline.workers import lasting_workers
 from etdrift.report import wording
 from etdrift.report.terminal.summary import print_summary
-from etdrift.suite.loading import Suite
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import FailOn, LayerStatus
 
-Report = TypeVar("Report", "FindingReport", "CheckReport", "CaseReport")
 if TYPE_CHECKING:
     import pyarrow
+
+Report = TypeVar("Report", "FindingReport", "CheckReport", "CaseReport")
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,17 @@ class LayerTensors:
     scale: float | None  # one step, if the tensor is quantized
 
 
-def from_row(report: type[Report], row: Mapping[str, Any], /, **others: Any) -> Report:
+def _from_row(report: type[Report], row: Mapping[str, Any], /, **others: Any) -> Report:
     return report(**{each.name: {**row, **others}[each.name] for each in fields(report)})
+
+
+class CallFolder:
+    """One call's files, which last as long as something holds this. It also keeps the workers warm."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(dir=lasting_workers().scratch))
+        self.taps, self.store = self.path / "taps", self.path / "store"
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 class VerificationError(AssertionError):
@@ -111,18 +121,13 @@ class Result:
     """One run. It is made by `verify` and `run` alone."""
 
     def __init__(
-        self,
-        summary: RunSummary,
-        options: RunOptions,
-        fail_on: Collection[FailOn],
-        files: object,
-        lasting: bool = True,
+        self, summary: RunSummary, options: RunOptions, fail_on: Collection[FailOn], folder: CallFolder
     ) -> None:
         self.run_id = summary.run_id
         self.exit_status = summary.exit_status(fail_on)
-        self._summary, self._options, self._lasting = summary, options, lasting
+        self._summary, self._options = summary, options
         self._store = Store.open(options.store)
-        self._files = files  # they are deleted when nothing holds this
+        self._folder = folder  # it is deleted when nothing holds this
 
     @property
     def ok(self) -> bool:
@@ -135,20 +140,20 @@ class Result:
     @cached_property
     def cases(self) -> list[CaseReport]:
         """In the order of the suite."""
+        rows = defaultdict[tuple[str, CaseKey], list[dict[str, Any]]](list)
         with reading(self._store) as database:
-            views = {
-                view: _by_case(database.rows("view_of_run", view, run_id=self.run_id))
-                for view in ("cases", "findings", "checks")
-            }
+            for view in ("cases", "findings", "checks"):
+                for row in database.rows("view_of_run", view, run_id=self.run_id):
+                    rows[view, _key(row)].append(row)
 
         def report(key: CaseKey) -> CaseReport:
-            (row,) = views["cases"][key]
+            (row,) = rows["cases", key]
             findings = tuple(
-                from_row(FindingReport, each, details=json.loads(each["details"] or "{}"))
-                for each in views["findings"].get(key, ())
+                _from_row(FindingReport, each, details=json.loads(each["details"] or "{}"))
+                for each in rows["findings", key]
             )
-            checks = tuple(from_row(CheckReport, each) for each in views["checks"].get(key, ()))
-            return from_row(CaseReport, row, findings=findings, checks=checks, row=row)
+            checks = tuple(_from_row(CheckReport, each) for each in rows["checks", key])
+            return _from_row(CaseReport, row, findings=findings, checks=checks, row=row)
 
         return [report(case.key) for case in self._summary.cases]
 
@@ -184,7 +189,11 @@ class Result:
         for column in chosen:
             if len(values := dict.fromkeys(row[column] for row in wrong or rows)) > 1:
                 raise UserError(f"which {column}? Give `{column}=` one of {', '.join(values)}")
-        return _load(self._file_of(wrong[0] if wrong else rows[-1]))
+        saved = Evidence.load(self._file_of(wrong[0] if wrong else rows[-1]))
+        from torch import from_numpy
+
+        actual, expected, *inputs = map(from_numpy, (saved.actual, saved.expected, *saved.inputs))
+        return LayerTensors(actual, expected, tuple(inputs), saved.sample, saved.scale)
 
     def _taps(self, wanted: dict[str, Any]) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = self.layers.to_pylist()
@@ -214,7 +223,8 @@ class Result:
         console = Console(
             file=text, soft_wrap=True, highlight=False, force_terminal=False, force_jupyter=False
         )
-        print_summary(self._summary, self._store if self._lasting else None, console=console)
+        is_temporary = self._options.store == self._folder.store
+        print_summary(self._summary, None if is_temporary else self._store, console=console)
         return text.getvalue().rstrip()
 
     def __repr__(self) -> str:
@@ -228,46 +238,3 @@ class Result:
 
 def _key(row: dict[str, Any]) -> CaseKey:
     return CaseKey(row["model"], row["target"], row["toolchain"])
-
-
-def _by_case(rows: list[dict[str, Any]]) -> dict[CaseKey, list[dict[str, Any]]]:
-    found: dict[CaseKey, list[dict[str, Any]]] = {}
-    for row in rows:
-        found.setdefault(_key(row), []).append(row)
-    return found
-
-
-def _load(path: Path) -> LayerTensors:
-    from torch import from_numpy
-
-    saved = Evidence.load(path)
-    inputs = tuple(map(from_numpy, saved.inputs))
-    return LayerTensors(
-        from_numpy(saved.actual), from_numpy(saved.expected), inputs, saved.sample, saved.scale
-    )
-
-
-class CallFolder:
-    """One call's files, which last as long as something holds this. It also keeps the workers warm."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(dir=lasting_workers().scratch))
-        self.taps, self.store = self.path / "taps", self.path / "store"
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
-def run_in_folder(
-    suite: Suite,
-    cases: Sequence[Case],
-    folder: CallFolder,
-    store: Path | None = None,
-    *,
-    against: Path | None = None,
-    jobs: int = 1,
-    tensors: bool = False,
-    fail_on: Collection[FailOn] = (FailOn.ANY,),
-) -> Result:
-    """With no `store`, the rows go to one in the folder."""
-    taps = folder.taps if tensors else None
-    options = RunOptions(suite.name, store or folder.store, jobs=jobs, against=against, taps=taps)
-    return Result(run_cases(suite, cases, options), options, fail_on, folder, lasting=store is not None)

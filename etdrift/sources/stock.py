@@ -1,4 +1,7 @@
-"""Stock data, for a hub model whose suite names none. Each pair is the inputs and the calibration data."""
+"""What the sources of hub models share: stock data, and the meaning of a failed download.
+
+Stock data stand in where the suite names none. Each pair of them is the inputs and the calibration data.
+"""
 
 import errno
 import logging
@@ -13,7 +16,7 @@ from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.worker.models.files import read_image
 from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.packages import require
-from etdrift.zoo.datasets import photo_files
+from etdrift.zoo.data import photo_files
 
 log = logging.getLogger(__name__)
 
@@ -46,19 +49,17 @@ _VOWELS = ((730, 1090, 2440), (270, 2290, 3010), (300, 870, 2240), (530, 1840, 2
 _FORMANT_WIDTH_HZ = 90
 _SYLLABLES = 24
 # By name, since the libraries that define them are optional, and change their HTTP client between releases.
-_NOT_THERE = frozenset({"RepositoryNotFoundError", "RevisionNotFoundError", "RemoteEntryNotFoundError"})
-_UNREACHABLE = frozenset(
-    {
-        "ConnectionError",
-        "HTTPError",
-        "IncompleteRead",
-        "LocalEntryNotFoundError",
-        "TimeoutError",
-        "URLError",
-        "XetDownloadError",
-    }
-)
-_DISK = frozenset({errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO})
+_NOT_THERE = {"RepositoryNotFoundError", "RevisionNotFoundError", "RemoteEntryNotFoundError"}
+_UNREACHABLE = {
+    "ConnectionError",
+    "HTTPError",
+    "IncompleteRead",
+    "LocalEntryNotFoundError",
+    "TimeoutError",
+    "URLError",
+    "XetDownloadError",
+}
+_DISK = {errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EIO}
 
 
 def method(prepare: Callable[[Raw], Sample], data: tuple[Sequence[Raw], Sequence[Raw]]) -> ModelMethod:
@@ -130,6 +131,7 @@ def _syllable(stream: np.random.RandomState, rate: int) -> NDArray[np.float64]:
 
 @contextmanager
 def hub_failures(origin: str) -> Iterator[None]:
+    """Tells a hub that cannot be reached, which is no fault of a model, from a wrong name or option."""
     try:
         yield
     except (EtdriftError, MemoryError):

@@ -1,7 +1,7 @@
 """Reads YAML within limits, and remembers the line of every key."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,15 @@ class Document:
         if key is None:
             key = next((part for part in reversed(found) if isinstance(part, str)), "")
         return f"{self.path}:{self.lines.get(found, 1)}: {key and f'{key}: '}{problem}"
+
+
+def map_values(function: Callable[[Any], Any], value: Any) -> Any:
+    """Applies the function to each value in nested data. Containers become YAML's: dicts and lists."""
+    if isinstance(value, Mapping):
+        return {key: map_values(function, item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [map_values(function, item) for item in value]
+    return function(value)
 
 
 def read_document(path: Path) -> Document:

@@ -1,4 +1,4 @@
-"""Turns a suite's model entries into what a worker loads."""
+"""Turns a suite's models, toolchains and known failures into the parts of a case."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         raise EntryError((*at, "program_data"), "needs the `program` that it belongs to")
     if program and not program_data and references.is_file(program.with_suffix(".ptd")):
         program_data = program.with_suffix(".ptd")
-    location = Path(source.location)
+    location, names = Path(source.location), tuple(entry.classes)
     own_keys = spec.resolve(values_of(spec, entry), folder, lambda key: (*at, key)) if spec.resolve else {}
     return ModelSpec(
         name=entry.name or as_name(source.name or (location.stem if spec.suffix else location.name)),
@@ -60,14 +60,10 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         program_data=program_data,
         tags=tuple(entry.tags),
         strict=entry.strict,
-        classes=_classes(entry.classes, folder, (*at, "classes")),
+        # A classifier has at least two classes, so a single entry is the name of a file of classes.
+        classes=references.existing(folder, names[0], (*at, "classes")) if len(names) == 1 else names,
         **own_keys,
     )
-
-
-def _classes(names: list[str], folder: Path, at: Location) -> tuple[str, ...] | Path:
-    """A classifier has at least two classes, so a single entry is the name of a file of classes."""
-    return references.existing(folder, names[0], at) if len(names) == 1 else tuple(names)
 
 
 def find_toolchain(
@@ -84,9 +80,8 @@ def find_toolchain(
         return ToolchainSpec(name, release=name, requires=tuple(requires))
     path = references.absolute(folder or Path.cwd(), text)
     if "/" in text or references.is_file(path / "bin/python"):
-        python = _python(path)
-        same = (spec for spec in defined if spec.python == python)
-        return next(same, ToolchainSpec(_name_of(python), python=python))
+        found = _of_python(path)
+        return next((spec for spec in defined if spec.python == found.python), found)
     hint = suggestion(text, [*(spec.name for spec in defined), CURRENT.name, *known_releases()])
     raise UserError(f"{text!r} is no toolchain of the suite, release, or path to a Python; {hint}")
 
@@ -110,8 +105,7 @@ def _spec(entry: ToolchainEntry, requires: Sequence[str], folder: Path) -> Toolc
         release = parse_release(entry.release)
         spec = ToolchainSpec(release, release=release, requires=tuple(requires))
     elif entry.python:
-        python = _python(references.absolute(folder, entry.python))
-        spec = ToolchainSpec(_name_of(python), python=python)
+        spec = _of_python(references.absolute(folder, entry.python))
     elif entry.name:
         return find_toolchain(entry.name, requires=requires, folder=folder)
     else:
@@ -132,15 +126,13 @@ def check_present(spec: ToolchainSpec) -> None:
         )
 
 
-def _python(path: Path) -> Path:
+def _of_python(path: Path) -> ToolchainSpec:
     """An environment's or a project's folder stands for its Python."""
-    return next(filter(references.is_file, (path / "bin/python", path / ".venv/bin/python")), path)
-
-
-def _name_of(python: Path) -> str:
-    """History is kept by name, so two Pythons must not share one."""
+    python = next(filter(references.is_file, (path / "bin/python", path / ".venv/bin/python")), path)
     folders = (folder.name for folder in python.parents if folder.name not in ("bin", ".venv", "venv", ""))
-    return f"{as_name(next(folders, 'python')[:20])}-{digest(str(python.parent))[:6]}"
+    # History is kept by name, so two Pythons must not share one.
+    name = f"{as_name(next(folders, 'python')[:20])}-{digest(str(python.parent))[:6]}"
+    return ToolchainSpec(name, python=python)
 
 
 @dataclass(frozen=True)

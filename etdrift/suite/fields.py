@@ -1,4 +1,4 @@
-"""The building blocks of the schema, and its errors in the user's words."""
+"""The building blocks of the schema (sections, names, counts, sizes), and its errors in the user's words."""
 
 import re
 import unicodedata
@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
-from etdrift.suite.document import Document, Location, Unquoted
+from etdrift.suite.document import Document, Location, Unquoted, map_values
 from etdrift.support.suggestions import closest, suggestion
 
 # Names become parts of file names, which have 255 bytes.
@@ -53,6 +53,7 @@ def as_name(text: str) -> str:
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """By glob, in any letter case."""
     # Names are in NFC, and macOS types an accent as a character of its own.
     folded = unicodedata.normalize("NFC", pattern).casefold()
     return [name for name in names if fnmatchcase(name.casefold(), folded)]
@@ -111,9 +112,6 @@ class Section(BaseModel):
         aside = f" ({cls.other_keys})" if cls.other_keys and not closest(key, keys) else ""
         return _key_error(key, f"unknown key{aside}; {suggestion(key, keys)}")
 
-    def written(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True)
-
 
 def _key_error(key: str, problem: str, shown: str | None = None) -> PydanticCustomError:
     return PydanticCustomError("key", "{problem}", {"problem": problem, "key": key, "shown": shown})
@@ -136,11 +134,7 @@ def _one_word(value: Any) -> Any:
 
 
 def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    return value.typed() if isinstance(value, Unquoted) else value
+    return map_values(lambda each: each.typed() if isinstance(each, Unquoted) else each, value)
 
 
 def _whole(value: Any) -> Any:

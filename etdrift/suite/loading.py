@@ -5,22 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from etdrift.case import Case, ModelSpec, ToolchainSpec
+from etdrift.case import Case, ToolchainSpec
 from etdrift.errors import UserError
-from etdrift.suite import references
+from etdrift.suite import entries, references
 from etdrift.suite.document import Document, Location, read_document
-from etdrift.suite.entries import (
-    CURRENT,
-    KnownFailure,
-    check_present,
-    find_toolchain,
-    known_failure,
-    model_spec,
-    select,
-    toolchain_spec,
-)
 from etdrift.suite.fields import EntryError, as_name, matching, report, validate
 from etdrift.suite.schema import Destination, Schedule, SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
@@ -49,7 +38,7 @@ class Suite:
     toolchains: tuple[ToolchainSpec, ...]
     requires: tuple[str, ...]
     pairs: tuple[Case, ...] = field(repr=False)  # each model on each of its targets, in no toolchain yet
-    known_failures: tuple[KnownFailure, ...] = field(repr=False)
+    known_failures: tuple[entries.KnownFailure, ...] = field(repr=False)
     unused_targets: tuple[str, ...] = ()
     lone_source: bool = False  # it has no file, and offers every built-in target
 
@@ -63,7 +52,7 @@ class Suite:
 
     def toolchain(self, text: str) -> ToolchainSpec:
         """A name from the suite, `current`, a release, or the path of a Python."""
-        return find_toolchain(text, self.toolchains, self.requires)
+        return entries.find_toolchain(text, self.toolchains, self.requires)
 
     def cases(
         self,
@@ -78,7 +67,7 @@ class Suite:
         pairs = self._filtered(models, targets, tags)
         specs = list(dict.fromkeys(map(self.toolchain, toolchains))) or self.toolchains
         for spec in specs:
-            check_present(spec)
+            entries.check_present(spec)
         return [self._in_toolchain(pair, spec) for spec in specs for pair in pairs]
 
     def cases_in(self, spec: ToolchainSpec) -> list[Case]:
@@ -89,9 +78,9 @@ class Suite:
         all_tags = sorted({tag for pair in self.pairs for tag in pair.model.tags})
         groups = sorted({pair.target.group for pair in self.pairs if pair.target.group})
         try:
-            model_names = set(select(models, self.model_names, "model", ()))
-            target_names = set(select(targets, [*self.target_names, *groups], "target", ()))
-            tag_names = set(select(tags, all_tags, "tag", ())) if tags else set()
+            model_names = set(entries.select(models, self.model_names, "model", ()))
+            target_names = set(entries.select(targets, [*self.target_names, *groups], "target", ()))
+            tag_names = set(entries.select(tags, all_tags, "tag", ())) if tags else set()
         except EntryError as error:
             raise UserError(f"{self.path}: {error}") from None
         pairs = [pair for pair in self.pairs if pair.model.name in model_names]
@@ -119,9 +108,12 @@ class Suite:
 
 def load_suite(suite: str | Path) -> Suite:
     """Takes a file's path, a folder that holds suite.yaml, a built-in suite's name, or one model's source."""
-    if _is_source(text := str(suite)):
+    text = str(suite)
+    path = references.absolute(Path.cwd(), text)
+    names_a_file = references.is_file(path) or references.is_folder(path) or path.suffix in _YAML
+    if (":" in text and not names_a_file) or text.endswith((".pt2", ".py", ".pte")):
         return _of_source(text)
-    return suite_of(read_document(_find(str(suite))))
+    return suite_of(read_document(_find(text, path)))
 
 
 def suite_of(document: Document) -> Suite:
@@ -135,13 +127,11 @@ def suite_of(document: Document) -> Suite:
 
 def _entry_errors(written: SuiteFile, folder: Path) -> Iterator[EntryError]:
     """The first of each entry that can be judged by itself, so that one reading mends them all."""
-    checks: list[Callable[[], object]] = [
-        *(partial(model_spec, entry, folder, ("models", at)) for at, entry in enumerate(written.models)),
-        *(
-            partial(toolchain_spec, entry, written.requires, folder, ("toolchains", at))
-            for at, entry in enumerate(written.toolchains)
-        ),
-    ]
+    checks: list[Callable[[], object]] = []
+    for at, model in enumerate(written.models):
+        checks.append(partial(entries.model_spec, model, folder, ("models", at)))
+    for at, entry in enumerate(written.toolchains):
+        checks.append(partial(entries.toolchain_spec, entry, written.requires, folder, ("toolchains", at)))
     try:
         checks += [partial(resolve_targets, each, folder, None) for each in lineages(written.targets)]
     except EntryError as error:
@@ -153,25 +143,16 @@ def _entry_errors(written: SuiteFile, folder: Path) -> Iterator[EntryError]:
             yield error
 
 
-def _is_source(text: str) -> bool:
-    path = references.absolute(Path.cwd(), text)
-    is_named = ":" in text and not (
-        references.is_file(path) or references.is_folder(path) or path.suffix in _YAML
-    )
-    return is_named or text.endswith((".pt2", ".py", ".pte"))
-
-
 def _of_source(text: str) -> Suite:
     written = SuiteFile.model_validate({"models": [text], "targets": list(built_in_targets())})
     try:
-        name = model_spec(written.models[0], Path.cwd(), ()).name
+        name = entries.model_spec(written.models[0], Path.cwd(), ()).name
         return replace(_resolve(written, Path.cwd() / f"{name}.yaml"), lone_source=True)
     except EntryError as error:
         raise UserError(f"{text}: {error}") from None
 
 
-def _find(text: str) -> Path:
-    path = references.absolute(Path.cwd(), text)
+def _find(text: str, path: Path) -> Path:
     if not references.is_file(path) and text.lower() in BUILT_IN_SUITES:
         return CONFIGS / f"{text.lower()}.yaml"
     for candidate in (path, path / "suite.yaml"):
@@ -185,10 +166,11 @@ def _find(text: str) -> Path:
 def _resolve(written: SuiteFile, path: Path) -> Suite:
     name, folder = written.name or as_name(path.stem), path.parent
     toolchains = [
-        toolchain_spec(entry, written.requires, folder, ("toolchains", position))
+        entries.toolchain_spec(entry, written.requires, folder, ("toolchains", position))
         for position, entry in enumerate(written.toolchains)
-    ] or [CURRENT]
-    _check_unique("toolchains", [spec.name for spec in toolchains])
+    ] or [entries.CURRENT]
+    toolchain_names = [spec.name for spec in toolchains]
+    _check_unique("toolchains", toolchain_names)
     pairs = _pairs(written, name, folder, MAX_CASES // len(toolchains))
     model_names = tuple(dict.fromkeys(pair.model.name for pair in pairs))
     target_names = tuple(dict.fromkeys(pair.target.name for pair in pairs))
@@ -198,7 +180,7 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
     if len(written.expected) > MAX_EXPECTED:
         raise EntryError(("expected",), f"more than {MAX_EXPECTED:,} entries; merge them with lists or globs")
     known_failures = tuple(
-        known_failure(entry, model_names, defined, [t.name for t in toolchains], ("expected", position))
+        entries.known_failure(entry, model_names, defined, toolchain_names, ("expected", position))
         for position, entry in enumerate(written.expected)
     )
     return Suite(
@@ -221,7 +203,7 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
     _check_unique("targets", [entry.name for entry in written.targets])
     by_name = {lineage.name: lineage for lineage in lineages(written.targets)}
     listed = list(by_name)
-    models = [model_spec(entry, folder, ("models", i)) for i, entry in enumerate(written.models)]
+    models = [entries.model_spec(entry, folder, ("models", i)) for i, entry in enumerate(written.models)]
     _check_unique("models", [model.name for model in models])
     chosen: list[tuple[int, str]] = []
     for position, entry in enumerate(written.models):
@@ -233,7 +215,7 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
             raise EntryError(at, f"{problem}, such as [xnnpack-fp32]")
         unlisted = _unlisted_targets(entry.targets or (), listed, at)
         by_name |= unlisted
-        names = select(entry.targets, [*listed, *unlisted], "target", at)
+        names = entries.select(entry.targets, [*listed, *unlisted], "target", at)
         chosen += [(position, name) for name in names]
         if len(chosen) > most:
             raise EntryError(("models",), f"the suite has more than {MAX_CASES:,} cases; split it")
@@ -241,18 +223,14 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
     variants = dict.fromkeys((name, written.models[position].quantize) for position, name in chosen)
     variants |= dict.fromkeys((name, None) for name in by_name.keys() - {name for name, _ in variants})
     targets = {(name, recipe): resolve_targets(by_name[name], folder, recipe) for name, recipe in variants}
-    return [
-        Case(
-            suite,
-            folder,
-            models[position],
-            target,
-            **_defaults(models[position])
-            | case_settings(written, *by_name[name].entries, written.models[position]),
-        )
-        for position, name in chosen
-        for target in targets[name, written.models[position].quantize]
-    ]
+    pairs = []
+    for position, name in chosen:
+        entry, model = written.models[position], models[position]
+        settings = case_settings(written, *by_name[name].entries, entry)
+        if model.generate:
+            settings.setdefault("timeout", _GENERATION_SECONDS)
+        pairs += [Case(suite, folder, model, target, **settings) for target in targets[name, entry.quantize]]
+    return pairs
 
 
 def _unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
@@ -275,7 +253,3 @@ def _check_unique(section: str, names: Sequence[str]) -> None:
         if name.casefold() in seen:
             raise EntryError((section, position), f"two are called {name!r}; give each its own `name`")
         seen.add(name.casefold())
-
-
-def _defaults(model: ModelSpec) -> dict[str, Any]:
-    return {"timeout": _GENERATION_SECONDS} if model.generate else {}

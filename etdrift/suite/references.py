@@ -12,6 +12,8 @@ from etdrift.suite.fields import EntryError
 from etdrift.support.suggestions import closest
 
 TOOLCHAIN_PLACEHOLDER = "{toolchain}"
+# Path's own methods raise for a name that is too long.
+is_file, is_folder = os.path.isfile, os.path.isdir
 
 
 def absolute(folder: Path, text: str) -> Path:
@@ -37,14 +39,6 @@ def existing(folder: Path, text: str, at: Location, *, or_folder: bool = False) 
         if close and close != [path.name]:  # a broken link is listed under the very name
             hint = f"did you mean {close[0]!r}?"
     raise EntryError(at, f"{path} does not exist; {hint}")
-
-
-def is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113 (Path's raises for a name that is too long)
-
-
-def is_folder(path: Path) -> bool:
-    return os.path.isdir(path)  # noqa: PTH112
 
 
 def code_ref(folder: Path, text: str, at: Location) -> CodeRef:

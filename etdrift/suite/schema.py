@@ -2,7 +2,8 @@
 
 import re
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -15,16 +16,7 @@ from etdrift.findings import Kind
 from etdrift.registry.backends import BACKENDS
 from etdrift.registry.runners import RUNNERS
 from etdrift.registry.sources import SOURCES
-from etdrift.suite.fields import (
-    WORDS,
-    Count,
-    Keywords,
-    Many,
-    Name,
-    Section,
-    Text,
-    one_of,
-)
+from etdrift.suite.fields import WORDS, Count, Keywords, Many, Name, Section, Text, one_of
 from etdrift.suite.settings import CHECK_SECTIONS, Bound, Settings, with_keys_of
 from etdrift.support.suggestions import suggestion
 from etdrift.vocabulary import Stage
@@ -116,7 +108,8 @@ Package = Annotated[Text, AfterValidator(_check_requirement)]
 Globs = Annotated[Many[Text], Field(min_length=1), WORDS]
 
 
-class _ModelEntry(Settings):
+@partial(with_keys_of, "ModelEntry", [SOURCES])
+class ModelEntry(Settings):
     shorthand = "source"
     other_keys = "each model is an entry of a list: `- {name: ..., source: ...}`"
 
@@ -173,7 +166,8 @@ class QuantizationEntry(Section):
         return self.activations == "int16" or bool(self.int16)
 
 
-class _TargetEntry(Settings):
+@partial(with_keys_of, "TargetEntry", [BACKENDS, RUNNERS])
+class TargetEntry(Settings):
     shorthand = "name"
 
     name: Name
@@ -201,14 +195,6 @@ class _TargetEntry(Settings):
     """ExecuTorch's `_check_ir_validity`. By default, as the backend documents it."""
     runner: Annotated[Name, AfterValidator(str.lower)] | None = None
     """What executes the program, in place of the backend's default. A runner's own key may imply it."""
-
-
-if TYPE_CHECKING:
-    ModelEntry = _ModelEntry
-    TargetEntry = _TargetEntry
-else:
-    ModelEntry = with_keys_of("ModelEntry", [SOURCES], _ModelEntry)
-    TargetEntry = with_keys_of("TargetEntry", [BACKENDS, RUNNERS], _TargetEntry)
 
 
 class ToolchainEntry(Section):

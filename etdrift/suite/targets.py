@@ -1,4 +1,7 @@
-"""Turns a suite's target into what a worker lowers for."""
+"""Turns a suite's target into what a worker lowers for, and rejects options that cannot work together.
+
+It follows `extends`, and keeps what the user wrote apart from what etdrift's own targets add.
+"""
 
 import copy
 import json
@@ -12,7 +15,7 @@ from typing import Any
 from etdrift import configs
 from etdrift.case import Quantization, Target
 from etdrift.registry.backends import BACKENDS, BackendSpec, Feature
-from etdrift.registry.discovery import Conflict, Spec
+from etdrift.registry.discovery import Conflict
 from etdrift.registry.runners import (
     NATIVE,
     RUNNERS,
@@ -23,7 +26,7 @@ from etdrift.registry.runners import (
     runners_of,
 )
 from etdrift.suite import references
-from etdrift.suite.document import Location, read_document
+from etdrift.suite.document import Location, map_values, read_document
 from etdrift.suite.fields import EntryError, validate
 from etdrift.suite.references import TOOLCHAIN_PLACEHOLDER
 from etdrift.suite.schema import TargetEntry
@@ -82,22 +85,22 @@ def built_in_targets() -> Mapping[str, TargetEntry]:
     }
 
 
-def lineages(entries: Sequence[TargetEntry]) -> list[Lineage]:
-    index = {entry.name.casefold(): position for position, entry in enumerate(entries)}
-    return [_lineage(position, entries, index) for position in range(len(entries))]
-
-
 def merged_options(entries: Sequence[TargetEntry]) -> dict[str, Any]:
     """Mappings merge key by key; anything else, a list too, is replaced."""
     options: dict[str, Any] = {}
     for entry in entries:
-        written = {key: value for key, value in entry.written().items() if key not in _NOT_OPTIONS}
+        written = entry.model_dump(exclude_unset=True, exclude=_NOT_OPTIONS)
         for key in written.keys() & RIVALS:
             for rival in RIVALS[key] - {written.get("runner")}:
                 options.pop(rival, None)
         for key, value in written.items():
             options[key] = options.get(key, {}) | value if isinstance(value, dict) else value
     return options
+
+
+def lineages(entries: Sequence[TargetEntry]) -> list[Lineage]:
+    index = {entry.name.casefold(): position for position, entry in enumerate(entries)}
+    return [_lineage(position, entries, index) for position in range(len(entries))]
 
 
 def _lineage(position: int, entries: Sequence[TargetEntry], index: Mapping[str, int]) -> Lineage:
@@ -120,18 +123,15 @@ def _lineage(position: int, entries: Sequence[TargetEntry], index: Mapping[str, 
             raise EntryError(
                 ("targets", chain[0], "extends"), f"no target is called {entry.extends!r}; {hint}"
             )
-        own = " (a target of your own needs `extends` or `backend`)"
-        raise EntryError(("targets", chain[0]), f"no built-in target is called {entry.name!r}{own}; {hint}")
-    return Lineage(
-        built_in=_built_in_chain(parent) if parent in built_in_targets() else (),
-        own=tuple(entries[link] for link in chain),
-        locations=tuple(("targets", link) for link in chain),
-    )
+        aside = " (a target of your own needs `extends` or `backend`)"
+        raise EntryError(("targets", chain[0]), f"no built-in target is called {entry.name!r}{aside}; {hint}")
+    own = tuple(entries[link] for link in chain)
+    return Lineage(_built_in_chain(parent), own, tuple(("targets", link) for link in chain))
 
 
-def _built_in_chain(name: str) -> tuple[TargetEntry, ...]:
-    entry = built_in_targets()[name]
-    return (*_built_in_chain(entry.extends), entry) if entry.extends else (entry,)
+def _built_in_chain(name: str | None) -> tuple[TargetEntry, ...]:
+    entry = built_in_targets().get(name or "")
+    return (*_built_in_chain(entry.extends), entry) if entry else ()
 
 
 def conflicts(target: TargetEntry) -> Iterator[Conflict]:
@@ -145,14 +145,17 @@ def conflicts(target: TargetEntry) -> Iterator[Conflict]:
             yield key, f"is for {' or '.join(takers)}, and the backend of {target.name} is {backend.name}"
     for key in ("partitioner", "passes", "check_ir_validity"):
         if target.lower and getattr(target, key):
-            yield (
-                key,
-                "has no effect beside `lower`, which does the whole lowering; move it into that function",
-            )
+            remedy = "move it into that function"
+            yield key, f"has no effect beside `lower`, which does the whole lowering; {remedy}"
     yield from _runner_conflicts(target, backend, runner)
     yield from _quantization_conflicts(target, backend)
     for spec in (runner, backend):
-        yield from _own_conflicts(target, spec)
+        fields = spec.options.model_fields if spec.options else {}
+        required = [name for name, field in fields.items() if field.is_required()]
+        if required and not getattr(target, spec.name):
+            yield spec.kind, f"{spec.name} needs the key `{spec.name}`, with `{'` and `'.join(required)}`"
+        elif spec.rules:
+            yield from spec.rules(target)
 
 
 def runner_of_entry(target: TargetEntry) -> RunnerSpec:
@@ -173,22 +176,11 @@ def _backends_with(feature: Feature) -> list[str]:
     return [each.name for each in BACKENDS if each.has(feature)]
 
 
-def _own_conflicts(target: TargetEntry, spec: Spec) -> Iterator[Conflict]:
-    fields = spec.options.model_fields if spec.options else {}
-    required = [name for name, field in fields.items() if field.is_required()]
-    if required and not getattr(target, spec.name):
-        yield spec.kind, f"{spec.name} needs the key `{spec.name}`, with `{'` and `'.join(required)}`"
-    elif spec.rules:
-        yield from spec.rules(target)
-
-
 def _runner_conflicts(target: TargetEntry, backend: BackendSpec, runner: RunnerSpec) -> Iterator[Conflict]:
     offered, keys = runners_of(backend.name), dict(target)
     if target.runner and target.runner not in offered:
-        yield (
-            "runner",
-            f"{backend.name} has no runner {target.runner!r}; {suggestion(target.runner, offered)}",
-        )
+        hint = suggestion(target.runner, offered)
+        yield "runner", f"{backend.name} has no runner {target.runner!r}; {hint}"
     for other in (each for each in RUNNERS if each.name != runner.name):
         if other.key and keys[other.key]:
             yield other.key, f"cannot go with `{runner.key}`: a target has one runner, so make it two targets"
@@ -286,13 +278,9 @@ def built_in_target(name: str, backend: str | None = None) -> Target:
 
 def for_toolchain(target: Target, toolchain: str) -> Target:
     def filled(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: filled(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(filled, value))
         return value.replace(TOOLCHAIN_PLACEHOLDER, toolchain) if isinstance(value, str) else value
 
-    return replace(target, options=filled(target.options))
+    return replace(target, options=map_values(filled, target.options))
 
 
 def _identity(lineage: Lineage, written: dict[str, Any], folder: Path, cpu: str | None) -> str:
@@ -301,17 +289,14 @@ def _identity(lineage: Lineage, written: dict[str, Any], folder: Path, cpu: str 
     def spelled(text: str) -> str:
         return "none" if text.lower() == "none" else os.path.normpath(text).removeprefix(f"{folder}/")
 
-    written, specs = copy.deepcopy(written), [*BACKENDS, *RUNNERS]
-    no_other_program = [
-        "runner",
-        "check_ir_validity",
-        *(key for each in specs for key in each.outside_series),
-    ]
-    for section, key in _present(written, no_other_program):
+    outside_series, paths = ["runner", "check_ir_validity"], ["quantize", "lower"]
+    for spec in (*BACKENDS, *RUNNERS):
+        outside_series += spec.outside_series
+        paths += spec.paths
+    written = copy.deepcopy(written)
+    for section, key in _present(written, outside_series):
         del section[key]
-    for section, key in _present(
-        written, ["quantize", "lower", *(key for each in specs for key in each.paths)]
-    ):
+    for section, key in _present(written, paths):
         section[key] = spelled(section[key])
     written["cpu"] = [cpu] if cpu else []  # adding a core must not reset the history of the others
     written["passes"] = [spelled(text) for text in written.get("passes", ())]

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from etdrift.errors import UserError
-from etdrift.zoo.datasets import digits
-from etdrift.zoo.draws import Draws
+from etdrift.zoo.data import Draws, digits
 
 _TRAINING_IMAGES = 1600
 _CALIBRATION_IMAGES = 32

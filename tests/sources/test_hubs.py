@@ -20,7 +20,7 @@ from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 from etdrift.worker.reference.eager import flat_inputs, flatten_outputs
 from etdrift.worker.tensors import values_digest
-from etdrift.zoo.datasets import photo_files
+from etdrift.zoo.data import photo_files
 
 transformers = pytest.importorskip("transformers")
 torchvision = pytest.importorskip("torchvision")

@@ -3,5 +3,8 @@
 from etdrift.registry.sources import SourceSpec
 
 SPEC = SourceSpec(
-    name="code", implementation="etdrift.sources.code.loading:find_factory", suffix=".py", is_users_code=True
+    name="code",
+    implementation="etdrift.worker.models.factories:users_factory",
+    suffix=".py",
+    is_users_code=True,
 )

@@ -1,4 +1,4 @@
-"""A language model of the transformers library, as it ships: with a static KV cache in its buffers."""
+"""A decoder of the transformers library on a static KV cache, and the check that this changes nothing."""
 
 import copy
 import inspect
@@ -21,7 +21,7 @@ from etdrift.worker.reference.eager import preserved_buffers
 _LIMIT_DB = OUTPUT_SQNR_DB["float32"]
 # Every layer rounds, so a right result may be this much noisier than one rounding of the embeddings makes it.
 _ROUNDING_MARGIN_DB = 30.0
-OWN_FACTORY = "Wrap it in a factory of your own, or leave out `generate`"
+_OWN_FACTORY = "Wrap it in a factory of your own, or leave out `generate`"
 _PROMPTS = ("The capital of France is", "Once upon a time, there was a")
 _SEEDED_TOKENS = 8
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}  # kinds of layer
@@ -72,8 +72,85 @@ class Decoder(torch.nn.Module):
         return cache
 
 
+def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str) -> Model:
+    """The samples are eager's own steps, so every runner is fed the same tokens."""
+    if module.config.is_encoder_decoder or not module.can_generate():
+        raise UserError(
+            f"{origin} is a {type(module).__name__}, and `generate` needs a decoder with its head."
+        )
+    prompts = _prompts(module, tokenizer, options, origin)
+    longest = max(len(ids) for _, ids in prompts)
+    config, length = module.config.get_text_config(), longest + options.tokens
+    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
+    if length > (most := min(filter(None, limits), default=length)):
+        raise UserError(
+            f"{origin} attends to at most {most} tokens, and a prompt of {longest} with "
+            f"`tokens: {options.tokens}` is more. Shorten one of them."
+        )
+    decoder, samples, generated = _decoder(module, length, origin), list[Sample](), []
+    scores = list[torch.Tensor]()
+
+    def call(sample: Sample) -> torch.Tensor:
+        scores.append(decoder(*sample.args).clone())  # a view would keep the scores of a whole prompt
+        return scores[-1]
+
+    with torch.no_grad(), preserved_buffers(decoder):
+        for text, ids in prompts:
+            steps, tokens = greedy(call, ids, options.tokens)
+            generated.append(Prompt(text, slice(len(samples), len(samples) + len(steps)), tuple(tokens)))
+            samples += steps
+    departure = _first_departure(decoder, samples, generated, scores)
+    shapes = ({1: torch.export.Dim("tokens", min=1, max=longest)}, None)
+    names = tuple(f"prompt {index}" for index in range(len(prompts)) for _ in range(options.tokens))
+    return Model(
+        decoder,
+        (ModelMethod("forward", tuple(samples), (), shapes, files=names),),
+        sequence=True,
+        scores_output=0,
+        wrapper_prefix="wrapped.",
+        generation=Generation(tuple(generated), tokenizer.decode if tokenizer else _as_numbers, departure),
+    )
+
+
+def _decoder(module: Any, length: int, origin: str) -> Decoder:
+    try:
+        return Decoder(module, length).eval()
+    except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:
+        kinds = getattr(module.config.get_text_config(), "layer_types", None) or ()
+        others = ", ".join(sorted(set(kinds) - _ATTENTION))
+        cause = f"its {others} layers keep another kind of state" if others else str(error).rstrip(".")
+        raise UserError(
+            f"{origin} cannot run on the static cache of keys and values that `generate` gives it: {cause}. "
+            f"{_OWN_FACTORY}."
+        ) from error
+
+
+def _prompts(module: Any, tokenizer: Any, options: Generate, origin: str) -> list[tuple[str, list[int]]]:
+    given = options.prompts
+    texts = files.read(given, files.lines) if isinstance(given, Path) else given
+    if isinstance(given, Path) and not texts:
+        raise UserError(f"{given} holds no prompts. Write one on each line.")
+    if tokenizer is None:
+        if texts:
+            raise UserError(f"{origin} has no tokenizer for its `prompts`. Save it too, or leave them out.")
+        vocabulary = module.get_input_embeddings().num_embeddings
+        seeded, _ = stock.generated(lambda stream: stream.randint(vocabulary, size=_SEEDED_TOKENS).tolist())
+        return [(_as_numbers(ids), ids) for ids in seeded]
+    prompts = [(text, tokenizer(text)["input_ids"]) for text in texts or _PROMPTS]
+    # Export takes a size of one in its example for a constant.
+    if len(prompts[0][1]) < 2 or not all(ids for _, ids in prompts):
+        raise UserError(
+            f"{origin}: the first prompt needs two tokens or more, and the others one. Lengthen it."
+        )
+    return prompts
+
+
+def _as_numbers(tokens: Sequence[int]) -> str:
+    return " ".join(map(str, tokens))
+
+
 @torch.no_grad()
-def first_departure(
+def _first_departure(
     decoder: Decoder, samples: Sequence[Sample], prompts: Sequence[Prompt], scores: Sequence[torch.Tensor]
 ) -> Comparison | None:
     """The first step whose `scores` are not those that the model gives the same text with no cache."""
@@ -104,7 +181,7 @@ def _cause(decoder: Decoder, text: torch.Tensor) -> str:
     module, limit = decoder.wrapped, _limit(decoder.wrapped, text)
     plain, positions = _plain(module, text), torch.arange(text.shape[1])[None]
     if _sqnr(_plain(module, text, position_ids=positions), plain) < limit:
-        return f"`generate` counts positions from 0, and the model counts them another way. {OWN_FACTORY}"
+        return f"`generate` counts positions from 0, and the model counts them another way. {_OWN_FACTORY}"
     first = text[:, :1]
     if _sqnr(_plain(module, text, text.shape[1])[:1], _plain(module, first)) < limit:
         return "its tokens attend to later ones, which no cache allows. Load it with `is_decoder: true`"
@@ -116,7 +193,7 @@ def _cause(decoder: Decoder, text: torch.Tensor) -> str:
                     f"its `{key}` is {size}, and it is wrong with a cache that is longer ({decoder.length}). "
                     f"Keep the longest prompt and `tokens` within {size} together"
                 )
-    return f"the cause is in how {type(module).__name__} uses a cache, and not in ExecuTorch. {OWN_FACTORY}"
+    return f"the cause is in how {type(module).__name__} uses a cache, and not in ExecuTorch. {_OWN_FACTORY}"
 
 
 def _limit(module: Any, text: torch.Tensor) -> float:
@@ -140,80 +217,3 @@ def _plain(module: Any, text: torch.Tensor, count: int = 1, **options: Any) -> A
 def _sqnr(actual: torch.Tensor, expected: torch.Tensor) -> float:
     sqnr = sqnr_between(actual, expected)
     return -torch.inf if sqnr is None else sqnr
-
-
-def generating_model(module: Any, tokenizer: Any, options: Generate, origin: str) -> Model:
-    """The samples are eager's own steps, so every runner is fed the same tokens."""
-    if module.config.is_encoder_decoder or not module.can_generate():
-        raise UserError(
-            f"{origin} is a {type(module).__name__}, and `generate` needs a decoder with its head."
-        )
-    prompts = _prompts(module, tokenizer, options, origin)
-    longest = max(len(ids) for _, ids in prompts)
-    config, length = module.config.get_text_config(), longest + options.tokens
-    limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
-    if length > (most := min(filter(None, limits), default=length)):
-        raise UserError(
-            f"{origin} attends to at most {most} tokens, and a prompt of {longest} with "
-            f"`tokens: {options.tokens}` is more. Shorten one of them."
-        )
-    decoder, samples, generated = _decoder(module, length, origin), list[Sample](), []
-    scores = list[torch.Tensor]()
-
-    def call(sample: Sample) -> torch.Tensor:
-        scores.append(decoder(*sample.args).clone())  # a view would keep the scores of a whole prompt
-        return scores[-1]
-
-    with torch.no_grad(), preserved_buffers(decoder):
-        for text, ids in prompts:
-            steps, tokens = greedy(call, ids, options.tokens)
-            generated.append(Prompt(text, slice(len(samples), len(samples) + len(steps)), tuple(tokens)))
-            samples += steps
-    departure = first_departure(decoder, samples, generated, scores)
-    shapes = ({1: torch.export.Dim("tokens", min=1, max=longest)}, None)
-    names = tuple(f"prompt {index}" for index in range(len(prompts)) for _ in range(options.tokens))
-    return Model(
-        decoder,
-        (ModelMethod("forward", tuple(samples), (), shapes, files=names),),
-        sequence=True,
-        scores_output=0,
-        wrapper_prefix="wrapped.",
-        generation=Generation(tuple(generated), tokenizer.decode if tokenizer else _as_numbers, departure),
-    )
-
-
-def _decoder(module: Any, length: int, origin: str) -> Decoder:
-    try:
-        return Decoder(module, length).eval()
-    except (ValueError, TypeError, AttributeError, KeyError, IndexError) as error:
-        kinds = getattr(module.config.get_text_config(), "layer_types", None) or ()
-        others = ", ".join(sorted(set(kinds) - _ATTENTION))
-        cause = f"its {others} layers keep another kind of state" if others else str(error).rstrip(".")
-        raise UserError(
-            f"{origin} cannot run on the static cache of keys and values that `generate` gives it: {cause}. "
-            f"{OWN_FACTORY}."
-        ) from error
-
-
-def _prompts(module: Any, tokenizer: Any, options: Generate, origin: str) -> list[tuple[str, list[int]]]:
-    given = options.prompts
-    texts = files.read(given, files.lines) if isinstance(given, Path) else given
-    if isinstance(given, Path) and not texts:
-        raise UserError(f"{given} holds no prompts. Write one on each line.")
-    if tokenizer is None:
-        if texts:
-            raise UserError(f"{origin} has no tokenizer for its `prompts`. Save it too, or leave them out.")
-        vocabulary = module.get_input_embeddings().num_embeddings
-        seeded, _ = stock.generated(lambda stream: stream.randint(vocabulary, size=_SEEDED_TOKENS).tolist())
-        return [(_as_numbers(ids), ids) for ids in seeded]
-    prompts = [(text, tokenizer(text)["input_ids"]) for text in texts or _PROMPTS]
-    # Export takes a size of one in its example for a constant.
-    if len(prompts[0][1]) < 2 or not all(ids for _, ids in prompts):
-        raise UserError(
-            f"{origin}: the first prompt needs two tokens or more, and the others one. Lengthen it."
-        )
-    return prompts
-
-
-def _as_numbers(tokens: Sequence[int]) -> str:
-    return " ".join(map(str, tokens))

@@ -14,7 +14,6 @@ from etdrift.case import ModelSpec
 from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hf.generation import generating_model
-from etdrift.sources.stock import hub_failures
 from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.packages import require
 
@@ -48,7 +47,7 @@ class _Repository:
     def load(self, auto_class: str, file: str) -> Any:
         """A tokenizer or a processor, or None where the repository has none."""
         transformers = require("transformers", f"hf:{self.name}")
-        with hub_failures(f"hf:{self.name}"):
+        with stock.hub_failures(f"hf:{self.name}"):
             try:
                 found = getattr(transformers, auto_class).from_pretrained(self.name, **self.fetch)
             except (OSError, ValueError):
@@ -94,7 +93,7 @@ def load(spec: ModelSpec, /, **options: Any) -> Model:
     with_head = options.pop("head", True)
     options.setdefault("trust_remote_code", False)  # left unset, it asks on stdin
     repository = _Repository(name, {key: options[key] for key in _FETCH_OPTIONS if key in options})
-    with hub_failures(origin):
+    with stock.hub_failures(origin):
         config = transformers.AutoConfig.from_pretrained(name, **repository.fetch)
         architecture = config.architectures[0] if with_head and config.architectures else "AutoModel"
         model_class = getattr(transformers, architecture, transformers.AutoModel)
@@ -127,13 +126,8 @@ def _sample(module: Any, features: Mapping[str, Any]) -> Sample:
     """Leaves out the features that the model does not take."""
     parameters = inspect.signature(module.forward).parameters
     tensors = {name: torch.as_tensor(value) for name, value in features.items() if name in parameters}
-    return Sample(
-        (),
-        {
-            name: (t.to(module.dtype) if t.is_floating_point() else t).contiguous()
-            for name, t in tensors.items()
-        },
-    )
+    tensors |= {name: each.to(module.dtype) for name, each in tensors.items() if each.is_floating_point()}
+    return Sample((), {name: each.contiguous() for name, each in tensors.items()})
 
 
 def _text(repository: _Repository, module: Any, length: int | None) -> tuple[ModelMethod, Preprocessor]:

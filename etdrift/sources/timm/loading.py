@@ -4,7 +4,6 @@ from typing import Any
 
 from etdrift.errors import UserError
 from etdrift.sources import stock
-from etdrift.sources.stock import hub_failures
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.packages import require
@@ -20,7 +19,7 @@ def load(name: str, /, **options: Any) -> Model:
     options = {"pretrained": True, "exportable": True, **options}
     if size and is_registered and timm.get_pretrained_cfg(name).fixed_input_size:
         options.setdefault("img_size", size)
-    with hub_failures(origin):
+    with stock.hub_failures(origin):
         module = timm.create_model(name, **options)
     config = timm.data.resolve_model_data_config(module)
     if size := size or options.get("img_size"):

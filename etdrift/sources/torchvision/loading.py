@@ -5,7 +5,6 @@ from typing import Any
 
 from etdrift.errors import UserError
 from etdrift.sources import stock
-from etdrift.sources.stock import hub_failures
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.model import Model
 from etdrift.worker.models.packages import require
@@ -28,7 +27,7 @@ def load(name: str, /, **options: Any) -> Model:
         raise UserError(f"{origin} has no weights `{choice}`.{suggestion_sentence(str(choice), published)}")
     if choice is None and "weights_backbone" in inspect.signature(models.get_model_builder(name)).parameters:
         options.setdefault("weights_backbone", None)
-    with hub_failures(origin):
+    with stock.hub_failures(origin):
         module = models.get_model(name, weights=published.get(choice), **{"progress": False, **options})
     preset = published[choice or "DEFAULT"].transforms
     if not is_classifier:

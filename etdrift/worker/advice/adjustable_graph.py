@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
 
@@ -92,9 +92,7 @@ class AdjustableGraph:
         self.tensors = list(tensors.values())
         for tensor in self.tensors:
             nodes = [*tensor.producers, *(node for _, readers in tensor.readers for node in readers)]
-            tensor.site = Site(
-                tensor.site.layer, tensor.site.part, tuple(dict.fromkeys(map(self._name, nodes)))
-            )
+            tensor.site = replace(tensor.site, layers=tuple(dict.fromkeys(map(self._name, nodes))))
         for index, (quantize, dequantize, rounding) in enumerate(planned):
             module.add_submodule(name := f"rounding_{index}", rounding)
             with graph.inserting_before(dequantize):

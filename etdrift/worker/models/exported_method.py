@@ -101,11 +101,9 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
             return value
         if half and value.dtype == torch.float32:
             value = value.half()
-        return (
-            value.contiguous(memory_format=torch.channels_last)
-            if channels_last and value.dim() == 4
-            else value
-        )
+        if channels_last and value.dim() == 4:
+            value = value.contiguous(memory_format=torch.channels_last)
+        return value
 
     return [
         EagerMethod(

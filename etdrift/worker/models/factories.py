@@ -1,71 +1,37 @@
-"""Calls a factory and reads its result, in etdrift's forms and in ExecuTorch's own conventions."""
+"""Calls a factory and reads its result: etdrift's forms, ExecuTorch's conventions, or an exported program."""
 
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
 from torch.utils import _pytree as pytree
 
+from etdrift.case import CodeRef
 from etdrift.errors import UserError
 from etdrift.support.digests import digest
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker import compat
 from etdrift.worker.models.model import Model, ModelMethod, Sample
 from etdrift.worker.models.samples import as_sample, as_samples, describe
+from etdrift.worker.models.user_code import resolve
 
 _METHOD_KEYS = ("inputs", "calibration", "dynamic_shapes")
 _KEYS = ("module", *_METHOD_KEYS, "methods", "calls", "sequence", "reference", "labels", "scores_output")
 
 
-def from_program(program: ExportedProgram) -> Model:
-    samples = (Sample(*program.example_inputs),) if program.example_inputs else ()
-    method = ModelMethod("forward", samples, (), _dynamic_shapes(program))
-    module = program.module(check_guards=False)
-    return Model(module, (method,), exported=program, code_digest=_graph_digest(program))
-
-
-def _graph_digest(program: ExportedProgram) -> str:
-    """The graph stands for the user's code. The file's bytes would change each time that it is saved."""
-    positions = {node: position for position, node in enumerate(program.graph.nodes)}
-    return digest(
-        *(
-            f"{node.target}{torch.fx.map_arg((node.args, dict(node.kwargs)), lambda n: f'%{positions[n]}')}"
-            for node in positions
-            if compat.is_operator(node.target) or node.op == "output"
-        )
-    )
-
-
-def _dynamic_shapes(program: ExportedProgram) -> tuple[Any, ...] | None:
-    """As they were given to export, so that the graph can be exported again once it is quantized."""
-    if not program.range_constraints:
-        return None
-    dims: dict[Any, Any] = {}
-
-    def dim(expression: Any) -> Any:
-        if not expression.is_Symbol:
-            return Dim.AUTO
-        if expression not in dims:
-            bounds = program.range_constraints[expression]
-            upper = int(bounds.upper) if bounds.upper.is_Integer else None
-            dims[expression] = Dim(str(expression), min=int(bounds.lower), max=upper)
-        return dims[expression]
-
-    def axes(value: Any) -> Any:
-        if not isinstance(value, torch.Tensor):
-            return Dim.DYNAMIC if isinstance(value, torch.SymInt) else None
-        sizes: Any = enumerate(value.shape)
-        return {axis: dim(size.node.expr) for axis, size in sizes if isinstance(size, torch.SymInt)} or None
-
-    placeholders = zip(
-        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
-    )
-    specs = [axes(node.meta.get("val")) for node, spec in placeholders if spec.kind.name == "USER_INPUT"]
-    args, kwargs = pytree.tree_unflatten(specs, program.call_spec.in_spec)
-    return (*args, *kwargs.values())
+def users_factory(ref: CodeRef, folder: Path) -> Any:
+    """A file alone follows the convention of ExecuTorch's Arm compiler script."""
+    found = resolve(ref, folder)
+    if ref.name:
+        return found
+    if not hasattr(found, "ModelUnderTest"):
+        raise UserError(f"{ref} has no `ModelUnderTest`. Define it, or name a factory: {ref}:name.")
+    module = found.ModelUnderTest() if inspect.isclass(found.ModelUnderTest) else found.ModelUnderTest
+    return (module, found.ModelInputs) if hasattr(found, "ModelInputs") else module
 
 
 def call_factory(factory: Any, options: Mapping[str, Any], origin: str) -> Any:
@@ -219,3 +185,51 @@ def _method(module: torch.nn.Module, name: Any, entry: Any, origin: str) -> Mode
         entry = {"inputs": entry}
     samples, calibration = (as_samples(entry.get(key), function) for key in ("inputs", "calibration"))
     return ModelMethod(name, samples, calibration, entry.get("dynamic_shapes"))
+
+
+def from_program(program: ExportedProgram) -> Model:
+    samples = (Sample(*program.example_inputs),) if program.example_inputs else ()
+    method = ModelMethod("forward", samples, (), _dynamic_shapes(program))
+    module = program.module(check_guards=False)
+    return Model(module, (method,), exported=program, code_digest=_graph_digest(program))
+
+
+def _graph_digest(program: ExportedProgram) -> str:
+    """The graph stands for the user's code. The file's bytes would change each time that it is saved."""
+    positions = {node: position for position, node in enumerate(program.graph.nodes)}
+    return digest(
+        *(
+            f"{node.target}{torch.fx.map_arg((node.args, dict(node.kwargs)), lambda n: f'%{positions[n]}')}"
+            for node in positions
+            if compat.is_operator(node.target) or node.op == "output"
+        )
+    )
+
+
+def _dynamic_shapes(program: ExportedProgram) -> tuple[Any, ...] | None:
+    """As they were given to export, so that the graph can be exported again once it is quantized."""
+    if not program.range_constraints:
+        return None
+    dims: dict[Any, Any] = {}
+
+    def dim(expression: Any) -> Any:
+        if not expression.is_Symbol:
+            return Dim.AUTO
+        if expression not in dims:
+            bounds = program.range_constraints[expression]
+            upper = int(bounds.upper) if bounds.upper.is_Integer else None
+            dims[expression] = Dim(str(expression), min=int(bounds.lower), max=upper)
+        return dims[expression]
+
+    def axes(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return Dim.DYNAMIC if isinstance(value, torch.SymInt) else None
+        sizes: Any = enumerate(value.shape)
+        return {axis: dim(size.node.expr) for axis, size in sizes if isinstance(size, torch.SymInt)} or None
+
+    placeholders = zip(
+        program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True
+    )
+    specs = [axes(node.meta.get("val")) for node, spec in placeholders if spec.kind.name == "USER_INPUT"]
+    args, kwargs = pytree.tree_unflatten(specs, program.call_spec.in_spec)
+    return (*args, *kwargs.values())

@@ -1,4 +1,4 @@
-"""Reads data files. Nothing here knows the model."""
+"""Reads data files: arrays, text, audio, and images as 8-bit RGB. Nothing here knows the model."""
 
 import json
 import logging
@@ -16,14 +16,15 @@ from numpy.typing import NDArray
 from etdrift.errors import AmbiguousDataError, EtdriftError, UserError
 from etdrift.worker.models.packages import require
 
-_SUFFIXES = (
+log = logging.getLogger(__name__)
+
+_IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".apng", ".gif", ".bmp", ".dib", ".webp", ".avif", ".tga"),
     *(".tif", ".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".jp2", ".j2k", ".jpx", ".pcx", ".qoi"),
 )
 # How JPEG, PNG, GIF and WebP files begin. Downloads of these often have a strange suffix, or none.
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP", re.DOTALL)
+_IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|RIFF.{4}WEBP", re.DOTALL)
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # two TIFF tags, and a value of the second
-log = logging.getLogger(__name__)
 
 ARRAYS = (".npz", ".npy", ".pt", ".pth", ".safetensors")
 AUDIO = (".wav", ".wave")
@@ -42,43 +43,6 @@ _LITTER = (
     *("*~", "~$*", "*.bak", "*.orig", "*.crdownload"),
 )
 _NOTES = ("readme", "license", "licence", "copying")
-
-
-def is_image(path: Path) -> bool:
-    if path.suffix.lower() in _SUFFIXES:
-        return True
-    try:
-        with path.open("rb") as file:
-            return bool(_SIGNATURE.match(file.read(12)))
-    except OSError:
-        return False
-
-
-def read_image(path: Path) -> Any:
-    purpose = f"Reading {path.name}"
-    pillow = require("PIL.Image", purpose)
-    with pillow.open(path) as opened:
-        image = require("PIL.ImageOps", purpose).exif_transpose(opened)
-        if image.mode.startswith(("I", "F")):  # Pillow's conversion cuts these off at 255
-            image = pillow.fromarray(_grey_levels(np.asarray(image), opened, path).astype(np.uint8))
-        return image.convert("RGB")
-
-
-def _grey_levels(pixels: NDArray[Any], opened: Any, path: Path) -> NDArray[Any]:
-    """From 0 to 255, for an image with more than 8 bits."""
-    if opened.mode.startswith("I;16") or (opened.mode == "I" and opened.format in ("PNG", "PPM")):
-        tags = getattr(opened, "tag_v2", {})
-        levels: NDArray[Any] = pixels >> (tags.get(_BITS_PER_SAMPLE, (16,))[0] - 8)
-        return 255 - levels if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else levels
-    low, high = pixels.min(), pixels.max()
-    if opened.mode == "F" and 0 <= low <= high <= 1:
-        return np.asarray(pixels * 255).round()
-    if 0 <= low <= high <= 255 and not (pixels % 1).any():
-        return pixels
-    raise AmbiguousDataError(
-        f"{path} has {pixels.dtype} pixels from {low:g} to {high:g}, and does not say which value is white. "
-        "Save it with 8 or 16 unsigned bits, or name a `preprocess` function."
-    )
 
 
 def data_files(path: Path, *, any_kind: bool, excluded: Collection[object]) -> list[Path]:
@@ -191,3 +155,40 @@ def _tensor(array: NDArray[Any]) -> torch.Tensor:
     if array.dtype.kind not in "biufc":
         raise ValueError(f"it holds an array of {array.dtype}, where numbers belong.")
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def is_image(path: Path) -> bool:
+    if path.suffix.lower() in _IMAGE_SUFFIXES:
+        return True
+    try:
+        with path.open("rb") as file:
+            return bool(_IMAGE_SIGNATURE.match(file.read(12)))
+    except OSError:
+        return False
+
+
+def read_image(path: Path) -> Any:
+    purpose = f"Reading {path.name}"
+    pillow = require("PIL.Image", purpose)
+    with pillow.open(path) as opened:
+        image = require("PIL.ImageOps", purpose).exif_transpose(opened)
+        if image.mode.startswith(("I", "F")):  # Pillow's conversion cuts these off at 255
+            image = pillow.fromarray(_grey_levels(np.asarray(image), opened, path).astype(np.uint8))
+        return image.convert("RGB")
+
+
+def _grey_levels(pixels: NDArray[Any], opened: Any, path: Path) -> NDArray[Any]:
+    """From 0 to 255, for an image with more than 8 bits."""
+    if opened.mode.startswith("I;16") or (opened.mode == "I" and opened.format in ("PNG", "PPM")):
+        tags = getattr(opened, "tag_v2", {})
+        levels: NDArray[Any] = pixels >> (tags.get(_BITS_PER_SAMPLE, (16,))[0] - 8)
+        return 255 - levels if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else levels
+    low, high = pixels.min(), pixels.max()
+    if opened.mode == "F" and 0 <= low <= high <= 1:
+        return np.asarray(pixels * 255).round()
+    if 0 <= low <= high <= 255 and not (pixels % 1).any():
+        return pixels
+    raise AmbiguousDataError(
+        f"{path} has {pixels.dtype} pixels from {low:g} to {high:g}, and does not say which value is white. "
+        "Save it with 8 or 16 unsigned bits, or name a `preprocess` function."
+    )

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,8 +23,8 @@ class Input:
 
     name: str
     example: Any
-    dynamic_axes: Mapping[int, int | None] = field(default_factory=dict)  # with each one's declared bound
-    int8_io: bool = False
+    dynamic_axes: Mapping[int, int | None]  # with each one's declared bound
+    int8_io: bool
 
     def takes(self, dtype: torch.dtype) -> bool:
         is_quantized = self.int8_io and dtype == torch.int8 and self.example.is_floating_point()
@@ -119,11 +119,10 @@ def as_samples(values: Any, function: Callable[..., Any]) -> tuple[Sample, ...]:
     is_one_call = isinstance(values, tuple) and (
         _is_args_and_kwargs(values, function) or not all(isinstance(v, tuple | Mapping) for v in values)
     )
-    if is_one_call or isinstance(values, torch.Tensor | np.ndarray | Mapping | str):
+    is_one_value = isinstance(values, torch.Tensor | np.ndarray | Mapping | str)
+    if is_one_call or is_one_value or not isinstance(values, Iterable):
         values = [values]
-    return tuple(
-        as_sample(value, function) for value in (values if isinstance(values, Iterable) else [values])
-    )
+    return tuple(as_sample(value, function) for value in values)
 
 
 def check_call(function: Callable[..., Any], sample: Sample, origin: str) -> None:
@@ -154,10 +153,6 @@ def _tensor_text(dtype: torch.dtype, sizes: Iterable[object]) -> str:
 def _call_text(sample: Sample) -> str:
     keywords = (f"{name}={describe(value)}" for name, value in sample.kwargs.items())
     return ", ".join((*map(describe, sample.args), *keywords))
-
-
-def _structure(sample: Sample) -> pytree.TreeSpec:
-    return pytree.tree_structure((sample.args, dict(sample.kwargs)))
 
 
 def _as_tensor(value: Any) -> Any:
@@ -203,3 +198,7 @@ def _dynamic_axes(leaf: Any, path: pytree.KeyPath, shapes: Any) -> dict[int, int
 def _bound(dim: Any) -> int | None:
     largest = getattr(dim, "max", None)
     return largest if isinstance(largest, int) else None
+
+
+def _structure(sample: Sample) -> pytree.TreeSpec:
+    return pytree.tree_structure((sample.args, dict(sample.kwargs)))

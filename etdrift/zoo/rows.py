@@ -1,14 +1,14 @@
-"""The words in which the tables of operator models are written."""
+"""What a row in the tables of `operators` is made of: an operation, and how to draw its arguments."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from etdrift.zoo.draws import Draws
+from etdrift.zoo.data import Draws
 
 _SAMPLES = 2
 _CALIBRATION_SAMPLES = 4
@@ -24,6 +24,7 @@ class Varying:
 
 
 Shape = tuple[int | Varying, ...]
+Factory = Callable[[], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -79,60 +80,34 @@ class Block(nn.Module):
         return self.function(self, *(tensor for tensor in (x, y, z) if tensor is not None))
 
 
-@dataclass(frozen=True)
-class Row:
-    module: nn.Module
-    arguments: tuple[Argument, ...]
-    dtype: torch.dtype = torch.float32
-    weight_format: torch.memory_format = torch.preserve_format
-    sequence: bool = False
-
-    def half(self, dtype: torch.dtype = torch.float16) -> "Row":
-        return replace(self, dtype=dtype)
-
-    def channels_last_weights(self) -> "Row":
-        return replace(self, weight_format=torch.channels_last)
-
-    def stateful(self) -> "Row":
-        return replace(self, sequence=True)
-
-    def __call__(self) -> dict[str, Any]:
-        """As a factory."""
-        draws = Draws()
-        module: Any = draws.weights(self.module)
-
-        def sample(index: int) -> tuple[Tensor, ...]:
-            tensors = (argument.tensor(draws, index) for argument in self.arguments)
-            return tuple(
-                tensor.to(self.dtype) if tensor.is_floating_point() else tensor for tensor in tensors
-            )
-
-        axes = tuple(argument.dynamic_axes() for argument in self.arguments)
-        return {
-            "module": module.to(dtype=self.dtype, memory_format=self.weight_format),
-            "inputs": [sample(index) for index in range(_SAMPLES)],
-            "calibration": [sample(index) for index in range(_CALIBRATION_SAMPLES)],
-            "dynamic_shapes": axes if any(axes) else None,
-            "sequence": self.sequence,
-        }
-
-
-def row(operation: Callable[..., Any], *arguments: Shape | Argument) -> Row:
+def row(
+    operation: Callable[..., Any],
+    *given: Shape | Argument,
+    dtype: torch.dtype = torch.float32,
+    weight_format: torch.memory_format = torch.preserve_format,
+    sequence: bool = False,
+) -> Factory:
     """A layer, a block or a plain function, and its arguments. A bare shape is drawn from a normal."""
     if isinstance(operation, Block | nn.Sequential):
-        module: nn.Module = operation
+        module: Any = operation
     elif isinstance(operation, nn.Module):
         module = Block(lambda block, *tensors: block.layer(*tensors), layer=operation)
     else:
         module = Block(lambda _, *tensors: operation(*tensors))
-    return Row(
-        module, tuple(given if isinstance(given, Argument) else Argument(given) for given in arguments)
-    )
+    arguments = [each if isinstance(each, Argument) else Argument(each) for each in given]
 
+    def sample(draws: Draws, index: int) -> tuple[Tensor, ...]:
+        tensors = (argument.tensor(draws, index) for argument in arguments)
+        return tuple(tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in tensors)
 
-BATCH = Varying("batch", (3, 2), bound=4)
-LENGTH = Varying("length", (6, 9), bound=12)
-SIDE = Varying("side", (8, 10), bound=12)
-IMAGE = (1, 4, 8, 7)  # no two sizes alike, so that exchanged axes show
-TOKENS = (2, 5, 16)
-MATRIX = (6, 20)
+    def factory() -> dict[str, Any]:
+        draws, axes = Draws(), tuple(argument.dynamic_axes() for argument in arguments)
+        return {
+            "module": draws.weights(module).to(dtype=dtype, memory_format=weight_format),
+            "inputs": [sample(draws, index) for index in range(_SAMPLES)],
+            "calibration": [sample(draws, index) for index in range(_CALIBRATION_SAMPLES)],
+            "dynamic_shapes": axes if any(axes) else None,
+            "sequence": sequence,
+        }
+
+    return factory

@@ -1,9 +1,15 @@
-"""Weights and inputs that no release of torch changes, so that an upgrade starts no new series."""
+"""Weights and inputs that no release of torch changes, so that an upgrade starts no new series.
 
+The real data are scikit-learn's, read without importing it, which takes longer than a small case.
+"""
+
+import importlib.util
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -47,3 +53,22 @@ def untrained(module: nn.Module, *shape: int) -> dict[str, Any]:
         "inputs": [(draws.normal(*shape),) for _ in range(3)],
         "calibration": [(draws.normal(*shape),) for _ in range(8)],
     }
+
+
+def photo_files() -> list[Path]:
+    """Empty without scikit-learn."""
+    folder = _sklearn_data()
+    return sorted((folder / "images").glob("*.jpg")) if folder else []
+
+
+def digits() -> tuple[NDArray[np.float64], NDArray[np.int64]] | None:
+    """The UCI handwritten digits: 1,797 images of 8 by 8 in [0, 1], and their classes."""
+    if not (folder := _sklearn_data()):
+        return None
+    table = np.loadtxt(folder / "data" / "digits.csv.gz", delimiter=",")
+    return table[:, :-1].reshape(-1, 8, 8) / 16, table[:, -1].astype(np.int64)
+
+
+def _sklearn_data() -> Path | None:
+    spec = importlib.util.find_spec("sklearn")
+    return Path(spec.origin).parent / "datasets" if spec and spec.origin else None
