@@ -123,7 +123,8 @@ def run_case(job: Job, workers: Workers) -> CaseResult | State:
 @task(name="case", task_run_name="{remote.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def run_remote_case(remote: RemoteJob) -> CaseResult | State:
     # this is not the process that began the run
-    register_secrets([remote.job.case.model.options, remote.job.case.check_options])
+    case = remote.job.case
+    register_secrets([case.model.options, case.target.options, case.check_options])
     silence_task_logs()
     return _run_with_step_tasks(partial(run_remote_job, remote))
 

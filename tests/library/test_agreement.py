@@ -20,7 +20,6 @@ from etdrift.errors import (
 )
 from etdrift.findings import NO_DELEGATE, NOTHING_QUANTIZED, Kind, unchecked
 from etdrift.history.storage.store import Store
-from etdrift.library import call_folder as running
 from etdrift.report.notes import gaps
 from etdrift.vocabulary import CheckName, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
@@ -93,7 +92,8 @@ def library(recorded, monkeypatch):
     def run_cases(suite, cases, options):
         return run_with(summary, cases[0].model.name, *(["healthy"] if suite.name == "verify" else []))
 
-    monkeypatch.setattr(running, "run_cases", run_cases)
+    monkeypatch.setattr("etdrift.api.run_cases", run_cases)
+    monkeypatch.setattr("etdrift.library.pytest_cases.run_cases", run_cases)
     monkeypatch.setattr(Store, "open", lambda *_, **__: store)
 
 
