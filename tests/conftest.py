@@ -44,7 +44,7 @@ def audits(request):
     """
     with pytest.MonkeyPatch.context() as patch:
         if request.path.name not in AUDITED:
-            patch.setattr("etdrift.pipeline.planning._in_rotation", lambda *_: set())
+            patch.setattr("etdrift.pipeline.schedule._in_rotation", lambda *_: set())
             patch.setattr("etdrift.pipeline.schedule.Schedule._needs_a_plain_build", lambda *_: False)
         yield
 

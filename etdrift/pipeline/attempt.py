@@ -14,11 +14,9 @@ from etdrift.compare.failures import judge_failure, judge_idleness, judge_interr
 from etdrift.compare.measurements import Built, Executed, Loaded, Outputs
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.findings import Finding
-from etdrift.pipeline.shared_build import BuildSharer, SharedModel
-from etdrift.pipeline.sharing import Shares
+from etdrift.pipeline.sharing import BuildSharer, SharedModel, Shares
 from etdrift.pipeline.turns import in_turn
-from etdrift.pool.child import Child, ForkServerDiedError
-from etdrift.pool.log import Log
+from etdrift.pool.child import Child, ForkServerDiedError, Log
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 from etdrift.case import Case, ModelSpec, Source, Target, ToolchainSpec
 from etdrift.errors import EtdriftError, RunnerUnavailableError, WorkerError
-from etdrift.pipeline.equipment import launch_for, variables_for
+from etdrift.pipeline.workers import launch_for, variables_for
 from etdrift.pool.pool import Pool
 from etdrift.protocol import DOCTOR
 from etdrift.registry.backends import BACKENDS, BackendSpec, backend_of

@@ -14,8 +14,7 @@ from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
-from etdrift.pipeline.shared_build import SharedModel
-from etdrift.pipeline.sharing import Shares
+from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts

@@ -10,8 +10,7 @@ from etdrift.case import Case
 from etdrift.compare.measurements import Built
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError
 from etdrift.pipeline.attempt import WorkerLostError
-from etdrift.pipeline.shared_build import SharedModel
-from etdrift.pipeline.sharing import Shares
+from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.workers import Workers
 from etdrift.protocol import CASE
 from etdrift.support.digests import digest, file_digest

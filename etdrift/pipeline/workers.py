@@ -8,14 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from etdrift.case import Case, Launch, ToolchainSpec
+from etdrift.case import Case, Launch, Target, ToolchainSpec
 from etdrift.errors import RunnerUnavailableError
 from etdrift.pipeline.attempt import Attempt
-from etdrift.pipeline.equipment import launch_for, variables_for
 from etdrift.pipeline.fingerprints import surroundings
-from etdrift.pipeline.shared_build import SharedModels
+from etdrift.pipeline.sharing import SharedModels
 from etdrift.pool.pool import HASH_SEEDS, Pool, warm_up_request
 from etdrift.registry.checks import rebuilding
 from etdrift.registry.plugins import require_usable
@@ -24,6 +24,17 @@ from etdrift.results import ToolchainFacts
 from etdrift.support.scratch import scratch_folder
 from etdrift.support.variables import variables_in
 from etdrift.toolchains.cache import prepare
+
+
+def launch_for(toolchain: ToolchainFacts, target: Target) -> Launch | None:
+    """How this machine starts the target's runner, if that is a process of its own."""
+    hook = runner_of(target).launch
+    return resolve_name(hook)(toolchain, target) if hook else None
+
+
+def variables_for(toolchain: ToolchainFacts, target: Target) -> Mapping[str, str]:
+    hook = runner_of(target).environment
+    return resolve_name(hook)(toolchain) if hook else {}
 
 
 class Workers:

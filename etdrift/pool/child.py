@@ -1,4 +1,4 @@
-"""The orchestrator's end of one forked worker."""
+"""The orchestrator's end of one forked worker, and the log of what it prints."""
 
 import contextlib
 import os
@@ -12,11 +12,38 @@ from multiprocessing.reduction import send_handle
 from typing import Any, Self
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
-from etdrift.pool.log import Log
 from etdrift.protocol import WAIT_FOR_FORKS, Arguments, Interface, Service
+from etdrift.support.text import as_utf8
 
+# The start says what ran and the end how it failed. Real logs are a few kilobytes.
+KEPT_BYTES_AT_EACH_END = 2 * 2**20
 # A service may have its backend to import, which no limit on the user's model is meant for.
 _OPEN_SECONDS = 600
+
+
+class Log:
+    """A case's log, bounded however much a model prints."""
+
+    def __init__(self) -> None:
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._dropped = 0
+
+    def write(self, data: bytes) -> None:
+        room = KEPT_BYTES_AT_EACH_END - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = len(self._tail) - KEPT_BYTES_AT_EACH_END
+        if excess > 0:
+            del self._tail[:excess]
+            self._dropped += excess
+
+    def heading(self, text: str) -> None:
+        self.write(f"== {as_utf8(text)}\n".encode())
+
+    def content(self) -> bytes:
+        gap = f"\n== {self._dropped} bytes left out\n".encode() if self._dropped else b""
+        return bytes(self._head + gap + self._tail)
 
 
 class ForkServerDiedError(MachineError):

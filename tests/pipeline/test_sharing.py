@@ -133,7 +133,7 @@ def test_a_shared_build_that_is_killed_costs_no_case(workers, jobs):
 
 
 def test_nothing_is_kept_when_memory_is_short(workers, jobs, monkeypatch):
-    monkeypatch.setattr("etdrift.pipeline.shared_build.free_memory", lambda: 2**20)
+    monkeypatch.setattr("etdrift.pipeline.sharing.free_memory", lambda: 2**20)
     assert all("load" in run_job(job, workers).seconds for job in jobs)
 
 
@@ -158,7 +158,7 @@ def stop(_):
 @pytest.mark.parametrize("plain", [False, True])
 def test_cores_run_one_program_even_if_no_two_builds_agree(workers, tmp_path, monkeypatch, plain):
     """Neither a lack of memory nor turning the shortcuts off may part them."""
-    monkeypatch.setattr("etdrift.pipeline.shared_build.free_memory", lambda: 2**20)
+    monkeypatch.setattr("etdrift.pipeline.sharing.free_memory", lambda: 2**20)
     cores = [{**TWIN, "name": name} for name in "ab"]
     cases = load_suite(
         str(

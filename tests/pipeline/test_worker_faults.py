@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from etdrift.pool.log import KEPT_BYTES_AT_EACH_END
+from etdrift.pool.child import KEPT_BYTES_AT_EACH_END
 from tests.support import model, run_suite
 
 FINDINGS = {

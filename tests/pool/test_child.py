@@ -9,8 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, UserError, WorkerError
-from etdrift.pool.child import Child, ForkServerDiedError
-from etdrift.pool.log import Log
+from etdrift.pool.child import Child, ForkServerDiedError, Log
 from etdrift.pool.pool import Pool, hash_seed
 
 

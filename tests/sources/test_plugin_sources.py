@@ -11,7 +11,7 @@ import pytest
 from etdrift.case import ModelSpec, Source
 from etdrift.errors import UserError
 from etdrift.registry.sources import SOURCES
-from etdrift.worker.builder.identity import identify
+from etdrift.worker.builder.building import identify
 from etdrift.worker.models.loading import load_model
 from tests.support import Ran, etdrift, etdrift_process, write_suite
 

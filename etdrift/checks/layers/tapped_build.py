@@ -1,7 +1,9 @@
 """A build that also returns some taps, and gives back each tensor under its identity."""
 
+import fcntl
+import json
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,16 +14,17 @@ from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Node
 
 from etdrift.checks.layers.selection import Tap
-from etdrift.checks.layers.shared_builds import own_build, shared_build
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
+from etdrift.pte.reader import read_program
 from etdrift.registry.runners import Capability
 from etdrift.runners.base import Build
 from etdrift.runners.graph import LOWERED_GRAPH
 from etdrift.support.digests import digest
 from etdrift.worker import compat
+from etdrift.worker.builder.build_facts import misdeclared_outputs
 from etdrift.worker.builder.lowering import lower
 from etdrift.worker.comparison import compare, real_values
 from etdrift.worker.execution import Executable, SampleRunner
@@ -33,6 +36,25 @@ from etdrift.worker.tensors import values_digest
 
 # What the runtime returned for each tap of one sample: once, or once for each real output that it is.
 Returned = Mapping[Node, Sequence[Any]]
+
+
+def own_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
+    """The build, and whether the order of its outputs is in doubt."""
+    build = lower(path)
+    return build, any(misdeclared_outputs(build))
+
+
+def shared_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
+    """The same for cases that share a program: the first to ask builds it, and the others read its files."""
+    note = path.with_suffix(".json")
+    with path.with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not note.exists():
+            build, in_doubt = own_build(lower, path)
+            note.write_text(json.dumps([in_doubt, bool(build.data_path)]))
+            return build, in_doubt
+    in_doubt, has_data = json.loads(note.read_text())
+    return Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None), in_doubt
 
 
 class TappedBuild:

@@ -1,19 +1,23 @@
 """A case's way from its source to a program. Each step works on the last one's result."""
 
 import os
+import random
 import shutil
 import tempfile
 import traceback
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
+from etdrift.registry.backends import backend_of, lowering_files
 from etdrift.registry.runners import Capability, runner_of
-from etdrift.results import IoRow
+from etdrift.results import Identity, IoRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
@@ -22,7 +26,6 @@ from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
-from etdrift.worker.builder.identity import causes, identify
 from etdrift.worker.builder.lowering import lower
 from etdrift.worker.builder.precision import LayerIndex, Precision
 from etdrift.worker.builder.quantized_io import quantize_io
@@ -37,9 +40,61 @@ from etdrift.worker.graphs import (
 )
 from etdrift.worker.models.exported_method import ExportedMethod, sources
 from etdrift.worker.models.loading import load_model
-from etdrift.worker.models.user_code import resolve
-from etdrift.worker.process.heap import scatter_heap
+from etdrift.worker.models.model import Model, Sample
+from etdrift.worker.models.user_code import code_digest, resolve
 from etdrift.worker.process.isolation import can_fork
+from etdrift.worker.reference.eager import flat_inputs
+from etdrift.worker.tensors import values_digest
+
+# Python serves objects up to this size from pools, one pool per multiple of 16 bytes.
+_LARGEST_POOLED_BYTES = 512
+_HOLES_PER_SIZE = 4000
+
+
+def scatter_heap() -> list[object]:
+    """Leaves holes of every size in the heap, in random order. They last while the result is kept.
+
+    Address randomization moves the whole heap and keeps the order within it. So without this, code that sorts
+    by `id` or iterates over a set of nodes would give every rebuild the same answer.
+    """
+    empty = b"".__sizeof__()
+    blocks: list[object] = []
+    for size in range(48, _LARGEST_POOLED_BYTES + 1, 16):
+        blocks += [bytes(size - empty) for _ in range(2 * _HOLES_PER_SIZE)]
+    random.Random().shuffle(blocks)
+    del blocks[len(blocks) // 2 :]
+    return blocks
+
+
+def identify(model: Model) -> Identity:
+    weights = [value for _, value in (*model.module.named_parameters(), *model.module.named_buffers())]
+    samples = [sample for method in model.methods for sample in method.int8_samples or method.samples]
+    inputs = _samples_digest([*samples, *(sample for _, sample in model.calls)])
+    calibration = _samples_digest(sample for method in model.methods for sample in method.calibration)
+    return Identity(values_digest(weights), inputs, calibration, model.code_digest)
+
+
+def causes(case: Case) -> dict[str, str]:
+    target, model = case.target, case.model
+    code = [*(("pass", ref) for ref in target.passes), ("quantize", target.quantize), ("lower", target.lower)]
+    found = {f"{role} {ref}": code_digest(resolve(ref, case.folder)) for role, ref in code if ref}
+    if model.program:
+        found["shipped program"] = digest(
+            *map(file_digest, filter(None, (model.program, model.program_data)))
+        )
+    for key, path in lowering_files(target):
+        found[backend_of(target).path_labels.get(key, key)] = file_digest(path)
+    return found
+
+
+def _samples_digest(samples: Iterable[Sample]) -> str:
+    def parts() -> Iterator[Any]:
+        for sample in samples:
+            for value in flat_inputs(sample):
+                yield value
+                yield getattr(value, "stride", tuple)()  # the layout is part of what is tested
+
+    return values_digest(parts())
 
 
 class Builder:

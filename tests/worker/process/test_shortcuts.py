@@ -14,7 +14,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.utils import _pytree as pytree
-from torchao.quantization.pt2e.observer import HistogramObserver
 
 from etdrift.backends.xnnpack.shortcuts import may_hold_pattern
 from etdrift.pipeline.job import Job, run_job
@@ -26,7 +25,7 @@ from etdrift.registry.backends import BACKENDS
 from etdrift.suite.loading import load_suite
 from etdrift.support.digests import file_digest
 from etdrift.worker.process import shortcuts
-from etdrift.worker.process.shortcuts import tracing
+from etdrift.worker.process.shortcuts import patches
 from tests.support import CASES, model, write_suite
 
 BUILDS = {
@@ -78,25 +77,6 @@ def test_programs_are_those_of_a_plain_process(cases, workers, tmp_path):
     }
 
 
-def test_the_quick_search_of_a_histogram_finds_the_same_range(monkeypatch):
-    def ranges():
-        torch.manual_seed(0)
-        for values in (
-            torch.randn(5000),
-            torch.randn(300).relu() ** 3,
-            torch.rand(7),
-            torch.randn(10**5).exp(),
-        ):
-            observer = HistogramObserver()
-            observer(values)
-            yield [float(each) for each in observer._non_linear_param_search()]
-
-    plain, search = list(ranges()), HistogramObserver._non_linear_param_search
-    monkeypatch.setattr(HistogramObserver, "_non_linear_param_search", search)  # so that it is put back
-    tracing.search_histograms_quickly()
-    assert HistogramObserver._non_linear_param_search is not search and list(ranges()) == plain
-
-
 Pair = namedtuple("Pair", ["left", "right"])
 trees = st.recursive(
     st.none() | st.integers() | st.just(torch.Size([2, 3])),
@@ -115,7 +95,7 @@ def test_the_direct_walk_gives_what_torch_gives(monkeypatch):
     general_map, general_leaves = pytree.tree_map, pytree.tree_leaves
     monkeypatch.setattr(pytree, "tree_map", general_map)  # so that they are put back
     monkeypatch.setattr(pytree, "tree_leaves", general_leaves)
-    tracing.walk_arguments_directly()
+    patches.walk_arguments_directly()
 
     @settings(derandomize=True, deadline=None)
     @given(trees)
@@ -167,7 +147,7 @@ def edited_copy(folder, file):
 
 
 def test_an_edited_file_turns_off_what_relies_on_it(cases, workers, tmp_path):
-    edited_copy(tmp_path, "torchao/quantization/pt2e/observer.py")
+    edited_copy(tmp_path, "torchao/quantization/pt2e/utils.py")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     environment = {**workers.environment(cases[0]), "PYTHONPATH": path}
     toolchain = workers.toolchain(cases[0].toolchain)
@@ -175,7 +155,7 @@ def test_an_edited_file_turns_off_what_relies_on_it(cases, workers, tmp_path):
         workers.pool.temporary() as pool,
         pool.child(toolchain, "xnnpack", 1, environment, plain=False) as child,
     ):
-        assert warmed_up(child, False) == (6, 0, None)
+        assert warmed_up(child, False) == (5, 0, None)
 
 
 def forgetful(edit):
@@ -212,7 +192,7 @@ def test_late_code_does_not_hide_a_forgotten_recompile(monkeypatch, edit):
     plain = forgetful(EDITS[edit])
     for name in ("recompile", "code", "__str__", "__reduce__", "__reduce_package__"):
         monkeypatch.setattr(torch.fx.GraphModule, name, vars(torch.fx.GraphModule)[name])  # to be put back
-    tracing.generate_code_late()
+    patches.generate_code_late()
     assert forgetful(EDITS[edit]) == plain and plain[0][0] != plain[1][0]
 
 
@@ -229,5 +209,5 @@ def test_a_suite_decides_whether_its_workers_take_them(workers, tmp_path, on):
     (case,) = load_suite(str(suite)).cases()
     with workers.attempt(case) as attempt:
         taken, rehearsed, failure = warmed_up(attempt.child, not on)
-        assert (taken, bool(rehearsed), failure) == (7 if on else 0, on, None)
+        assert (taken, bool(rehearsed), failure) == (6 if on else 0, on, None)
         assert psutil.Process(attempt.child.pid).parent().num_threads() == 1

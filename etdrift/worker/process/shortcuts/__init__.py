@@ -14,7 +14,7 @@ from pathlib import Path
 
 from etdrift.registry.backends import BackendSpec
 from etdrift.support.digests import digest, file_digest
-from etdrift.worker.process.shortcuts import decomposition, tracing
+from etdrift.worker.process.shortcuts import patches
 
 Shortcut = Callable[[], None]
 # The digest of each file, or of a folder's Python files, since people edit what is installed.
@@ -34,7 +34,7 @@ taken: set[Shortcut] = set()
 
 def offered(backend: BackendSpec) -> dict[Shortcut, Sources]:
     own = importlib.import_module(backend.shortcuts).SHORTCUTS if backend.shortcuts else {}
-    return {**decomposition.SHORTCUTS, **tracing.SHORTCUTS, **own}
+    return {**patches.SHORTCUTS, **own}
 
 
 def take(backend: BackendSpec) -> None:

@@ -1,12 +1,12 @@
-"""What is repeated for each node, in each of a build's passes."""
+"""Patches for what torch repeats in each decomposition, and for each node in each of a build's passes."""
 
 import importlib
-from collections.abc import Callable
-from functools import partial
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
-from unittest import mock
 
-import numpy as np
 import torch
 from torch.fx.immutable_collections import immutable_dict, immutable_list
 from torch.fx.node import map_arg
@@ -103,19 +103,6 @@ def generate_code_late() -> None:
         setattr(graph_module, name, generated(getattr(graph_module, name)))
 
 
-def search_histograms_quickly() -> None:
-    """An observer compares one sum with a number up to 100,000 times, each as a torch operator."""
-    observer: Any = importlib.import_module("torchao.quantization.pt2e.observer").HistogramObserver
-    search, cumsum = observer._non_linear_param_search, torch.cumsum
-
-    def quick_search(self: Any) -> Any:
-        with mock.patch.object(torch, "cumsum", lambda counts, dim: list(cumsum(counts, dim).numpy())):
-            return search(self)
-
-    if (np.float32(0.1) == 0.1).item():  # NumPy compares in float32, as torch does, from 2.0 on
-        observer._non_linear_param_search = quick_search
-
-
 def walk_arguments_directly() -> None:
     """To map or list a node's arguments, torch first describes their nesting, and leaves that as garbage."""
     trees: Any = importlib.import_module("torch.utils._pytree")
@@ -155,7 +142,77 @@ def walk_arguments_directly() -> None:
     trees.tree_map, trees.tree_leaves = tree_map, tree_leaves
 
 
+def list_operators_once() -> None:
+    """torch lists all composite operators, and reads their schemas, anew for each of 50 namespaces."""
+    utilities: Any = importlib.import_module("torch._export.utils")
+    utilities._materialize_cpp_cia_ops = _until_new_operators(utilities._materialize_cpp_cia_ops)
+    users = [importlib.import_module(f"torch.export.{name}") for name in ("exported_program", "decomp_utils")]
+    for name, keep in (
+        ("_collect_all_valid_cia_ops", _until_new_operators),
+        ("_check_valid_to_preserve", cache),
+    ):
+        kept = keep(getattr(utilities, name))
+        for module in (utilities, *users):
+            if hasattr(module, name):
+                setattr(module, name, kept)
+
+
+def _until_new_operators(function: Callable[..., Any]) -> Callable[..., Any]:
+    kept = cache(lambda *_: function())
+    # An operator arrives with a Python registration, a loaded library or an imported extension.
+    library = torch.library
+    return lambda: kept(
+        len(library._defs), len(library._impls), len(torch.ops.loaded_libraries), len(sys.modules)
+    )
+
+
+def register_kernels_at_once() -> None:
+    """torch gives some 600 operators 21 kernels each, one call at a time, and they are always the same."""
+    programs: Any = importlib.import_module("torch.export.exported_program")
+    override = programs._override_composite_implicit_decomp
+    autograd_keys, backend_keys = (
+        programs._AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE,
+        programs._BACKEND_KEYS_TO_OVERRIDE,
+    )
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+
+    @cache
+    def kernels(operator: Any, _its_own_composite_kernel: Any) -> dict[Any, Any]:
+        return {
+            **dict.fromkeys(autograd_keys, programs.autograd_not_implemented(operator, deferred_error=True)),
+            **dict.fromkeys(backend_keys, programs._get_decomp_for_cia(operator)),
+        }
+
+    @contextmanager
+    def override_at_once(table: Mapping[Any, Any]) -> Iterator[None]:
+        saved = {operator: operator.py_kernels for operator in table}
+        for operator, own in saved.items():
+            operator.py_kernels = kernels(operator, own.get(composite)) | own
+        try:
+            with override(table):
+                yield
+        finally:
+            for operator, own in saved.items():
+                operator.py_kernels = own
+
+    programs._AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE = programs._BACKEND_KEYS_TO_OVERRIDE = ()
+    programs._override_composite_implicit_decomp = override_at_once
+
+
+# Each with the digests of the files that it patches or stands in for.
 SHORTCUTS = {
+    list_operators_once: {
+        "torch/_export/utils.py": "ca061c031f53f9eb",
+        "torch/export/exported_program.py": "8ea8a77c9d820430",
+        "torch/export/decomp_utils.py": "9be77eb3d069dab6",
+        "torch/library.py": "bf9e21667cabd459",
+    },
+    register_kernels_at_once: {
+        "torch/export/exported_program.py": "8ea8a77c9d820430",
+        "torch/_export/utils.py": "ca061c031f53f9eb",
+        "torch/_higher_order_ops/utils.py": "c99b795222aed278",
+        "torch/_ops.py": "fea611221ad06598",
+    },
     keep_shapes_of_quantization: {
         "torch/_subclasses/fake_tensor.py": "44be923f82c7af8f",
         "torch/ao/quantization/fx/_decomposed.py": "c175b43fc30554d5",
@@ -165,9 +222,6 @@ SHORTCUTS = {
         "torch/fx/graph_module.py": "b84ada32738b3bb1",
         "torch/fx/graph.py": "299666f69bdd443b",
         "torch/fx/node.py": "b69491bc10fdaa4a",
-    },
-    search_histograms_quickly: {
-        "torchao/quantization/pt2e/observer.py": "af0ae5b2ebcc40c2",
     },
     walk_arguments_directly: {
         "torch/utils/_pytree.py": "024350149252fcd8",
