@@ -1,7 +1,9 @@
-"""Writes a draft's repro.py."""
+"""Writes a draft's repro.py, which reads every secret from the environment."""
 
+import re
 import shutil
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -10,17 +12,48 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from etdrift.case import Case, Target
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB, REWRITE_SQNR_DB
 from etdrift.findings import Scenario
-from etdrift.history.storage.redaction import redactor
+from etdrift.history.storage.redaction import NAMED_MARK, redactor
 from etdrift.registry.backends import backend_of, lowering_files, lowering_keys
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.repro.drafts import DATA, GIVEN_PACKAGES, GRAPH_MODULE, OPTIONS, REPORT, SCRIPT, Draft, Scope
-from etdrift.repro.options import Expression, literal, options_code
 from etdrift.repro.plan import FAULT_MARK, Plan, reaches
 from etdrift.repro.printer import UnprintableError, standalone
+from etdrift.support.variables import REFERENCE
 from etdrift.vocabulary import Stage
 
+_VARIABLE = re.compile(f"{REFERENCE.pattern}|{NAMED_MARK.pattern}")
 # A longer model would bury the rest of the script.
 _INLINE_LINES = 40
+
+
+@dataclass(frozen=True)
+class Expression:
+    """Code that stands in a value's place."""
+
+    code: str
+
+    def __repr__(self) -> str:
+        return self.code
+
+
+def options_code(options: Mapping[str, object]) -> str:
+    return literal(redactor().options(options))
+
+
+def literal(value: object) -> str:
+    if isinstance(value, Mapping):
+        return f"{{{', '.join(f'{key!r}: {literal(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, float) and not repr(value)[-1].isdigit():
+        return f'float("{value}")'
+    if not isinstance(value, str) or not value:
+        return repr(value)
+    terms, done = [], 0
+    for found in _VARIABLE.finditer(value):
+        terms += [repr(value[done : found.start()]), f'os.environ["{found[1] or found[2]}"]']
+        done = found.end()
+    return " + ".join(term for term in (*terms, repr(value[done:])) if term != "''")
 
 
 @cache

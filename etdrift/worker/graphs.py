@@ -2,14 +2,14 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node, map_arg
+from torch.fx import GraphModule, Node, map_arg
 
 from etdrift.support.digests import digest
 from etdrift.worker.tensors import in_dim_order, values_digest
@@ -222,6 +222,21 @@ def call_node(node: Node, values: Mapping[Node, Any], replaced: Mapping[int, Any
     for position, value in (replaced or {}).items():
         arguments[position] = value
     return node.target(*arguments, **map_arg(node.kwargs, values.__getitem__))  # type: ignore[operator]
+
+
+def graph_modules(module: GraphModule) -> Iterator[GraphModule]:
+    yield module
+    for child in module.children():
+        if isinstance(child, GraphModule):
+            yield from graph_modules(child)
+
+
+def delegate_calls(module: GraphModule) -> Iterator[tuple[Node, Any]]:
+    """Each call of a delegate with its `LoweredBackendModule`, those inside control flow included."""
+    for owner in graph_modules(module):
+        for node in owner.graph.nodes:
+            if qualified_op(node) == "executorch_call_delegate":
+                yield node, getattr(owner, node.args[0].target)
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

@@ -52,7 +52,7 @@ SPEC = BackendSpec(
     optional=False,
     extra="ethos-u",
     packages=("tosa-tools",),
-    set_precision="etdrift.backends.tosa.quantization:set_precision",
+    set_precision="etdrift.backends.tosa.lowering:set_precision",
     arithmetic="etdrift.backends.tosa.arithmetic:arm_arithmetic",
     delegate_segments=False,  # as in Arm's compiler script: a bare-metal runner reads the program in place
     # For Ethos-U and VGF too, since Vela and the VGF converter keep no caches that are worth their time.

@@ -6,7 +6,7 @@ from executorch.backends.arm.quantizer import VgfQuantizer
 from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
 from executorch.exir import EdgeCompileConfig, to_edge_transform_and_lower
 
-from etdrift.backends.tosa.quantization import quantization_config
+from etdrift.backends.tosa.lowering import quantization_config
 
 
 def compile_spec(target: dict[str, Any]) -> Any:

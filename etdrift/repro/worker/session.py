@@ -19,11 +19,9 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
 from etdrift.repro.drafts import DATA, Draft, Limits, Scope, UserCode
-from etdrift.repro.worker.culprit import observe, script_limit
-from etdrift.repro.worker.cutting import cut
+from etdrift.repro.worker.culprit import cut, observe, script_limit
 from etdrift.repro.worker.listing import Piece, whole, write_listing
-from etdrift.repro.worker.source import source_code
-from etdrift.repro.worker.user_files import UserFiles
+from etdrift.repro.worker.source import UserFiles, source_code
 from etdrift.vocabulary import Stage
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.builder.precision import Precision

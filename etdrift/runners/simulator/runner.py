@@ -21,8 +21,7 @@ from etdrift.pte.streams import ETHOS_U, stream_errors
 from etdrift.runners.base import Build, Runner, from_bytes, input_to_bytes, to_bytes
 from etdrift.runners.host.runner import runtime_errors
 from etdrift.worker import compat
-from etdrift.worker.builder.partitions import delegate_calls
-from etdrift.worker.graphs import module_path
+from etdrift.worker.graphs import delegate_calls, module_path
 
 # Weights are decoded once, however often a method with state is loaded.
 _simulator = cache(Simulator)

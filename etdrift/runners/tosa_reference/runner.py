@@ -13,8 +13,7 @@ from torch.fx import Node, map_arg
 from etdrift.compare.metrics import Array
 from etdrift.errors import ProgramError
 from etdrift.runners.graph import GraphRunner
-from etdrift.worker.builder.partitions import delegate_calls
-from etdrift.worker.graphs import tensor_of, user_inputs, user_outputs
+from etdrift.worker.graphs import delegate_calls, tensor_of, user_inputs, user_outputs
 from etdrift.worker.reference.interpreter import Override, Values
 
 

@@ -1,7 +1,10 @@
-"""Measures a build: its digests, its costs, and what is wrong with it before it runs."""
+"""Measures a build: its digests, its costs, what it delegated, and what is wrong with it before it runs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from torch.export import ExportedProgram
+from torch.fx import GraphModule, Node
 
 from etdrift.case import Target
 from etdrift.checks.outputs.declared import check_declared_outputs
@@ -14,10 +17,64 @@ from etdrift.results import OperatorRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
-from etdrift.worker.builder.partitions import count_operators, delegate_calls, partition_digest
+from etdrift.worker.graphs import (
+    delegate_calls,
+    graph_modules,
+    is_quantization,
+    op_name,
+    qualified_op,
+    structure_digest,
+    user_inputs,
+)
 
+_LISTED_OPERATORS = 4
+_LISTED_PARTITIONS = 40
 _LISTED_SHARES = 5
 _LISTED_BLOBS = 40
+
+
+def count_operators(graphs: Iterable[ExportedProgram]) -> tuple[OperatorRow, ...]:
+    delegated: Counter[str] = Counter()
+    cpu: Counter[str] = Counter()
+    for graph in graphs:
+        cpu.update(map(qualified_op, _kernel_nodes(graph.graph_module)))
+        for _, lowered in delegate_calls(graph.graph_module):
+            delegated.update(map(qualified_op, _kernel_nodes(lowered.original_module.graph_module)))
+    return tuple(OperatorRow(op, delegated[op], cpu[op]) for op in sorted({*delegated, *cpu}))
+
+
+def partition_digest(graphs: Mapping[str, ExportedProgram]) -> StageDigest:
+    """Of which operators went to which delegate, and of the order of partitions and their tensors."""
+    parts, descriptions = [], []
+    for name in sorted(graphs):
+        parts.append(structure_digest(graphs[name].graph))
+        for call, lowered in delegate_calls(graphs[name].graph_module):
+            parts.append(structure_digest(lowered.original_module.graph))
+            # A partition names its inputs after what made them when it was cut out, which shows the order.
+            parts += [node.name for node in user_inputs(lowered.original_module)]
+            descriptions.append(_describe(call, lowered.original_module))
+    hidden = len(descriptions) - _LISTED_PARTITIONS
+    detail = "; ".join(descriptions[:_LISTED_PARTITIONS]) + (f"; and {hidden} more" if hidden > 0 else "")
+    return StageDigest(BuildStage.PARTITION, digest(*parts), detail or None)
+
+
+def _describe(call: Node, partition: ExportedProgram) -> str:
+    ops = [op_name(node) for node in _kernel_nodes(partition.graph_module) if not is_quantization(node)]
+    listed = ", ".join(ops[:_LISTED_OPERATORS]) + (
+        f", … {len(ops)} in all" if ops[_LISTED_OPERATORS:] else ""
+    )
+    inputs = ", ".join(node.name for node in user_inputs(partition)[:_LISTED_OPERATORS])
+    return f"{call.all_input_nodes[0].target} [{listed}] of ({inputs})"
+
+
+def _kernel_nodes(module: GraphModule) -> list[Node]:
+    """Nodes that become kernels: no delegate calls, `getitem`, or checks that the emitter drops."""
+    return [
+        node
+        for owner in graph_modules(module)
+        for node in owner.graph.nodes
+        if node.op == "call_function" and "::" in qualified_op(node) and "assert" not in qualified_op(node)
+    ]
 
 
 def measure_build(

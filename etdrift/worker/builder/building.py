@@ -28,7 +28,7 @@ from etdrift.worker.builder.exporting import export_source
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.builder.lowering import lower
 from etdrift.worker.builder.precision import LayerIndex, Precision
-from etdrift.worker.builder.quantized_io import quantize_io
+from etdrift.worker.builder.quantizing import quantize_io
 from etdrift.worker.graphs import (
     downstream_of,
     is_quantized,

@@ -15,7 +15,7 @@ from etdrift.history.storage.definitions import from_json, to_json
 from etdrift.history.storage.redaction import redact, register_secrets
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.remote import _without_secrets
-from etdrift.repro.options import options_code
+from etdrift.repro.script import options_code
 from etdrift.vocabulary import Stage
 from tests.history.nights import MISMATCH, case, night, result
 
