@@ -50,6 +50,7 @@ def test_importing_is_light(tmp_path, statement, unwanted):
     assert (done.returncode, done.stdout) == (0, "\n"), done.stderr
 
 
+@pytest.mark.journeys
 def test_the_plugin_makes_a_test_of_each_case(tmp_path, monkeypatch):
     monkeypatch.setenv(PREFIX_VARIABLE, str(tmp_path))
     wrong = "wrong_kernel-portable"

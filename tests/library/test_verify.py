@@ -11,7 +11,7 @@ from torch import nn
 
 import etdrift
 from tests.cases import models, passes, recipes
-from tests.support import CASES, model, write_suite
+from tests.support import CASES, breadth, model, write_suite
 from tests.support import etdrift as command
 
 QUICK = {"targets": "portable", "checks": ["layers"]}
@@ -90,6 +90,7 @@ def test_a_local_class_with_a_factory_s_keys_and_no_history(tmp_path, monkeypatc
     assert list(tmp_path.iterdir()) == []
 
 
+@breadth
 def test_a_recipe_and_a_model_that_it_quantized_give_the_same_layers():
     module, args = models.tower()
     quantized = recipes.per_tensor(torch.export.export(module, args).module(), [args])

@@ -24,23 +24,11 @@ def subtle(factory, *targets, name=None, **keys):
     return model(f"subtle.py:{factory}", *targets, name=name or factory, **{"checks": ["layers"], **keys})
 
 
-def run_models(folder, models):
+def run_models(folder, models, expected):
     targets = [
         {"name": name, "extends": on, "lower": f"{CASES}/subtle.py:{name}"} for name, on in LOWERINGS.items()
     ]
     targets.append({"name": "adds_twice", "extends": "portable", "passes": [f"{CASES}/subtle.py:adds_twice"]})
-    expected = [
-        {"model": "clipped_branch", "kind": "mismatch", "stage": "run", "reason": "as 0.1 placed it"},
-        {"target": "two_wrong_layers", "kind": "mismatch", "layer": "0", "reason": "only the first is known"},
-        {
-            "model": "convs",
-            "target": ["hides_*", "one_*", "rounds_*"],
-            "kind": "mismatch",
-            "reason": "planted",
-        },
-        planted("mismatch", model=["wide", "stores_*", "writes_*", "called"]),
-        planted("buffer_overflow"),
-    ]
     return run_suite(folder, models=models, targets=targets, expected=expected)
 
 
@@ -60,7 +48,12 @@ def first(tmp_path_factory):
         subtle("raises_in_forward", "portable"),
         subtle("derived_batch", "plans_for_the_example", "portable", checks=["bounds"]),
     ]
-    return run_models(tmp_path_factory.mktemp("first"), models)
+    expected = [
+        {"model": "clipped_branch", "kind": "mismatch", "stage": "run", "reason": "as 0.1 placed it"},
+        planted("mismatch", model=["convs", "wide", "stores_wrong", "writes_*", "called"]),
+        planted("buffer_overflow"),
+    ]
+    return run_models(tmp_path_factory.mktemp("first"), models, expected)
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +69,12 @@ def further(tmp_path_factory):
             "derived_batch", "plans_for_the_example", name="offset_batch", options=offset, checks=["bounds"]
         ),
     ]
-    return run_models(tmp_path_factory.mktemp("further"), models)
+    expected = [
+        {"target": "two_wrong_layers", "kind": "mismatch", "layer": "0", "reason": "only the first is known"},
+        planted("mismatch", target=["hides_*", "one_step_high", "xnnpack-fp32"]),
+        planted("buffer_overflow"),
+    ]
+    return run_models(tmp_path_factory.mktemp("further"), models, expected)
 
 
 def outcome(ran, model_name, check, **columns):

@@ -16,7 +16,7 @@ FURTHER_ORDERS = ["by_address", "by_folder"]
 LAYERS = {"checks": ["layers"]}
 
 
-def run_models(folder, models):
+def run_models(folder, models, *expected):
     targets = [
         with_pass(name, "portable") for name in (*FORMS, "by_hash", *FURTHER_ORDERS, "reverse_outputs")
     ]
@@ -26,10 +26,7 @@ def run_models(folder, models):
         {"name": "initialized", "extends": "portable", "initialize_buffers": True},
         {"name": "overlapping", "extends": "portable", "lower": f"{CASES}/recipes.py:lower_with_overlap"},
     ]
-    expected = [
-        planted("mismatch", "output_order", "buffer_overflow"),
-        planted("nondeterministic_build", model="unseeded_weights"),
-    ]
+    expected = [planted("mismatch", "output_order", "buffer_overflow"), *expected]
     return run_suite(folder, models=models, targets=targets, expected=expected)
 
 
@@ -48,7 +45,9 @@ def first(tmp_path_factory):
         model("hostile.py:fan", "overlapping", name="overlap", checks=["bounds"]),
         model("hostile.py:unseeded_weights", "portable", checks=["determinism"]),
     ]
-    return run_models(tmp_path_factory.mktemp("first"), models)
+    return run_models(
+        tmp_path_factory.mktemp("first"), models, planted("nondeterministic_build", model="unseeded_weights")
+    )
 
 
 @pytest.fixture(scope="module")
