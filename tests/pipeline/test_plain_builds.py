@@ -6,7 +6,7 @@ from etdrift.pipeline.job import Job, run_job
 from etdrift.pipeline.sharing import plan_shares
 from etdrift.pipeline.workers import lasting_workers
 from etdrift.suite.loading import load_suite
-from tests.support import CASES, model, run_suite, write_suite
+from tests.support import CASES, breadth, model, run_suite, write_suite
 
 
 def target(name, **keys):
@@ -36,6 +36,7 @@ def test_an_audit_is_one_plain_build_which_the_determinism_check_shares(workers,
     assert (tmp_path / "log").read_text().split() == ["patched", "plain"]
 
 
+@breadth
 def test_a_pass_that_the_shortcuts_gave_does_not_count(workers, tmp_path):
     (case,) = cases_of(tmp_path, "net", target("wrong_when_plain"), checks=["outputs", "determinism"])
     result = run_job(Job(case, audited=True), workers)
@@ -43,6 +44,7 @@ def test_a_pass_that_the_shortcuts_gave_does_not_count(workers, tmp_path):
     assert [each.kind for each in result.failures] == ["mismatch"]
 
 
+@breadth
 def test_a_failure_that_sharing_caused_does_not_count(workers, tmp_path):
     lower = f"{CASES}/moody.py:wrong_in_a_fork_of_a_worker"
     cases = cases_of(tmp_path, "net", target("one", lower=lower), target("other", lower=lower))

@@ -42,11 +42,11 @@ def assert_shown_until_fixed(bench, found):
 @pytest.mark.parametrize(
     ("target", "planted", "layer", "operators"),
     [
-        pytest.param("xnnpack-fp16", "wrong_kernel", "2.1", ("tanh",), marks=slow),
+        ("xnnpack-fp16", "wrong_kernel", "2.1", ("tanh",)),
         pytest.param("xnnpack-int8", "no_bias", "2.0", ("linear",), marks=slow),
         pytest.param("xnnpack-int8-dynamic", "no_bias", "2.0", ("linear",), marks=slow),
         pytest.param("tosa-fp", "wrong_kernel", "2.1", ("tanh",), marks=slow),
-        ("ethos-u55-128", "wrong_kernel", "2.1", ("tanh",)),
+        pytest.param("ethos-u55-128", "wrong_kernel", "2.1", ("tanh",), marks=slow),
         pytest.param("vgf-int", "wrong_kernel", "2.1", ("tanh",), marks=slow),
         pytest.param("cortex-m55", "wrong_kernel", "2.1", ("tanh",), marks=slow),
     ],
@@ -72,7 +72,7 @@ def test_a_fault_that_the_layer_alone_does_not_have_keeps_the_whole_model(bench,
         ("models.py:square_ffn", fault("swap_outputs"), Kind.OUTPUT_ORDER, "holds what should be output 1"),
         (TOWER, fault("raises"), Kind.ERROR, "no such operator"),
         (TOWER, fault("segfaults"), Kind.CRASH, "Segmentation fault"),
-        (TOWER, {"quantize": f"{FAULTS}:failing_recipe"}, Kind.ERROR, "no observer"),
+        pytest.param(TOWER, {"quantize": f"{FAULTS}:failing_recipe"}, Kind.ERROR, "no observer", marks=slow),
         ("hostile.py:fan", {"lower": f"{FAULTS}:overlapping"}, Kind.BUFFER_OVERFLOW, "share bytes"),
         (
             "faults.py:one_small_sample",
@@ -106,12 +106,18 @@ def test_a_build_that_depends_on_the_hash_seed_is_built_again(bench):
 @pytest.mark.parametrize(
     ("source", "checks", "scope", "said"),
     [
-        ("models.py:noisy", ["determinism"], Scope.GRAPH, "5 runs of one program gave 5 results"),
-        ("models.py:cache_of_ones", ["outputs"], Scope.GRAPH, "FAULT: output 0"),
-        ("models.py:channels_last_concat", ["outputs"], Scope.GRAPH, "0x12"),
+        pytest.param(
+            "models.py:noisy",
+            ["determinism"],
+            Scope.GRAPH,
+            "5 runs of one program gave 5 results",
+            marks=slow,
+        ),
+        pytest.param("models.py:cache_of_ones", ["outputs"], Scope.GRAPH, "FAULT: output 0", marks=slow),
+        pytest.param("models.py:channels_last_concat", ["outputs"], Scope.GRAPH, "0x12", marks=slow),
         ("models.py:differs_when_exported", ["outputs"], Scope.SOURCE, "FAULT: output 0"),
         ("hostile.py:unexportable", ["outputs"], Scope.SOURCE, "GuardOnDataDependentSymNode"),
-        ("hostile.py:segfaults", ["outputs"], Scope.SOURCE, "Segmentation fault"),
+        pytest.param("hostile.py:segfaults", ["outputs"], Scope.SOURCE, "Segmentation fault", marks=slow),
     ],
 )
 def test_faults_that_need_no_planting(bench, source, checks, scope, said):
@@ -123,7 +129,10 @@ def test_faults_that_need_no_planting(bench, source, checks, scope, said):
 
 @pytest.mark.parametrize(
     ("factory", "cause"),
-    [("moves_with_threads", "thread count"), ("moves_with_the_process", "fresh process")],
+    [
+        ("moves_with_threads", "thread count"),
+        pytest.param("moves_with_the_process", "fresh process", marks=slow),
+    ],
 )
 def test_an_unsteady_runtime_is_found_with_its_cause_and_shown(bench, factory, cause):
     found = bench.reproduce(f"faults.py:{factory}", "portable", checks=["determinism"])
@@ -144,6 +153,7 @@ def test_no_secret_goes_into_a_bug_report(bench, monkeypatch):
         reproduce(find_case(Store.open(bench.folder / "store"), "m", "t"), bench.folder / "again")
 
 
+@slow
 def test_state_keywords_masks_and_control_flow_are_written_out(bench):
     found = bench.reproduce(
         "faults.py:branches", "portable", kind=Kind.OUTPUT_ORDER, **fault("swap_last_outputs")
@@ -153,6 +163,7 @@ def test_state_keywords_masks_and_control_flow_are_written_out(bench):
     assert_shown_until_fixed(bench, found)
 
 
+@slow
 def test_a_shipped_program_goes_along(bench):
     wrong = bench.fail(TOWER, "portable", **fault("wrong_kernel")).artifacts["program.pte"]
     shutil.copy(wrong, bench.folder / "old.pte")
@@ -161,6 +172,7 @@ def test_a_shipped_program_goes_along(bench):
     assert found.shown and (found.draft.folder / "program.pte").read_bytes() == wrong.read_bytes()
 
 
+@slow
 def test_a_custom_operator_takes_its_models_code_along(bench):
     found = bench.reproduce("faults.py:with_a_custom_operator", "portable")
 

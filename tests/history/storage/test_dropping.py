@@ -11,6 +11,7 @@ from etdrift.history.storage import compaction, dropping, schema
 from etdrift.history.storage.store import Store
 from etdrift.report import wording
 from tests.history.nights import MISMATCH, case, copy_of_format_1, night, query, record_run, request, result
+from tests.support import as_breadth
 
 EVERYTHING = ("--before", f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d}")
 
@@ -42,7 +43,7 @@ def nights_of(store, runs, model):
     ]
 
 
-@pytest.mark.parametrize("merge_steps", range(4))
+@pytest.mark.parametrize("merge_steps", [2, *as_breadth(0, 1, 3)])
 def test_old_rows_go_and_the_next_night_is_judged_as_before(tmp_path, monkeypatch, merge_steps):
     store, runs = five_nights(tmp_path)
     monkeypatch.setattr(compaction, "FAN_IN", 4)
