@@ -173,7 +173,7 @@ def test_a_release_is_compared_with_its_predecessor(store: Store) -> None:
     old = night(store, result(MISMATCH, release="1.2.0"), case(toolchain="1.2.0"))
     predecessors = {"1.3.1": Predecessor(old.owner.run_id, "1.2.0")}
     new = night(store, result(db=39, release="1.3.1"), case(toolchain="1.3.1"), predecessors=predecessors)
-    assert (new.row.previous_run_id, new.fixes[0].cause) == (old.owner.run_id, "executorch 1.2.0 -> 1.3.1")
+    assert (new.row.previous_run_id, new.fixes[0].fixed_by) == (old.owner.run_id, "executorch 1.2.0 -> 1.3.1")
     assert str(changes_between(store, old, new)).endswith("1.3.1; the build first differs at quantize")
 
 
