@@ -1,19 +1,71 @@
-"""The blob of ExecuTorch's Ethos-U delegate: named blocks, one of which is the driver's payload."""
+"""The blob of ExecuTorch's Ethos-U delegate, and the configurations of the NPU that one can name.
+
+A blob is a list of named blocks, one of which is the driver's payload.
+"""
 
 import math
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import IntEnum
 
-from etdrift.ethos_u.accelerators import Accelerator, from_config
 from etdrift.ethos_u.errors import DamagedStream, Region, Unsupported
 
+TABLE_BYTES = 2048  # of lookup tables, at the end of SHRAM on every configuration
 _BLOCK_HEADER = struct.Struct("<16sIB11x")  # name, bytes, whether the data lies outside the blob
 _BLOCK_ALIGNMENT = 16
 _FIRST_BLOCK = b"vela_bin_stream"
 _TENSOR = struct.Struct("<6i3i")  # shape, then bytes per element, offset and region
 _REQUIRED = ("cmd_data", "weight_data", "scratch_size", "inputs", "outputs")
 _CONFIG_TAG, _COMMANDS_TAG, _NOP_TAG = 1, 2, 5
+
+
+class NpuFamily(IntEnum):
+    """By the product field of the CONFIG register."""
+
+    U55 = 0
+    U65 = 1
+    U85 = 2
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    family: NpuFamily
+    macs: int
+    shram_bytes: int  # of one core; on a U85 only the tables' memory has addresses
+    weight_streams: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"ethos-{self.family.name.lower()}-{self.macs}"
+
+    @property
+    def is_u85(self) -> bool:
+        return self.family is NpuFamily.U85
+
+    @property
+    def outstanding_dmas(self) -> int:
+        return {NpuFamily.U55: 1, NpuFamily.U65: 2, NpuFamily.U85: 4}[self.family]
+
+    @property
+    def tables_share_banks(self) -> bool:
+        """The smallest SHRAM keeps no banks for tables: an operation without one accumulates there."""
+        return self.family is NpuFamily.U55 and self.macs <= 64
+
+
+ACCELERATORS = (
+    Accelerator(NpuFamily.U55, 32, 16 * 1024),
+    Accelerator(NpuFamily.U55, 64, 16 * 1024),
+    Accelerator(NpuFamily.U55, 128, 24 * 1024),
+    Accelerator(NpuFamily.U55, 256, 48 * 1024),
+    Accelerator(NpuFamily.U65, 256, 48 * 1024),
+    Accelerator(NpuFamily.U65, 512, 48 * 1024, weight_streams=2),
+    Accelerator(NpuFamily.U85, 128, TABLE_BYTES),
+    Accelerator(NpuFamily.U85, 256, TABLE_BYTES),
+    Accelerator(NpuFamily.U85, 512, TABLE_BYTES, weight_streams=2),
+    Accelerator(NpuFamily.U85, 1024, TABLE_BYTES, weight_streams=4),
+    Accelerator(NpuFamily.U85, 2048, TABLE_BYTES, weight_streams=4),
+)
 
 
 @dataclass(frozen=True)
@@ -117,7 +169,7 @@ def _driver_payload(data: bytes) -> tuple[Accelerator, bytes]:
         tag, length_high, length_low, following = struct.unpack_from("<BBHI", data, position)
         position += 4
         if tag == _CONFIG_TAG:
-            accelerator = from_config(following)
+            accelerator = _from_config(following)
             position += 8  # the CONFIG and ID registers
         elif tag == _COMMANDS_TAG:
             end = position + 4 * (length_high << 16 | length_low)
@@ -131,3 +183,11 @@ def _driver_payload(data: bytes) -> tuple[Accelerator, bytes]:
         elif tag != _NOP_TAG:
             raise DamagedStream(f"the cmd_data block has the unknown driver action {tag}")
     raise DamagedStream("the cmd_data block has no commands")
+
+
+def _from_config(word: int) -> Accelerator:
+    product, macs = word >> 28, 1 << (word & 15)
+    for accelerator in ACCELERATORS:
+        if (accelerator.family, accelerator.macs) == (product, macs):
+            return accelerator
+    raise Unsupported(f"an NPU of product number {product} with {macs} MACs")

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from etdrift.ethos_u.accelerators import NpuFamily
+from etdrift.ethos_u.blob import NpuFamily
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, StreamPosition, Unsupported
 
 HAS_PAYLOAD = 0x4000  # in a code: a second word follows
@@ -24,6 +24,7 @@ def _feature_map(name: str, first: int, first_with_payload: int) -> dict[int, st
     return {code: f"{name}_{register}" for code, register in (layout | addresses).items()}
 
 
+# The commands' codes, under Arm's names without NPU_SET_. Operations keep their OP_.
 _COMMON = {
     **_from(0x000, "OP_STOP OP_IRQ OP_CONV OP_DEPTHWISE - OP_POOL OP_ELEMENTWISE"),
     **_from(0x010, "OP_DMA_START OP_DMA_WAIT OP_KERNEL_WAIT OP_PMU_MASK"),
@@ -65,11 +66,7 @@ _U85 = {
     **_from(0x4092, "WEIGHT2_BASE WEIGHT2_LENGTH WEIGHT3_BASE WEIGHT3_LENGTH RESIZE_X RESIZE_Y"),
     0x4100: "OP_BRANCH",
 }
-NAMES: Mapping[NpuFamily, Mapping[int, str]] = {
-    NpuFamily.U55: _U55_AND_U65,
-    NpuFamily.U65: _U55_AND_U65,
-    NpuFamily.U85: _U85,
-}
+NAMES = {NpuFamily.U55: _U55_AND_U65, NpuFamily.U65: _U55_AND_U65, NpuFamily.U85: _U85}
 
 # An operation's parameter selects its mode.
 _POOLING = _from(0, "MAX AVERAGE REDUCE_SUM")
@@ -86,11 +83,6 @@ _U85_MODES = {
         42: "AND_NOT",
     },
     "RESIZE": _from(0, "BILINEAR REPLICATE NEAREST"),
-}
-MODES: Mapping[NpuFamily, Mapping[str, Mapping[int, str]]] = {
-    NpuFamily.U55: _U55_AND_U65_MODES,
-    NpuFamily.U65: _U55_AND_U65_MODES,
-    NpuFamily.U85: _U85_MODES,
 }
 
 
@@ -117,10 +109,6 @@ class Registers:
             return self._values[name]
         except KeyError:
             raise StreamFault(f"it needs {name}, which was never set", FaultKind.UNSET_REGISTER) from None
-
-    def require(self, *names: str) -> None:
-        for name in names:
-            self[name]
 
     def field(self, name: str, low: int, bits: int = 1) -> int:
         return self[name] >> low & (1 << bits) - 1
@@ -169,6 +157,7 @@ def read_commands(stream: bytes, family: NpuFamily) -> Iterator[Command]:
 def decode(stream: bytes, family: NpuFamily) -> list[Operation | Wait]:
     steps: list[Operation | Wait] = []
     values: dict[str, int] = {}
+    modes = _U85_MODES if family is NpuFamily.U85 else _U55_AND_U65_MODES
     operations = 0
     for command in read_commands(stream, family):
         name, parameter = command.name, command.parameter
@@ -177,19 +166,13 @@ def decode(stream: bytes, family: NpuFamily) -> list[Operation | Wait]:
         elif name.endswith("_WAIT"):
             steps.append(Wait(name == "OP_DMA_WAIT", parameter & 3))
         elif name not in _WITHOUT_EFFECT:
-            steps.append(_operation(command, family, operations, Registers(values.copy())))
+            unit = name.removeprefix("OP_").removesuffix("_START")
+            if (mode := modes.get(unit, {0: ""}).get(parameter)) is None:
+                raise DamagedStream(f"{unit} at offset {command.offset:#x} has the unknown mode {parameter}")
+            place = StreamPosition(command.offset, f"{unit}.{mode}" if mode else unit, operations)
+            steps.append(Operation(unit, mode, place, Registers(values.copy())))
             operations += 1
     return steps
-
-
-def _operation(command: Command, family: NpuFamily, index: int, registers: Registers) -> Operation:
-    unit = command.name.removeprefix("OP_").removesuffix("_START")
-    mode = MODES[family].get(unit, {0: ""}).get(command.parameter)
-    if mode is None:
-        raise DamagedStream(f"{unit} at offset {command.offset:#x} has the unknown mode {command.parameter}")
-    return Operation(
-        unit, mode, StreamPosition(command.offset, f"{unit}.{mode}" if mode else unit, index), registers
-    )
 
 
 def _command_at(stream: bytes, offset: int, family: NpuFamily) -> Command:

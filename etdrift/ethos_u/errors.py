@@ -14,10 +14,6 @@ class Region(IntEnum):
     FAST_SCRATCH = 2
     SHRAM = 256  # inside the NPU; on a U85, the memory of the lookup tables
 
-    @property
-    def label(self) -> str:
-        return "SHRAM" if self is Region.SHRAM else self.name.lower().replace("_", " ")
-
 
 @dataclass(frozen=True)
 class AddressRange:
@@ -26,8 +22,9 @@ class AddressRange:
     end: int  # exclusive
 
     def __str__(self) -> str:
-        name = Region(self.region).label if self.region in list(Region) else f"region {self.region}"
-        return f"{name} [{self.start}, {self.end})"
+        name = Region(self.region).name if self.region in list(Region) else f"region {self.region}"
+        label = name if self.region == Region.SHRAM else name.lower().replace("_", " ")
+        return f"{label} [{self.start}, {self.end})"
 
 
 @dataclass(frozen=True)
@@ -51,13 +48,11 @@ class FaultKind(StrEnum):
 
 class SimulationError(Exception):
     place: StreamPosition | None = None  # None outside any operation
+    _prefix = ""
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.reason}" if self.place else self.reason
-
-    @property
-    def reason(self) -> str:
-        return str(self.args[0])
+        reason = f"{self._prefix}{self.args[0]}"
+        return f"{self.place}: {reason}" if self.place else reason
 
 
 class StreamFault(SimulationError):
@@ -77,13 +72,11 @@ class StreamFault(SimulationError):
 class Unsupported(SimulationError):
     """The result would rest on something that is not simulated, or only guessed. The stream may be right."""
 
+    _prefix = "not simulated: "
+
     def __init__(self, feature: str) -> None:
         super().__init__(feature)
         self.feature = feature
-
-    @property
-    def reason(self) -> str:
-        return f"not simulated: {self.feature}"
 
 
 class DamagedStream(SimulationError):

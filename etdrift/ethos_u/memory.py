@@ -1,14 +1,15 @@
-"""The regions of memory. Every access is held to its region, and every byte knows whether it was written."""
+"""The regions of memory, and the checks of each access: its bounds, unwritten bytes and missing waits."""
 
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from etdrift.ethos_u.commands import Wait
+from etdrift.ethos_u.commands import Operation, Wait
 from etdrift.ethos_u.errors import AddressRange, FaultKind, Region, StreamFault, StreamPosition
 
 Array = NDArray[Any]
@@ -26,16 +27,12 @@ class Box:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     item_bytes: int = 1
-    span: AddressRange = field(init=False, compare=False)
 
-    def __post_init__(self) -> None:
-        start, end = self.base, self.base + self.item_bytes
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            if stride < 0:
-                start += (size - 1) * stride
-            else:
-                end += (size - 1) * stride
-        object.__setattr__(self, "span", AddressRange(self.region, start, end))
+    @cached_property
+    def span(self) -> AddressRange:
+        reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        below, above = sum(min(0, each) for each in reaches), sum(max(0, each) for each in reaches)
+        return AddressRange(self.region, self.base + below, self.base + above + self.item_bytes)
 
     @classmethod
     def of_bytes(cls, region: int, start: int, length: int) -> "Box":
@@ -122,31 +119,31 @@ class QueuedOperation:
 
 
 class Queues:
+    """Kernel operations and DMAs run side by side on hardware, and only waits order them.
+
+    The simulation runs them in turn, and reports a fault if two that may run at once use the same bytes.
+    """
+
     def __init__(self, outstanding_dmas: int) -> None:
         self._dmas: deque[QueuedOperation] = deque(maxlen=outstanding_dmas)
         self._kernels: deque[QueuedOperation] = deque(maxlen=_OUTSTANDING_KERNELS)
         self._job: QueuedOperation | None = None
-        self._rivals: list[
-            tuple[QueuedOperation, str]
-        ] = []  # what may still run, and the wait that would end it
+        self._rivals: list[tuple[QueuedOperation, str]] = []  # what may still run, and the wait for it
 
     def wait(self, wait: Wait) -> None:
         queue = self._dmas if wait.for_dma else self._kernels
         while len(queue) > wait.may_remain:
             queue.popleft()
 
-    def start_dma(self, place: StreamPosition) -> None:
-        self._job = QueuedOperation(place)
-        self._dmas.append(self._job)
-        self._rivals = [(job, "KERNEL_WAIT") for job in self._kernels]
-        self._rivals += [(job, "DMA_WAIT") for job in self._dmas if job is not self._job]
-
-    def start_kernel(self, place: StreamPosition, continues_chain: bool) -> None:
+    def start(self, operation: Operation, continues_chain: bool) -> None:
         """BLOCKDEP orders kernel operations among themselves, which is not checked."""
-        if not (continues_chain and self._kernels):
-            self._kernels.append(QueuedOperation(place))
-        self._job = self._kernels[-1]
-        self._rivals = [(job, "DMA_WAIT") for job in self._dmas]
+        is_dma = operation.unit == "DMA"
+        queue = self._dmas if is_dma else self._kernels
+        if is_dma or not (continues_chain and queue):
+            queue.append(QueuedOperation(operation.place))
+        self._job = queue[-1]
+        self._rivals = [(job, "KERNEL_WAIT") for job in self._kernels if is_dma]
+        self._rivals += [(job, "DMA_WAIT") for job in self._dmas if job is not self._job]
 
     def access(self, box: Box, what: str, writing: bool) -> None:
         """Records an access by the operation that was started last."""

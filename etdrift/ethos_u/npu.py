@@ -1,4 +1,7 @@
-"""The state of the NPU during one execution, and the checked accesses that operations make through it."""
+"""The state of the NPU during one execution, and how operations read and write their feature maps.
+
+A feature map is an input (IFM, IFM2) or an output (OFM).
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from etdrift.ethos_u.accelerators import Accelerator
+from etdrift.ethos_u.blob import Accelerator
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
 from etdrift.ethos_u.memory import Array, Box, NpuMemory, Queues
@@ -16,6 +19,9 @@ Shape = tuple[int, int, int]  # height, width, depth
 
 _BRICK = 16  # channels that NHCWB16 keeps together
 _MOST_ELEMENTS = 1 << 26  # keeps a damaged size from taking all memory: 512 MiB of accumulators
+Pair = tuple[int, int]  # y, x
+
+_UPSCALE_BY_REPEATING, _UPSCALE_WITH_ZEROS = 1, 2
 
 
 class StorageMode(IntEnum):
@@ -223,3 +229,71 @@ def _check_apart(output: FeatureMap, source: FeatureMap, may_be_in_place: bool) 
                     return
                 reason = f"the OFM overwrites the {source.name} in {span} while that is still being read"
                 raise StreamFault(reason, FaultKind.OUTPUT_OVER_INPUT, span)
+
+
+@dataclass(frozen=True)
+class Window:
+    """What convolution and pooling slide over the IFM."""
+
+    size: Pair  # with dilation
+    stride: Pair
+    dilation: Pair
+    padding: tuple[Pair, Pair]  # before and after, on each axis
+    positions: Pair  # the OFM's height and width
+
+    @classmethod
+    def of(cls, registers: Registers) -> "Window":
+        bits = [registers.field("KERNEL_STRIDE", bit) for bit in range(10)]
+        window = cls(
+            size=(registers.size("KERNEL_HEIGHT"), registers.size("KERNEL_WIDTH")),
+            stride=(1 + bits[1] + 2 * bits[9], 1 + bits[0] + 2 * bits[6]),
+            dilation=(1 + bits[4], 1 + bits[3]),
+            padding=(
+                (registers["IFM_PAD_TOP"], registers["IFM_PAD_BOTTOM"]),
+                (registers["IFM_PAD_LEFT"], registers["IFM_PAD_RIGHT"]),
+            ),
+            positions=(registers.size("OFM_HEIGHT"), registers.size("OFM_WIDTH")),
+        )
+        if min(window.unpadded(0), window.unpadded(1)) < 1:
+            raise DamagedStream("the padding leaves no room for the IFM")
+        return window
+
+    @property
+    def taps(self) -> Pair:
+        return -(-self.size[0] // self.dilation[0]), -(-self.size[1] // self.dilation[1])
+
+    @property
+    def is_padded(self) -> bool:
+        return self.padding != ((0, 0), (0, 0))
+
+    def swept(self, axis: int) -> int:
+        return (self.positions[axis] - 1) * self.stride[axis] + self.size[axis]
+
+    def unpadded(self, axis: int) -> int:
+        """No register holds the IFM's height or width: they follow from the OFM's."""
+        return self.swept(axis) - sum(self.padding[axis])
+
+    def slices(self, axis: int) -> Iterator[slice]:
+        """For each tap, what it sees of the padded IFM."""
+        reach = self.swept(axis) - self.size[axis] + 1
+        for start in range(0, self.size[axis], self.dilation[axis]):
+            yield slice(start, start + reach, self.stride[axis])
+
+    def read(self, npu: Npu, depth: int, fill: int = 0) -> Array:
+        """The IFM less its zero point, upscaled and padded."""
+        check_size((self.swept(0), self.swept(1), depth))
+        height, width = self.unpadded(0), self.unpadded(1)
+        upscale = npu.registers["IFM_UPSCALE"]
+        if not upscale:
+            values = npu.read_input("IFM", (height, width, depth))
+        elif upscale in (_UPSCALE_BY_REPEATING, _UPSCALE_WITH_ZEROS):
+            stored = npu.read_input("IFM", ((height + 1) // 2, (width + 1) // 2, depth))
+            values = stored.repeat(2, axis=0).repeat(2, axis=1)[:height, :width]
+            if upscale == _UPSCALE_WITH_ZEROS:
+                values[1::2] = values[:, 1::2] = 0
+        else:
+            raise DamagedStream(f"IFM_UPSCALE has the unknown mode {upscale}")
+        return self.pad(values, fill)
+
+    def pad(self, values: Array, fill: int = 0) -> Array:
+        return np.pad(values, (*self.padding, (0, 0)), constant_values=fill) if self.is_padded else values

@@ -1,6 +1,8 @@
 """Executes a blob: places the inputs, runs the operations in order, and collects the outputs."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
@@ -8,107 +10,19 @@ from etdrift.ethos_u.blob import BlobTensor, read_blob
 from etdrift.ethos_u.commands import Operation, Registers, Wait, decode
 from etdrift.ethos_u.errors import Region, StreamFault, Unsupported, at
 from etdrift.ethos_u.memory import Array, Box, NpuMemory, Queues
-from etdrift.ethos_u.npu import ElementFormat, Npu, StorageMode
-from etdrift.ethos_u.operations import accumulators, dma, elementwise, output
-from etdrift.ethos_u.operations.accumulators import convolve, convolve_depthwise, pool
-from etdrift.ethos_u.operations.dma import transfer
-from etdrift.ethos_u.operations.elementwise import resize
-from etdrift.ethos_u.operations.output import IMPLEMENTED_ROUNDINGS, u85_scale
-from etdrift.ethos_u.window import Window
+from etdrift.ethos_u.npu import ElementFormat, Npu, StorageMode, Window
+from etdrift.ethos_u.operations import convolution, dma, elementwise, output
 
 _KERNELS: Mapping[str, Callable[[Npu, str], None]] = {
-    "CONV": convolve,
-    "DEPTHWISE": convolve_depthwise,
-    "POOL": pool,
+    "CONV": convolution.convolve,
+    "DEPTHWISE": partial(convolution.convolve, depthwise=True),
+    "POOL": convolution.pool,
     "ELEMENTWISE": elementwise.elementwise,
-    "RESIZE": resize,
+    "RESIZE": elementwise.resize,
 }
 # Hardware needs these for every kernel operation, though they change no result.
 _SCHEDULING = ("OFM_BLK_HEIGHT_M1", "OFM_BLK_WIDTH_M1", "OFM_BLK_DEPTH_M1", "BLOCKDEP")
 _LARGEST_REGION = 1 << 30  # also stands in for a fast scratch region of unknown size
-
-
-def require_support(operation: Operation, is_u85: bool) -> None:
-    try:
-        feature = next(_features(operation, is_u85), None)
-    except StreamFault:  # an unset register, which the run reports in its turn
-        return
-    if feature is not None:
-        raise Unsupported(feature)
-
-
-def _features(operation: Operation, is_u85: bool) -> Iterator[str]:
-    registers, mode = operation.registers, operation.mode
-    if operation.unit == "DMA":
-        yield from _of_dma(registers, is_u85)
-        return
-    yield from _of_output(registers, is_u85)
-    if operation.unit in ("CONV", "DEPTHWISE", "POOL") and accumulators.width(registers, is_u85) == 16:
-        yield "floating-point accumulators"
-    if operation.unit == "ELEMENTWISE":
-        yield from _of_elementwise(registers, mode, is_u85)
-    elif operation.unit == "POOL":
-        yield from _of_pooling(registers, mode, is_u85)
-    elif operation.unit == "RESIZE":
-        if mode == "REPLICATE" and (registers["KERNEL_HEIGHT_M1"] or registers["KERNEL_WIDTH_M1"]):
-            yield "a RESIZE that replicates more than one pixel"
-    else:
-        if registers.field("KERNEL_STRIDE", 5):
-            yield "4x4 kernel decomposition"
-        if ElementFormat.of("IFM", registers, is_u85).bits > 16:
-            yield "a convolution of an IFM with more than 16 bits"
-
-
-def _of_dma(registers: Registers, is_u85: bool) -> Iterator[str]:
-    if not is_u85:
-        if dma.dimensions(registers, "SRC") or dma.dimensions(registers, "DST"):
-            yield "a DMA with two or three dimensions on a U55 or U65"
-        return
-    indexed = [dma.is_indexed(registers, end) for end in ("SRC", "DST")]
-    if all(indexed):
-        yield "a DMA that is indexed at both ends"
-    if any(indexed) and dma.dimensions(registers, "SRC") > 1 and registers["DMA0_IDX_SKIP1"]:
-        yield "a DMA with 64-bit indices"
-
-
-def _of_output(registers: Registers, is_u85: bool) -> Iterator[str]:
-    if registers.field("ACTIVATION", 0, 5) in (output.U85_BUILT_IN if is_u85 else output.U55_BUILT_IN):
-        yield "the built-in tanh and sigmoid"
-    if not is_u85:
-        return
-    if registers.field("OFM_PRECISION", 9, 2) and registers.field("OFM_PRECISION", 11, 3):
-        yield "an OFM that is both reversed and transposed"
-    if (rounding := u85_scale(registers, "OFM_SCALE").rounding) not in IMPLEMENTED_ROUNDINGS:
-        yield f"{rounding.name} rounding"
-    if any(
-        ElementFormat.of(name, registers, is_u85).storage is StorageMode.TILE3X1 for name in ("IFM", "OFM")
-    ):
-        yield "TILE3X1 storage"
-
-
-def _of_elementwise(registers: Registers, mode: str, is_u85: bool) -> Iterator[str]:
-    if mode == "LRELU":
-        yield "the built-in leaky ReLU"
-    if is_u85 or ElementFormat.of("IFM", registers, is_u85).bits <= 16:
-        return
-    if registers.field("OFM_PRECISION", 8) and registers.field("OFM_SCALE", 0, 32) != 1:
-        yield "a multiplier in OFM_SCALE for 32-bit elementwise operands"
-    if mode in ("ADD", "SUB") and (
-        registers.field("IFM_PRECISION", 8, 2) or elementwise.u55_multipliers(registers) != (1, 1)
-    ):
-        yield "scales on the operands of a 32-bit sum"
-
-
-def _of_pooling(registers: Registers, mode: str, is_u85: bool) -> Iterator[str]:
-    continues = is_u85 and not accumulators.starts_afresh(registers)
-    if mode == "AVERAGE" and continues:
-        yield "an average that continues from earlier accumulators"
-    if mode in ("ARGMAX_X", "ARGMAX_Y"):
-        window, axis = Window.of(registers), int(mode == "ARGMAX_X")
-        if window.size[1 - axis] != 1 or window.positions[axis] != 1 or window.is_padded or continues:
-            yield "an ARGMAX over anything but one whole axis"
-        if registers.field("OFM_SCALE", 32, 6) != accumulators.ARGMAX_INDEX_SHIFT:
-            yield "an ARGMAX that keeps the value beside the index"
 
 
 class Simulator:
@@ -125,13 +39,16 @@ class Simulator:
         if fast_scratch_bytes is not None and fast_scratch_bytes < 0:
             raise ValueError(f"fast_scratch_bytes is {fast_scratch_bytes}, and cannot be negative")
         self._blob = read_blob(bytes(blob))
+        self.accelerator = self._blob.accelerator.name  # as Vela spells it, such as ethos-u55-128
+        self.inputs, self.outputs = self._blob.inputs, self._blob.outputs
         if self._blob.scratch_bytes > _LARGEST_REGION:
             raise Unsupported(f"a scratch region of more than {_LARGEST_REGION} bytes")
         self._steps = decode(self._blob.commands, self._blob.accelerator.family)
         for step in self._steps:
             if isinstance(step, Operation):
-                with at(step.place):
-                    require_support(step, self._blob.accelerator.is_u85)
+                with at(step.place), suppress(StreamFault):  # an unset register, which a run reports
+                    if feature := next(_unsupported_features(step, self._blob.accelerator.is_u85), None):
+                        raise Unsupported(feature)
         if fast_scratch_bytes is None or fast_scratch_bytes > _LARGEST_REGION:
             fast_scratch_bytes = _LARGEST_REGION
         self._sizes = {
@@ -140,19 +57,6 @@ class Simulator:
             Region.SHRAM: self._blob.accelerator.shram_bytes,
         }
         self._decoded_weights: dict[object, Array] = {}
-
-    @property
-    def accelerator(self) -> str:
-        """As Vela spells it, such as ethos-u55-128."""
-        return self._blob.accelerator.name
-
-    @property
-    def inputs(self) -> tuple[BlobTensor, ...]:
-        return self._blob.inputs
-
-    @property
-    def outputs(self) -> tuple[BlobTensor, ...]:
-        return self._blob.outputs
 
     def run(self, inputs: Sequence[Array | bytes]) -> list[Array]:
         """Takes arrays of any shape, read in C order, or bytes. Gives signed integers in declared shapes."""
@@ -209,14 +113,92 @@ def _box(tensor: BlobTensor) -> Box:
 
 def _operate(npu: Npu, operation: Operation) -> None:
     npu.registers = operation.registers
+    npu.queues.start(operation, npu.in_chain)
     if operation.unit == "DMA":
-        npu.queues.start_dma(operation.place)
-        transfer(npu)
+        dma.transfer(npu)
         return
-    npu.registers.require(*_SCHEDULING)
-    npu.queues.start_kernel(operation.place, npu.in_chain)
+    for name in _SCHEDULING:
+        npu.registers[name]  # raises if it was never set
     if not npu.in_chain:
         npu.inputs_in_use.clear()
         npu.chain_buffers.clear()
     _KERNELS[operation.unit](npu, operation.mode)
     npu.in_chain = npu.precision("OFM").storage is StorageMode.CHAINED
+
+
+def _unsupported_features(operation: Operation, is_u85: bool) -> Iterator[str]:
+    """No stream that we have seen Vela make of a TOSA graph uses these, so a simulation would be a guess."""
+    registers, mode = operation.registers, operation.mode
+    if operation.unit == "DMA":
+        yield from _of_dma(registers, is_u85)
+        return
+    yield from _of_output(registers, is_u85)
+    if (
+        operation.unit in ("CONV", "DEPTHWISE", "POOL")
+        and convolution.accumulator_bits(registers, is_u85) == 16
+    ):
+        yield "floating-point accumulators"
+    if operation.unit == "ELEMENTWISE":
+        yield from _of_elementwise(registers, mode, is_u85)
+    elif operation.unit == "POOL":
+        yield from _of_pooling(registers, mode, is_u85)
+    elif operation.unit == "RESIZE":
+        if mode == "REPLICATE" and (registers["KERNEL_HEIGHT_M1"] or registers["KERNEL_WIDTH_M1"]):
+            yield "a RESIZE that replicates more than one pixel"
+    else:
+        if registers.field("KERNEL_STRIDE", 5):
+            yield "4x4 kernel decomposition"
+        if ElementFormat.of("IFM", registers, is_u85).bits > 16:
+            yield "a convolution of an IFM with more than 16 bits"
+
+
+def _of_dma(registers: Registers, is_u85: bool) -> Iterator[str]:
+    if not is_u85:
+        if dma.dimensions(registers, "SRC") or dma.dimensions(registers, "DST"):
+            yield "a DMA with two or three dimensions on a U55 or U65"
+        return
+    indexed = [dma.is_indexed(registers, end) for end in ("SRC", "DST")]
+    if all(indexed):
+        yield "a DMA that is indexed at both ends"
+    if any(indexed) and dma.dimensions(registers, "SRC") > 1 and registers["DMA0_IDX_SKIP1"]:
+        yield "a DMA with 64-bit indices"
+
+
+def _of_output(registers: Registers, is_u85: bool) -> Iterator[str]:
+    if registers.field("ACTIVATION", 0, 5) in (output.U85_BUILT_IN if is_u85 else output.U55_BUILT_IN):
+        yield "the built-in tanh and sigmoid"
+    if not is_u85:
+        return
+    if registers.field("OFM_PRECISION", 9, 2) and registers.field("OFM_PRECISION", 11, 3):
+        yield "an OFM that is both reversed and transposed"
+    if (rounding := output.u85_scale(registers, "OFM_SCALE").rounding) not in output.IMPLEMENTED_ROUNDINGS:
+        yield f"{rounding.name} rounding"
+    if any(
+        ElementFormat.of(name, registers, is_u85).storage is StorageMode.TILE3X1 for name in ("IFM", "OFM")
+    ):
+        yield "TILE3X1 storage"
+
+
+def _of_elementwise(registers: Registers, mode: str, is_u85: bool) -> Iterator[str]:
+    if mode == "LRELU":
+        yield "the built-in leaky ReLU"
+    if is_u85 or ElementFormat.of("IFM", registers, is_u85).bits <= 16:
+        return
+    if registers.field("OFM_PRECISION", 8) and registers.field("OFM_SCALE", 0, 32) != 1:
+        yield "a multiplier in OFM_SCALE for 32-bit elementwise operands"
+    if mode in ("ADD", "SUB") and (
+        registers.field("IFM_PRECISION", 8, 2) or elementwise.u55_multipliers(registers) != (1, 1)
+    ):
+        yield "scales on the operands of a 32-bit sum"
+
+
+def _of_pooling(registers: Registers, mode: str, is_u85: bool) -> Iterator[str]:
+    continues = is_u85 and not convolution.starts_afresh(registers)
+    if mode == "AVERAGE" and continues:
+        yield "an average that continues from earlier accumulators"
+    if mode in ("ARGMAX_X", "ARGMAX_Y"):
+        window, axis = Window.of(registers), int(mode == "ARGMAX_X")
+        if window.size[1 - axis] != 1 or window.positions[axis] != 1 or window.is_padded or continues:
+            yield "an ARGMAX over anything but one whole axis"
+        if registers.field("OFM_SCALE", 32, 6) != convolution.ARGMAX_INDEX_SHIFT:
+            yield "an ARGMAX that keeps the value beside the index"

@@ -1,12 +1,13 @@
 """What is known of the CPU's kernels: the room that their results need, and their multiply-adds."""
 
 import math
+from collections.abc import Sequence
 from itertools import zip_longest
 
-from etdrift.pte.program import KernelCall, Program
+from etdrift.pte.program import Program, TensorSpec
 
 Shape = tuple[int, ...]
-_MATRIX_PRODUCTS = ("mm", "bmm", "addmm", "linear", "quantized_linear", "quantized_batch_matmul")
+_COUNTED_PRODUCTS = ("mm", "bmm", "addmm", "linear", "quantized_linear", "quantized_batch_matmul")
 
 
 def _aten(names: str) -> frozenset[str]:
@@ -41,12 +42,13 @@ def may_work_in_place(operator: str) -> bool:
     return operator in _BROADCASTING or not operator.startswith("aten::")
 
 
-def shortfall(call: KernelCall) -> str | None:
-    """What the first result must hold, in words, if it was planned smaller."""
-    if not call.operands or not call.results:
-        return None
-    operator, planned = call.name.partition(".")[0], call.results[0].sizes
-    elements, shape = _least_elements(operator, call), _least_shape(operator, call)
+def shortfall(name: str, operands: Sequence[TensorSpec], planned: Shape) -> str | None:
+    """What a kernel's result must hold with its operands at their upper bounds, if it was planned smaller.
+
+    Each rule gives a lower bound. Sizes that must be equal at run time reach only the smaller bound.
+    """
+    operator = name.partition(".")[0]
+    elements, shape = _least_elements(operator, operands), _least_shape(operator, operands)
     if math.prod(planned) < elements:
         return f"{elements:,} elements"
     if shape is not None and math.prod(planned) < math.prod(shape):
@@ -54,20 +56,20 @@ def shortfall(call: KernelCall) -> str | None:
     return None
 
 
-def _least_elements(operator: str, call: KernelCall) -> int:
-    first = call.operands[0]
+def _least_elements(operator: str, operands: Sequence[TensorSpec]) -> int:
+    first = operands[0]
     # A dynamic operand may have to be a multiple of something, and so never reach its bound.
     if operator in _KEEPING_SIZE or (operator == "aten::view_copy" and not first.dynamic):
         return math.prod(first.sizes)
     if operator in ("aten::cat", "aten::stack"):
-        counts = [math.prod(operand.sizes) for operand in call.operands]
+        counts = [math.prod(operand.sizes) for operand in operands]
         # Dynamic pieces, such as x[:n] and x[n:], need not reach their bounds together.
-        return min(counts) if any(operand.dynamic for operand in call.operands) else sum(counts)
+        return min(counts) if any(operand.dynamic for operand in operands) else sum(counts)
     return 0
 
 
-def _least_shape(operator: str, call: KernelCall) -> Shape | None:
-    shapes = [operand.sizes for operand in call.operands]
+def _least_shape(operator: str, operands: Sequence[TensorSpec]) -> Shape | None:
+    shapes = [operand.sizes for operand in operands]
     if operator in _BROADCASTING:
         columns = zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
         return tuple(min((size for size in column if size != 1), default=1) for column in columns)[::-1]
@@ -81,16 +83,20 @@ def _least_shape(operator: str, call: KernelCall) -> Shape | None:
 
 def cpu_macs(program: Program) -> int:
     """Of convolutions and matrix products, at their largest shapes, each instruction once."""
-    return sum(_macs(call) for method in program.methods.values() for call in method.kernels)
+    return sum(
+        _macs(kernel.name, *map(method.body.specs, method.body.operands_and_results(kernel)))
+        for method in program.methods.values()
+        for kernel in method.kernels
+    )
 
 
-def _macs(call: KernelCall) -> int:
-    operator = call.name.partition(".")[0].rpartition("::")[2]
-    if not (operator in _MATRIX_PRODUCTS or "conv" in operator) or len(call.operands) < 2 or not call.results:
+def _macs(name: str, operands: Sequence[TensorSpec], results: Sequence[TensorSpec]) -> int:
+    operator = name.partition(".")[0].rpartition("::")[2]
+    if not (operator in _COUNTED_PRODUCTS or "conv" in operator) or len(operands) < 2 or not results:
         return 0
-    source, weight = (each.sizes for each in call.operands[operator == "addmm" :][:2])
-    result = call.results[0].sizes
-    if operator in _MATRIX_PRODUCTS:
+    source, weight = (each.sizes for each in operands[operator == "addmm" :][:2])
+    result = results[0].sizes
+    if operator in _COUNTED_PRODUCTS:
         return math.prod(result) * math.prod(source[-1:])
     if "depthwise" in operator:  # CMSIS-NN's weights are 1, height, width, channels
         return math.prod(result) * math.prod(weight[1:-1])

@@ -7,44 +7,30 @@ place of an earlier one. Where the file allows two readings, the one that cannot
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from etdrift.pte.kernels import may_work_in_place
 from etdrift.pte.program import Action, ArenaOffset, Fill, Instruction, MethodBody, PlannedTensor, TensorSpec
 
-T = TypeVar("T")
 BEFORE_START = -1
 NO_VALUE = -1
 
 
-class Occupancy(Generic[T]):
+class Occupancy:
+    """Which tensor last wrote each byte of the arenas."""
+
     def __init__(self) -> None:
-        self._arenas: defaultdict[int, list[tuple[int, int, T]]] = defaultdict(list)  # sorted and disjoint
+        self._arenas: defaultdict[int, list[PlannedTensor]] = defaultdict(list)  # sorted and disjoint
 
-    def write(self, arena: int, start: int, end: int, owner: T) -> list[T]:
-        """Returns the owners that this overwrites, in whole or in part."""
-        if start == end:
+    def write(self, tensor: PlannedTensor) -> list[PlannedTensor]:
+        """Returns the tensors that this overwrites, in whole or in part."""
+        if not tensor.spec.nbytes:
             return []
-        spans = self._arenas[arena]
-        low = bisect_left(spans, start + 1, key=lambda span: span[1])
-        high = bisect_left(spans, end, key=lambda span: span[0])
-        overwritten = [span[2] for span in spans[low:high]]
-        spans[low:high] = [(start, end, owner)]
+        present = self._arenas[tensor.arena]
+        low = bisect_left(present, tensor.offset + 1, key=lambda each: each.end)
+        high = bisect_left(present, tensor.end, key=lambda each: each.offset)
+        overwritten = present[low:high]
+        present[low:high] = [tensor]
         return overwritten
-
-
-@dataclass
-class _Life:
-    value: int
-    spec: TensorSpec
-    place: ArenaOffset
-    first: int
-    last: int
-    origin: str
-    fill: Fill = Fill.WRITTEN
-    overwritten: bool = False
-    accumulates: bool = False  # each turn of a loop writes one slice
 
 
 def planned_tensors(body: MethodBody, spend: Callable[[int], None]) -> tuple[PlannedTensor, ...]:
@@ -52,37 +38,22 @@ def planned_tensors(body: MethodBody, spend: Callable[[int], None]) -> tuple[Pla
 
     `spend` counts the work, and raises when a damaged file would make it endless.
     """
-    lives = _Tracer(body, spend).trace()
-    for index, instruction in enumerate(body.instructions):
-        if instruction.action is Action.JUMP and instruction.destination <= index:
-            spend(len(lives) // 16)
-            _span_loop(lives, instruction.destination, index)
-    return tuple(
-        PlannedTensor(life.value, life.spec, *life.place, life.first, life.last, life.origin, life.fill)
-        for life in lives
-    )
-
-
-def _span_loop(lives: list[_Life], start: int, end: int) -> None:
-    """A tensor that a loop reads from outside stays live to the loop's end, since each iteration reads it."""
-    for life in lives:
-        if life.accumulates and start <= life.first <= end:
-            life.first, life.last, life.accumulates = start, max(life.last, end), False
-        elif life.first < start <= life.last:
-            life.last = max(life.last, end)
+    return tuple(_Tracer(body, spend).trace())
 
 
 class _Tracer:
     def __init__(self, body: MethodBody, spend: Callable[[int], None]) -> None:
         self._body = body
         self._spend = spend
-        self._lives: list[_Life] = []
-        self._held: dict[int, list[_Life]] = {}  # by value: where its bytes may be, one for each branch
-        self._alike: defaultdict[tuple[ArenaOffset, str, int], list[_Life]] = defaultdict(list)
-        self._occupancy: Occupancy[_Life] = Occupancy()
+        self._lives: list[PlannedTensor] = []
+        self._held: dict[int, list[PlannedTensor]] = {}  # by value: where its bytes may be, in each branch
+        self._alike = defaultdict[tuple[ArenaOffset, str, int], list[PlannedTensor]](list)
+        self._occupancy = Occupancy()
+        self._overwritten: set[PlannedTensor] = set()
+        self._accumulates: dict[PlannedTensor, bool] = {}  # each turn of a loop writes one slice of it
         self._outputs = {value: position for position, value in enumerate(body.outputs)}
 
-    def trace(self) -> list[_Life]:
+    def trace(self) -> list[PlannedTensor]:
         body, end = self._body, len(self._body.instructions)
         for position, value in enumerate(body.inputs):
             if value in body.tensors:
@@ -105,7 +76,19 @@ class _Tracer:
                     self._read(value, index)
         for value in body.tensors_in(body.outputs):
             self._read(value, end)
+        for index, instruction in enumerate(body.instructions):
+            if instruction.action is Action.JUMP and instruction.destination <= index:
+                self._span_loop(instruction.destination, index)
         return self._lives
+
+    def _span_loop(self, start: int, end: int) -> None:
+        """A tensor that a loop reads from outside stays live to the loop's end, since each turn reads it."""
+        self._spend(len(self._lives) // 16)
+        for life in self._lives:
+            if self._accumulates.get(life) and start <= life.first <= end:
+                life.first, life.last, self._accumulates[life] = start, max(life.last, end), False
+            elif life.first < start <= life.last:
+                life.last = max(life.last, end)
 
     def _kernel(self, index: int, kernel: Instruction) -> None:
         given = self._body.tensors_in(kernel.args[:-1])
@@ -114,7 +97,7 @@ class _Tracer:
         origin = f"the result of {kernel.name} (instruction {index})"
         if operator == "executorch_prim::et_copy_index" and given:
             for life in self._write(given[0], index, f"the result of a loop (instruction {index})"):
-                life.accumulates = life.first == index
+                self._accumulates[life] = life.first == index
         elif operator == "aten::copy_" and given and given[0] not in self._held:
             self._write(given[0], index, origin)
         for value in operands:
@@ -140,7 +123,8 @@ class _Tracer:
             self._write(value, index, f"a result of {call.name} (instruction {index})")
         for place, size in call.scratch:
             origin = f"scratch of {call.name} (instruction {index})"
-            self._add(_Life(NO_VALUE, TensorSpec("uint8", 1, (size,), (0,)), place, index, index, origin))
+            spec = TensorSpec("uint8", 1, (size,), (0,))
+            self._add(PlannedTensor(NO_VALUE, spec, *place, index, index, origin))
 
     def _first_result(self, args: tuple[int, ...]) -> int:
         """A delegate's results are its last arguments, emitted in a row; the file does not say how many.
@@ -164,7 +148,7 @@ class _Tracer:
             return
         self._read(source, index)
         moved = [
-            _Life(target, life.spec, life.place, index, index, life.origin, Fill.INHERITED)
+            PlannedTensor(target, life.spec, *life.place, index, index, life.origin, Fill.INHERITED)
             for life in self._held[source]
         ]
         self._lives += moved
@@ -175,12 +159,14 @@ class _Tracer:
                 life.first = life.last = index
         tensor = self._body.tensors.get(target)
         if tensor and tensor.place:  # its static views are planned at the target's own place
-            self._remember(_Life(target, tensor.spec, tensor.place, index, index, "", Fill.NEVER, True))
+            unfilled = PlannedTensor(target, tensor.spec, *tensor.place, index, index, "", Fill.NEVER)
+            self._overwritten.add(unfilled)
+            self._remember(unfilled)
 
     def _read(self, value: int, index: int, maybe_scratch: bool = False) -> None:
         if value not in self._held:
             base = self._base(value)
-            if base is None or (maybe_scratch and base.overwritten):
+            if base is None or (maybe_scratch and base in self._overwritten):
                 self._write(value, index, f"an operand of instruction {index}", Fill.INHERITED)
             elif base.fill is Fill.NEVER:
                 self._write(value, index, f"an operand of instruction {index}", Fill.NEVER)
@@ -190,7 +176,7 @@ class _Tracer:
         for life in self._held[value]:
             life.last = max(life.last, index)
 
-    def _write(self, value: int, index: int, origin: str, fill: Fill = Fill.WRITTEN) -> list[_Life]:
+    def _write(self, value: int, index: int, origin: str, fill: Fill = Fill.WRITTEN) -> list[PlannedTensor]:
         if value in self._held:
             self._read(value, index)
             return self._held[value]
@@ -199,23 +185,21 @@ class _Tracer:
         if tensor.place is not None:
             if value in self._outputs:
                 origin = f"output {self._outputs[value]}, {origin}"
-            life = _Life(value, tensor.spec, tensor.place, index, index, origin, fill)
+            life = PlannedTensor(value, tensor.spec, *tensor.place, index, index, origin, fill)
             self._held[value] = [life]
             self._add(life)
             self._remember(life)
         return self._held[value]
 
-    def _add(self, life: _Life) -> None:
+    def _add(self, life: PlannedTensor) -> None:
         self._lives.append(life)
-        arena, offset = life.place
-        for other in self._occupancy.write(arena, offset, offset + life.spec.nbytes, life):
-            other.overwritten = True
+        self._overwritten.update(self._occupancy.write(life))
 
-    def _remember(self, life: _Life) -> None:
+    def _remember(self, life: PlannedTensor) -> None:
         alike = self._alike[life.place, life.spec.dtype, life.spec.nbytes]
         alike.insert(bisect_left(alike, life.value, key=lambda other: other.value), life)
 
-    def _base(self, value: int) -> _Life | None:
+    def _base(self, value: int) -> PlannedTensor | None:
         """The last tensor of the same place and size that was emitted before this one."""
         tensor = self._body.tensors.get(value)
         if tensor is None or tensor.place is None:
@@ -244,4 +228,4 @@ class _Tracer:
     def _cannot_be_view(self, value: int) -> bool:
         """A tensor that is in no arena may always be a view, of an input that the caller holds."""
         tensor, base = self._body.tensors.get(value), self._base(value)
-        return tensor is not None and tensor.place is not None and (base is None or base.overwritten)
+        return tensor is not None and tensor.place is not None and (base is None or base in self._overwritten)

@@ -1,8 +1,7 @@
-"""Checks a program's memory plan without running it."""
+"""A program's memory plan: its faults, found without running it, and the writes that it allows."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import NamedTuple
 
 from etdrift.pte.kernels import shortfall
@@ -16,30 +15,23 @@ _FUNCTIONAL = ("aten::", "dim_order_ops::", "quantized_decomposed::")
 _SHARED_ARENA = 2
 
 
-class FaultCode(StrEnum):
-    OUTSIDE_ARENA = "outside_arena"
-    OVERLAP = "overlap"
-    NEVER_WRITTEN = "never_written"
-    RESULT_TOO_SMALL = "result_too_small"
-
-
 @dataclass(frozen=True)
 class PlanFault:
-    code: FaultCode
+    code: str
     message: str
 
 
 def check_plan(program: Program) -> list[PlanFault]:
-    checks = (
-        (FaultCode.OUTSIDE_ARENA, _outside_arenas),
-        (FaultCode.OVERLAP, _overlaps),
-        (FaultCode.NEVER_WRITTEN, _never_written),
-        (FaultCode.RESULT_TOO_SMALL, _small_results),
-    )
+    checks = {
+        "outside_arena": _outside_arenas,
+        "overlap": _overlaps,
+        "never_written": _never_written,
+        "result_too_small": _small_results,
+    }
     return [
         PlanFault(code, f"{method.name}: {message}")
         for method in program.methods.values()
-        for code, check in checks
+        for code, check in checks.items()
         for message in dict.fromkeys(check(method))
     ]
 
@@ -55,9 +47,9 @@ def _outside_arenas(method: Method) -> Iterator[str]:
 
 def _overlaps(method: Method) -> Iterator[str]:
     """Replays the writes, and reports the first that hits each tensor that is still needed."""
-    occupancy: Occupancy[PlannedTensor] = Occupancy()
+    occupancy = Occupancy()
     for tensor in sorted(method.planned, key=lambda tensor: tensor.first):
-        for victim in occupancy.write(tensor.arena, tensor.offset, tensor.end, tensor):
+        for victim in occupancy.write(tensor):
             if tensor.fill is Fill.WRITTEN and victim.last >= tensor.first:
                 yield (
                     f"{describe_tensor(tensor)} overlaps {describe_tensor(victim)} in arena {tensor.arena}, "
@@ -75,13 +67,17 @@ def _never_written(method: Method) -> Iterator[str]:
 
 
 def _small_results(method: Method) -> Iterator[str]:
-    for call in method.kernels:
-        if need := shortfall(call):
-            subject = "" if call.output is None else f"output {call.output}, "
-            yield (
-                f"{subject}the result of {call.name} (instruction {call.instruction}) is planned as "
-                f"{_shape(call.results[0])}, but its operands can give {need}"
-            )
+    body = method.body
+    outputs = {value: f"output {position}, " for position, value in enumerate(body.outputs)}
+    for index, kernel in enumerate(body.instructions):
+        operands, results = body.operands_and_results(kernel)
+        if kernel.action is Action.KERNEL and operands and results:
+            planned = body.tensors[results[0]].spec
+            if need := shortfall(kernel.name, body.specs(operands), planned.sizes):
+                yield (
+                    f"{outputs.get(results[0], '')}the result of {kernel.name} (instruction {index}) "
+                    f"is planned as {_shape(planned)}, but its operands can give {need}"
+                )
 
 
 def describe_tensor(tensor: PlannedTensor) -> str:
@@ -104,12 +100,16 @@ def shared_arena(program: Program) -> int | None:
 
 
 class WritePlan:
+    """Which bytes of its arenas a method may change, instruction by instruction, and what lies where."""
+
     def __init__(self, method: Method) -> None:
         self._method, self._body = method, method.body
 
     def scratch(self, shared: int | None) -> list[ArenaRange]:
         """The bytes that hold no state, and so may be overwritten between calls."""
-        kept = [each for each in self._method.planned if self._is_state(each)]
+        buffers = [each for each in self._method.planned if each.first == BEFORE_START]
+        kept = [each for each in buffers if each.value not in self._body.inputs]
+        kept += [each for each in self._method.planned if each.fill is Fill.INHERITED]
         return [
             span
             for arena, size in self._method.arenas.items()
@@ -119,7 +119,7 @@ class WritePlan:
 
     def allowed_writes(self, written_inputs: Collection[int]) -> list[list[ArenaRange]]:
         """`written_inputs` are the positions of those that the model itself writes to."""
-        body = self._body
+        body, arenas = self._body, self._method.arenas
         constant = {value for at, value in enumerate(body.inputs) if at not in written_inputs}
         seen, bases, allowed = set(body.inputs), dict[int, int](), []
         for instruction in body.instructions:
@@ -131,23 +131,18 @@ class WritePlan:
             if instruction.action is Action.KERNEL:
                 written.update(body.tensors_in(instruction.args[-1:]))
             seen.update(tensors)
-            spans = list(self._spans({bases.get(value, value) for value in written} - constant))
-            allowed.append(spans + [ArenaRange(*place, size) for place, size in instruction.scratch])
-        return [[span for span in spans if self._is_inside(span)] for spans in allowed]
-
-    def instruction(self, index: int) -> str:
-        return f"{self._body.instructions[index].name} (instruction {index})"
+            changed = sorted({bases.get(value, value) for value in written} - constant)
+            spans = [(body.tensors[value].place, body.tensors[value].spec.nbytes) for value in changed]
+            placed = [ArenaRange(*place, size) for place, size in (*spans, *instruction.scratch) if place]
+            allowed.append([each for each in placed if each.offset + each.size <= arenas.get(each.arena, -1)])
+        return allowed
 
     def input_at(self, arena: int, offset: int, instruction: int) -> int | None:
         """The position of the input that lies there, if the instruction takes it."""
         taken = self._body.tensors_in(self._body.instructions[instruction].args)
-        found = self._live_at(arena, offset, instruction)
+        found = self.live_at(arena, offset, instruction)
         inputs = self._body.inputs
         return inputs.index(found.value) if found and found.value in inputs and found.value in taken else None
-
-    def tensor_at(self, arena: int, offset: int, instruction: int) -> str | None:
-        found = self._live_at(arena, offset, instruction)
-        return describe_tensor(found) if found else None
 
     def result_before(self, arena: int, offset: int, instruction: int | None) -> PlannedTensor | None:
         """The last tensor that starts at or below the offset. With an instruction, only its results count."""
@@ -158,26 +153,12 @@ class WritePlan:
         )
         return max(below, key=lambda each: each.end, default=None)
 
-    def _live_at(self, arena: int, offset: int, instruction: int) -> PlannedTensor | None:
+    def live_at(self, arena: int, offset: int, instruction: int) -> PlannedTensor | None:
         for each in self._method.planned:
             is_live = each.first < instruction <= each.last
             if is_live and each.arena == arena and each.offset <= offset < each.end:
                 return each
         return None
-
-    def _is_state(self, tensor: PlannedTensor) -> bool:
-        is_buffer = tensor.first == BEFORE_START and tensor.value not in self._body.inputs
-        return is_buffer or tensor.fill is Fill.INHERITED
-
-    def _spans(self, values: Iterable[int]) -> Iterator[ArenaRange]:
-        for tensor in (self._body.tensors[value] for value in sorted(values)):
-            if tensor.place:
-                yield ArenaRange(*tensor.place, tensor.spec.nbytes)
-
-    def _is_inside(self, span: ArenaRange) -> bool:
-        return (
-            span.arena in self._method.arenas and span.offset + span.size <= self._method.arenas[span.arena]
-        )
 
 
 def _is_functional(instruction: Instruction) -> bool:

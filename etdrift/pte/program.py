@@ -2,9 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import NamedTuple
 
 # Names and sizes, by ScalarType.
@@ -46,7 +46,7 @@ class TensorValue:
     name: str
 
 
-class Action(Enum):
+class Action(IntEnum):  # numbered as in the union InstructionArguments
     KERNEL = auto()
     DELEGATE = auto()
     MOVE = auto()
@@ -77,6 +77,9 @@ class MethodBody:
     def has_control_flow(self) -> bool:
         return any(each.action in (Action.JUMP, Action.MOVE) for each in self.instructions)
 
+    def specs(self, values: Iterable[int]) -> list[TensorSpec]:
+        return [self.tensors[value].spec for value in values]
+
     def tensors_in(self, values: tuple[int, ...]) -> list[int]:
         members = (member for value in values for member in self.lists.get(value, (value,)))
         return [member for member in members if member in self.tensors]
@@ -98,7 +101,7 @@ class Fill(Enum):
     NEVER = auto()  # it is a view that is planned at an offset which its base tensor never uses
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class PlannedTensor:
     """A tensor's place in an arena, and the instructions between which it is live."""
 
@@ -112,17 +115,12 @@ class PlannedTensor:
     fill: Fill = Fill.WRITTEN
 
     @property
+    def place(self) -> ArenaOffset:
+        return ArenaOffset(self.arena, self.offset)
+
+    @property
     def end(self) -> int:
         return self.offset + self.spec.nbytes
-
-
-@dataclass(frozen=True)
-class KernelCall:
-    instruction: int
-    name: str
-    operands: tuple[TensorSpec, ...]  # the tensors that it reads, in the order of its arguments
-    results: tuple[TensorSpec, ...]
-    output: int | None = None  # the method's output that its first result is
 
 
 @dataclass(frozen=True)
@@ -139,8 +137,11 @@ class Method:
     arenas: Mapping[int, int]  # bytes, by memory id
     planned: tuple[PlannedTensor, ...]
     delegates: tuple[Delegate, ...]  # in the order of their calls
-    kernels: tuple[KernelCall, ...]
     body: MethodBody
+
+    @property
+    def kernels(self) -> list[Instruction]:
+        return [each for each in self.body.instructions if each.action is Action.KERNEL]
 
     @property
     def kernel_calls(self) -> Mapping[str, int]:

@@ -16,7 +16,6 @@ from etdrift.pte.program import (
     ArenaOffset,
     Delegate,
     Instruction,
-    KernelCall,
     Method,
     MethodBody,
     Program,
@@ -30,21 +29,46 @@ _IDENTIFIER = b"ET12"
 _HEADER = struct.Struct("<4sIQQ")  # magic, length, bytes of the flatbuffer, start of the segments
 _HEADER_START = 8
 _OTHER_FILES = {b"FT01": "a .ptd file of weights", b"ED00": "an ETDump", b"BP08": "a bundled program"}
-# Members of the unions KernelTypes and InstructionArguments.
+# Members of the union KernelTypes.
 _TENSOR, _INT_LIST, _TENSOR_LIST, _OPTIONAL_TENSOR_LIST = 5, 7, 10, 11
-_KERNEL, _DELEGATE, _MOVE, _JUMP, _FREE = 1, 2, 3, 4, 5
 # The runtime's own limit is 16.
 _MAX_RANK = 64
 
 
-def pick(items: Sequence[T], index: int, user: str, kind: str) -> T:
-    if not 0 <= index < len(items):
-        raise CorruptProgramError(f"{user} refers to {kind} {index}, and there are {len(items)}")
-    return items[index]
+def read_program(path: Path) -> Program:
+    """Maps the file, so it must not be rewritten in place while the delegates' blobs are in use."""
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise UserError(f"{path} is not a file; name a .pte program")
+        with path.open("rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from error
+    try:
+        return parse_program(memoryview(data))
+    except CorruptProgramError as error:
+        raise CorruptProgramError(f"{path} is not a valid program: {error}") from None
+
+
+def parse_program(data: bytes | memoryview) -> Program:
+    storage = Storage(memoryview(data))
+    methods = {}
+    for table in storage.root.children(1):
+        name = table.text(0)
+        if not name or name in methods:
+            raise CorruptProgramError(f"two methods are named {name}" if name else "a method has no name")
+        try:
+            methods[name] = _MethodReader(storage, table).read()
+        except CorruptProgramError as error:
+            raise CorruptProgramError(f"in method {name}, {error}") from None
+    if not methods:
+        raise CorruptProgramError("it has no method")
+    return Program(methods, storage.constant_bytes, storage.named_data_bytes)
 
 
 class Storage:
-    """Field numbers are those of `Program` in ExecuTorch's program.fbs."""
+    """The layout of a .pte file: its header, its flatbuffer, and the segments that follow."""
 
     def __init__(self, data: memoryview) -> None:
         _check_identifier(data)
@@ -58,40 +82,38 @@ class Storage:
         self._inline_blobs = [table.blob(0) for table in self.root.children(3)]
         self._constants = self._parts(self.root.child(5), "the table of constants")
         self._initial_values = [self._parts(table, "a table of buffers") for table in self.root.children(6)]
-        self._named = {
-            table.number(1, "I"): pick(self._segments, table.number(1, "I"), "named data", "segment")
+        named = {
+            table.number(1, "I"): _pick(self._segments, table.number(1, "I"), "named data", "segment")
             for table in self.root.children(7)
         }
-
-    @property
-    def constant_bytes(self) -> int:
-        return len(self._constants[0]) + sum(map(len, self._inline_constants))
-
-    @property
-    def named_data_bytes(self) -> int:
-        return sum(map(len, self._named.values()))
+        self.constant_bytes = len(self._constants[0]) + sum(map(len, self._inline_constants))
+        self.named_data_bytes = sum(map(len, named.values()))
 
     def blob(self, reference: Table, user: str) -> memoryview:
         if reference.number(0, "b"):
-            return pick(self._segments, reference.number(1, "I"), user, "segment")
-        return pick(self._inline_blobs, reference.number(1, "I"), user, "inline blob")
+            return _pick(self._segments, reference.number(1, "I"), user, "segment")
+        return _pick(self._inline_blobs, reference.number(1, "I"), user, "inline blob")
 
-    def require_constant(self, index: int, nbytes: int, user: str) -> None:
-        if self._inline_constants:
-            _require_room(pick(self._inline_constants, index, user, "constant"), 0, nbytes, user)
+    def require_data(self, buffers: int | None, index: int, nbytes: int, user: str) -> None:
+        """`buffers` is the table that has a buffer's initial value, or None for a constant."""
+        if buffers is not None:
+            segment, offsets = _pick(self._initial_values, buffers, user, "table of buffers")
+            offset = _pick(offsets, index, user, "initial value")
+        elif self._inline_constants:
+            segment, offset = _pick(self._inline_constants, index, user, "constant"), 0
         else:
             segment, offsets = self._constants
-            _require_room(segment, pick(offsets, index, user, "constant"), nbytes, user)
-
-    def require_initial_value(self, table: int, index: int, nbytes: int, user: str) -> None:
-        segment, offsets = pick(self._initial_values, table, user, "table of buffers")
-        _require_room(segment, pick(offsets, index, user, "initial value"), nbytes, user)
+            offset = _pick(offsets, index, user, "constant")
+        if (end := offset + nbytes) > len(segment):
+            raise CorruptProgramError(
+                f"the data of {user} is outside its segment: it ends at byte {end:,} of {len(segment):,}"
+            )
 
     def _parts(self, table: Table | None, user: str) -> tuple[memoryview, tuple[int, ...]]:
         offsets = table.numbers(1, "Q") if table else ()
         if table is None or len(offsets) <= 1:  # the first entry is a placeholder
             return memoryview(b""), offsets
-        return pick(self._segments, table.number(0, "I"), user, "segment"), offsets
+        return _pick(self._segments, table.number(0, "I"), user, "segment"), offsets
 
 
 def _check_identifier(data: memoryview) -> None:
@@ -138,46 +160,6 @@ def _segment(data: memoryview, base: int, index: int, table: Table) -> memoryvie
     return data[start : start + size]
 
 
-def _require_room(segment: memoryview, offset: int, nbytes: int, user: str) -> None:
-    if offset + nbytes > len(segment):
-        raise CorruptProgramError(
-            f"the data of {user} is outside its segment: it ends at byte {offset + nbytes:,} "
-            f"of {len(segment):,}"
-        )
-
-
-def read_program(path: Path) -> Program:
-    """Maps the file, so it must not be rewritten in place while the delegates' blobs are in use."""
-    try:
-        status = path.stat()
-        if not stat.S_ISREG(status.st_mode):
-            raise UserError(f"{path} is not a file; name a .pte program")
-        with path.open("rb") as file:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
-    try:
-        return parse_program(memoryview(data))
-    except CorruptProgramError as error:
-        raise CorruptProgramError(f"{path} is not a valid program: {error}") from None
-
-
-def parse_program(data: bytes | memoryview) -> Program:
-    storage = Storage(memoryview(data))
-    methods = {}
-    for table in storage.root.children(1):
-        name = table.text(0)
-        if not name or name in methods:
-            raise CorruptProgramError(f"two methods are named {name}" if name else "a method has no name")
-        try:
-            methods[name] = _MethodReader(storage, table).read()
-        except CorruptProgramError as error:
-            raise CorruptProgramError(f"in method {name}, {error}") from None
-    if not methods:
-        raise CorruptProgramError("it has no method")
-    return Program(methods, storage.constant_bytes, storage.named_data_bytes)
-
-
 class _MethodReader:
     def __init__(self, storage: Storage, plan: Table) -> None:
         self._storage = storage
@@ -213,13 +195,12 @@ class _MethodReader:
             arenas=arenas,
             planned=planned_tensors(body, self._plan.buffer.spend),
             delegates=tuple(self._called),
-            kernels=_kernels(body),
             body=body,
         )
 
     def _indices(self, indices: tuple[int, ...], user: str) -> tuple[int, ...]:
         for index in indices:
-            pick(self._values, index, user, "value")
+            _pick(self._values, index, user, "value")
         return indices
 
     def _delegate(self, index: int, table: Table) -> Delegate:
@@ -244,11 +225,8 @@ class _MethodReader:
         allocation, extra, data = table.child(6), table.child(9), table.number(5, "I")
         external = extra is not None and extra.number(2, "b") != 0
         if data and not external:
-            if allocation is None:
-                self._storage.require_constant(data, spec.nbytes, user)
-            else:
-                buffers = extra.number(0, "Q") if extra else 0
-                self._storage.require_initial_value(buffers, data, spec.nbytes, user)
+            buffers = (extra.number(0, "Q") if extra else 0) if allocation else None
+            self._storage.require_data(buffers, data, spec.nbytes, user)
         place = _place(allocation) if allocation else None
         return TensorValue(spec, place, stored=bool(data) or external, name=extra.text(1) if extra else "")
 
@@ -256,24 +234,24 @@ class _MethodReader:
         user = f"instruction {len(self._body.instructions)}"
         kind, content = table.number(0, "B"), _present(table.child(1), user)
         first = content.number(0, "i")
-        if kind == _KERNEL:
-            name = pick(self._operators, first, user, "operator")
+        if kind == Action.KERNEL:
+            name = _pick(self._operators, first, user, "operator")
             return Instruction(Action.KERNEL, name, self._arguments(content, user))
-        if kind == _DELEGATE:
-            self._called.append(pick(self._delegates, first, user, "delegate"))
+        if kind == Action.DELEGATE:
+            self._called.append(_pick(self._delegates, first, user, "delegate"))
             buffers = content.children(2)
             scratch = tuple((_place(_present(each.child(0), user)), each.number(1, "Q")) for each in buffers)
             backend = self._called[-1].backend
             return Instruction(Action.DELEGATE, backend, self._arguments(content, user), scratch=scratch)
-        if kind == _MOVE:
+        if kind == Action.MOVE:
             return Instruction(Action.MOVE, args=self._indices((first, content.number(1, "i")), user))
-        if kind == _JUMP:
+        if kind == Action.JUMP:
             destination = content.number(1, "i")
             if not 0 <= destination <= chain_length:
                 raise CorruptProgramError(f"{user} jumps to instruction {destination} of {chain_length}")
             condition = self._indices((first,), user)
             return Instruction(Action.JUMP, args=condition, destination=chain_start + destination)
-        if kind == _FREE:
+        if kind == Action.FREE:
             return Instruction(Action.FREE, args=self._indices((first,), user))
         raise CorruptProgramError(f"{user} is of the unknown kind {kind}")
 
@@ -281,6 +259,12 @@ class _MethodReader:
         args = self._indices(call.numbers(1, "i"), user)
         call.buffer.spend(sum(len(self._body.lists.get(arg, ())) for arg in args))
         return args
+
+
+def _pick(items: Sequence[T], index: int, user: str, kind: str) -> T:
+    if not 0 <= index < len(items):
+        raise CorruptProgramError(f"{user} refers to {kind} {index}, and there are {len(items)}")
+    return items[index]
 
 
 def _present(table: Table | None, user: str) -> Table:
@@ -304,21 +288,3 @@ def _spec(tensor: Table, user: str) -> TensorSpec:
     if sorted(dim_order) != list(range(len(sizes))):
         raise CorruptProgramError(f"{user} has a dim order that does not fit its shape {sizes}")
     return TensorSpec(*DTYPES[code], sizes, dim_order, dynamic=tensor.number(8, "b") != 0)
-
-
-def _kernels(body: MethodBody) -> tuple[KernelCall, ...]:
-    outputs = {value: position for position, value in enumerate(body.outputs)}
-    calls = []
-    for index, instruction in enumerate(body.instructions):
-        if instruction.action is Action.KERNEL:
-            operands, results = body.operands_and_results(instruction)
-            calls.append(
-                KernelCall(
-                    index,
-                    instruction.name,
-                    operands=tuple(body.tensors[value].spec for value in operands),
-                    results=tuple(body.tensors[value].spec for value in results),
-                    output=outputs.get(results[0]) if results else None,
-                )
-            )
-    return tuple(calls)

@@ -20,7 +20,6 @@ from etdrift.pte.program import (
     Action,
     ArenaOffset,
     Delegate,
-    Instruction,
     Method,
     MethodBody,
     TensorSpec,
@@ -53,8 +52,6 @@ class StagedMethod:
     steps: Sequence[str | DelegateCall]  # a name is a method of `program`
     arenas: Mapping[int, int]
     tensors: Mapping[int, TensorValue]  # by value; one with no place is a constant
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
     constants: tuple[int, ...]  # the values with no place that a delegate reads or the method returns
     kernels: frozenset[str]
 
@@ -79,7 +76,8 @@ def stage_method(data: bytes, method: Method) -> StagedMethod:
         writer.redefine(view, tensors[view], like=base)
 
     tables = [table for chain in plan.children(5) for table in chain.children(2)]
-    executed = [pair for pair in zip(body.instructions, tables, strict=True) if _computes(pair[0])]
+    pairs = zip(body.instructions, tables, strict=True)
+    executed = [pair for pair in pairs if pair[0].action is not Action.FREE and pair[0].name != _VIEW]
     delegates, steps, runs = iter(method.delegates), list[str | DelegateCall](), {}
     for action, group in groupby(executed, lambda pair: pair[0].action):
         if action is Action.DELEGATE:
@@ -100,15 +98,9 @@ def stage_method(data: bytes, method: Method) -> StagedMethod:
         steps,
         arenas,
         tensors,
-        body.inputs,
-        body.outputs,
         constants,
         frozenset(_SAME_ON_THE_HOST.get(op, op) + dot + overload for op, dot, overload in kernels),
     )
-
-
-def _computes(instruction: Instruction) -> bool:
-    return instruction.action is not Action.FREE and instruction.name != _VIEW
 
 
 def _require_stageable(body: MethodBody) -> None:

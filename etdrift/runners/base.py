@@ -1,4 +1,4 @@
-"""What a runner is given, and what it must offer."""
+"""What a runner is given, what it must offer, and tensors as raw bytes in a program's dim order."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -76,13 +76,11 @@ def input_to_bytes(value: Any, spec: TensorSpec, index: int) -> bytes:
         given = f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
     if given != wanted:
         raise ProgramError(f"input {index} is {given}, and the program takes {wanted}", "wrong_input")
-    return to_bytes(value, spec)
+    return to_bytes(value, spec.dim_order)
 
 
-def to_bytes(value: torch.Tensor, spec: TensorSpec) -> bytes:
-    flat = torch.empty(value.numel(), dtype=value.dtype).copy_(
-        value.detach().permute(spec.dim_order).flatten()
-    )
+def to_bytes(value: torch.Tensor, dim_order: tuple[int, ...]) -> bytes:
+    flat = torch.empty(value.numel(), dtype=value.dtype).copy_(value.detach().permute(dim_order).flatten())
     return flat.view(torch.uint8).numpy().tobytes()
 
 

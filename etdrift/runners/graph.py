@@ -18,10 +18,12 @@ from etdrift.worker.reference.interpreter import Interpreter, Override
 class GraphRunner(Runner):
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
-        self._methods = {
-            name: Interpreter(graph, self.overrides(graph), _uninitialized_buffers(graph, target))
-            for name, graph in build.graphs.items()
-        }
+        self._methods: dict[str, Interpreter] = {}
+        # A program drops a mutated buffer's initial value unless told to keep it, and so must this runner.
+        keeps = target.initialize_buffers or target.lower
+        for name, graph in build.graphs.items():
+            dropped = [] if keeps else list(graph.graph_signature.buffers_to_mutate.values())
+            self._methods[name] = Interpreter(graph, self.overrides(graph), dropped)
 
     def overrides(self, graph: ExportedProgram) -> Mapping[Node, Override]:
         """How to run the graph's delegates. Calling one in Python would give torch's own result."""
@@ -53,10 +55,3 @@ LOWERED_GRAPH = RunnerSpec(
     implementation="etdrift.runners.graph:LoweredGraph",
     capabilities=(Capability.STATE, Capability.WALKS_GRAPH),
 )
-
-
-def _uninitialized_buffers(graph: ExportedProgram, target: Target) -> list[str]:
-    """A program drops a mutated buffer's initial value unless told to keep it, and so must this runner."""
-    if target.initialize_buffers or target.lower:
-        return []
-    return list(graph.graph_signature.buffers_to_mutate.values())

@@ -8,7 +8,7 @@ import pytest
 
 from etdrift.ethos_u import Simulator
 from etdrift.ethos_u.errors import DamagedStream, SimulationError
-from etdrift.ethos_u.weights.codecs import decode_fast, decode_standard
+from etdrift.ethos_u.weight_codecs import decode_fast, decode_standard
 from tests.ethos_u import programs
 from tests.ethos_u.programs import compiled, one_convolution, one_sum
 from tests.ethos_u.streams import Stream

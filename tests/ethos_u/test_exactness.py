@@ -3,8 +3,7 @@
 import pytest
 
 from etdrift.ethos_u import Simulator
-from etdrift.ethos_u.accelerators import ACCELERATORS
-from etdrift.ethos_u.blob import read_blob
+from etdrift.ethos_u.blob import ACCELERATORS, read_blob
 from etdrift.ethos_u.commands import Operation, decode
 from etdrift.ethos_u.errors import Region
 from tests.ethos_u.programs import (

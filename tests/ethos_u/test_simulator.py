@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 
 import etdrift
-from etdrift.ethos_u import Simulator
+from etdrift.ethos_u import Simulator, weights
 from etdrift.ethos_u.errors import StreamFault
-from etdrift.ethos_u.weights import loading
 from tests.ethos_u.programs import assert_exact, compiled, network, one_convolution, one_sum, reference
 from tests.ethos_u.streams import Stream
 
@@ -17,7 +16,7 @@ from tests.ethos_u.streams import Stream
 def test_later_runs_decode_no_weights(monkeypatch):
     simulator = Simulator(compiled(network))
     assert_exact(simulator, network)
-    monkeypatch.delattr(loading, "decode_standard")
+    monkeypatch.delattr(weights, "decode_standard")
     assert_exact(simulator, network, seed=1)
     assert_exact(simulator, network)
 

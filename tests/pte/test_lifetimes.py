@@ -53,7 +53,7 @@ def sound_body(seed):
 
 def faults(body):
     planned = planned_tensors(body, spend=lambda _: None)
-    method = Method("forward", (), (), {1: 99 * SLOT_BYTES}, planned, (), (), body)
+    method = Method("forward", (), (), {1: 99 * SLOT_BYTES}, planned, (), body)
     return [fault.message for fault in check_plan(Program({"forward": method}, 0, 0))]
 
 

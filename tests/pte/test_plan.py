@@ -6,7 +6,7 @@ import torch
 from executorch.exir import schema
 from executorch.runtime import Runtime
 
-from etdrift.pte.plan import FaultCode, PlanFault, check_plan
+from etdrift.pte.plan import PlanFault, check_plan
 from etdrift.pte.reader import parse_program
 from tests.pte.programs import HEALTHY, Function, edited, healthy, lower
 
@@ -44,7 +44,7 @@ def test_a_short_arena() -> None:
         plan.non_const_buffer_sizes[1] -= 1
 
     faults = faults_after("views", shorten)
-    assert {fault.code for fault in faults} == {FaultCode.OUTSIDE_ARENA}
+    assert {fault.code for fault in faults} == {"outside_arena"}
     assert "ends outside arena 1" in faults[0].message
 
 
@@ -56,7 +56,7 @@ def test_an_output_outside_every_arena(place: tuple[int, int, int]) -> None:
         plan.values[plan.outputs[0]].val.allocation_info = schema.AllocationDetails(*place)
 
     (fault,) = faults_after("views", move)
-    assert fault.code == FaultCode.OUTSIDE_ARENA
+    assert fault.code == "outside_arena"
     assert fault.message.startswith("forward: output 0")
 
 
@@ -82,7 +82,7 @@ OVERLAPS: dict[str, tuple[str, Callable[[Any], None]]] = {
 
 @pytest.mark.parametrize("victim", OVERLAPS)
 def test_a_write_over_a_live_tensor(victim: str) -> None:
-    assert FaultCode.OVERLAP in {fault.code for fault in faults_after(*OVERLAPS[victim])}
+    assert "overlap" in {fault.code for fault in faults_after(*OVERLAPS[victim])}
 
 
 def test_a_base_that_only_its_static_view_keeps_alive() -> None:
@@ -92,8 +92,8 @@ def test_a_base_that_only_its_static_view_keeps_alive() -> None:
     assert any("overlaps the result of aten::sin" in fault.message for fault in faults_after("views", plant))
 
 
-@pytest.mark.parametrize(("over_input", "codes"), [(False, set()), (True, {FaultCode.OVERLAP})])
-def test_scratch_of_a_delegate(over_input: bool, codes: set[FaultCode]) -> None:
+@pytest.mark.parametrize(("over_input", "codes"), [(False, set()), (True, {"overlap"})])
+def test_scratch_of_a_delegate(over_input: bool, codes: set[str]) -> None:
     def add_scratch(plan: Any) -> None:
         place = schema.AllocationDetails(1, plan.non_const_buffer_sizes[1], 0)
         plan.non_const_buffer_sizes[1] += 64
@@ -117,7 +117,7 @@ def test_a_result_planned_too_small(name: str, operator: str, sizes: list[int]) 
         result_of(plan, operator).sizes = sizes
 
     fault, *_ = faults_after(name, shrink)
-    assert fault.code == FaultCode.RESULT_TOO_SMALL
+    assert fault.code == "result_too_small"
     assert f"the result of {operator}" in fault.message
 
 
@@ -133,13 +133,13 @@ def view_of_a_branch(x: torch.Tensor, y: torch.Tensor) -> Any:
 @pytest.mark.parametrize(
     ("function", "config", "codes"),
     [
-        (two_branches, {}, {FaultCode.OVERLAP}),
-        (view_of_a_branch, {}, {FaultCode.NEVER_WRITTEN}),
+        (two_branches, {}, {"overlap"}),
+        (view_of_a_branch, {}, {"never_written"}),
         (view_of_a_branch, {"remove_view_copy": False}, set()),
     ],
 )
 def test_executorchs_own_plans_are_faulted_when_they_compute_wrongly(
-    function: Callable[..., Any], config: dict[str, Any], codes: set[FaultCode]
+    function: Callable[..., Any], config: dict[str, Any], codes: set[str]
 ) -> None:
     data, inputs = lower(function, **config).buffer, (torch.full((4, 8), 0.5), torch.full((4, 8), 0.25))
     program = Runtime.get().load_program(data)

@@ -1,1 +1,1 @@
-"""A module for each kind of operation, and those for the stages that they share."""
+"""The NPU's operations, and the output stage that they share."""

@@ -14,7 +14,14 @@ _MOST_BYTES = 1 << 28  # keeps a damaged size from taking all memory
 
 
 def transfer(npu: Npu) -> None:
-    sizes = _outer_sizes(npu)
+    """Copies planes, each of which has rows of DMA0_LEN bytes."""
+    registers = npu.registers
+    outer = dimensions(registers, "SRC")
+    planes = registers["DMA0_SIZE1"] if outer > 1 else 1
+    rows = registers["DMA0_SIZE0"] if outer > 0 else 1
+    sizes = planes, rows
+    if outer == 3 or 0 in (*sizes, registers["DMA0_LEN"]):
+        raise DamagedStream("the DMA has an unknown stride mode or a size of 0")
     source, destination = _rows(npu, "SRC", sizes), _rows(npu, "DST", sizes)
     npu.claim(source, "the source")
     npu.claim(destination, "the destination", writing=True)
@@ -32,17 +39,6 @@ def dimensions(registers: Registers, end: str) -> int:
 
 def is_indexed(registers: Registers, end: str) -> bool:
     return bool(registers.field(f"DMA0_{end}_REGION", _INDEXED_BIT))
-
-
-def _outer_sizes(npu: Npu) -> tuple[int, int]:
-    """How many planes there are, and how many rows of DMA0_LEN bytes in each."""
-    registers = npu.registers
-    outer = dimensions(registers, "SRC")
-    planes = registers["DMA0_SIZE1"] if outer > 1 else 1
-    rows = registers["DMA0_SIZE0"] if outer > 0 else 1
-    if outer == 3 or 0 in (planes, rows, registers["DMA0_LEN"]):
-        raise DamagedStream("the DMA has an unknown stride mode or a size of 0")
-    return planes, rows
 
 
 def _rows(npu: Npu, end: str, sizes: tuple[int, int]) -> Box:

@@ -1,7 +1,7 @@
-"""ELEMENTWISE. The families share the arithmetic, and differ in how operands are fetched and scaled."""
+"""ELEMENTWISE and RESIZE, the kernel operations that use no accumulators."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +10,10 @@ from etdrift.ethos_u.errors import DamagedStream
 from etdrift.ethos_u.memory import Array
 from etdrift.ethos_u.npu import Npu, check_size
 from etdrift.ethos_u.operations.output import (
-    RoundingMode,
     Scale,
     emit,
+    ofm_rounding,
     ofm_scale,
-    u55_rounding,
     u55_scale,
     u85_scale,
 )
@@ -41,15 +40,16 @@ _BINARY: Mapping[str, Callable[[Array, Array], Array]] = {
     "AND_NOT": lambda a, b: a & ~b,
 }
 _U55_SWAPPED_BIT, _U55_SCALAR_BIT, _U85_SCALAR_BIT = 6, 7, 3  # in a broadcast register
-_FRACTION_BITS = 16  # of the result, which OFM_SCALE shifts out
+_FRACTION_BITS = 16  # of a RESIZE's result, which OFM_SCALE shifts out
 
 
 def elementwise(npu: Npu, mode: str) -> None:
+    """The families share the arithmetic, and differ in how operands are fetched and scaled."""
     fetch = _u85_operands if npu.accelerator.is_u85 else _u55_operands
     operands = fetch(npu, mode)
     values = _UNARY[mode](*operands) if mode in _UNARY else _binary(npu, mode, *operands)
     if npu.registers.field("OFM_PRECISION", 8):
-        values = ofm_scale(npu.registers, npu.accelerator.is_u85).apply(values)
+        values = ofm_scale(npu).apply(values)
     emit(npu, np.broadcast_to(values, npu.ofm_shape()), may_be_in_place=True)
 
 
@@ -67,13 +67,7 @@ def _binary(npu: Npu, mode: str, a: Array, b: Array) -> Array:
         return np.asarray(a << b)
     if mode == "LSR":
         return np.asarray((a & (1 << min(32, npu.precision("IFM").bits)) - 1) >> b)
-    return Scale(1, b, _shift_rounding(npu)).apply(a)
-
-
-def _shift_rounding(npu: Npu) -> RoundingMode:
-    if npu.accelerator.is_u85:
-        return u85_scale(npu.registers, "OFM_SCALE").rounding
-    return u55_rounding(npu.registers, "OFM_PRECISION")
+    return Scale(1, b, ofm_rounding(npu)).apply(a)
 
 
 def _operand(npu: Npu, name: str, broadcast: int) -> Array:
@@ -127,38 +121,27 @@ def _u55_summands(npu: Npu, a: Array, b: Array) -> list[Array]:
     return [scale.apply(a), b << headroom - 1] if scaled_operand == 1 else [a << headroom - 1, scale.apply(b)]
 
 
-@dataclass(frozen=True)
-class _Samples:
-    """Each output along an axis lies `distance / unit` of the way from one input to the next."""
-
-    before: Array
-    after: Array
-    distance: Array
-    unit: int
-
-
 def resize(npu: Npu, mode: str) -> None:
-    registers = npu.registers
-    height, width, depth = npu.ofm_shape()
-    ifm_height, ifm_width = registers.size("KERNEL_HEIGHT"), registers.size("KERNEL_WIDTH")
+    """Only a U85 has it. Its coordinates are those of TOSA's RESIZE."""
+    height, _, depth = npu.ofm_shape()
+    ifm_height, ifm_width = npu.registers.size("KERNEL_HEIGHT"), npu.registers.size("KERNEL_WIDTH")
     npu.check_output_bounds()
     check_size((height, ifm_width, depth))
     values = npu.read_input("IFM", (ifm_height, ifm_width, depth)).astype(np.int64)
-    for axis, samples in enumerate(
-        (_samples(npu, "Y", height, ifm_height), _samples(npu, "X", width, ifm_width))
-    ):
-        before, after = values.take(samples.before, axis), values.take(samples.after, axis)
-        distance = samples.distance.reshape((-1, 1, 1) if axis == 0 else (-1, 1))
-        if mode == "BILINEAR":
-            values = before * (samples.unit - distance) + after * distance
-        else:
-            values = np.where(2 * distance >= samples.unit, after, before)
-    emit(npu, ofm_scale(registers, is_u85=True).apply(values << _FRACTION_BITS), may_be_in_place=False)
+    for axis in (0, 1):
+        values = _resampled(npu, mode, values, axis)
+    emit(npu, ofm_scale(npu).apply(values << _FRACTION_BITS), may_be_in_place=False)
 
 
-def _samples(npu: Npu, axis: str, outputs: int, inputs: int) -> _Samples:
-    registers, name = npu.registers, f"RESIZE_{axis}"
+def _resampled(npu: Npu, mode: str, values: Array, axis: int) -> Array:
+    """Each output along the axis lies `distance / unit` of the way from one input to the next."""
+    registers, name = npu.registers, ("RESIZE_Y", "RESIZE_X")[axis]
     unit = registers.size(f"{name}_SCALE_N")
     step = registers.field(name, 32, 4) * unit + registers.field(name, 0, 11)
-    index, distance = np.divmod(np.arange(outputs) * step + registers.number(f"{name}_OFFSET", 12), unit)
-    return _Samples(np.clip(index, 0, inputs - 1), np.clip(index + 1, 0, inputs - 1), distance, unit)
+    positions = np.arange(npu.ofm_shape()[axis]) * step + registers.number(f"{name}_OFFSET", 12)
+    index, distance = np.divmod(positions, unit)
+    before, after = values.take(index, axis, mode="clip"), values.take(index + 1, axis, mode="clip")
+    distance = distance.reshape((-1, 1, 1) if axis == 0 else (-1, 1))
+    if mode == "BILINEAR":
+        return np.asarray(before * (unit - distance) + after * distance)
+    return np.where(2 * distance >= unit, after, before)

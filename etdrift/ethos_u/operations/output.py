@@ -1,10 +1,11 @@
-"""The last stage of every kernel operation: zero point, clamp, lookup table, and the write."""
+"""The last stage of every kernel operation: scale, zero point, clamp, lookup table, and the write."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 
 import numpy as np
 
+from etdrift.ethos_u.blob import TABLE_BYTES
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, Region, Unsupported
 from etdrift.ethos_u.memory import Array, Box
@@ -54,7 +55,8 @@ def _u55_activation(npu: Npu) -> _Activation:
     clamps = bool(clip_range) or ofm.bits <= 16
     if not function:
         return _Activation(dtype, clamps)
-    return _Activation(dtype, clamps, npu.accelerator.tables_start + slot * _U55_TABLE_SLOT_BYTES, ofm.dtype)
+    address = npu.accelerator.shram_bytes - TABLE_BYTES + slot * _U55_TABLE_SLOT_BYTES
+    return _Activation(dtype, clamps, address, ofm.dtype)
 
 
 def _u85_activation(npu: Npu) -> _Activation:
@@ -110,28 +112,24 @@ def _rearranged(npu: Npu, values: Array) -> Array:
 
 
 class RoundingMode(Enum):
-    DOUBLE = auto()  # first at bit 31, then at the shift, as in TOSA's DOUBLE_ROUND
-    NATURAL = auto()  # half up
-    TRUNCATE_TO_LOWER = auto()
-    TRUNCATE_TO_ZERO = auto()
-    SYMMETRIC = auto()
-    DOUBLE_ASYMMETRIC = auto()
+    """By its code on a U85."""
+
+    DOUBLE = 0  # first at bit 31, then at the shift, as in TOSA's DOUBLE_ROUND
+    NATURAL = 1  # half up
+    DOUBLE_ASYMMETRIC = 2
+    SYMMETRIC = 3
+    TRUNCATE_TO_ZERO = 4
+    TRUNCATE_TO_LOWER = 5
 
 
 IMPLEMENTED_ROUNDINGS = (RoundingMode.DOUBLE, RoundingMode.NATURAL, RoundingMode.TRUNCATE_TO_LOWER)
 _U55_ROUNDINGS = (RoundingMode.DOUBLE, RoundingMode.TRUNCATE_TO_LOWER, RoundingMode.NATURAL)
-_U85_ROUNDINGS = (
-    RoundingMode.DOUBLE,
-    RoundingMode.NATURAL,
-    RoundingMode.DOUBLE_ASYMMETRIC,
-    RoundingMode.SYMMETRIC,
-    RoundingMode.TRUNCATE_TO_ZERO,
-    RoundingMode.TRUNCATE_TO_LOWER,
-)
 
 
 @dataclass(frozen=True)
 class Scale:
+    """Fixed-point multiplication: (value * multiplier) >> shift."""
+
     multiplier: int | Array  # arrays hold one for each channel
     shift: int | Array
     rounding: RoundingMode
@@ -149,40 +147,44 @@ class Scale:
 
     def _shifted(self, product: Array, shift: Array) -> Array:
         half = np.where(shift > 0, 1 << np.maximum(shift - 1, 0), 0)
-        match self.rounding:
-            case RoundingMode.NATURAL:
-                product += half
-            case RoundingMode.DOUBLE:
-                first_shift = 31 - self.implied_left_shift
-                first_half = np.where(shift > first_shift, 1 << first_shift >> 1, 0)
-                product += np.where(product < 0, half - first_half, half + first_half)
-            case RoundingMode.TRUNCATE_TO_LOWER:
-                pass
-            case _:
-                raise Unsupported(f"{self.rounding.name} rounding")
+        if self.rounding is RoundingMode.NATURAL:
+            product += half
+        elif self.rounding is RoundingMode.DOUBLE:
+            first_shift = 31 - self.implied_left_shift
+            first_half = np.where(shift > first_shift, 1 << first_shift >> 1, 0)
+            product += np.where(product < 0, half - first_half, half + first_half)
+        elif self.rounding is not RoundingMode.TRUNCATE_TO_LOWER:
+            raise Unsupported(f"{self.rounding.name} rounding")
         product >>= shift
         return product
 
 
-def u55_rounding(registers: Registers, precision: str) -> RoundingMode:
+def _u55_rounding(registers: Registers, precision: str) -> RoundingMode:
     return _rounding(_U55_ROUNDINGS, registers.field(precision, 14, 2), precision)
 
 
 def u55_scale(registers: Registers, name: str, precision: str) -> Scale:
-    return Scale(
-        registers.field(name, 0, 32), registers.field(name, 32, 6), u55_rounding(registers, precision)
-    )
+    multiplier, shift = registers.field(name, 0, 32), registers.field(name, 32, 6)
+    return Scale(multiplier, shift, _u55_rounding(registers, precision))
 
 
 def u85_scale(registers: Registers, name: str) -> Scale:
-    rounding = _rounding(_U85_ROUNDINGS, registers.field(name, 45, 3), name)
+    rounding = _rounding(tuple(RoundingMode), registers.field(name, 45, 3), name)
     return Scale(
         registers.field(name, 0, 31), registers.field(name, 32, 6), rounding, registers.field(name, 38, 5)
     )
 
 
-def ofm_scale(registers: Registers, is_u85: bool) -> Scale:
-    return u85_scale(registers, "OFM_SCALE") if is_u85 else u55_scale(registers, "OFM_SCALE", "OFM_PRECISION")
+def ofm_scale(npu: Npu) -> Scale:
+    if npu.accelerator.is_u85:
+        return u85_scale(npu.registers, "OFM_SCALE")
+    return u55_scale(npu.registers, "OFM_SCALE", "OFM_PRECISION")
+
+
+def ofm_rounding(npu: Npu) -> RoundingMode:
+    """A U55 or U65 has it in OFM_PRECISION, so that OFM_SCALE need not be set."""
+    is_u85 = npu.accelerator.is_u85
+    return ofm_scale(npu).rounding if is_u85 else _u55_rounding(npu.registers, "OFM_PRECISION")
 
 
 def _rounding(known: tuple[RoundingMode, ...], code: int, register: str) -> RoundingMode:

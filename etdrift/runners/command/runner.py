@@ -11,7 +11,7 @@ from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.fvp.corstone import build_options
 from etdrift.runners.semihosting import runner
-from etdrift.runners.semihosting.log import Ending, Setting, execute
+from etdrift.runners.semihosting.log import Ending, Setting
 from etdrift.runners.semihosting.runner import SemihostingRunner, kernels_to_link
 from etdrift.support.digests import file_digest
 
@@ -51,11 +51,7 @@ class CommandRunner(SemihostingRunner):
                 "external_data",
             )
 
-    def _setting(self, method: Method) -> Setting:
-        options = build_options(self.target) if "accelerator" in self.target.options else ""
-        return Setting("the command", self.options["time_limit"], options, kernels_to_link(method))
-
-    def _execute(self, method: Method, folder: Path) -> Ending:
+    def _execute(self, method: Method, folder: Path) -> tuple[Ending, Setting]:
         lists = {
             "{inputs}": [str(folder / name) for name in runner.input_names(method)],
             "{arguments}": runner.runner_arguments(method),
@@ -72,7 +68,9 @@ class CommandRunner(SemihostingRunner):
         for argument in self.options["arguments"]:
             filled = PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), argument)
             arguments += lists.get(argument, [filled])
-        return execute(arguments, folder, self.options["time_limit"])
+        options = build_options(self.target) if "accelerator" in self.target.options else ""
+        setting = Setting("the command", self.options["time_limit"], options, kernels_to_link(method))
+        return runner.execute(arguments, folder, setting.time_limit), setting
 
 
 def _check_placeholders(argument: str) -> None:

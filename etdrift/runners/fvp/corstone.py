@@ -69,7 +69,6 @@ class Corstone:
                 stderr=subprocess.STDOUT,
                 env=self.environment(),
                 timeout=VERSION_SECONDS,
-                check=False,
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise ProgramError(f"the FVP {self.executable} does not start: {error}", "fvp_broken") from None

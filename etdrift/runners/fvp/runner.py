@@ -8,9 +8,14 @@ from etdrift.errors import ProgramError
 from etdrift.pte.program import Method
 from etdrift.runners.base import Build
 from etdrift.runners.fvp.corstone import Corstone, build_options
-from etdrift.runners.semihosting import runner
-from etdrift.runners.semihosting.log import Ending, Setting, execute
-from etdrift.runners.semihosting.runner import SemihostingRunner, kernels_to_link
+from etdrift.runners.semihosting.log import Ending, Setting
+from etdrift.runners.semihosting.runner import (
+    UNREAD_INPUT,
+    SemihostingRunner,
+    execute,
+    kernels_to_link,
+    runner_arguments,
+)
 from etdrift.support.digests import file_digest
 
 MAX_COMMAND_LINE = 255  # the FVP silently cuts off the rest
@@ -49,7 +54,8 @@ class FvpRunner(SemihostingRunner):
                 f"passes on only {MAX_COMMAND_LINE}, enough for 20; join some inputs into one tensor",
                 "command_line_too_long",
             )
-        needed = self.build.path.stat().st_size + runner.input_bytes(method)
+        inputs = sum(len(UNREAD_INPUT) if spec is None else spec.nbytes for spec in method.inputs)
+        needed = self.build.path.stat().st_size + inputs
         if needed > (pool := self.options["file_pool_bytes"]):
             raise ProgramError(
                 f"the program and its inputs take {needed} bytes, and the runner's pool for them holds "
@@ -58,10 +64,12 @@ class FvpRunner(SemihostingRunner):
                 "pool_exhausted",
             )
 
-    def _setting(self, method: Method) -> Setting:
-        return Setting(
+    def _execute(self, method: Method, folder: Path) -> tuple[Ending, Setting]:
+        arguments, seconds = self._fvp.arguments(folder, _command_line(method)), self.options["time_limit"]
+        ending = execute(arguments, folder, seconds + GRACE_SECONDS, self._fvp.environment())
+        return ending, Setting(
             "the FVP",
-            self.options["time_limit"],
+            seconds,
             build_options(self.target),
             kernels_to_link(method),
             harmless=(
@@ -69,15 +77,9 @@ class FvpRunner(SemihostingRunner):
                 *(HARMLESS_ON_U55 if self._fvp.npu == "ethos-u55" else ()),
             ),
             success_line="Model run: 1",
+            times_npu=not self.options["fast"],
         )
-
-    def _execute(self, method: Method, folder: Path) -> Ending:
-        arguments = self._fvp.arguments(folder, _command_line(method))
-        return execute(arguments, folder, self.options["time_limit"] + GRACE_SECONDS, self._fvp.environment())
-
-    def _times_npu(self) -> bool:
-        return not self.options["fast"]
 
 
 def _command_line(method: Method) -> str:
-    return " ".join(["executor_runner", *runner.runner_arguments(method)])
+    return " ".join(["executor_runner", *runner_arguments(method)])

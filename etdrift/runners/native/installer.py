@@ -1,4 +1,7 @@
-"""What `etdrift runners install` and the doctor do for the native runner."""
+"""Sets up the native runner: finds a compiler and QEMU, fetches the C++ libraries, and builds it.
+
+ExecuTorch's wheels hold the libraries and their headers, for x86-64 and for aarch64.
+"""
 
 import logging
 import os
@@ -8,8 +11,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -27,9 +31,9 @@ from etdrift.support.user_cache import user_cache
 from etdrift.toolchains.installer import run_uv
 from etdrift.toolchains.releases import FIRST_WITH_LIBRARIES, known_releases
 
-_NAMES = ("qemu-aarch64", "qemu-aarch64-static", "qemu-execve-aarch64")
+_QEMU_NAMES = ("qemu-aarch64", "qemu-aarch64-static", "qemu-execve-aarch64")
 NEWER_QEMU = "install QEMU 10.2 or later, such as conda-forge's qemu-execve-aarch64"
-_CORE = "lib/libexecutorch.so"
+_CORE_LIBRARY = "lib/libexecutorch.so"
 log = logging.getLogger(__name__)
 
 SOURCES = [path for pattern in ("*.cpp", "*.h") for path in sorted(Path(__file__).parent.glob(pattern))]
@@ -61,8 +65,8 @@ class Qemu:
 
 def installed_qemus() -> list[Qemu]:
     """The newest first."""
-    paths = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in _NAMES)
-    found = map(_described, dict.fromkeys(Path(path).absolute() for path in paths if path))
+    paths = (shutil.which(name, path=folder) for folder in os.get_exec_path() for name in _QEMU_NAMES)
+    found = map(_qemu_at, dict.fromkeys(Path(path).absolute() for path in paths if path))
     if qemus := sorted(filter(None, found), key=lambda each: each.release, reverse=True):
         return qemus
     raise RunnerUnavailableError(
@@ -78,11 +82,8 @@ def find_qemu(cpu: str) -> Qemu:
     raise RunnerUnavailableError(f"{qemus[0].objection(cpu)}: {NEWER_QEMU}, or choose from {others}")
 
 
-def _described(path: Path) -> Qemu | None:
-    version, cpus = (
-        subprocess.run([path, *options], capture_output=True, errors="replace").stdout
-        for options in (["--version"], ["-cpu", "help"])
-    )
+def _qemu_at(path: Path) -> Qemu | None:
+    version, cpus = _ask(path, "--version"), _ask(path, "-cpu", "help")
     found = re.search(r"version (\d+(?:\.\d+)+)", version)
     return Qemu(path, tuple(map(int, found[1].split("."))), frozenset(cpus.split())) if found else None
 
@@ -103,7 +104,7 @@ def libraries_for(toolchain: ToolchainFacts, runtime: str | None, machine: str) 
     """The folder with lib/ and include/. With no `runtime`, they are of the toolchain's own release."""
     if runtime:
         return fetched(runtime, machine)
-    own = next((folder for folder in toolchain.folders if (folder / _CORE).is_file()), None)
+    own = next((folder for folder in toolchain.folders if (folder / _CORE_LIBRARY).is_file()), None)
     if own and machine == platform.machine():
         return own
     version = toolchain.packages.get("executorch")
@@ -120,32 +121,36 @@ def libraries_for(toolchain: ToolchainFacts, runtime: str | None, machine: str) 
 def fetched(release: str, machine: str) -> Path:
     """From the package index, once."""
     folder = user_cache() / "runtimes" / f"{release}-{machine}"
-    if (folder / _CORE).is_file():  # a cache that has them may be read-only
-        return folder
     try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f".{folder.name}.lock")):
-            if not (folder / _CORE).is_file():
-                _download(release, machine, folder)
+        return _cached(folder, partial(_download, release, machine), sign=folder / _CORE_LIBRARY)
     except (EtdriftError, OSError) as error:
         raise RunnerUnavailableError(
             f"the {machine} libraries of ExecuTorch {release} could not be fetched; check the release, "
             f"and run `etdrift runners install --runtime {release}` with the package index in reach\n{error}"
         ) from None
-    return folder
 
 
 def _download(release: str, machine: str, folder: Path) -> None:
     log.info("Fetching the %s libraries of ExecuTorch %s. This is done once", machine, release)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
-        wheel, kept = Path(temporary, "wheel"), Path(temporary, "kept")
-        wanted = ["--python", sys.executable, "--python-platform", f"{machine}-manylinux_2_28"]
-        alone = ["--quiet", "--no-deps", "--only-binary", ":all:", "--target", str(wheel)]
-        run_uv(Path(temporary), "pip", "install", *wanted, *alone, "--", f"executorch=={release}")
-        kept.mkdir()
-        for part in ("lib", "include"):
-            (wheel / "executorch" / part).rename(kept / part)
-        kept.rename(folder)
+    wheel = folder.with_name("wheel")
+    wanted = ["--python", sys.executable, "--python-platform", f"{machine}-manylinux_2_28"]
+    alone = ["--quiet", "--no-deps", "--only-binary", ":all:", "--target", str(wheel)]
+    run_uv(folder.parent, "pip", "install", *wanted, *alone, "--", f"executorch=={release}")
+    folder.mkdir()
+    for part in ("lib", "include"):
+        (wheel / "executorch" / part).rename(folder / part)
+
+
+def _cached(path: Path, make: Callable[[Path], None], sign: Path) -> Path:
+    """Unless the file `sign` exists, has `make` write in a temporary folder, and moves that to `path`."""
+    if not sign.is_file():  # a cache that has it may be read-only
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f".{path.name}.lock")):
+            if not sign.is_file():
+                with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as aside:
+                    make(Path(aside, "made"))
+                    Path(aside, "made").rename(path)
+    return path
 
 
 @dataclass(frozen=True)
@@ -154,18 +159,10 @@ class Compiler:
 
     @property
     def version(self) -> str:
-        return self._ask("--version").partition("\n")[0]
-
-    @property
-    def sysroot(self) -> Path:
-        """Of a cross compiler: where an emulator finds the C library."""
-        return self.folder_of("ld-linux-aarch64.so.1").parent
+        return _ask(self.path, "--version").partition("\n")[0]
 
     def folder_of(self, library: str) -> Path:
-        return Path(self._ask(f"-print-file-name={library}")).resolve().parent
-
-    def _ask(self, option: str) -> str:
-        return subprocess.run([self.path, option], capture_output=True, errors="replace").stdout.strip()
+        return Path(_ask(self.path, f"-print-file-name={library}")).resolve().parent
 
 
 def find_compiler(machine: str) -> Compiler:
@@ -184,21 +181,13 @@ def built_runner(compiler: Compiler, libraries: Path) -> Path:
     # An upgrade in place leaves the libraries their paths.
     made_from = [*map(file_digest, (*SOURCES, linked[0])), *map(str, (*linked, compiler.path))]
     runner = user_cache() / "runners" / digest(*made_from, compiler.version)[:16]
-    if runner.is_file():
-        return runner
     try:
-        runner.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(runner.with_name(f".{runner.name}.lock")):
-            if not runner.is_file():
-                with tempfile.TemporaryDirectory(prefix=".", dir=runner.parent) as aside:
-                    _compile(compiler, libraries, linked, Path(aside, "runner"))
-                    Path(aside, "runner").rename(runner)
+        return _cached(runner, partial(_compile, compiler, libraries, linked), sign=runner)
     except OSError as error:
         raise MachineError(
             f"cannot build the native runner in {runner.parent}: {error.strerror or error}; "
             "set ETDRIFT_CACHE to a folder that is writable and has room"
         ) from None
-    return runner
 
 
 def _compile(compiler: Compiler, libraries: Path, linked: list[Path], output: Path) -> None:
@@ -251,7 +240,7 @@ def install_runners(facts: ToolchainFacts, runtimes: Sequence[str | None]) -> It
 
 
 def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
-    """Fetches and builds what the cache lacks."""
+    """The command that starts a target's runner. Fetches and builds what the cache lacks."""
     runtime, emulated_cpu = target.runtime, target.cpu if runner_of(target).has(Capability.EMULATED) else None
     machine = ARM if emulated_cpu else platform.machine()
     missing = []
@@ -269,6 +258,12 @@ def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
     causes = {"runtime": runtime} if runtime else {}
     if not (qemu and emulated_cpu):
         return Launch((runner,), causes)
-    root = [] if machine == platform.machine() else ["-L", str(compiler.sysroot)]
+    root = []
+    if machine != platform.machine():  # QEMU must be told where the cross compiler's C library is
+        root = ["-L", str(compiler.folder_of("ld-linux-aarch64.so.1").parent)]
     command = (str(qemu.path), "-cpu", CORES[emulated_cpu].qemu_cpu, *root, runner)
     return Launch(command, {**causes, "QEMU": qemu.version})
+
+
+def _ask(program: Path, *options: str) -> str:
+    return subprocess.run([program, *options], capture_output=True, errors="replace").stdout.strip()

@@ -1,28 +1,22 @@
 """ExecuTorch's C++ libraries, in a program of our own that guards its memory, on this CPU or under QEMU."""
 
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
 from typing import Any
-
-import torch
 
 from etdrift.case import Launch, Target
 from etdrift.errors import InputWrittenError, OverrunError, ProgramError
 from etdrift.pte.plan import WritePlan, describe_tensor, shared_arena
-from etdrift.pte.program import Method, TensorSpec
-from etdrift.runners.base import Build, Runner
+from etdrift.pte.program import Method
+from etdrift.runners.base import Runner
 from etdrift.runners.native.wire import (
-    LaidOut,
     Reply,
     ReplyHeader,
-    ReplyReader,
     Role,
     RunnerProcess,
     Status,
     Watch,
     encode_request,
 )
-from etdrift.worker.tensors import is_relaid
 
 _PHASES = (
     "load the program",
@@ -38,49 +32,8 @@ _ALIGNMENT = 16
 _MOST_COMPARED_BYTES = 2**34
 
 
-def refusal(header: ReplyHeader, method: str, complaints: str) -> ProgramError:
-    code = f"0x{header.first:02x}"
-    action = _PHASES[header.role].format(method=method, index=header.buffer)
-    return ProgramError(f"the runtime failed to {action}, with error {code}: {complaints}".rstrip(": "), code)
-
-
-def memory_fault(header: ReplyHeader, method: Method) -> ProgramError:
-    plan = WritePlan(method)
-    instruction = header.instruction if header.instruction >= 0 else None
-    culprit = "the program" if instruction is None else plan.instruction(instruction)
-    where = "" if method.name == "forward" else f"in {method.name}, "
-    if header.status == Status.STRAY_WRITE:
-        return _stray_write(header, plan, where + culprit)
-    name = f"{Role(header.role).name.lower()} {header.buffer}"
-    if header.role == Role.ARENA:
-        name += f", which has {method.arenas[header.buffer]:,} bytes"
-        if last := plan.result_before(header.buffer, header.first, instruction):
-            name += f" and holds, last, {describe_tensor(last)}"
-    side = "before the start" if header.first < 0 else "past the end"
-    if header.status == Status.CANARY:
-        return OverrunError(f"{where}{culprit} wrote {_bytes(header)}, {side} of {name}")
-    return OverrunError(f"{where}{culprit} touched byte {header.first:,}, a guard page {side} of {name}")
-
-
-def _stray_write(header: ReplyHeader, plan: WritePlan, culprit: str) -> ProgramError:
-    place = header.buffer, header.first, header.instruction
-    result, position = plan.result_before(*place), plan.input_at(*place)
-    if position is not None and not (result and header.first < result.end + _ALIGNMENT):
-        return InputWrittenError(f"{culprit} wrote to input {position}, which the model only reads")
-    message = f"{culprit} wrote {_bytes(header)} of arena {header.buffer}, "
-    message += f"past the end of {describe_tensor(result)}" if result else "outside its results"
-    victim = plan.tensor_at(*place)
-    return OverrunError(f"{message}, and into {victim}" if victim else message)
-
-
-def _bytes(header: ReplyHeader) -> str:
-    return f"bytes {header.first:,} to {header.last + 1:,}"
-
-
 class NativeRunner(Runner):
-    def __init__(self, build: Build, target: Target, folder: Path) -> None:
-        super().__init__(build, target, folder)
-        self._process: RunnerProcess | None = None
+    _process: RunnerProcess | None = None  # started by the first call
 
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:
@@ -116,40 +69,65 @@ class NativeRunner(Runner):
 
     def _call(self, method: str, inputs: Sequence[Any], watch: Watch) -> Reply:
         declared = self.build.program.methods[method]
-        values = [_as_given(*pair) for pair in zip(inputs, declared.inputs, strict=True)]
-        process = self._process = self._process or self._start()
-        process.send(encode_request(method, values, watch))
-        reader = ReplyReader(process.read)
-        header = reader.header()
+        if self._process is None:
+            build = self.build
+            arguments = build.path, build.data_path or "", self.threads, shared_arena(build.program) or 0
+            command = [*_launch(self.target).command, *map(str, arguments)]
+            self._process = RunnerProcess(command, self.folder, self.deadline)
+        process = self._process
+        process.send(encode_request(declared, inputs, watch))
+        header = process.header()
         complaints = process.complaints()
         if header.status == Status.REFUSED:
-            raise refusal(header, method, complaints)
+            action = _PHASES[header.role].format(method=method, index=header.buffer)
+            code = f"0x{header.first:02x}"
+            message = f"the runtime failed to {action}, with error {code}: {complaints}"
+            raise ProgramError(message.rstrip(": "), code)
         if header.status != Status.DONE:
             process.kill()
-            raise memory_fault(header, declared)
-        reply = reader.reply()
+            raise _memory_fault(header, declared)
+        reply = process.reply()
         self.seconds = reply.seconds
         return reply
 
-    def _start(self) -> RunnerProcess:
-        build = self.build
-        arguments = build.path, build.data_path or "", self.threads, shared_arena(build.program) or 0
-        return RunnerProcess(
-            [*_launch(self.target).command, *map(str, arguments)], self.folder, self.deadline
-        )
+
+def _memory_fault(header: ReplyHeader, method: Method) -> ProgramError:
+    plan = WritePlan(method)
+    instruction = header.instruction if header.instruction >= 0 else None
+    culprit = "" if method.name == "forward" else f"in {method.name}, "
+    if instruction is None:
+        culprit += "the program"
+    else:
+        culprit += f"{method.body.instructions[instruction].name} (instruction {instruction})"
+    if header.status == Status.STRAY_WRITE:
+        return _stray_write(header, plan, culprit)
+    name = f"{Role(header.role).name.lower()} {header.buffer}"
+    if header.role == Role.ARENA:
+        name += f", which has {method.arenas[header.buffer]:,} bytes"
+        if last := plan.result_before(header.buffer, header.first, instruction):
+            name += f" and holds, last, {describe_tensor(last)}"
+    side = "before the start" if header.first < 0 else "past the end"
+    if header.status == Status.CANARY:
+        return OverrunError(f"{culprit} wrote {_bytes(header)}, {side} of {name}")
+    return OverrunError(f"{culprit} touched byte {header.first:,}, a guard page {side} of {name}")
+
+
+def _stray_write(header: ReplyHeader, plan: WritePlan, culprit: str) -> ProgramError:
+    place = header.buffer, header.first, header.instruction
+    result, position = plan.result_before(*place), plan.input_at(*place)
+    if position is not None and not (result and header.first < result.end + _ALIGNMENT):
+        return InputWrittenError(f"{culprit} wrote to input {position}, which the model only reads")
+    message = f"{culprit} wrote {_bytes(header)} of arena {header.buffer}, "
+    message += f"past the end of {describe_tensor(result)}" if result else "outside its results"
+    victim = plan.live_at(*place)
+    return OverrunError(f"{message}, and into {describe_tensor(victim)}" if victim else message)
+
+
+def _bytes(header: ReplyHeader) -> str:
+    return f"bytes {header.first:,} to {header.last + 1:,}"
 
 
 def _launch(target: Target) -> Launch:
     if target.launch is None:
         raise ValueError(f"the target {target.name} was not equipped with a native runner")
     return target.launch
-
-
-def _as_given(value: Any, spec: TensorSpec | None) -> Any:
-    """A tensor that is contiguous or channels_last stays so, as an application would pass it."""
-    if not isinstance(value, torch.Tensor):
-        return value
-    if spec and value.dim() == len(spec.dim_order) and not is_relaid(value, spec.dim_order):
-        return LaidOut(value, spec.dim_order)
-    channels_last = value.is_contiguous(memory_format=torch.channels_last) and not value.is_contiguous()
-    return LaidOut(value, (0, 2, 3, 1) if channels_last else tuple(range(value.dim())))

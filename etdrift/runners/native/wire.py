@@ -1,4 +1,4 @@
-"""Requests and replies, as etdrift/runners/native/wire.h has them."""
+"""The runner's process, and the requests and replies that etdrift/runners/native/wire.h declares."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -25,9 +25,10 @@ from etdrift.errors import (
     death_error,
 )
 from etdrift.pte.plan import ArenaRange
-from etdrift.pte.program import DTYPES, SCALAR_TYPES, TensorSpec
+from etdrift.pte.program import DTYPES, SCALAR_TYPES, Method, TensorSpec
 from etdrift.runners.base import from_bytes, to_bytes
 from etdrift.worker.process.isolation import die_with_parent
+from etdrift.worker.tensors import is_relaid
 
 Status = IntEnum("Status", "DONE REFUSED GUARD_PAGE CANARY STRAY_WRITE", start=0)
 Role = IntEnum("Role", "ARENA INPUT OUTPUT", start=0)
@@ -63,64 +64,19 @@ class Reply:
     outputs: list[Any]
 
 
-def encode_request(method: str, inputs: Sequence[Any], watch: Watch) -> bytes:
-    """Each tensor comes as a `LaidOut`."""
-    parts = [_sized(method.encode()), _words(watch.pattern), _spans(watch.scratch)]
+def encode_request(method: Method, inputs: Sequence[Any], watch: Watch) -> bytes:
+    values = [_encode_value(*pair) for pair in zip(inputs, method.inputs, strict=True)]
+    parts = [_sized(method.name.encode()), _words(watch.pattern), _spans(watch.scratch)]
     parts += [_words(len(watch.allowed_writes)), *map(_spans, watch.allowed_writes)]
-    return b"".join([*parts, _words(len(inputs)), *map(_encode_value, inputs)])
+    return b"".join([*parts, _words(len(inputs)), *values])
 
 
-class ReplyReader:
-    def __init__(self, read: Callable[[int], bytes]) -> None:
-        self._read = read
-
-    def header(self) -> ReplyHeader:
-        return ReplyHeader(*self._words(len(ReplyHeader._fields)))
-
-    def reply(self) -> Reply:
-        """What follows a header whose status is DONE."""
-        return Reply(self._word() / 1e9, list(self._list()), [self._value() for _ in range(self._word())])
-
-    def _value(self) -> Any:
-        match self._word():
-            case _Value.TENSOR:
-                spec = TensorSpec(*DTYPES[self._word()], self._list(), self._list())
-                return from_bytes(self._read(self._word()), spec)
-            case _Value.INT:
-                return self._word()
-            case _Value.BOOL:
-                return bool(self._word())
-            case _Value.DOUBLE:
-                return struct.unpack("<d", self._read(8))[0]
-            case _Value.TEXT:
-                return self._read(self._word()).decode(errors="replace")
-        return None
-
-    def _word(self) -> int:
-        return self._words(1)[0]
-
-    def _list(self) -> tuple[int, ...]:
-        return self._words(self._word())
-
-    def _words(self, count: int) -> tuple[int, ...]:
-        return struct.unpack(f"<{count}q", self._read(8 * count))
-
-
-@dataclass(frozen=True)
-class LaidOut:
-    """A tensor, with the order of its dimensions in memory."""
-
-    tensor: torch.Tensor
-    dim_order: tuple[int, ...]
-
-
-def _encode_value(value: Any) -> bytes:
+def _encode_value(value: Any, spec: TensorSpec | None) -> bytes:
     match value:
-        case LaidOut(tensor, order):
-            dtype, sizes = str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape)
-            data = to_bytes(tensor, TensorSpec(dtype, tensor.element_size(), sizes, order))
-            layout = _words(_Value.TENSOR, SCALAR_TYPES[dtype], len(sizes), *sizes, len(order), *order)
-            return layout + _sized(data)
+        case torch.Tensor():
+            dtype, order = SCALAR_TYPES[str(value.dtype).removeprefix("torch.")], _dim_order(value, spec)
+            layout = _words(_Value.TENSOR, dtype, value.dim(), *value.shape, len(order), *order)
+            return layout + _sized(to_bytes(value, order))
         case bool():
             return _words(_Value.BOOL, value)
         case int():
@@ -132,6 +88,14 @@ def _encode_value(value: Any) -> bytes:
         case None:
             return _words(_Value.NONE)
     raise UserError(f"a program takes tensors, numbers, text and None, and not a {type(value).__name__}")
+
+
+def _dim_order(value: torch.Tensor, spec: TensorSpec | None) -> tuple[int, ...]:
+    """A tensor that is contiguous or channels_last stays so, as an application would pass it."""
+    if spec and value.dim() == len(spec.dim_order) and not is_relaid(value, spec.dim_order):
+        return spec.dim_order
+    channels_last = value.is_contiguous(memory_format=torch.channels_last) and not value.is_contiguous()
+    return (0, 2, 3, 1) if channels_last else tuple(range(value.dim()))
 
 
 def _words(*words: int) -> bytes:
@@ -147,6 +111,8 @@ def _spans(spans: Sequence[ArenaRange]) -> bytes:
 
 
 class RunnerProcess:
+    """Reads and writes have a deadline, and the process never outlives this object."""
+
     def __init__(self, command: Sequence[str], folder: Path, deadline: float | None) -> None:
         """`deadline` is a reading of `time.monotonic`."""
         self._deadline = deadline
@@ -178,14 +144,12 @@ class RunnerProcess:
             except BrokenPipeError:
                 raise self._death() from None
 
-    def read(self, size: int) -> bytes:
-        data = bytearray()
-        while len(data) < size:
-            self._await(self._replies, select.POLLIN)
-            if not (chunk := self._replies.read(min(size - len(data), 2**20))):
-                raise self._death()
-            data += chunk
-        return bytes(data)
+    def header(self) -> ReplyHeader:
+        return ReplyHeader(*self._words(len(ReplyHeader._fields)))
+
+    def reply(self) -> Reply:
+        """What follows a header whose status is DONE."""
+        return Reply(self._word() / 1e9, list(self._list()), [self._value() for _ in range(self._word())])
 
     def complaints(self) -> str:
         """The first errors that the runtime logged since the last call. The case's log gets all of it."""
@@ -201,6 +165,39 @@ class RunnerProcess:
         if self._child.wait():
             raise self._death()
         self.kill()
+
+    def _value(self) -> Any:
+        match self._word():
+            case _Value.TENSOR:
+                spec = TensorSpec(*DTYPES[self._word()], self._list(), self._list())
+                return from_bytes(self._receive(self._word()), spec)
+            case _Value.INT:
+                return self._word()
+            case _Value.BOOL:
+                return bool(self._word())
+            case _Value.DOUBLE:
+                return struct.unpack("<d", self._receive(8))[0]
+            case _Value.TEXT:
+                return self._receive(self._word()).decode(errors="replace")
+        return None
+
+    def _word(self) -> int:
+        return self._words(1)[0]
+
+    def _list(self) -> tuple[int, ...]:
+        return self._words(self._word())
+
+    def _words(self, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}q", self._receive(8 * count))
+
+    def _receive(self, size: int) -> bytes:
+        data = bytearray()
+        while len(data) < size:
+            self._await(self._replies, select.POLLIN)
+            if not (chunk := self._replies.read(min(size - len(data), 2**20))):
+                raise self._death()
+            data += chunk
+        return bytes(data)
 
     def _await(self, pipe: IO[bytes], event: int) -> None:
         poller = select.poll()

@@ -1,22 +1,19 @@
-"""Reads the log of a run: whether it failed and what to do about that, and its counters."""
+"""Reads the log of a run: whether it failed and what to do about that, and its counters.
 
-import os
+Status 0 proves nothing: an FVP may drop the status of the program that it simulates.
+"""
+
 import re
 import signal
-import subprocess
-import tempfile
-import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from etdrift.errors import ProgramCrashError, ProgramError, ProgramTimeoutError
 from etdrift.runners.fvp.corstone import START_FAILURES
 
 MAX_LOG_BYTES = 16 * 2**20  # a healthy run prints a few KiB; this much is a loop, and would fill the disk
-POLL_SECONDS = 0.25
 MAX_QUOTE_CHARACTERS = 300  # of one line in a message; the log has the rest
+# Runners differ by release, so each counter is optional.
 _COUNT = r"(\d{1,18})\b"  # more digits than fit in history's 64 bits are a garbled line
 _MEMORY = re.compile(
     r"\b(model_pte_(?:program|loaded)_size|input_file_allocator_used|temp_allocator"
@@ -47,52 +44,6 @@ def decode_log(raw: bytes) -> str:
     return raw.translate(None, b"\r\x04\x00").decode(errors="replace")
 
 
-def execute(
-    arguments: Sequence[str], folder: Path, seconds: float, environment: Mapping[str, str] | None = None
-) -> Ending:
-    """The child stays in this process group, so whatever kills the worker's group kills it too."""
-    # A file, since a daemon that the child leaves behind (adb does) would hold a pipe open for ever.
-    with tempfile.TemporaryFile(dir=folder.parent) as log:
-        try:
-            child = subprocess.Popen(
-                arguments, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-            )
-        except OSError as error:
-            raise ProgramError(f"{arguments[0]} cannot be started: {error.strerror}", "not_started") from None
-        deadline = time.monotonic() + seconds
-        timed_out = False
-        try:
-            while child.poll() is None and os.fstat(log.fileno()).st_size <= MAX_LOG_BYTES:
-                if timed_out := time.monotonic() > deadline:
-                    break
-                with suppress(subprocess.TimeoutExpired):
-                    child.wait(POLL_SECONDS)
-        finally:
-            if child.poll() is None:
-                _kill_tree(child.pid)
-                child.wait()
-        raw = os.pread(log.fileno(), MAX_LOG_BYTES + 1, 0)
-    return Ending(child.returncode, decode_log(raw), timed_out, flooded=len(raw) > MAX_LOG_BYTES)
-
-
-def _kill_tree(root: int) -> None:
-    """The simulator is often the child of a wrapper script."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.kill(root, signal.SIGSTOP)  # so that it starts nothing more
-        for child in _children(root):
-            _kill_tree(child)
-        os.kill(root, signal.SIGKILL)
-
-
-def _children(parent: int) -> list[int]:
-    found = []
-    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
-        with suppress(OSError, IndexError):  # it ended meanwhile
-            if int(Path("/proc", entry, "stat").read_bytes().rpartition(b")")[2].split()[1]) == parent:
-                found.append(int(entry))
-    return found
-
-
 @dataclass(frozen=True)
 class Setting:
     """What the verdict and the remedies need to know of a run."""
@@ -103,6 +54,7 @@ class Setting:
     kernels: Sequence[str] = ()  # that the program calls on the CPU
     harmless: Sequence[str] = ()  # parts of lines that only look like failures
     success_line: str | None = None
+    times_npu: bool = True  # whether the NPU's counters are a measurement
 
 
 @dataclass(frozen=True)
@@ -215,8 +167,6 @@ _FAILURES = (
     _Failure("runtime_error", r"^[EF][: ]", "reports an error", "the case's log has the lines around it"),
     _TIME_LIMIT,
 )
-# A runner that wrote its files may print its outputs too.
-_ONLY_WITHOUT_FILES = "not_semihosting"
 
 
 def find_failure(ending: Ending, setting: Setting) -> ProgramError | None:
@@ -224,8 +174,8 @@ def find_failure(ending: Ending, setting: Setting) -> ProgramError | None:
     lines = [line for line in ending.log.split("\n") if not any(part in line for part in setting.harmless)]
     reads_files = "Reading pte model from file" in ending.log or "Writing output to file" in ending.log
     for failure in _FAILURES:
-        if failure.code == _ONLY_WITHOUT_FILES and (reads_files or setting.success_line is None):
-            continue
+        if failure.code == "not_semihosting" and (reads_files or setting.success_line is None):
+            continue  # a runner that wrote its files may print its outputs too
         line = next(filter(re.compile(failure.pattern).search, lines), None)
         if line is not None:
             return _explain(failure, setting, line, ending.log)

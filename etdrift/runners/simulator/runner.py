@@ -55,7 +55,7 @@ class SimulatorRunner(Runner):
 
 class _Method:
     def __init__(self, build: Build, name: str, folder: Path) -> None:
-        self._build = build
+        self._build, self._body = build, build.program.methods[name].body
         self._staged = staged = stage_method(build.path.read_bytes(), build.program.methods[name])
         self._layers = _partition_layers(build, name)
         calls = [step for step in staged.steps if isinstance(step, DelegateCall)]
@@ -76,9 +76,9 @@ class _Method:
 
     def execute(self, inputs: Sequence[Any], partitions: list[PartitionRun]) -> list[Any]:
         staged = self._staged
-        for index, (value, given) in enumerate(zip(staged.inputs, inputs, strict=True)):
+        for index, (value, given) in enumerate(zip(self._body.inputs, inputs, strict=True)):
             if value in staged.tensors:
-                self._write(value, input_to_bytes(given, staged.tensors[value].spec, index))
+                self._bytes_of(value)[:] = input_to_bytes(given, staged.tensors[value].spec, index)
         for step in staged.steps:
             if isinstance(step, DelegateCall):
                 partitions.append(self._simulate(step, len(partitions)))
@@ -88,7 +88,7 @@ class _Method:
             from_bytes(self._read(value), staged.tensors[value].spec)
             if value in staged.tensors
             else self._constants[value]
-            for value in staged.outputs
+            for value in self._body.outputs
         ]
 
     def _run_kernels(self, name: str) -> None:
@@ -109,26 +109,23 @@ class _Method:
             given = [self._read(value) for value in call.values[:count]]
             results = [each.tobytes() for each in simulator.run(given)]
         for value, result in zip(call.values[count:], results, strict=True):
-            self._write(value, result)
+            self._bytes_of(value)[:] = result
         arrays = list(map(_in_memory, (*given, *results), specs))
         return PartitionRun(partition, blob, arrays[:count], arrays[count:])
 
     def _read(self, value: int) -> bytes:
         tensor = self._staged.tensors[value]
-        return (
-            self._bytes_of(value).tobytes() if tensor.place else to_bytes(self._constants[value], tensor.spec)
-        )
+        if tensor.place:
+            return bytes(self._bytes_of(value))
+        return to_bytes(self._constants[value], tensor.spec.dim_order)
 
-    def _write(self, value: int, data: bytes) -> None:
-        self._bytes_of(value)[:] = np.frombuffer(data, np.uint8)
-
-    def _bytes_of(self, value: int) -> Array:
+    def _bytes_of(self, value: int) -> memoryview:
         tensor = self._staged.tensors[value]
         assert tensor.place is not None
         arena: Array = self.arenas.get(tensor.place.arena, np.empty(0, np.uint8))
         if tensor.place.offset + tensor.spec.nbytes > arena.size:
             raise ProgramError(f"value {value} is planned outside its arena")
-        return arena[tensor.place.offset : tensor.place.offset + tensor.spec.nbytes]
+        return arena.data[tensor.place.offset : tensor.place.offset + tensor.spec.nbytes]
 
 
 def _require_fit(simulator: Simulator, specs: Sequence[TensorSpec], partition: int) -> None:

@@ -13,7 +13,7 @@ from torch.fx import Node, map_arg
 from etdrift.compare.metrics import Array
 from etdrift.errors import ProgramError
 from etdrift.runners.graph import GraphRunner
-from etdrift.worker.graphs import delegate_calls, tensor_of, user_inputs, user_outputs
+from etdrift.worker.graphs import delegate_calls, user_inputs, user_outputs
 from etdrift.worker.reference.interpreter import Override, Values
 
 
@@ -52,7 +52,7 @@ def run_tosa(tosa: bytes, inputs: Sequence[Array], dynamic: bool = False) -> lis
 def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: Values) -> list[torch.Tensor]:
     arguments: Any = map_arg(call.args[1:], values.__getitem__)
     inputs = [_to_memory(value, node) for value, node in zip(arguments, user_inputs(partition), strict=True)]
-    shapes = (_declared(node).shape for node in user_inputs(partition))
+    shapes = (node.meta["val"].shape for node in user_inputs(partition))
     arrays = run_tosa(tosa, inputs, any(isinstance(size, torch.SymInt) for shape in shapes for size in shape))
     # By position, as a device's runtime does, so that a blob's wrong order shows here too.
     declared = user_outputs(partition)
@@ -61,20 +61,14 @@ def _run_partition(call: Node, tosa: bytes, partition: ExportedProgram, values: 
     return [_from_memory(array, node) for array, node in zip(arrays, declared, strict=True)]
 
 
-def _declared(node: Node) -> torch.Tensor:
-    tensor = tensor_of(node)
-    assert tensor is not None
-    return tensor
-
-
 def _to_memory(value: torch.Tensor, node: Node) -> Array:
     """TOSA has no strides: a tensor's shape there is its shape in memory."""
-    dense = value.detach().permute(_declared(node).dim_order()).contiguous()
+    dense = value.detach().permute(node.meta["val"].dim_order()).contiguous()
     return (dense.view(torch.uint16) if dense.dtype == torch.bfloat16 else dense).numpy()
 
 
 def _from_memory(array: Array, node: Node) -> torch.Tensor:
-    declared = _declared(node)
+    declared = node.meta["val"]
     order = declared.dim_order()
     shape: list[Any] = [declared.shape[dimension] for dimension in order]
     if declared.dtype == torch.bfloat16 and array.itemsize == 2:

@@ -34,7 +34,6 @@ def _probe() -> str:
             capture_output=True,
             errors="replace",
             timeout=PROBE_SECONDS,
-            check=False,
         )
     except subprocess.TimeoutExpired:
         reason = f"it gave no answer in {PROBE_SECONDS} s"

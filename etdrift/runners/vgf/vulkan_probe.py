@@ -6,7 +6,7 @@ It runs in a process of its own: drivers start threads, and broken ones crash.
 import ctypes
 import struct
 import sys
-from ctypes import POINTER, Structure, byref, c_char_p, c_float, c_uint32, c_void_p, pointer
+from ctypes import Structure, byref, c_char_p, c_float, c_uint32, c_void_p, pointer
 from typing import Any
 
 EXTENSIONS = (b"VK_ARM_tensors", b"VK_ARM_data_graph")
@@ -20,49 +20,26 @@ _RESULTS = {
     -9: "no driver could be loaded",
 }
 _PROPERTIES_BYTES = 1024  # at least the size of VkPhysicalDeviceProperties
-_HEAD: list[Any] = [("type", c_uint32), ("next", c_void_p)]
-_NAMES: list[Any] = [
-    ("layer_count", c_uint32),
-    ("layers", c_void_p),
-    ("extension_count", c_uint32),
-    ("extensions", POINTER(c_char_p)),
-]
 
 
-class _Application(Structure):
-    _fields_ = (
-        *_HEAD,
-        ("name", c_char_p),
-        ("version", c_uint32),
-        ("engine", c_char_p),
-        ("engine_version", c_uint32),
-        ("api_version", c_uint32),
-    )
+def _create_info(kind: int, **fields: Any) -> Any:
+    """A pointer to the Vulkan structure whose sType is `kind`. `fields` follow its pNext, in their order."""
+    fields = {"type": c_uint32(kind), "next": c_void_p(), **fields}
+
+    class Info(Structure):
+        _fields_ = tuple((name, type(value)) for name, value in fields.items())
+
+    return pointer(Info(**fields))
 
 
-class _Instance(Structure):
-    _fields_ = (*_HEAD, ("flags", c_uint32), ("application", POINTER(_Application)), *_NAMES)
-
-
-class _Queue(Structure):
-    _fields_ = (
-        *_HEAD,
-        ("flags", c_uint32),
-        ("family", c_uint32),
-        ("count", c_uint32),
-        ("priorities", POINTER(c_float)),
-    )
-
-
-class _Device(Structure):
-    _fields_ = (
-        *_HEAD,
-        ("flags", c_uint32),
-        ("queue_count", c_uint32),
-        ("queues", POINTER(_Queue)),
-        *_NAMES,
-        ("features", c_void_p),
-    )
+def _names(extensions: tuple[bytes, ...]) -> dict[str, Any]:
+    """The fields by which an instance or a device asks for layers and extensions."""
+    return {
+        "layer_count": c_uint32(),
+        "layers": c_void_p(),
+        "extension_count": c_uint32(len(extensions)),
+        "extensions": pointer((c_char_p * len(extensions))(*extensions)),
+    }
 
 
 def describe_device() -> str:
@@ -73,8 +50,10 @@ def describe_device() -> str:
         sys.exit(str(error))
     instance, physical, device, count = c_void_p(), c_void_p(), c_void_p(), c_uint32(1)
 
-    request = _Instance(type=1, application=pointer(_Application(type=0, api_version=_VULKAN_1_3)))
-    _check("starting Vulkan", vulkan.vkCreateInstance(byref(request), None, byref(instance)))
+    unnamed = {"name": c_char_p(), "version": c_uint32(), "engine": c_char_p(), "engine_version": c_uint32()}
+    application = _create_info(0, **unnamed, api_version=c_uint32(_VULKAN_1_3))
+    request = _create_info(1, flags=c_uint32(), application=application, **_names(()))
+    _check("starting Vulkan", vulkan.vkCreateInstance(request, None, byref(instance)))
     _check("listing devices", vulkan.vkEnumeratePhysicalDevices(instance, byref(count), byref(physical)))
     if not count.value:
         sys.exit("Vulkan has no device")
@@ -84,14 +63,13 @@ def describe_device() -> str:
     driver, raw_name = struct.unpack_from("4xI12x256s", properties)
     name = raw_name.partition(b"\0")[0].decode(errors="replace")
 
-    wanted = _Device(
-        type=3,
-        queue_count=1,
-        queues=pointer(_Queue(type=2, count=1, priorities=pointer(c_float(1)))),
-        extension_count=len(EXTENSIONS),
-        extensions=(c_char_p * len(EXTENSIONS))(*EXTENSIONS),
+    queue = _create_info(
+        2, flags=c_uint32(), family=c_uint32(), count=c_uint32(1), priority=pointer(c_float(1))
     )
-    _check(f"opening {name}", vulkan.vkCreateDevice(physical, byref(wanted), None, byref(device)))
+    wanted = _create_info(
+        3, flags=c_uint32(), queue_count=c_uint32(1), queues=queue, **_names(EXTENSIONS), features=c_void_p()
+    )
+    _check(f"opening {name}", vulkan.vkCreateDevice(physical, wanted, None, byref(device)))
     vulkan.vkGetDeviceProcAddr.restype = c_void_p
     for entry_point in ENTRY_POINTS:
         if not vulkan.vkGetDeviceProcAddr(device, entry_point):

@@ -40,65 +40,6 @@ _HOW_TO_GIVE = (
 _CANDIDATES_NAMED = 4
 
 
-def choose_inputs(
-    program: ExportedProgram,
-    file: Path | None,
-    representative: list[Any] | None,
-    dumped: Mapping[int, torch.Tensor],
-) -> list[Any]:
-    """Inputs that the ETDump holds come first, since any others would make every layer look wrong."""
-    nodes = user_inputs(program)
-    complete = [dumped[position] for position in range(len(nodes))] if len(dumped) == len(nodes) else None
-    if complete is not None and file is None:
-        return complete
-    given = _read(file, nodes) if file else representative
-    if given is None:
-        raise UserError(f"neither the ETRecord nor the ETDump holds the model's inputs; {_HOW_TO_GIVE}")
-    origin = str(file) if file else "the ETRecord"
-    _check_forms(given, nodes, origin)
-    for position, tensor in dumped.items():
-        other = given[position]
-        if tensor.shape != other.shape or not torch.allclose(tensor, other, rtol=0, atol=0, equal_nan=True):
-            raise UserError(
-                f"the ETDump was recorded with another {nodes[position].name} than {origin} has; "
-                "pass the inputs of that run with --inputs FILE"
-            )
-    return given
-
-
-def _read(file: Path, nodes: Sequence[Node]) -> list[Any]:
-    data, names = files.read(file, files.arrays), [node.name for node in nodes]
-    if isinstance(data, dict) and set(data) == set(names):
-        data = [data[name] for name in names]
-    # Other names go by position, unless one of them shows that order to be wrong.
-    elif isinstance(data, dict) and any(
-        key in names and key != name for key, name in zip(data, names, strict=False)
-    ):
-        raise UserError(
-            f"{file} has the inputs {', '.join(map(str, data))}, and the model takes {', '.join(names)}; "
-            "give them these names"
-        )
-    return compat.leaves(data)
-
-
-def _check_forms(given: Sequence[Any], nodes: Sequence[Node], origin: str) -> None:
-    if len(given) != len(nodes):
-        names = ", ".join(node.name for node in nodes)
-        raise UserError(f"{origin} has {len(given)} inputs, and the model takes {len(nodes)}: {names}")
-    for value, node in zip(given, nodes, strict=True):
-        if tensor_of(node) is None:
-            continue
-        wanted = form_of(node)
-        if not isinstance(value, torch.Tensor):
-            raise UserError(f"input {node.name} of {origin} is no tensor")
-        form = Form(tuple(value.shape), str(value.dtype).removeprefix("torch."))
-        if form.dtype != wanted.dtype or not form.has_shape_of(wanted):
-            raise UserError(
-                f"input {node.name} of {origin} is {form.dtype} {form.shape}, "
-                f"and the model takes {wanted.dtype} {wanted.shape}"
-            )
-
-
 def match_recording(
     etrecord: Path, etdump: Path, debug_buffer: Path | None, inputs_file: Path | None, method: str | None
 ) -> tuple[list[LayerRow], list[str]]:
@@ -116,7 +57,7 @@ def match_recording(
     pairs = pairer.pairs()
     if all(pair.tensor.values is None for pair in pairs):
         return _rows(record.method, pairs, {}), notes
-    inputs = choose_inputs(program, inputs_file, record.inputs, pairer.inputs())
+    inputs = _choose_inputs(program, inputs_file, record.inputs, pairer.inputs())
     if record.transformed and _passes_changed_outputs(record.edge, record.transformed, inputs):
         notes.append("The transform passes change the outputs, so the reference is the graph before them.")
         program = record.edge
@@ -234,6 +175,10 @@ def _held_instead(
     return None
 
 
+def _producer(node: Node) -> Node:
+    return _producer(first_input(node)) if is_quantization(node) else node
+
+
 def _names(pair: Pair) -> tuple[str, str]:
     """A quantized tensor is named after the layer that computed it."""
     nodes = [pair.node] if pair.node else pair.candidates
@@ -244,10 +189,63 @@ def _names(pair: Pair) -> tuple[str, str]:
     return layers.pop() if len(layers) == 1 else "", ops.pop() if len(ops) == 1 else unknown
 
 
-def _producer(node: Node) -> Node:
-    while is_quantization(node):
-        node = first_input(node)
-    return node
+def _choose_inputs(
+    program: ExportedProgram,
+    file: Path | None,
+    representative: list[Any] | None,
+    dumped: Mapping[int, torch.Tensor],
+) -> list[Any]:
+    """Inputs that the ETDump holds come first, since any others would make every layer look wrong."""
+    nodes = user_inputs(program)
+    complete = [dumped[position] for position in range(len(nodes))] if len(dumped) == len(nodes) else None
+    if complete is not None and file is None:
+        return complete
+    given = _read_inputs(file, nodes) if file else representative
+    if given is None:
+        raise UserError(f"neither the ETRecord nor the ETDump holds the model's inputs; {_HOW_TO_GIVE}")
+    origin = str(file) if file else "the ETRecord"
+    _check_forms(given, nodes, origin)
+    for position, tensor in dumped.items():
+        other = given[position]
+        if tensor.shape != other.shape or not torch.allclose(tensor, other, rtol=0, atol=0, equal_nan=True):
+            raise UserError(
+                f"the ETDump was recorded with another {nodes[position].name} than {origin} has; "
+                "pass the inputs of that run with --inputs FILE"
+            )
+    return given
+
+
+def _read_inputs(file: Path, nodes: Sequence[Node]) -> list[Any]:
+    data, names = files.read(file, files.arrays), [node.name for node in nodes]
+    if isinstance(data, dict) and set(data) == set(names):
+        data = [data[name] for name in names]
+    # Other names go by position, unless one of them shows that order to be wrong.
+    elif isinstance(data, dict) and any(
+        key in names and key != name for key, name in zip(data, names, strict=False)
+    ):
+        raise UserError(
+            f"{file} has the inputs {', '.join(map(str, data))}, and the model takes {', '.join(names)}; "
+            "give them these names"
+        )
+    return compat.leaves(data)
+
+
+def _check_forms(given: Sequence[Any], nodes: Sequence[Node], origin: str) -> None:
+    if len(given) != len(nodes):
+        names = ", ".join(node.name for node in nodes)
+        raise UserError(f"{origin} has {len(given)} inputs, and the model takes {len(nodes)}: {names}")
+    for value, node in zip(given, nodes, strict=True):
+        if tensor_of(node) is None:
+            continue
+        wanted = form_of(node)
+        if not isinstance(value, torch.Tensor):
+            raise UserError(f"input {node.name} of {origin} is no tensor")
+        form = Form(tuple(value.shape), str(value.dtype).removeprefix("torch."))
+        if form.dtype != wanted.dtype or not form.has_shape_of(wanted):
+            raise UserError(
+                f"input {node.name} of {origin} is {form.dtype} {form.shape}, "
+                f"and the model takes {wanted.dtype} {wanted.shape}"
+            )
 
 
 @INSPECTION.implemented_by

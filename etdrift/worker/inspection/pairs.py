@@ -129,10 +129,8 @@ class Pairer:
         if any(call.kernel == "copy_" for call in self._execution.calls.values()):
             return spec
         # Nothing writes the buffers back, so the delegate keeps them to itself.
-        return [nodes for nodes in spec if not all(self._is_only_a_mutation(node) for node in nodes)]
-
-    def _is_only_a_mutation(self, node: Node) -> bool:
-        return node in self._mutations and len(node.users) == 1 and node not in user_outputs(self._program)
+        kept = {node for node in self._mutations if len(node.users) == 1} - set(user_outputs(self._program))
+        return [nodes for nodes in spec if not kept.issuperset(nodes)]
 
     def _inside_delegate(self, instruction: int, call: LoggedCall) -> list[Pair]:
         pairs = []
@@ -162,9 +160,8 @@ class Pairer:
         if len(self._placed.get(instruction, ())) != 1:
             return []
         (members,), handles = self._placed[instruction], self._record.handles[instruction]
-        logged = self._execution.calls[instruction].logged[
-            : -len(self._output_spec(members, handles)) or None
-        ]
+        outputs = len(self._output_spec(members, handles))
+        logged = self._execution.calls[instruction].logged[: -outputs or None]
         ordered = sorted(members, key=lambda node: self._index.slots(node, members, handles))
         given = set(user_inputs(self._program))
         outside = dict.fromkeys(source for node in ordered for source in node.all_input_nodes)

@@ -182,7 +182,8 @@ class _Assigner:
         if not moves:
             self._lost.update(step.handles if step.delegated else ())
             moves = [(state, _Assignment(state, frozenset())) for state in states]
-        return [(state, _Assignment(self._still_open(way.done), way.members)) for state, way in moves]
+        pending = {node for _, way in moves for node in way.done if self._uses_left[handle_of(node) or 0]}
+        return [(state, _Assignment(way.done & pending, way.members)) for state, way in moves]
 
     def _kernel(self, state: Nodes, step: Step) -> list[_Assignment]:
         (handle,) = step.handles
@@ -244,9 +245,6 @@ class _Assigner:
     def _is_complete(self, way: _Assignment, step: Step) -> bool:
         ended = (self._index.groups[handle] for handle in set(step.handles) if not self._uses_left[handle])
         return all(node in way.done or may_be_elided(node) for group in ended for node in group)
-
-    def _still_open(self, done: Nodes) -> Nodes:
-        return frozenset(node for node in done if self._uses_left[handle_of(node) or 0])
 
 
 def _limit(ways: int) -> None:

@@ -1,4 +1,8 @@
-"""Reads the two files of a recording: the ETRecord of the build, and the ETDump of the run."""
+"""Reads the two files of a recording: the ETDump of a run, and the ETRecord of its build.
+
+Field numbers are those of ExecuTorch's etdump_schema_flatcc.fbs. Its own reader of ETDumps ignores
+strides, and gives zeros for tensors whose values are missing.
+"""
 
 import math
 import operator
@@ -122,7 +126,14 @@ class RecordedMethod:
 
 
 def read_etrecord(path: Path, method: str | None) -> RecordedMethod:
-    parsed = _parse(path)
+    try:
+        parsed = compat.parse_etrecord(path)
+    except Exception as error:  # a damaged or foreign archive fails in many ways
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise UserError(
+            f"ExecuTorch {compat.release()} cannot read {path} as an ETRecord: {cause}. "
+            "If another release wrote it, name that one with --toolchain"
+        ) from error
     if not parsed.edge or not parsed.handles:
         raise UserError(f"{path} lacks the edge graph or the program's debug handles; record it again")
     edges = parsed.edge
@@ -149,17 +160,6 @@ def read_etrecord(path: Path, method: str | None) -> RecordedMethod:
         inner_handles={int(key): entry.get("delegate_map") or {} for key, entry in delegates.items()},
         inputs=None if inputs is None else compat.leaves(inputs),
     )
-
-
-def _parse(path: Path) -> compat.ETRecord:
-    try:
-        return compat.parse_etrecord(path)
-    except Exception as error:  # a damaged or foreign archive fails in many ways
-        cause = " ".join(str(error).split())[:200].rstrip(".")
-        raise UserError(
-            f"ExecuTorch {compat.release()} cannot read {path} as an ETRecord: {cause}. "
-            "If another release wrote it, name that one with --toolchain"
-        ) from error
 
 
 def _with_all_results(program: ExportedProgram) -> ExportedProgram:

@@ -1,4 +1,4 @@
-"""Computes what each recorded tensor should be, and how near a right backend comes to that."""
+"""Computes what each recorded tensor should be, and judges it against that."""
 
 import contextlib
 import math
@@ -131,24 +131,18 @@ def _without_rounding(program: ExportedProgram) -> dict[Node, Override]:
     """Carries each quantized activation as a float that is clamped, but not rounded."""
     overrides: dict[Node, Override] = {}
     for node in filter(is_quantization, program.graph.nodes):
-        if op_name(node) == "quantize_per_tensor":
-            overrides[node] = partial(_scaled, node)
-        elif op_name(node) == "dequantize_per_tensor":
-            overrides[node] = partial(_unscaled, node)
+        if op_name(node) in ("quantize_per_tensor", "dequantize_per_tensor"):
+            overrides[node] = partial(_unrounded, node)
         elif _rounds(node):  # the other schemes are followed at once by their inverse
             overrides |= {step: itemgetter(first_input(step)) for step in (node, *node.users)}
     return overrides
 
 
-def _scaled(node: Node, values: Values) -> Any:
+def _unrounded(node: Node, values: Values) -> Any:
     arguments: Any = map_arg(node.args, values.__getitem__)
     tensor, scale, zero_point, lowest, highest = arguments[:5]
-    return (tensor.float() / scale + zero_point).float().clamp(lowest, highest)
-
-
-def _unscaled(node: Node, values: Values) -> Any:
-    arguments: Any = map_arg(node.args, values.__getitem__)
-    tensor, scale, zero_point = arguments[:3]
+    if _rounds(node):
+        return (tensor.float() / scale + zero_point).float().clamp(lowest, highest)
     return ((tensor.float() - zero_point) * scale).to(node.meta["val"].dtype)
 
 
@@ -226,8 +220,7 @@ def score(
     )
     steps = None
     if grid and on_grid and roundings:
-        name = str(grid.dtype).removeprefix("torch.")
-        steps = limits.score_steps(error, name, grid.scale, Tolerances())
+        steps = limits.score_steps(error, grid.dtype_name, grid.scale, Tolerances())
         if steps.passed or roundings == 1:
             return steps
     elif is_quantization(node) and not reference.is_floating_point():  # dynamic: in units of the integers

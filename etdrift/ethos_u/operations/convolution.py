@@ -1,14 +1,13 @@
-"""Checks, scales and emits the accumulated sums of a convolution or a pooling."""
+"""CONV, DEPTHWISE and POOL, which slide a window over the IFM and combine its values in accumulators."""
 
 import numpy as np
 
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
 from etdrift.ethos_u.memory import Array
-from etdrift.ethos_u.npu import Npu
+from etdrift.ethos_u.npu import Npu, Window
 from etdrift.ethos_u.operations.output import emit, ofm_scale
-from etdrift.ethos_u.weights.loading import load_channel_scales, load_weights
-from etdrift.ethos_u.window import Window
+from etdrift.ethos_u.weights import load_channel_scales, load_weights
 
 _RESET, _KEEP, _FROM_IFM2 = range(3)
 _HELD_BACK_BIT = 6
@@ -17,60 +16,8 @@ _BEYOND_16_BITS = 1 << 30  # pads a maximum or a minimum
 ARGMAX_INDEX_SHIFT = 16  # the value lies below the index, and OFM_SCALE shifts it out
 
 
-def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False) -> None:
-    """A U85 can start from IFM2 or from the last operation's accumulators, and need not emit its own."""
-    if npu.accelerator.is_u85:
-        if (start := _starting_values(npu)) is not None:
-            sums = combine(sums, start, dtype=np.int64)
-        npu.accumulators = sums
-    limit = 1 << width(npu.registers, npu.accelerator.is_u85) - 1
-    if sums.min() < -limit or sums.max() >= limit:
-        npu.refuse_values("a sum that overflows the accumulators")
-    if not (npu.accelerator.is_u85 and npu.registers.field("ACC_FORMAT", _HELD_BACK_BIT)):
-        emit(npu, _scaled(npu, sums), may_be_in_place)
-
-
-def width(registers: Registers, is_u85: bool) -> int:
-    """In bits. Only the U55's and U65's floating-point accumulators have 16."""
-    widths, code = (32, 48) if is_u85 else (32, 40, 16), registers.field("ACC_FORMAT", 0, 2)
-    if code >= len(widths):
-        raise DamagedStream(f"ACC_FORMAT has the unknown format {code}")
-    return widths[code]
-
-
-def starts_afresh(registers: Registers) -> bool:
-    """Whether a U85 resets the accumulators first. The other families always do."""
-    return registers.field("ACC_FORMAT", 4, 2) == _RESET
-
-
-def _starting_values(npu: Npu) -> Array | None:
-    source = npu.registers.field("ACC_FORMAT", 4, 2)
-    if source == _RESET:
-        return None
-    if source == _FROM_IFM2:
-        return npu.read_input("IFM2", npu.ofm_shape())
-    if source != _KEEP:
-        raise DamagedStream("ACC_FORMAT has an unknown source of accumulators")
-    if npu.accumulators is None:
-        raise StreamFault("it keeps accumulators that were never written", FaultKind.UNWRITTEN_READ)
-    if npu.accumulators.shape != npu.ofm_shape():
-        raise Unsupported("accumulators that are kept from an operation of another shape")
-    return npu.accumulators
-
-
-def _scaled(npu: Npu, sums: Array) -> Array:
-    if npu.registers.field("OFM_PRECISION", 8):
-        return ofm_scale(npu.registers, npu.accelerator.is_u85).apply(sums)
-    biases, scale = load_channel_scales(npu, sums.shape[2])
-    return scale.apply(sums + biases)
-
-
-def convolve(npu: Npu, mode: str) -> None:
-    accumulate(npu, _matrix_product(npu) if mode == "MATMUL" else _sums(npu, depthwise=False))
-
-
-def convolve_depthwise(npu: Npu, _mode: str) -> None:
-    accumulate(npu, _sums(npu, depthwise=True))
+def convolve(npu: Npu, mode: str, depthwise: bool = False) -> None:
+    accumulate(npu, _matrix_product(npu) if mode == "MATMUL" else _sums(npu, depthwise))
 
 
 def _sums(npu: Npu, depthwise: bool) -> Array:
@@ -102,6 +49,7 @@ def _matrix_product(npu: Npu) -> Array:
 
 
 def pool(npu: Npu, mode: str) -> None:
+    """With a 1x1 window it also serves as a copy, a transpose, a rescale or a table lookup."""
     shape = npu.ofm_shape()
     if mode == "NONE":  # passes on what the accumulators start from
         accumulate(npu, np.zeros(shape, np.int64), may_be_in_place=True)
@@ -117,7 +65,9 @@ def pool(npu: Npu, mode: str) -> None:
         choose, fill = (np.maximum, -_BEYOND_16_BITS) if mode == "MAX" else (np.minimum, _BEYOND_16_BITS)
         accumulate(npu, _reduce(window, window.read(npu, shape[2], fill), choose), choose, pointwise)
     elif mode in ("ARGMAX_X", "ARGMAX_Y"):
-        accumulate(npu, _argmax(npu, window, axis=int(mode == "ARGMAX_X")))
+        ifm, axis = window.read(npu, shape[2]), int(mode == "ARGMAX_X")
+        seen = ifm[:, :: window.stride[1]] if axis == 0 else ifm[:: window.stride[0]]
+        accumulate(npu, seen.argmax(axis=axis, keepdims=True) << ARGMAX_INDEX_SHIFT)
     else:
         sums = _reduce(window, window.read(npu, shape[2]).astype(np.int64), np.add)
         # Without padding, a U55 or U65 leaves the division to OFM_SCALE.
@@ -146,7 +96,49 @@ def _averages(window: Window, sums: Array) -> Array:
     return np.asarray(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
 
 
-def _argmax(npu: Npu, window: Window, axis: int) -> Array:
-    ifm = window.read(npu, npu.ofm_shape()[2])
-    seen = ifm[:, :: window.stride[1]] if axis == 0 else ifm[:: window.stride[0]]
-    return np.asarray(seen.argmax(axis=axis, keepdims=True) << ARGMAX_INDEX_SHIFT)
+def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False) -> None:
+    """A U85 can start from IFM2 or from the last operation's accumulators, and need not emit its own."""
+    if npu.accelerator.is_u85:
+        if (start := _starting_values(npu)) is not None:
+            sums = combine(sums, start, dtype=np.int64)
+        npu.accumulators = sums
+    limit = 1 << accumulator_bits(npu.registers, npu.accelerator.is_u85) - 1
+    if sums.min() < -limit or sums.max() >= limit:
+        npu.refuse_values("a sum that overflows the accumulators")
+    if not (npu.accelerator.is_u85 and npu.registers.field("ACC_FORMAT", _HELD_BACK_BIT)):
+        emit(npu, _scaled(npu, sums), may_be_in_place)
+
+
+def accumulator_bits(registers: Registers, is_u85: bool) -> int:
+    """Only the U55's and U65's floating-point accumulators have 16."""
+    widths, code = (32, 48) if is_u85 else (32, 40, 16), registers.field("ACC_FORMAT", 0, 2)
+    if code >= len(widths):
+        raise DamagedStream(f"ACC_FORMAT has the unknown format {code}")
+    return widths[code]
+
+
+def starts_afresh(registers: Registers) -> bool:
+    """Whether a U85 resets the accumulators first. The other families always do."""
+    return registers.field("ACC_FORMAT", 4, 2) == _RESET
+
+
+def _starting_values(npu: Npu) -> Array | None:
+    source = npu.registers.field("ACC_FORMAT", 4, 2)
+    if source == _RESET:
+        return None
+    if source == _FROM_IFM2:
+        return npu.read_input("IFM2", npu.ofm_shape())
+    if source != _KEEP:
+        raise DamagedStream("ACC_FORMAT has an unknown source of accumulators")
+    if npu.accumulators is None:
+        raise StreamFault("it keeps accumulators that were never written", FaultKind.UNWRITTEN_READ)
+    if npu.accumulators.shape != npu.ofm_shape():
+        raise Unsupported("accumulators that are kept from an operation of another shape")
+    return npu.accumulators
+
+
+def _scaled(npu: Npu, sums: Array) -> Array:
+    if npu.registers.field("OFM_PRECISION", 8):
+        return ofm_scale(npu).apply(sums)
+    biases, scale = load_channel_scales(npu, sums.shape[2])
+    return scale.apply(sums + biases)

@@ -1,4 +1,8 @@
-"""Reads an operation's weights, biases and scales from simulated memory, where a DMA may have put them."""
+"""Reads an operation's weights, biases and scales from simulated memory, where a DMA may have put them.
+
+A stream has its weights in the order in which the hardware consumes them. An order gives each one's flat
+position in (tap, IFM channel, OFM channel), which is negative for the zeros that fill up a block.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,13 +11,12 @@ from itertools import product
 
 import numpy as np
 
-from etdrift.ethos_u.accelerators import Accelerator
+from etdrift.ethos_u.blob import Accelerator
 from etdrift.ethos_u.errors import DamagedStream, Unsupported
 from etdrift.ethos_u.memory import Array, Box
-from etdrift.ethos_u.npu import Npu
-from etdrift.ethos_u.operations.output import Scale, ofm_scale, u55_rounding
-from etdrift.ethos_u.weights.codecs import decode_fast, decode_standard
-from etdrift.ethos_u.window import Window
+from etdrift.ethos_u.npu import Npu, Window
+from etdrift.ethos_u.operations.output import Scale, ofm_rounding
+from etdrift.ethos_u.weight_codecs import decode_fast, decode_standard
 
 _FILL = -(1 << 40)  # stays negative whatever is added to it
 _SUBKERNEL = 8  # a dilated kernel is worked through in squares of this size
@@ -55,123 +58,13 @@ class Layout:
         return *self.kernel, self.ifm_depth, self.ofm_depth
 
     def subkernels(self, axis: int) -> list[range]:
-        size, step = self.kernel[axis], _SUBKERNEL // self.dilation[axis]
-        return [range(start, min(start + step, size)) for start in range(0, size, step)]
+        return _blocks(self.kernel[axis], _SUBKERNEL // self.dilation[axis])
 
     def positions(self, taps: Array, inputs: Array, outputs: Array) -> Array:
         """The three broadcast against each other, and their axes are the hardware's nested loops."""
         tap_part = np.where(taps >= 0, taps * self.ifm_depth * self.ofm_depth, _FILL)
         input_part = np.where(inputs < self.ifm_depth, inputs * self.ofm_depth, _FILL)
         return np.ravel(tap_part + input_part + np.where(outputs < self.ofm_depth, outputs, _FILL))
-
-
-def _block(
-    layout: Layout, taps: Array, outputs: Array, inputs: range, input_group: int, input_step: int
-) -> Array:
-    """Outermost first: group of inputs, microblock of outputs, tap, step of inputs, output, input."""
-    groups = -(-len(inputs) // input_group)
-    channels = inputs.start + np.arange(groups * input_group).reshape(groups, 1, 1, -1, 1, input_step)
-    return layout.positions(taps[:, None, None, None], channels, outputs[:, None, None, :, None])
-
-
-def _filled(taps: list[int], multiple: int) -> Array:
-    return np.array(taps + [-1] * (-len(taps) % multiple))
-
-
-def _blocks(depth: int, block_depth: int) -> list[range]:
-    return [range(start, min(start + block_depth, depth)) for start in range(0, depth, block_depth)]
-
-
-def _microblocks(block: range, depth: int) -> Array:
-    return block.start + np.arange(-(-len(block) // depth) * depth).reshape(-1, depth)
-
-
-def u55_order(layout: Layout, core: int, cores: int) -> Array:
-    """With two cores, each has every second output channel."""
-    if layout.traversal is Traversal.DEPTHWISE:
-        ifm_block, group, step, tap_multiple = 1, 1, 1, 4
-    elif layout.traversal is Traversal.PART_KERNEL:
-        ifm_block, group, step, tap_multiple = 16, 8, 8, 2 if layout.ifm_bits == 16 else 4
-    else:
-        ifm_block = group = 16 if layout.ifm_bits == 16 else 32
-        step, tap_multiple = 8, 1
-    subkernels = [
-        _filled([y * layout.kernel[1] + x for y in rows for x in columns], tap_multiple)
-        for rows, columns in product(layout.subkernels(0), layout.subkernels(1))
-    ]
-    own_channels = len(range(core, layout.ofm_depth, cores))
-    own_block_depth = max(1, len(range(core, layout.ofm_block_depth, cores)))
-    parts = [np.empty(0, np.int64)]
-    for block in _blocks(own_channels, own_block_depth):
-        outputs = _microblocks(block, layout.ofm_microblock_depth) * cores + core
-        for inputs, taps in product(_blocks(layout.ifm_depth, ifm_block), subkernels):
-            parts.append(_block(layout, taps, outputs, inputs, group, step))
-    return np.concatenate(parts)
-
-
-@dataclass(frozen=True)
-class _U85Loops:
-    ifm_block: int
-    input_group: int
-    input_step: int
-    tap_multiple: int
-
-
-def _u85_loops(layout: Layout, macs: int) -> _U85Loops:
-    wide, step = layout.ifm_bits == 16, 16 if layout.sparse else 8
-    if layout.traversal is Traversal.DEPTHWISE:
-        return _U85Loops(1, 1, 1, 10)
-    if layout.traversal is Traversal.PART_KERNEL:
-        return _U85Loops(
-            16, 8 if wide and not layout.sparse else 16, step, 10 if wide or layout.sparse else 5
-        )
-    # The depth of an IFM block is in no register.
-    if layout.sparse:
-        depth = 64 if wide else 128
-    else:
-        depth = 32 if macs <= 256 and layout.ofm_microblock_depth == 16 else 64
-    return _U85Loops(depth, depth, step, 1)
-
-
-def _u85_taps(layout: Layout, rows: range, columns: range, multiple: int, macs: int) -> Array:
-    """The kernel's taps, grouped by their offset within the stride. Every second row runs backwards."""
-    stride_y, stride_x = (1, 1) if layout.traversal is Traversal.DEPTH_FIRST else layout.stride
-    taps = [
-        y * layout.kernel[1] + x
-        for phase_y, phase_x in product(range(stride_y), range(stride_x))
-        for row, y in enumerate(rows[phase_y::stride_y])
-        for x in columns[phase_x::stride_x][:: -1 if row % 2 else 1]
-    ]
-    filled = _filled(taps, multiple)
-    if layout.traversal is not Traversal.DEPTHWISE:
-        return filled
-    gap = 0 if layout.ifm_bits == 8 and macs <= 256 else 2 if macs <= 512 else 6
-    return np.pad(filled.reshape(-1, multiple), ((0, 0), (0, gap)), constant_values=-1).ravel()
-
-
-def u85_order(layout: Layout, stream: int, accelerator: Accelerator) -> Array:
-    loops = _u85_loops(layout, accelerator.macs)
-    subkernels = [
-        _u85_taps(layout, rows, columns, loops.tap_multiple, accelerator.macs)
-        for columns, rows in product(layout.subkernels(1), layout.subkernels(0))
-    ]
-    own = np.arange(layout.ofm_microblock_depth) // _U85_INTERLEAVE % accelerator.weight_streams == stream
-    ifm_blocks = _blocks(layout.ifm_depth, loops.ifm_block)
-    parts = []
-    for block in _blocks(layout.ofm_depth, layout.ofm_block_depth):
-        outputs = _microblocks(block, layout.ofm_microblock_depth)[:, own]
-        for inputs, taps in product(ifm_blocks, subkernels):
-            parts.append(_block(layout, taps, outputs, inputs, loops.input_group, loops.input_step))
-        ifm_blocks.reverse()  # the block that is still in the NPU comes first
-    return np.concatenate(parts)
-
-
-def u85_fast_order(layout: Layout, accelerator: Accelerator) -> Array:
-    """The fast format has one stream, in which the standard format's streams take turns."""
-    loops, streams = _u85_loops(layout, accelerator.macs), accelerator.weight_streams
-    turn = layout.ofm_microblock_depth * loops.input_group * loops.tap_multiple // streams
-    turns = [u85_order(layout, stream, accelerator).reshape(-1, turn) for stream in range(streams)]
-    return np.ravel(np.stack(turns, axis=1))
 
 
 def load_weights(npu: Npu, window: Window, depthwise: bool) -> Array:
@@ -201,14 +94,12 @@ def load_channel_scales(npu: Npu, depth: int) -> tuple[Array, Scale]:
         own[...] = np.frombuffer(data, np.uint8, own.size).reshape(own.shape)
     if accelerator.is_u85:
         bias_end, multiplier_end = 6 if registers.field("ACC_FORMAT", 0, 2) else 4, 8
-        rounding = ofm_scale(registers, is_u85=True).rounding
     else:
         bias_end, multiplier_end = 5, 9
-        rounding = u55_rounding(registers, "OFM_PRECISION")
     spare_bits = 64 - 8 * bias_end
     biases = _little_endian(records[:, :bias_end]) << spare_bits >> spare_bits
     multipliers = _little_endian(records[:, bias_end:multiplier_end])
-    return biases, Scale(multipliers, records[:, multiplier_end] & 63, rounding)
+    return biases, Scale(multipliers, records[:, multiplier_end] & 63, ofm_rounding(npu))
 
 
 def _little_endian(columns: Array) -> Array:
@@ -260,14 +151,119 @@ def _decode(streams: tuple[bytes, ...], layout: Layout, fast: bool, accelerator:
     weights = np.zeros(count, np.float32)
     for number, stream in enumerate(streams):
         if fast:
-            order = u85_fast_order(layout, accelerator)
+            order = _u85_fast_order(layout, accelerator)
         elif accelerator.is_u85:
-            order = u85_order(layout, number, accelerator)
+            order = _u85_order(layout, number, accelerator)
         else:
-            order = u55_order(layout, number, len(streams))
+            order = _u55_order(layout, number, len(streams))
         values = (decode_fast if fast else decode_standard)(stream, len(order))
         used = order >= 0
         if values[~used].any():
             raise DamagedStream("the weight stream has a weight where a block is filled up with zeros")
         weights[order[used]] = values[used]
     return weights.reshape(layout.shape)
+
+
+@dataclass(frozen=True)
+class _Loops:
+    ifm_block: int
+    input_group: int
+    input_step: int
+    tap_multiple: int
+
+
+def _block(layout: Layout, loops: _Loops, taps: Array, outputs: Array, inputs: range) -> Array:
+    """Outermost first: group of inputs, microblock of outputs, tap, step of inputs, output, input."""
+    groups = -(-len(inputs) // loops.input_group)
+    channels = np.arange(groups * loops.input_group).reshape(groups, 1, 1, -1, 1, loops.input_step)
+    channels += inputs.start
+    return layout.positions(taps[:, None, None, None], channels, outputs[:, None, None, :, None])
+
+
+def _filled(taps: list[int], multiple: int) -> Array:
+    return np.array(taps + [-1] * (-len(taps) % multiple))
+
+
+def _blocks(depth: int, block_depth: int) -> list[range]:
+    return [range(start, min(start + block_depth, depth)) for start in range(0, depth, block_depth)]
+
+
+def _microblocks(block: range, depth: int) -> Array:
+    return block.start + np.arange(-(-len(block) // depth) * depth).reshape(-1, depth)
+
+
+def _u55_order(layout: Layout, core: int, cores: int) -> Array:
+    """With two cores, each has every second output channel."""
+    if layout.traversal is Traversal.DEPTHWISE:
+        loops = _Loops(1, 1, 1, 4)
+    elif layout.traversal is Traversal.PART_KERNEL:
+        loops = _Loops(16, 8, 8, 2 if layout.ifm_bits == 16 else 4)
+    else:
+        loops = _Loops(16, 16, 8, 1) if layout.ifm_bits == 16 else _Loops(32, 32, 8, 1)
+    subkernels = [
+        _filled([y * layout.kernel[1] + x for y in rows for x in columns], loops.tap_multiple)
+        for rows, columns in product(layout.subkernels(0), layout.subkernels(1))
+    ]
+    own_channels = len(range(core, layout.ofm_depth, cores))
+    own_block_depth = max(1, len(range(core, layout.ofm_block_depth, cores)))
+    parts = [np.empty(0, np.int64)]
+    for block in _blocks(own_channels, own_block_depth):
+        outputs = _microblocks(block, layout.ofm_microblock_depth) * cores + core
+        for inputs, taps in product(_blocks(layout.ifm_depth, loops.ifm_block), subkernels):
+            parts.append(_block(layout, loops, taps, outputs, inputs))
+    return np.concatenate(parts)
+
+
+def _u85_loops(layout: Layout, macs: int) -> _Loops:
+    wide, step = layout.ifm_bits == 16, 16 if layout.sparse else 8
+    if layout.traversal is Traversal.DEPTHWISE:
+        return _Loops(1, 1, 1, 10)
+    if layout.traversal is Traversal.PART_KERNEL:
+        return _Loops(16, 8 if wide and not layout.sparse else 16, step, 10 if wide or layout.sparse else 5)
+    # The depth of an IFM block is in no register.
+    if layout.sparse:
+        depth = 64 if wide else 128
+    else:
+        depth = 32 if macs <= 256 and layout.ofm_microblock_depth == 16 else 64
+    return _Loops(depth, depth, step, 1)
+
+
+def _u85_taps(layout: Layout, rows: range, columns: range, multiple: int, macs: int) -> Array:
+    """The kernel's taps, grouped by their offset within the stride. Every second row runs backwards."""
+    stride_y, stride_x = (1, 1) if layout.traversal is Traversal.DEPTH_FIRST else layout.stride
+    taps = [
+        y * layout.kernel[1] + x
+        for phase_y, phase_x in product(range(stride_y), range(stride_x))
+        for row, y in enumerate(rows[phase_y::stride_y])
+        for x in columns[phase_x::stride_x][:: -1 if row % 2 else 1]
+    ]
+    filled = _filled(taps, multiple)
+    if layout.traversal is not Traversal.DEPTHWISE:
+        return filled
+    gap = 0 if layout.ifm_bits == 8 and macs <= 256 else 2 if macs <= 512 else 6
+    return np.pad(filled.reshape(-1, multiple), ((0, 0), (0, gap)), constant_values=-1).ravel()
+
+
+def _u85_order(layout: Layout, stream: int, accelerator: Accelerator) -> Array:
+    loops = _u85_loops(layout, accelerator.macs)
+    subkernels = [
+        _u85_taps(layout, rows, columns, loops.tap_multiple, accelerator.macs)
+        for columns, rows in product(layout.subkernels(1), layout.subkernels(0))
+    ]
+    own = np.arange(layout.ofm_microblock_depth) // _U85_INTERLEAVE % accelerator.weight_streams == stream
+    ifm_blocks = _blocks(layout.ifm_depth, loops.ifm_block)
+    parts = []
+    for block in _blocks(layout.ofm_depth, layout.ofm_block_depth):
+        outputs = _microblocks(block, layout.ofm_microblock_depth)[:, own]
+        for inputs, taps in product(ifm_blocks, subkernels):
+            parts.append(_block(layout, loops, taps, outputs, inputs))
+        ifm_blocks.reverse()  # the block that is still in the NPU comes first
+    return np.concatenate(parts)
+
+
+def _u85_fast_order(layout: Layout, accelerator: Accelerator) -> Array:
+    """The fast format has one stream, in which the standard format's streams take turns."""
+    loops, streams = _u85_loops(layout, accelerator.macs), accelerator.weight_streams
+    turn = layout.ofm_microblock_depth * loops.input_group * loops.tap_multiple // streams
+    turns = [_u85_order(layout, stream, accelerator).reshape(-1, turn) for stream in range(streams)]
+    return np.ravel(np.stack(turns, axis=1))

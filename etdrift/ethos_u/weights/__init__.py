@@ -1,1 +1,0 @@
-"""From the compressed streams in memory to an array of weights."""
