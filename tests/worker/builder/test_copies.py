@@ -11,7 +11,7 @@ from etdrift.worker.builder.quantizing import with_recipe
 from etdrift.worker.models.exported_method import EagerMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.interpreter import Interpreter
-from tests.cases import recipes, seams
+from tests.cases import recipes
 
 
 class Stored(nn.Module):
@@ -56,13 +56,17 @@ class Gated(nn.Module):
 def calls_then(recipe):
     def calling(module, calibration):
         results.append(module(*calibration[0]))
-        return recipe(module, calibration) if recipe is seams.stock or isinstance(module, Gated) else module
+        return (
+            recipe(module, calibration)
+            if recipe is recipes.per_channel or isinstance(module, Gated)
+            else module
+        )
 
     results = calling.results = []
     return calling
 
 
-@pytest.mark.parametrize("recipe", [seams.stock, recipes.four_bit_weights])
+@pytest.mark.parametrize("recipe", [recipes.per_channel, recipes.four_bit_weights])
 def test_a_recipe_s_calibration_has_the_keywords_too(recipe):
     module, sample = Gated(), Sample((torch.randn(2, 32),), {"gain": torch.randn(32)})
     source = EagerMethod(
