@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from etdrift.pipeline.workers import lasting_workers
 from tests.workers import session_workers
 
 settings.register_profile(
@@ -34,6 +35,13 @@ def session_environment(tmp_path_factory):
         patch.setenv("MODEL_PASSWORD", "made-up-for-repro")
         with session_workers():
             yield
+
+
+@pytest.fixture(autouse=True)
+def reopened_pool():
+    """A run that raises closes the pool, which must not fail the tests after it."""
+    yield
+    lasting_workers()
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -9,6 +9,7 @@ from etdrift.errors import UserError
 from tests.worker.inspection.recordings import MODELS, record
 
 
+@pytest.mark.journeys  # the command starts a fork server of its own
 def test_a_wrong_tensor_gives_rows_and_status_1(tmp_path: Path) -> None:
     recording = record(tmp_path, *MODELS["sum_and_product"]())
     total = (recording.inputs[0] + recording.inputs[1]).numpy()
