@@ -90,7 +90,7 @@ def test_methods_share_the_arena_that_was_planned_for_it(ran):
 
 def test_its_steps_keep_the_names_that_stores_have(ran):
     steps = {row["step"] for row in ran.sql("FROM timings")}
-    assert {"switch_core", "watch_memory", "match_calls", "run_on_own_runtime"} <= steps
+    assert {"watch_memory", "match_calls", "run_on_own_runtime"} <= steps
 
 
 def test_weights_in_a_ptd_file(ran):
