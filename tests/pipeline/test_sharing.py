@@ -119,7 +119,8 @@ def jobs(tmp_path):
 
 
 def forks():
-    servers = [each for each in psutil.Process().children() if "boot.py" in " ".join(each.cmdline())]
+    living = [each for each in psutil.Process().children() if each.status() != psutil.STATUS_ZOMBIE]
+    servers = [each for each in living if "boot.py" in " ".join(each.cmdline())]
     return [each for server in servers for each in server.children() if each.status() != psutil.STATUS_ZOMBIE]
 
 
