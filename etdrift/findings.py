@@ -59,7 +59,7 @@ class KindTraits:
 
 
 class Kind(StrEnum):
-    """The gravest first."""
+    """The kinds of finding, the gravest first."""
 
     traits: KindTraits
 
@@ -161,7 +161,7 @@ class Details:
     check: str | None = None  # which raised it
     value: float | None = None
     limit: float | None = None
-    unit: str | None = None  # of those two: dB, steps, or a figure's name
+    unit: str | None = None  # of `value` and `limit`: dB, steps, or a figure's name
     method: str | None = None
     sample: int | None = None
     mapping: list[list[int]] | None = None  # pairs of an output's position and the output that it holds

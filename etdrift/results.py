@@ -137,7 +137,7 @@ class IoRow:
 
 @dataclass(frozen=True)
 class Identity:
-    """The model's share of a series' identity."""
+    """The digests of the model that go into a series' identity."""
 
     weights_digest: str
     inputs_digest: str
@@ -181,7 +181,7 @@ class Figures:
     metric_runtime: float | None = None
     metric_samples: int | None = None  # how many rows of outputs it scored
     metric_chance: float | None = None  # what a user's metric gives for eager's outputs, shuffled
-    # Of the worst prompt, each.
+    # Each of these four is that of the prompt on which it is worst.
     kl: float | None = None
     perplexity: float | None = None
     top1_agreement: float | None = None

@@ -21,9 +21,8 @@ def diagnose(actual: Array, expected: Array) -> str | None:
         return f"its shape is {list(actual.shape)} where it should be {list(expected.shape)}"
     if special := _special_values(actual, expected):
         return special
-    got, wanted = (
-        np.where(ordinary(expected), values, 0).astype(np.float64) for values in (actual, expected)
-    )
+    scored = ordinary(expected)
+    got, wanted = (np.where(scored, each, 0).astype(np.float64) for each in (actual, expected))
     noise = rms(got - wanted)
     if noise == 0 or got.size < _FEWEST_ELEMENTS:
         return None
@@ -61,7 +60,8 @@ def _constant(got: Array, wanted: Array, noise: float) -> str | None:
 
 
 def _permuted(got: Array, wanted: Array, noise: float) -> str | None:
-    if not _explains(np.sort(got, axis=None), np.sort(wanted, axis=None), noise):
+    got_sorted, wanted_sorted = np.sort(got, axis=None), np.sort(wanted, axis=None)
+    if not _explains(got_sorted, wanted_sorted, noise):
         return None
     orders = itertools.permutations(range(got.ndim)) if got.ndim <= _HIGHEST_PERMUTED_RANK else ()
     for order in orders:
@@ -70,8 +70,7 @@ def _permuted(got: Array, wanted: Array, noise: float) -> str | None:
         if _explains(got.transpose(order).ravel(), wanted.ravel(), noise):
             return f"its layout is permuted: contiguous values are read in dim order {list(order)}"
     # Two samples of one distribution also agree once sorted, though never this closely.
-    sorted_noise = rms(np.sort(got, axis=None) - np.sort(wanted, axis=None))
-    if decibels(noise, sorted_noise) >= 4 * _EXPLAINED_DB:
+    if decibels(noise, rms(got_sorted - wanted_sorted)) >= 4 * _EXPLAINED_DB:
         return "its layout is permuted: it has the right values in the wrong places"
     return None
 

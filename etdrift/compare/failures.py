@@ -51,7 +51,7 @@ _ERROR_CODES = {
     "0x31": "DelegateMemoryAllocationFailed",
     "0x32": "DelegateInvalidHandle",
 }
-# By words of an exception that does not say what to do.
+# Advice for exceptions that do not say what to do, by words in their text.
 _HINTS = {
     "expected compiled_fn to be GraphModule": "The model may need a strict export: set `strict: true` on it",
     "Missing out variants": (
@@ -59,6 +59,7 @@ _HINTS = {
         "target xnnpack-8da4w, or lower with ExecutorchBackendConfig(do_quant_fusion_and_const_prop=True)"
     ),
 }
+_KINDS = {ProgramCrashError: Kind.CRASH, ProgramTimeoutError: Kind.TIMEOUT}
 _ERRORS_SHOWN = 3
 
 
@@ -79,26 +80,15 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
     if isinstance(error, OverrunError | InputWrittenError):
         kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
         return Finding(kind, stage, context + str(error), code=GUARDS)
+    message, code = context + explain_error(error), getattr(error, "code", None)
+    newly_refused, layer = isinstance(error, AmbiguousDataError), None
     if isinstance(error, WorkerError):
-        details = Details(
-            new_in=SAFE_DEFAULTS if error.builds_unchecked or error.code == FIXED_SIZE else None
-        )
-        return Finding(
-            Kind.ERROR, stage, context + _explain_build(error), error.layer, error.code, details=details
-        )
-    kind = Kind.ERROR
-    if isinstance(error, ProgramCrashError):
-        kind = Kind.CRASH
-    elif isinstance(error, ProgramTimeoutError):
-        kind = Kind.TIMEOUT
-    return Finding(
-        kind,
-        stage,
-        context + explain_error(error),
-        code=getattr(error, "code", None),
-        machine_fault=isinstance(error, MachineError),
-        details=Details(new_in=SAFE_DEFAULTS if isinstance(error, AmbiguousDataError) else None),
-    )
+        message, layer = context + _explain_build(error), error.layer
+        newly_refused = error.builds_unchecked or code == FIXED_SIZE
+    kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), Kind.ERROR)
+    details = Details(new_in=SAFE_DEFAULTS if newly_refused else None)
+    of_machine = isinstance(error, MachineError)
+    return Finding(kind, stage, message, layer, code, machine_fault=of_machine, details=details)
 
 
 def _explain_build(error: WorkerError) -> str:
@@ -115,9 +105,8 @@ def _explain_build(error: WorkerError) -> str:
 def judge_compiler(errors: Sequence[str]) -> Iterator[Finding]:
     if errors:
         message = f"Vela printed an error, and the export went on: {'; '.join(errors[:_ERRORS_SHOWN])}"
-        yield Finding(
-            Kind.ERROR, Stage.LOWER, message, code=VELA, details=Details(fault_of=VELA, new_in=FINER_CHECKS)
-        )
+        details = Details(fault_of=VELA, new_in=FINER_CHECKS)
+        yield Finding(Kind.ERROR, Stage.LOWER, message, code=VELA, details=details)
 
 
 def judge_idleness(finding: Finding, allowed: bool) -> Finding:

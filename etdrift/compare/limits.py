@@ -38,6 +38,8 @@ HALF_LOSS_DB = 58.0
 
 # Below the smallest normal number, kernels may flush to zero.
 _SMALLEST_NORMAL = {"float64": 2.3e-308, "float32": 1.2e-38, "float16": 6.2e-5, "bfloat16": 1.2e-38}
+# float16 kernels keep their subnormal numbers, whose spacing is 2**-24.
+_FLUSH_NOISE = _SMALLEST_NORMAL | {"float16": 2.0**-23}
 # Dequantized values carry float32 rounding of their own.
 _STEP_ROUNDING = 0.02
 
@@ -167,15 +169,18 @@ class FloatRule:
         limit -= 10 * math.log10(max(1, known.reduction / SHORT_REDUCTION))
         if known.half_noise:
             limit = min(limit, -10 * math.log10(known.half_noise))
-        return min(limit, decibels(signal, max(2 * known.slack, _flush_noise(self.dtype))))
+        return min(limit, decibels(signal, max(2 * known.slack, _FLUSH_NOISE[self.dtype])))
 
 
 def score_steps(
     error: Difference, dtype: str, step: float, tolerances: Tolerances, own_limit: float | None = None
 ) -> Score:
     """Judges what one quantized layer added. It is compared dequantized, and `step` is its scale."""
-    limit = _step_limit(dtype, tolerances, own_limit)
-    return Score(error.sqnr_db(), steps=steps(error, step), limit_steps=limit)
+    default = LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
+    limit = next(each for each in (tolerances.local_steps, own_limit, default) if each is not None)
+    count = error.max_abs_err / step
+    whole = math.isfinite(count) and abs(count - round(count)) < _STEP_ROUNDING
+    return Score(error.sqnr_db(), steps=float(round(count)) if whole else count, limit_steps=limit)
 
 
 def score_quantized_output(
@@ -187,23 +192,4 @@ def score_quantized_output(
         limit = min(quantization_db - QUANTIZATION_MARGIN_DB, OUTPUT_SQNR_DB["float32"])
     if step is None:
         return Score(error.sqnr_db(), limit)
-    return Score(error.sqnr_db(), limit, steps(error, step), _step_limit(dtype, tolerances))
-
-
-def steps(error: Difference, step: float) -> float:
-    count = error.max_abs_err / step
-    whole = math.isfinite(count) and abs(count - round(count)) < _STEP_ROUNDING
-    return float(round(count)) if whole else count
-
-
-def _step_limit(dtype: str, tolerances: Tolerances, own: float | None = None) -> float:
-    if tolerances.local_steps is not None:
-        return tolerances.local_steps
-    if own is not None:
-        return own
-    return LOCAL_STEPS if dtype in ("int8", "uint8") else LOCAL_STEPS_INT16
-
-
-def _flush_noise(dtype: str) -> float:
-    # float16 kernels keep their subnormal numbers, whose spacing is 2**-24.
-    return 2.0**-23 if dtype == "float16" else _SMALLEST_NORMAL[dtype]
+    return replace(score_steps(error, dtype, step, tolerances), limit_db=limit)

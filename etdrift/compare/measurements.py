@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from etdrift.compare.limits import Score
-from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, UNITS, Details
+from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, UNITS, Details, Finding, Kind
 from etdrift.results import (
     BuildRow,
     Figures,
@@ -18,7 +18,7 @@ from etdrift.results import (
     PredictionRow,
 )
 from etdrift.support.digests import digest
-from etdrift.vocabulary import BuildStage
+from etdrift.vocabulary import BuildStage, Stage
 
 # The figures of a generation, each with the sign of a change for the worse.
 WORSE = {name: UNITS[name] for name in ("kl", "perplexity", "top1_agreement", "first_departure")}
@@ -36,7 +36,7 @@ class Comparison:
 
     name: str
     score: Score
-    form: str | None = None  # what kind of wrong, when it is over its limit
+    form: str | None = None  # a diagnosis such as "it is scaled by 2", when it is over its limit
     method: str = "forward"
     sample: int = 0
     in_sequence: bool = False  # its sample is a step, and the steps before it left their state
@@ -47,14 +47,17 @@ class Comparison:
         score = self.score
         # Earlier releases had a looser rule in float64's place, so history must not blame a change.
         new_in = SAFE_DEFAULTS if self.recomputed else None
+        figures: tuple[float, float | None, str]
         if flaw := score.flaw:
-            figures = flaw.value, flaw.limit, flaw.unit
-            return Details(None, *figures, self.method, self.sample, new_in=new_in or FINER_CHECKS)
-        in_steps = score.limit_db is None and score.steps is not None
-        value, limit = (score.steps, score.limit_steps) if in_steps else (score.sqnr_db, score.limit_db)
-        return Details(
-            None, value, limit, "steps" if in_steps else "dB", self.method, self.sample, new_in=new_in
-        )
+            figures, new_in = (flaw.value, flaw.limit, flaw.unit), new_in or FINER_CHECKS
+        elif score.limit_db is None and score.steps is not None:
+            figures = score.steps, score.limit_steps, "steps"
+        else:
+            figures = score.sqnr_db, score.limit_db, "dB"
+        return Details(None, *figures, self.method, self.sample, new_in=new_in)
+
+    def mismatch(self, stage: Stage, message: str, code: str | None = None, **details: Any) -> Finding:
+        return Finding(Kind.MISMATCH, stage, message, code=code, details=replace(self.details, **details))
 
     def at(self, method: str, sample: int, in_sequence: bool = False) -> "Comparison":
         return replace(self, method=method, sample=sample, in_sequence=in_sequence)
@@ -87,8 +90,7 @@ class StageDigest:
         return BuildRow(attempt, hash_seed, self.stage, self.digest, self.detail)
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(NamedTuple):
     """One part of a cost, such as a layer's share of the program's bytes."""
 
     name: str
@@ -179,9 +181,7 @@ class Outputs:
 
     @property
     def wrong(self) -> bool:
-        return bool(self.misplaced) or not all(
-            comparison.score.passed for comparison in (*self.comparisons, *self.written)
-        )
+        return bool(self.misplaced or first_wrong((*self.comparisons, *self.written)))
 
 
 @dataclass(frozen=True)

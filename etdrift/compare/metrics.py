@@ -37,10 +37,12 @@ def difference(actual: Array, expected: Array) -> Difference:
     """Scores the reference's ordinary values, and requires the others to be equal."""
     if actual.shape != expected.shape:
         raise ValueError(f"cannot compare shape {actual.shape} with {expected.shape}")
-    if actual.dtype.kind != "f" and expected.dtype.kind != "f":
-        return _integer_difference(actual.ravel(), expected.ravel())
-    scored = (ordinary(expected) & np.isfinite(actual)).ravel()
     got, wanted = actual.ravel().astype(np.float64), expected.ravel().astype(np.float64)
+    if actual.dtype.kind != "f" and expected.dtype.kind != "f":
+        # Large integers that differ can be equal as doubles.
+        error = np.maximum(np.abs(got - wanted), actual.ravel() != expected.ravel())
+        return Difference(_rms(wanted), _rms(error), float(error.max(initial=0)))
+    scored = (ordinary(expected) & np.isfinite(actual)).ravel()
     count = 0
     if not scored.all():
         count = int(np.count_nonzero(unmatched(actual, expected)))
@@ -65,13 +67,6 @@ def top_agreement(actual: Array, expected: Array, count: int) -> float:
     # A tie goes to the lower index, as in argmax, so that a constant output does not agree with everything.
     ahead = (got > score) | ((got == score) & (np.arange(got.shape[1]) < best))
     return float(np.mean((ahead.sum(axis=1) < count) & ~np.isnan(score[:, 0])))
-
-
-def _integer_difference(actual: Array, expected: Array) -> Difference:
-    got, wanted = actual.astype(np.float64), expected.astype(np.float64)
-    # Large integers that differ can be equal as doubles.
-    error = np.maximum(np.abs(got - wanted), actual != expected)
-    return Difference(_rms(wanted), _rms(error), float(error.max(initial=0)))
 
 
 def _rms(values: NDArray[np.float64]) -> float:

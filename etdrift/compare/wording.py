@@ -1,4 +1,4 @@
-"""Figures as findings write them."""
+"""How the messages of findings word scores, outputs and lists."""
 
 import math
 from collections.abc import Sequence
@@ -26,8 +26,9 @@ def against_limit(score: Score, prefix: str = "") -> str:
     return f"{parts[0]} (against float64, where eager has {score.eager_db:.1f} dB)"
 
 
-def with_form(text: str, comparison: Comparison) -> str:
-    return f"{text}; {comparison.form}" if comparison.form else text
+def describe_error(comparison: Comparison, prefix: str = "") -> str:
+    """The error beside its limit, and the form of the error if one was recognised."""
+    return "; ".join(filter(None, (against_limit(comparison.score, prefix), comparison.form)))
 
 
 def output_label(name: str, method: str) -> str:
@@ -43,7 +44,7 @@ def outputs(names: Sequence[str]) -> str:
 def describe_output(comparison: Comparison) -> str:
     when = "first at step" if comparison.in_sequence else "sample"
     where = f"{output_label(comparison.name, comparison.method)}, {when} {comparison.sample}"
-    return with_form(f"{where}: {against_limit(comparison.score)}", comparison)
+    return f"{where}: {describe_error(comparison)}"
 
 
 def steps(count: float) -> str:

@@ -1,10 +1,10 @@
-"""Compares two torch values, and says what kind of wrong one is."""
+"""Compares two torch values, and diagnoses the form of a mismatch."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
@@ -25,12 +25,12 @@ from etdrift.compare.limits import (
 from etdrift.compare.measurements import Comparison
 from etdrift.compare.metrics import Array, difference
 from etdrift.compare.slices import worst_part
-from etdrift.worker.graphs import QuantParams, is_quantized, result_qparams
+from etdrift.worker.graphs import QuantParams, is_quantized
 from etdrift.worker.tensors import cloned, dtype_name, to_numpy
 
 Scorer = Callable[[Difference], Score]
 
-# Looks closer at a tensor that is within its limit.
+# A second test for a tensor that is within its limit as a whole, such as of its worst slice.
 Finer = Callable[[Array, Array, Difference, Score], Flaw | None]
 Recompute = Callable[[], Recomputed | None]
 UNLIKE = Score(-math.inf, limit_db=math.inf)
@@ -89,9 +89,7 @@ def evidence_of(
     actual: Any, expected: Any, qparams: QuantParams | None, inputs: Sequence[Any], sample: int
 ) -> Evidence:
     got, wanted = (to_numpy(cloned(real_values(each, qparams))) for each in (actual, expected))
-    return Evidence(
-        got, wanted, [to_numpy(each) for each in inputs], sample, qparams.scale if qparams else None
-    )
+    return Evidence(got, wanted, list(map(to_numpy, inputs)), sample, qparams.scale if qparams else None)
 
 
 @dataclass(frozen=True)
@@ -103,11 +101,6 @@ class Reference:
     conditioning: Conditioning
     quantization_db: float = math.inf  # its SQNR against the float model
     recompute: Recompute | None = None
-
-    @classmethod
-    def of(cls, node: Any, value: Any, conditioning: Conditioning) -> Self:
-        """From the value that an interpreter gave for one of the graph's results."""
-        return cls(real_values(value, result_qparams(node)), result_qparams(node), conditioning)
 
     def rule(self, tolerances: Tolerances) -> FloatRule:
         return FloatRule(dtype_name(self.value), OUTPUT_SQNR_DB, tolerances.output_sqnr_db, self.conditioning)

@@ -106,12 +106,18 @@ def execute(
         for digests in passes:
             outputs = list(sample_runner.feed(method.source.samples))
             results.setdefault(method.name, outputs)
-            for index, values in enumerate(outputs):
-                for name, value in zip(method.output_names, values, strict=True):
-                    digests[Slot(method.name, index, name)] = values_digest([value])
+            digests |= output_digests(method, outputs)
         sample_runner.unload()
     latency = 1000 * min(sample_runners[0].seconds) if executable.runner.has(Capability.LATENCY) else None
     return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
+
+
+def output_digests(method: ExportedMethod, outputs: Sequence[Sequence[Any]]) -> dict[Slot, str]:
+    return {
+        Slot(method.name, sample, name): values_digest([value])
+        for sample, values in enumerate(outputs)
+        for name, value in zip(method.output_names, values, strict=True)
+    }
 
 
 def _require_fit(executable: Executable, method: ExportedMethod) -> None:
@@ -127,11 +133,9 @@ def _require_fit(executable: Executable, method: ExportedMethod) -> None:
         raise UserError(f"the program takes {len(declared)} inputs, and the model {len(given)}")
     for index, (spec, value) in enumerate(zip(declared, given, strict=True)):
         shape = tuple(getattr(value, "shape", ()))
-        if (
-            spec
-            and not value.is_complex()
-            and (spec.dtype != dtype_name(value) or not (spec.dynamic or spec.sizes == shape))
-        ):
+        if not spec or value.is_complex():
+            continue
+        if spec.dtype != dtype_name(value) or not (spec.dynamic or spec.sizes == shape):
             raise UserError(
                 f"the program takes {spec.dtype}{list(spec.sizes)} as input {index}, "
                 f"and the model's sample is {dtype_name(value)}{list(shape)}"

@@ -17,7 +17,7 @@ from etdrift.worker.builder.diagnosis import DiagnosingBuilder
 from etdrift.worker.execution import Executable, ProgramRun, Results, execute, runner_class
 from etdrift.worker.process.isolation import isolated
 
-# Of a step's time. A runner that hangs is given up while the worker, with its build, can still be saved.
+# A runner gets this share of a step's timeout, so that one that hangs does not cost the worker and its build.
 _RUNNER_SHARE = 0.9
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.case import Limits
-from etdrift.checks.layers.rows import with_added_noise
+from etdrift.checks.layers.spec import with_added_noise
 from etdrift.checks.limits import spec as limits_check
 from etdrift.results import Figures, GenerationRow
 from tests.compare.measured import BUILT, outputs, taps

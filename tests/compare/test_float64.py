@@ -75,8 +75,8 @@ def test_where_eager_overflows_the_runtime_has_that_or_the_true_value(actual, ea
 
 def judged(function, actual, *inputs, program=None):
     program = program or torch.export.export(Calling(function), inputs)
-    (recomputation,) = recomputed_outputs(program, [inputs], sequence=False)
-    return compare_floats("", actual, function(*inputs), FLOAT32, recomputation.of(0)).score.passed
+    recomputed = recomputed_outputs(program, [inputs], sequence=False)
+    return compare_floats("", actual, function(*inputs), FLOAT32, lambda: recomputed(0, 0)).score.passed
 
 
 def test_one_sum_that_cancels_may_be_added_up_in_order():

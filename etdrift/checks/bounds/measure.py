@@ -4,7 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -17,15 +17,16 @@ from etdrift.registry.runners import Capability
 from etdrift.runners.native.runner import NativeRunner
 from etdrift.worker.builder.exporting import size_range
 from etdrift.worker.comparison import compare
-from etdrift.worker.execution import Executable, SampleRunner
+from etdrift.worker.execution import Executable, SampleRunner, output_digests
 from etdrift.worker.graphs import random_outputs, tensor_of, user_inputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
 from etdrift.worker.reference.eager import flat_inputs, with_inputs
 from etdrift.worker.session import Session
-from etdrift.worker.tensors import in_dim_order, values_digest
+from etdrift.worker.tensors import in_dim_order
 
+Ranges = dict[Any, tuple[int, int]]  # the lowest and the highest value of each symbolic size
 Shapes = tuple[tuple[int, ...] | None, ...]  # for each flat input that is a tensor
 
 # Inputs that broadcast against one another can ask eager for the square of their size.
@@ -43,29 +44,19 @@ def probe_bounds(session: Session) -> tuple[Probe, ...]:
 
 
 @WATCH_MEMORY.served_by
-def watch_memory(session: Session) -> Watched:
-    executable = session.executable()
-    parts = [
-        isolated(partial(_watch, executable, each, session.results[each.name])) for each in session.methods
-    ]
-    return Watched(
-        tuple(slot for part in parts for slot in part.uninitialized),
-        tuple(reason for part in parts for reason in part.unwatched),
-    )
+def watch_memory(session: Session) -> list[Watched]:
+    watch = partial(_watch, session.executable())
+    return [isolated(partial(watch, method, session.results[method.name])) for method in session.methods]
 
 
 def _watch(executable: Executable, method: ExportedMethod, results: Sequence[Sequence[Any]]) -> Watched:
-    """Executes the method on filled arenas, watching each instruction. `results` are of arenas of zeros."""
+    """Runs the method with its arenas filled with 0xFF. `results` are from the first run, with zeros."""
     samples = method.source.samples[: 1 if executable.runner.has(Capability.EMULATED) else None]
-    random, unwatched = random_outputs(method.program), set[str | None]()
+    random, unwatched = {method.output_names[at] for at in random_outputs(method.program)}, set[str | None]()
 
     def digests(outputs: Sequence[Sequence[Any]]) -> dict[Slot, str]:
-        return {
-            Slot(method.name, sample, name): values_digest([value])
-            for sample, values in enumerate(outputs[: len(samples)])
-            for index, (name, value) in enumerate(zip(method.output_names, values, strict=True))
-            if index not in random
-        }
+        found = output_digests(method, outputs[: len(samples)])
+        return {slot: digest for slot, digest in found.items() if slot.output not in random}
 
     def filled_with(pattern: int) -> dict[Slot, str]:
         def call(runner: NativeRunner, inputs: Sequence[Any]) -> list[Any]:
@@ -76,15 +67,10 @@ def _watch(executable: Executable, method: ExportedMethod, results: Sequence[Seq
 
     poisoned, moved = filled_with(_POISON), []
     if poisoned != digests(results):
-        # What differs between two like executions is for the determinism check.
+        # An output that also differs between two runs with the same filling is left to `determinism`.
         zeroed, again = filled_with(0), filled_with(_POISON)
         moved = [slot for slot, digest in poisoned.items() if zeroed[slot] != digest == again[slot]]
     return Watched(tuple(moved), tuple(filter(None, unwatched)))
-
-
-class _Dimension(NamedTuple):
-    low: int
-    high: int
 
 
 class BoundsProber:
@@ -92,24 +78,24 @@ class BoundsProber:
         self._session, self._method, self._executable = session, method, session.executable()
         tensors = map(tensor_of, user_inputs(method.exported))
         self._declared = [None if tensor is None else tuple(tensor.shape) for tensor in tensors]
-        self._dimensions = self._find_dimensions()
 
     def probe(self) -> list[Probe]:
         """Empty when the source has no dynamic shapes."""
-        if not self._dimensions:
+        if not (ranges := self._ranges()):
             return []
-        lowest = self._shapes({symbol: each.low for symbol, each in self._dimensions.items()})
-        highest = self._shapes(self._highs())
+        highs = {symbol: high for symbol, (_, high) in ranges.items()}
+        lowest = self._shapes({symbol: low for symbol, (low, _) in ranges.items()})
+        highest = self._shapes(highs)
         # Down, up and down again on one loaded method: a buffer that shrank must be able to grow.
         within = [shapes for shapes in (lowest, highest, lowest) if self._eager_accepts(shapes)]
-        beyond = [shapes for shapes in dict.fromkeys(self._beyond(highest)) if self._eager_accepts(shapes)]
+        beyond = [shapes for shapes in dict.fromkeys(self._beyond(highs)) if self._eager_accepts(shapes)]
         probes = [self._attempt([shapes], within_bounds=False) for shapes in beyond]
         return [self._attempt(within, within_bounds=True), *probes] if within else probes
 
-    def _find_dimensions(self) -> dict[Any, _Dimension]:
+    def _ranges(self) -> Ranges:
         planned = self._executable.build.program.methods[self._method.name].inputs
-        dimensions: dict[Any, _Dimension] = {}
-        derived: dict[Any, _Dimension] = {}
+        dimensions: Ranges = {}
+        derived: Ranges = {}
         for shape, spec in zip(self._declared, planned, strict=True):
             for axis, size in enumerate(shape or ()):
                 if not (isinstance(size, torch.SymInt) and spec):
@@ -119,10 +105,10 @@ class BoundsProber:
                 else:
                     low, high = size_range(size, self._method.exported)
                     # With no bound of its own, a size is bounded by what the program planned for.
-                    dimensions[size.node.expr] = _Dimension(max(low, 1), high or spec.sizes[axis])
+                    dimensions[size.node.expr] = max(low, 1), high or spec.sizes[axis]
         return derived | dimensions
 
-    def _root_of(self, size: Any, planned: int) -> dict[Any, _Dimension]:
+    def _root_of(self, size: Any, planned: int) -> Ranges:
         """The `Dim` that a size such as `2 * Dim` or `Dim + 1` is derived from."""
         if len(size.free_symbols) != 1:
             return {}
@@ -138,14 +124,7 @@ class BoundsProber:
             low, high = ((bound - offset) / factor for bound in (ranges[size].lower, ranges[size].upper))
         else:
             return {}
-        return {
-            symbol: _Dimension(
-                max(int(low), 1), int(high if high.is_Integer else (planned - offset) // factor)
-            )
-        }
-
-    def _highs(self) -> dict[Any, int]:
-        return {symbol: each.high for symbol, each in self._dimensions.items()}
+        return {symbol: (max(int(low), 1), int(high if high.is_Integer else (planned - offset) // factor))}
 
     def _shapes(self, sizes: Mapping[Any, int]) -> Shapes:
         def concrete(size: Any) -> int:
@@ -156,8 +135,8 @@ class BoundsProber:
 
         return tuple(None if shape is None else tuple(map(concrete, shape)) for shape in self._declared)
 
-    def _beyond(self, highest: Shapes) -> Iterator[Shapes]:
-        highs = self._highs()
+    def _beyond(self, highs: dict[Any, int]) -> Iterator[Shapes]:
+        highest = self._shapes(highs)
         for symbol, high in highs.items():
             yield self._shapes(highs | {symbol: high + 1})
         yield self._shapes({symbol: 4 * high for symbol, high in highs.items()})
@@ -214,17 +193,16 @@ class BoundsProber:
         )
 
     def _execute(self, samples: Sequence[Sample]) -> list[list[Any]]:
-        sample_runner = SampleRunner(self._executable, self._method)
+        sample_runner, refusal = SampleRunner(self._executable, self._method), None
         try:
             results = list(sample_runner.feed(samples))
         except ProgramError as error:
             # A copy, since the traceback would keep the method loaded through the clean-up.
             refusal = type(error)(str(error), error.code)
-        else:
-            sample_runner.unload()
-            return results
         sample_runner.unload()
-        raise refusal
+        if refusal:
+            raise refusal
+        return results
 
 
 def _dynamic_axis(shape: Sequence[Any] | None) -> int | None:

@@ -7,12 +7,14 @@ from etdrift.case import Case
 from etdrift.checks.bounds import verdicts
 from etdrift.compare.failures import judge_failure
 from etdrift.errors import InputWrittenError, OverrunError, ProgramError, ProgramTimeoutError
-from etdrift.findings import Details, FindingKey
+from etdrift.findings import Details, FindingKey, vacuous
 from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.checks import CheckSpec
 from etdrift.registry.runners import Capability
 from etdrift.results import CaseResult
 from etdrift.vocabulary import CheckName, Stage
+
+_NO_PROBE = "no input at the bounds of the dynamic shapes could be made that the model itself takes"
 
 
 def _measure(attempt: Attempt) -> tuple[verdicts.Probe, ...]:
@@ -20,7 +22,8 @@ def _measure(attempt: Attempt) -> tuple[verdicts.Probe, ...]:
     with attempt.optional(CheckName.BOUNDS, "the bounds of the dynamic shapes were not probed"):
         if attempt.built.dynamic:
             probes = verdicts.PROBE_BOUNDS(attempt.worker)
-            attempt.add(verdicts.judge_probing(probes))
+            if not any(probe.within_bounds for probe in probes):
+                attempt.add([vacuous(CheckName.BOUNDS, "no probe", _NO_PROBE)])
         attempt.conclude(CheckName.BOUNDS)
     if attempt.runner.has(Capability.GUARDED_MEMORY):
         with attempt.optional(CheckName.BOUNDS, "its memory was not watched"):

@@ -24,45 +24,36 @@ class Probe:
 
 @dataclass(frozen=True)
 class Watched:
-    """Executions in filled arenas, with each instruction's writes watched."""
+    """What one method's runs in filled arenas showed, with each instruction's writes watched."""
 
     uninitialized: tuple[Slot, ...] = ()  # these depend on what the arenas were filled with
     unwatched: tuple[str, ...] = ()  # why some method has guards only at its arenas' ends
 
 
 PROBE_BOUNDS = WorkerCall[[], tuple[Probe, ...]]("probe_bounds")
-WATCH_MEMORY = WorkerCall[[], Watched]("watch_memory")
+WATCH_MEMORY = WorkerCall[[], list[Watched]]("watch_memory")
 
 
 def judge_plan(built: Built) -> Iterator[Finding]:
     for code in dict(built.plan_faults):
         first, *others = (message for each, message in built.plan_faults if each == code)
         more = f" (and {len(others)} more: `etdrift check` lists them)" if others else ""
-        yield Finding(
-            Kind.BUFFER_OVERFLOW, Stage.LOWER, f"the memory plan is unsound: {first}{more}", code=code
-        )
+        message = f"the memory plan is unsound: {first}{more}"
+        yield Finding(Kind.BUFFER_OVERFLOW, Stage.LOWER, message, code=code)
 
 
-def judge_memory(watched: Watched) -> Iterator[Finding]:
-    if slots := watched.uninitialized:
-        outputs = wording.listing(
-            list(dict.fromkeys(wording.output_label(each.output, each.method) for each in slots))
-        )
+def judge_memory(methods: Sequence[Watched]) -> Iterator[Finding]:
+    if slots := [slot for each in methods for slot in each.uninitialized]:
+        labels = dict.fromkeys(wording.output_label(each.output, each.method) for each in slots)
+        outputs = wording.listing(list(labels))
         message = (
             f"a read of uninitialized memory: {outputs}, sample {slots[0].sample}, has other values when the "
             "arenas start as 0xFF than as zeros. Some tensor is read before all of it is written"
         )
         yield Finding(Kind.UNINITIALIZED_READ, Stage.RUN, message, code=GUARDS)
-    if watched.unwatched:
-        message = f"{wording.listing(watched.unwatched)}, so only the ends of its arenas were guarded"
+    if reasons := [reason for each in methods for reason in each.unwatched]:
+        message = f"{wording.listing(reasons)}, so only the ends of its arenas were guarded"
         yield vacuous(CheckName.BOUNDS, "unwatched", message, partial=True)
-
-
-def judge_probing(probes: Sequence[Probe]) -> Iterator[Finding]:
-    """For a model with dynamic shapes."""
-    if not any(probe.within_bounds for probe in probes):
-        message = "no input at the bounds of the dynamic shapes could be made that the model itself takes"
-        yield vacuous(CheckName.BOUNDS, "no probe", message)
 
 
 def judge_probes(probes: Sequence[Probe], wrong_anyway: bool) -> Iterator[Finding]:

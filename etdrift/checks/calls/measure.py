@@ -6,17 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from etdrift.checks.calls.verdicts import MATCH_CALLS, WrongCall
+from etdrift.checks.calls import MATCH_CALLS, WrongCall
+from etdrift.checks.outputs.matcher import run_reference
 from etdrift.compare.measurements import Comparison
 from etdrift.errors import RunnerUnavailableError
 from etdrift.registry.runners import Capability
-from etdrift.worker.comparison import Reference, quantization_loss
-from etdrift.worker.execution import Executable
-from etdrift.worker.graphs import placeholders, random_outputs, user_outputs
+from etdrift.worker.comparison import quantization_loss
+from etdrift.worker.graphs import placeholders, random_outputs
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.reference.conditioning import ConditioningTracker
 from etdrift.worker.reference.eager import flat_inputs
 from etdrift.worker.reference.float64 import recomputed_calls
 from etdrift.worker.reference.interpreter import Interpreter
@@ -32,12 +31,16 @@ def match_calls(session: Session) -> WrongCall | None:
         raise RunnerUnavailableError(f"the {executable.runner.name} runner starts afresh for each call")
     names = tuple(name for name, _ in session.model.calls)
     calls = [(methods[name], sample) for name, sample in session.model.calls]
-    results = isolated(partial(_execute, calls, executable))
+
+    def execute() -> list[list[Any]]:
+        runner = executable.load()
+        return [runner.call(method.name, method.inputs(sample)) for method, sample in calls]
 
     def first_wrong(shared: bool) -> Comparison | None:
         comparisons = _compare(session, calls, results, shared)
         return next((each for each in comparisons if not each.score.passed), None)
 
+    results = isolated(execute)
     if not (wrong := first_wrong(shared=True)):
         return None
     unshared = () if first_wrong(shared=False) else shared_buffers([methods[name] for name in set(names)])
@@ -45,7 +48,7 @@ def match_calls(session: Session) -> WrongCall | None:
 
 
 def shared_buffers(methods: Sequence[ExportedMethod]) -> tuple[str, ...]:
-    """Those that one method writes to and another uses."""
+    """The buffers that one method writes to and another uses."""
 
     def used(method: ExportedMethod) -> set[str]:
         buffers = method.exported.graph_signature.inputs_to_buffers
@@ -54,11 +57,6 @@ def shared_buffers(methods: Sequence[ExportedMethod]) -> tuple[str, ...]:
 
     pairs = ((one, other) for one in methods for other in methods if other is not one)
     return tuple(sorted({name for one, other in pairs for name in one.state & used(other)}))
-
-
-def _execute(calls: Sequence[Call], executable: Executable) -> list[list[Any]]:
-    runner = executable.load()
-    return [runner.call(method.name, method.inputs(sample)) for method, sample in calls]
 
 
 def _compare(
@@ -71,16 +69,14 @@ def _compare(
     for index, ((method, sample), returned) in enumerate(zip(calls, results, strict=True)):
         state, float_state = states["" if shared else method.name]
         arithmetic, random = session.backend.arithmetic(method.program), random_outputs(method.program)
-        tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
         interpreter = Interpreter(method.program, arithmetic.overrides, state=state)
-        values = interpreter.run(method.inputs(sample), tracker.visit)
+        references = run_reference(interpreter, arithmetic, method.inputs(sample))
         unquantized = Interpreter(method.exported, state=float_state)
         floats = unquantized.run(flat_inputs(method.source.fitted(sample)))
-        actuals = returned[len(returned) - len(values) :]  # inputs that it wrote to come first
-        for at, node in enumerate(user_outputs(method.program)):
+        actuals = returned[len(returned) - len(references) :]  # inputs that it wrote to come first
+        for at, (name, reference) in enumerate(zip(method.output_names, references, strict=True)):
             if at not in random:
-                name, reference = method.output_names[at], Reference.of(node, values[at], tracker[node])
                 loss = quantization_loss(method.program, reference.value, floats[at])
-                recompute = recomputed[index].of(at) if shared else None
+                recompute = partial(recomputed, index, at) if shared else None
                 reference = replace(reference, quantization_db=loss, recompute=recompute)
                 yield reference.judge(name, actuals[at], session.case.tolerances).at(method.name, index)

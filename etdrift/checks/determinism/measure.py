@@ -25,6 +25,5 @@ def run_file(session: Session, path: Path) -> Executed | None:
     if session.executable().runner.has(Capability.WALKS_GRAPH):
         return None
     data = session.build.data_path and path.with_suffix(".ptd")
-    return session.execute(
-        build=replace(session.build, path=path, program=read_program(path), data_path=data)
-    )[0]
+    build = replace(session.build, path=path, program=read_program(path), data_path=data)
+    return session.execute(build=build)[0]

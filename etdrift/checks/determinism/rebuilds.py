@@ -25,7 +25,7 @@ def rebuild(attempt: Attempt) -> None:
     settings = attempt.case.determinism
     builds = 2 if attempt.case.model.program else settings.builds
     for build_number in range(2, builds + 1):
-        # A plain build that times out is no fault of a case that the shortcuts keep within its time.
+        # A plain build is slower. If it times out, build again with the shortcuts and do not fail the case.
         if attempt.audited and build_number == 2:
             with suppress(ProgramTimeoutError):
                 _rebuild(attempt, build_number, plain=True)
@@ -67,7 +67,7 @@ def _rebuild(attempt: Attempt, build_number: int, plain: bool = False) -> None:
 def _run_first_program(
     attempt: Attempt, worker: CaseService, build_number: int, built: Built
 ) -> Executed | None:
-    """In the later build's worker. If that built another program, this is a finding first."""
+    """Runs the first build's program in a later build's worker, and reports if the two programs differ."""
     if built.digest == attempt.built.digest:
         return worker.run(1)
     first, second = (attempt.build_folder(each) / "program.pte" for each in (1, build_number))

@@ -15,7 +15,7 @@ from etdrift.results import CaseResult
 from etdrift.suite.fields import Section
 from etdrift.vocabulary import CheckName, Stage
 
-# A fault that shows in one build of ten is missed by this many once in 30,000 nights.
+# This many builds miss a fault that shows in one build of ten only once in 30,000 runs.
 MAX_REPEATS = 100
 
 

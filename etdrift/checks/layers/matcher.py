@@ -12,11 +12,11 @@ from pathlib import Path
 
 from torch.fx import Node
 
-from etdrift.checks.layers.rows import MATCH_LAYERS
+from etdrift.checks.layers import MATCH_LAYERS
 from etdrift.checks.layers.selection import Tap, halves, harmless_subset, select_taps, within_budget
 from etdrift.checks.layers.tapped_build import TappedBuild
-from etdrift.checks.layers.walk import Walk, float_program
-from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, Evidence, tap_file
+from etdrift.checks.layers.walk import Walk, Walked, float_program
+from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE, tap_file
 from etdrift.compare.measurements import TapMeasure
 from etdrift.compare.pairing import put_back
 from etdrift.errors import (
@@ -42,7 +42,7 @@ Selection = Callable[..., list[Tap]]
 _SEARCH_SHARE = 0.5
 # Two wrong layers undo each other if they are this much nearer to the reference together than the last alone.
 _CANCELS_DB = 20
-_NO_ROOM = "pool_exhausted"
+_NO_ROOM, _NO_ROOM_REASON = "pool_exhausted", "the runner has no room for it"
 
 
 @MATCH_LAYERS.served_by
@@ -73,11 +73,12 @@ class LayerMatcher:
         self.session, self.case, self.backend, self.keep_in = session, session.case, session.backend, keep_in
         self.executable = replace(session.executable(), runner=runner) if runner else session.executable()
         results = (session.execute(runner=runner)[1] if runner else session.results)[method.name]
-        # For each sample, by the position that they belong in.
+        # Each sample's outputs from the untapped build, with misplaced ones put back.
         self.plain_outputs = [put_back(each, session.misplaced.get(method.name, {})) for each in results]
         self._float_program = float_program(method)
         # In-place operators would overwrite the values that were tapped.
         self.method = replace(method, program=functional(method.program))
+        self._select = partial(select_taps, self.method.program, method.source.wrapper_prefix)
         self.taps: list[Tap] = []  # those of the last match
 
     def match(self) -> list[TapMeasure]:
@@ -104,7 +105,7 @@ class LayerMatcher:
 
     def match_if_healthy(self) -> list[TapMeasure] | None:
         """Matches with every tap. Gives None, and tries nothing else, if that build or any layer fails."""
-        self.taps = select_taps(self.method.program, self.method.source.wrapper_prefix)
+        self.taps = self._select()
         try:
             measures = self._match_all(blame=False)
         except MachineError:
@@ -118,9 +119,7 @@ class LayerMatcher:
         """The different selections of taps to try, the fullest first."""
         distinct: dict[tuple[Node, ...], Selection] = {}
         for with_writes, sparse in product((True, False), (False, True)):
-            select = partial(
-                select_taps, self.method.program, self.method.source.wrapper_prefix, sparse, with_writes
-            )
+            select = partial(self._select, sparse, with_writes)
             distinct.setdefault(tuple(tap.node for tap in select()), select)
         return list(distinct.values())
 
@@ -152,15 +151,11 @@ class LayerMatcher:
         return measures
 
     def _with_moved_work(self, select: Selection, measures: list[TapMeasure]) -> list[TapMeasure]:
-        """A right pass may fold one layer's scale into another. Both then look wrong, and undo each other."""
+        """Judges wrong layers as one if their errors cancel, as when a pass moves a scale between them."""
         taps, target = self.taps, self.case.target
         wrong = {each.row.position: each.local for each in measures if each.failed and each.local}
-        between = _between(taps, wrong)
-        if (
-            not (target.passes or target.lower)
-            or not between
-            or any(each.qparams or each.outputs for each in between)
-        ):
+        between = _between(taps, wrong) if target.passes or target.lower else []
+        if not between or any(each.qparams or each.outputs for each in between):
             return measures
         ends = {taps[at].node: local.score.sqnr_db for at, local in wrong.items() if taps[at] not in between}
         self.taps = select(hidden={each.node for each in between})
@@ -190,7 +185,7 @@ class LayerMatcher:
         return within_budget(self.taps, budget)
 
     def build(self, group: Sequence[Tap]) -> TappedBuild:
-        """It returns the group, the taps that feed it, and the real outputs."""
+        """A build that returns the group, the taps that feed it, and the real outputs."""
         wanted = {position for tap in group for position in (tap.position, *tap.upstream)}
         taps = [tap for tap in self.taps if tap.position in wanted or tap.outputs]
         return TappedBuild(self.session, self.method, taps, self.executable)
@@ -206,26 +201,21 @@ class LayerMatcher:
             except ProgramError as error:
                 if error.code != _NO_ROOM or all(tap.outputs for tap in group):
                     raise
-                if len(group) == 1:
-                    measures.append(
-                        self._uncompared(group[0], group[0].position, "the runner has no room for it")
-                    )
+                if parts := halves(group):
+                    pending.extendleft(reversed(parts))
                 else:
-                    pending.extendleft(reversed(halves(group)))
+                    measures.append(self._uncompared(group[0], group[0].position, _NO_ROOM_REASON))
         return measures
 
     def _match_group(self, group: Sequence[Tap], first: bool, blame: bool) -> list[TapMeasure]:
-        """`first` says that no earlier group has a culprit, whose tensors are the ones to keep."""
+        """With `first`, saves the first wrong tap's tensors. With `blame`, also tries the lowered graph."""
         build = self.build(group)
         arithmetic = self.backend.arithmetic(self.method.program)
+        walker = partial(Walk, self.method, self.taps, group, self.case.tolerances)
 
-        def walk(arithmetic: Arithmetic) -> list[tuple[TapMeasure, Evidence | None]]:
-            keep_all, tolerances = self.keep_in is not None, self.case.tolerances
-            walker = Walk(
-                self.method, self.taps, group, arithmetic, tolerances, self._float_program, keep_all
-            )
-            measures = walker.over(build.run(self.plain_outputs))
-            return [(each, walker.evidence.get(each.row.position)) for each in measures]
+        def walk(arithmetic: Arithmetic) -> list[Walked]:
+            keep_all = self.keep_in is not None
+            return walker(arithmetic, self._float_program, keep_all).over(build.run(self.plain_outputs))
 
         try:
             walked = walk(arithmetic)
@@ -234,20 +224,15 @@ class LayerMatcher:
                 raise
             walked = walk(arithmetic)
         else:
-            if (
-                not all(measure.local and not measure.failed for measure, _ in walked)
-                and build.restore_order()
-            ):
+            if any(each.failed or not each.local for each, _ in walked) and build.restore_order():
                 walked = walk(arithmetic)
         if any(measure.failed for measure, _ in walked):
             if build.order_in_doubt:
                 raise TapsInterfereError("the backend returns them in an order that could not be worked out")
             if arithmetic.overrides:
                 # A layer that was not delegated has none of the backend's arithmetic, so either may pass it.
-                literal = zip(walked, walk(Arithmetic()), strict=True)
-                walked = [
-                    other if ours[0].failed and not other[0].failed else ours for ours, other in literal
-                ]
+                both = zip(walked, walk(Arithmetic()), strict=True)
+                walked = [other if ours[0].failed and not other[0].failed else ours for ours, other in both]
         for measure, evidence in walked:
             if evidence and self.keep_in:
                 evidence.save(tap_file(self.keep_in, self.method.name, measure.row.position))
@@ -255,24 +240,14 @@ class LayerMatcher:
                 evidence.save(self.executable.folder / CULPRIT_FILE, CULPRIT_BYTES)
                 first = False
         measures = [measure for measure, _ in walked]
-        return (
-            self._with_lowered_graph(measures, build, group) if blame and _any_failed(measures) else measures
-        )
-
-    def _with_lowered_graph(
-        self, measures: list[TapMeasure], build: TappedBuild, group: Sequence[Tap]
-    ) -> list[TapMeasure]:
+        if not (blame and _any_failed(measures)):
+            return measures
         try:
-            lowered = Walk(self.method, self.taps, group, Arithmetic(), self.case.tolerances).over(
-                build.run_in_torch()
-            )
+            in_torch = zip(measures, walker(Arithmetic()).over(build.run_in_torch()), strict=True)
         except Exception:  # a backend's own operators may have no kernels in torch
             traceback.print_exc()
             return measures
-        return [
-            replace(measure, wrong_when_lowered=other.failed)
-            for measure, other in zip(measures, lowered, strict=True)
-        ]
+        return [replace(measure, wrong_when_lowered=lowered.failed) for measure, (lowered, _) in in_torch]
 
 
 def _between(taps: Sequence[Tap], wrong: Collection[int]) -> list[Tap]:

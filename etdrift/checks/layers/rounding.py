@@ -104,10 +104,11 @@ class RoundingTally:
         share = self.misrounded / max(1, self.values)
         in_tensor = count and self.misrounded >= _FEWEST_VALUES and share > _TENSOR_SHARE
         if worst > _SLICE_SHARE and (not in_tensor or worst > 4 * share):
-            return self._flaw(f"in {where} {worst:.0%} of the values", worst, _SLICE_SHARE)
-        return self._flaw(f"{share:.0%} of its values", share, _TENSOR_SHARE) if in_tensor else None
-
-    def _flaw(self, subject: str, share: float, limit: float) -> Flaw:
+            subject, share, limit = f"in {where} {worst:.0%} of the values", worst, _SLICE_SHARE
+        elif in_tensor:
+            subject, limit = f"{share:.0%} of its values", _TENSOR_SHARE
+        else:
+            return None
         text = (
             f"{subject} are not the nearest step, and lie at no tie (limit {limit:.0%}); "
             f"of {self.values:,} values, {self.higher:,} are too high and {self.lower:,} too low"

@@ -61,9 +61,7 @@ class Tap:
     upstream: tuple[int, ...]
     fused: tuple[str, ...]
     write: Write | None = None
-    hidden: tuple[
-        tuple[Node, str], ...
-    ] = ()  # the segment's nodes whose taps were left out, and their layers
+    hidden: tuple[tuple[Node, str], ...] = ()  # nodes of the segment whose taps were left out, with layers
 
     @property
     def returned(self) -> Node:
@@ -93,15 +91,10 @@ def select_taps(
 ) -> list[Tap]:
     """`program` is functional. A `sparse` choice leaves out moves, and float tensors inside a module."""
     graph, signature = program.graph, program.graph_signature
-    mutated = [
-        name
-        for name, buffer in signature.inputs_to_buffers.items()
-        if buffer in signature.buffers_to_mutate.values()
-    ]
-    varying = downstream_of(
-        graph,
-        [*user_inputs(program), *(node for node in graph.nodes if node.name in mutated or is_random(node))],
-    )
+    written = signature.buffers_to_mutate.values()
+    mutated = {name for name, buffer in signature.inputs_to_buffers.items() if buffer in written}
+    unsteady = (node for node in graph.nodes if node.name in mutated or is_random(node))
+    varying = downstream_of(graph, [*user_inputs(program), *unsteady])
     carried: dict[Node, list[int]] = {}
     for index, node in enumerate(user_outputs(program)):
         if isinstance(node, Node):
@@ -118,14 +111,13 @@ def select_taps(
         return node in varying and _tappable(node) and not (sparse and _minor(node))
 
     chosen = [node for node in graph.nodes if node in carried or wanted(node)]
-    positions = {
-        node: position for position, node in enumerate(each for each in chosen if each not in hidden)
-    }
+    layers = {node: layer_name(_producer(node), wrapper_prefix) for node in chosen}
+    positions = {node: at for at, node in enumerate(each for each in chosen if each not in hidden)}
     seen: Counter[tuple[str, str]] = Counter()
     taps = []
     for node in chosen:
         producer = _producer(node)
-        layer, op = layer_name(producer, wrapper_prefix), op_name(producer)
+        layer, op = layers[node], op_name(producer)
         if producer is not node and (producer.op == "placeholder" or is_quantization(producer)):
             op = "quantize"
         seen[layer, op] += 1
@@ -148,9 +140,7 @@ def select_taps(
                 upstream=tuple(sorted(positions[each] for each in feeding & positions.keys())),
                 fused=tuple(name for name in fused if name != layer),
                 write=writes.get(node),
-                hidden=tuple(
-                    (each, layer_name(_producer(each), wrapper_prefix)) for each in segment if each in hidden
-                ),
+                hidden=tuple((each, layers[each]) for each in segment if each in hidden),
             )
         )
     return taps
@@ -230,7 +220,7 @@ def _real_users(node: Node) -> Iterator[Node]:
     for user in node.users:
         if _is_no_op(user) and first_input(user) is node:
             yield from _real_users(user)
-        elif ("val" in user.meta and user.meta["val"] is not None) or user.op == "output":
+        elif user.meta.get("val") is not None or user.op == "output":
             yield user
 
 
@@ -268,11 +258,9 @@ def _is_no_op(node: Node) -> bool:
     if node.op != "call_function" or not node.all_input_nodes:
         return False
     result, source = tensor_of(node), tensor_of(first_input(node))
-    if (
-        result is None
-        or source is None
-        or (str(result.shape), result.dtype) != (str(source.shape), source.dtype)
-    ):
+    if result is None or source is None:
+        return False
+    if (str(result.shape), result.dtype) != (str(source.shape), source.dtype):
         return False
     if op_name(node) == "permute":
         order: Any = node.args[1]

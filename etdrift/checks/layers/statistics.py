@@ -42,7 +42,7 @@ class Expectation:
     draws: Sequence[Any] = ()  # the value again, with the roundings inside the layer done at random
     replay: Callable[[], Any] | None = None  # gives it again, with its sums in float16
     recompute: Recompute | None = None
-    alternatives: Iterable[Any] = ()  # to `unrounded`, where a backend may skip the rounding of an input
+    alternatives: Iterable[Any] = ()  # other values for `unrounded`, with some inputs left unrounded
 
 
 class TapStatistics:
@@ -91,14 +91,13 @@ class TapStatistics:
 
         def allowing(others: Iterable[Any]) -> FloatRule:
             moved = (difference(to_numpy(other), to_numpy(expected)).noise for other in others)
-            return replace(
-                strict, conditioning=replace(conditioning, slack=max((conditioning.slack, *moved)))
-            )
+            slack = max((conditioning.slack, *moved))
+            return replace(strict, conditioning=replace(conditioning, slack=slack))
 
         comparison = compare_floats(name, got, expected, allowing(expectation.draws), expectation.recompute)
         if comparison.score.passed or not expectation.replay or limit is not None:
             return comparison
-        # Only a result that is the replay's is allowed what the replay loses.
+        # Allow the loss of summing in float16 only if the result is close to the replay of those sums.
         replayed = expectation.replay()
         loss = difference(to_numpy(replayed), to_numpy(expected)).noise
         near = replace(strict, conditioning=Conditioning(slack=_REPLAY_SLACK * loss))

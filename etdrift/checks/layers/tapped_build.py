@@ -1,4 +1,4 @@
-"""A build that also returns some taps, and gives back each tensor under its identity."""
+"""A build that also returns some taps, and works out which returned tensor belongs to which tap."""
 
 import fcntl
 import json
@@ -38,19 +38,13 @@ from etdrift.worker.tensors import values_digest
 Returned = Mapping[Node, Sequence[Any]]
 
 
-def own_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
-    """The build, and whether the order of its outputs is in doubt."""
-    build = lower(path)
-    return build, any(misdeclared_outputs(build))
-
-
-def shared_build(lower: Callable[[Path], Build], path: Path) -> tuple[Build, bool]:
-    """The same for cases that share a program: the first to ask builds it, and the others read its files."""
+def shared_build(lower: Callable[[Path], tuple[Build, bool]], path: Path) -> tuple[Build, bool]:
+    """For cases that share a program: the first to ask calls `lower`, and the others read its files."""
     note = path.with_suffix(".json")
     with path.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not note.exists():
-            build, in_doubt = own_build(lower, path)
+            build, in_doubt = lower(path)
             note.write_text(json.dumps([in_doubt, bool(build.data_path)]))
             return build, in_doubt
     in_doubt, has_data = json.loads(note.read_text())
@@ -71,16 +65,18 @@ class TappedBuild:
         # A user's lowering may name each method, so it gets them all.
         others = {each.name: each.program for each in session.methods if session.case.target.lower}
 
-        def lowered(path: Path) -> Build:
+        def lowered(path: Path) -> tuple[Build, bool]:
+            """The build, and whether the order of its outputs is in doubt."""
             programs = {**others, method.name: _returning(method.program, self._added)}
-            return lower(programs, session.case, session.backend, path, tapped=True)
+            build = lower(programs, session.case, session.backend, path, tapped=True)
+            return build, any(misdeclared_outputs(build))
 
-        self._lower_again = partial(lowered, plain.folder / "tapped.pte")
+        self._lower = partial(lowered, plain.folder / "tapped.pte")
         if session.shared_folder and plain.runner.has(Capability.THREADS):  # it needs no more than the file
             name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
             build, self.order_in_doubt = shared_build(lowered, session.shared_folder / name)
         else:
-            build, self.order_in_doubt = own_build(lowered, plain.folder / "tapped.pte")
+            build, self.order_in_doubt = self._lower()
         self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:
@@ -102,7 +98,7 @@ class TappedBuild:
         return True
 
     def run_in_torch(self) -> Iterator[Returned]:
-        build = self._executable.build if self._executable.build.graphs else self._lower_again()
+        build = self._executable.build if self._executable.build.graphs else self._lower()[0]
         for values in self._feed(replace(self._executable, runner=LOWERED_GRAPH, build=build)):
             yield self._by_tap(dict(enumerate(values)), range(len(self._method.output_names)))
 
@@ -116,10 +112,8 @@ class TappedBuild:
                 kept[node] = value
             return value
 
-        expected = [
-            *Interpreter(method.program).run(method.inputs(method.source.samples[0]), keep),
-            *kept.values(),
-        ]
+        outputs = Interpreter(method.program).run(method.inputs(method.source.samples[0]), keep)
+        expected = [*outputs, *kept.values()]
         per_output = [None] * len(method.output_names) + [tap.qparams for tap in self._added]
         dequantized = {at for at, tap in enumerate(self._added, len(method.output_names)) if tap.write}
         actual = next(self._feed(self._executable))
@@ -128,11 +122,9 @@ class TappedBuild:
             got, reference, qparams = actual[held], expected[wanted], per_output[wanted]
             if qparams and (getattr(got, "dtype", None) == qparams.dtype or wanted in dequantized):
                 got, reference = real_values(got, qparams), qparams.dequantize(reference)
-            # No value passes in its own place, so that each is tried in every other, for a much better fit.
+            # Fail each value in its own place, so that `find_misplaced` tries it in all the others.
             limit = float("inf") if held == wanted else MEANINGFUL_SQNR_DB
-            return compare(
-                "", got, reference, lambda error: Score(error.sqnr_db(), limit), explain=False
-            ).score
+            return compare("", got, reference, lambda found: Score(found.sqnr_db(), limit), False).score
 
         holds = find_misplaced(len(expected), fit)
         # A layer that wrongly passes its input on looks like a duplicate, and must not be explained away.

@@ -36,6 +36,8 @@ from etdrift.worker.reference.float64 import evaluate, recomputed_layer
 from etdrift.worker.reference.half_replay import HalfReplays
 from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 
+Walked = tuple[TapMeasure, Evidence | None]  # with its tensors if it failed, or if all are kept
+
 # Backends compute these in 32-bit integers.
 _IN_WIDE_INTEGERS = frozenset({"add", "sub", "rsub", "mul", "neg", "abs", "maximum", "minimum", "sum"})
 _MOST_CHOICES = 64
@@ -79,46 +81,43 @@ def float_partners(taps: Sequence[Tap], graph: Graph, float_graph: Graph) -> dic
 
 
 class Walk:
-    """Scores the taps of `group`. At every tap, the reference goes on from the value of the runtime."""
+    """Scores the taps of `group`. At every tap, the reference continues from the runtime's value."""
 
     def __init__(
         self,
         method: ExportedMethod,
         taps: Sequence[Tap],
         group: Sequence[Tap],
-        arithmetic: Arithmetic,
         tolerances: Tolerances,
+        arithmetic: Arithmetic,
         float_program: ExportedProgram | None = None,
         keep_all: bool = False,
     ) -> None:
         self._method, self._arithmetic, self._keep_all = method, arithmetic, keep_all
-        self.evidence: dict[int, Evidence] = {}  # by position: of each tap that failed, or of all
+        self._evidence: dict[Node, Evidence] = {}
         self._taps = {tap.node: tap for tap in taps}
         self._by_position = {tap.position: tap for tap in taps}
         self._statistics = {
             tap.node: TapStatistics(tap, method.name, tolerances, method.source.sequence) for tap in group
         }
-        self._plain = Interpreter(method.program, arithmetic.overrides)
-        self._refed = Interpreter(method.program, arithmetic.overrides)
-        self._float = Interpreter(float_program) if float_program else None
+        interpreter = partial(Interpreter, sequence=method.source.sequence)
+        self._plain = interpreter(method.program, arithmetic.overrides)
+        self._refed = interpreter(method.program, arithmetic.overrides)
+        self._float = interpreter(float_program) if float_program else None
         self._fusable = {
             node: qparams for tap in group for node, _ in tap.hidden if (qparams := quantize_params(node))
         }
-        self._drawing = [
-            Interpreter(method.program, arithmetic.overrides) for _ in range(_DRAWS if self._fusable else 0)
-        ]
+        draws = _DRAWS if self._fusable else 0
+        self._drawing = [interpreter(method.program, arithmetic.overrides) for _ in range(draws)]
         self._draws: dict[Node, list[Any]] = {}
         self._random = torch.Generator().manual_seed(0)
         self._partners = (
             float_partners(group, method.program.graph, float_program.graph) if float_program else {}
         )
 
-    def over(self, runtime: Iterable[Returned]) -> list[TapMeasure]:
+    def over(self, runtime: Iterable[Returned]) -> list[Walked]:
         source = self._method.source
         for self._sample, (sample, self._returned) in enumerate(zip(source.samples, runtime, strict=True)):
-            if not source.sequence:
-                for interpreter in filter(None, (self._plain, self._refed, self._float, *self._drawing)):
-                    interpreter.reset()
             self._tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
             self._replays = HalfReplays()
             self._given: dict[Node, Any] = {}  # the placeholders, and the runtime's own values
@@ -128,12 +127,10 @@ class Walk:
             self._refed.run(inputs, self._local)
             self._plain.run(inputs, self._accumulated)
             if self._float:
-                self._float.run(
-                    flat_inputs(sample if source.float_module else source.fitted(sample)), self._against_float
-                )
-        return [
-            statistics.measure(is_float_model=not self._float) for statistics in self._statistics.values()
-        ]
+                float_sample = sample if source.float_module else source.fitted(sample)
+                self._float.run(flat_inputs(float_sample), self._against_float)
+        found = self._statistics.items()
+        return [(each.measure(not self._float), self._evidence.get(node)) for node, each in found]
 
     def _local(self, node: Node, value: Any, values: Values) -> Any:
         self._tracker.visit(node, value, values)
@@ -146,9 +143,8 @@ class Walk:
             statistics.add_local(actuals, self._expectation(tap, value, values), self._sample)
             worst = statistics.worst
             if worst and worst is not before and (self._keep_all or not worst.score.passed):
-                self.evidence[tap.position] = evidence_of(
-                    actuals[0], value, tap.qparams, self._inputs(tap), self._sample
-                )
+                inputs = self._inputs(tap)
+                self._evidence[node] = evidence_of(actuals[0], value, tap.qparams, inputs, self._sample)
         if self._returned.get(node):
             self._tracker.forget(node)
             self._replays.forget(node)

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nlargest
+from operator import itemgetter
 from typing import Any
 
 from etdrift.case import AUTO, Case, Limits
 from etdrift.compare import wording
-from etdrift.compare.measurements import WORSE, Built, Share, worst_prompt
+from etdrift.compare.measurements import WORSE, Built, worst_prompt
 from etdrift.compare.metric_falls import QUANTIZATION_SHARE, allowed_fall
 from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
 from etdrift.pipeline.attempt import Attempt
@@ -16,34 +18,28 @@ from etdrift.results import CaseResult, Figures, GenerationRow, LayerRow, Output
 from etdrift.vocabulary import CheckName, Stage
 
 _LISTED = 3
+_WHY_UNMEASURED = {
+    "sram_bytes": "this program's delegates do not say how much memory they use",
+    "npu_cycles": "Vela did not compile this program, and no FVP counted it",
+}
 
 
 def judge_size(limits: Limits, built: Built) -> Iterator[Finding]:
     """The budgets that the program alone decides."""
     yield from _at_most("pte_bytes", limits.pte_bytes, built.pte_bytes, built.byte_shares)
-    on_cpu = [Share(row.op, row.cpu) for row in built.operators if row.cpu]
+    on_cpu = [(row.op, row.cpu) for row in built.operators]
     yield from _at_most("cpu_ops", limits.cpu_ops, sum(row.cpu for row in built.operators), on_cpu)
-    if limits.sram_bytes is not None and built.sram_bytes is None:
-        yield _unmeasured(
-            "sram_bytes", Stage.LOWER, "this program's delegates do not say how much memory they use"
-        )
     yield from _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares)
 
 
 def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator[Finding]:
     """The FVP's count where there is one, and otherwise Vela's estimate."""
     cycles = built.npu_cycles_estimated if measured is None else measured
-    if limits.npu_cycles is not None and cycles is None:
-        yield _unmeasured(
-            "npu_cycles", Stage.LOWER, "Vela did not compile this program, and no FVP counted it"
-        )
     shares: Counter[str] = Counter()
     for row in built.npu_layers:
         shares[row.layer] += row.npu_cycles_estimated
     source = " by Vela's estimate" if measured is None else " on the NPU's counter"
-    yield from _at_most(
-        "npu_cycles", limits.npu_cycles, cycles, [Share(*each) for each in shares.items()], source
-    )
+    yield from _at_most("npu_cycles", limits.npu_cycles, cycles, shares.items(), source)
 
 
 def judge_loss(limits: Limits, outputs: Sequence[OutputRow], layers: Sequence[LayerRow]) -> Iterator[Finding]:
@@ -80,7 +76,7 @@ def judge_metric(limits: Limits, figures: Figures) -> Iterator[Finding]:
     if floor is not None and not runtime >= floor:
         yield _over_budget("metric", Stage.RUN, runtime, floor, f"{scores}; the limit is `metric: {floor:g}`")
     if isinstance(drop, str):
-        # A suite that gives the least score has said what it accepts.
+        # The default applies only if the suite sets no lowest score with `metric`.
         allowed = allowed_fall(eager, figures, QUANTIZATION_SHARE)
         if floor is None and math.isfinite(eager) and not fall <= allowed:
             message = (
@@ -112,16 +108,16 @@ def judge_generations(limits: Limits, rows: Sequence[GenerationRow]) -> Iterator
 
 
 def _at_most(
-    name: str, limit: int | None, figure: int | None, shares: Sequence[Share], source: str = ""
+    name: str, limit: int | None, figure: int | None, shares: Iterable[tuple[str, float]], source: str = ""
 ) -> Iterator[Finding]:
-    if limit is None or figure is None or figure <= limit:
-        return
-    largest = sorted((share for share in shares if share.amount), key=lambda share: -share.amount)[:_LISTED]
-    listed = ", ".join(f"{share.name} ({share.amount:,.0f})" for share in largest)
-    message = f"{name} is {figure:,}{source}, limit {limit:,}" + (
-        f". The largest: {listed}" if listed else ""
-    )
-    yield _over_budget(name, Stage.LOWER, figure, limit, message)
+    if limit is not None and figure is None:
+        yield _unmeasured(name, Stage.LOWER, _WHY_UNMEASURED[name])
+    elif limit is not None and figure is not None and figure > limit:
+        largest = nlargest(_LISTED, filter(itemgetter(1), shares), key=itemgetter(1))
+        listed = ", ".join(f"{part} ({amount:,.0f})" for part, amount in largest)
+        message = f"{name} is {figure:,}{source}, limit {limit:,}"
+        message += f". The largest: {listed}" if listed else ""
+        yield _over_budget(name, Stage.LOWER, figure, limit, message)
 
 
 def _over_budget(name: str, stage: Stage, value: float, limit: float, message: str) -> Finding:

@@ -7,8 +7,8 @@ stand for can: the operator that computes each output, and the inputs that it is
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch.export import ExportedProgram
@@ -48,23 +48,15 @@ _DEPTH = 3
 Fits = Callable[[int, torch.Tensor, Node], bool]
 
 
-@dataclass(frozen=True)
-class TosaTensor:
-    shape: tuple[int, ...]
-    dtype: str | None
-
-
-@dataclass(frozen=True)
-class TosaOperator:
+class TosaOperator(NamedTuple):
     code: int  # a member of TOSA's Op
     inputs: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class TosaGraph:
+class TosaGraph(NamedTuple):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    tensors: Mapping[str, TosaTensor]
+    tensors: Mapping[str, tuple[tuple[int, ...], str | None]]  # the shape and dtype of each
     producers: Mapping[str, TosaOperator]  # by the name of each result, in the order of execution
 
 
@@ -77,7 +69,7 @@ def read_tosa(blob: bytes) -> TosaGraph | None:
     if not blocks:
         raise CorruptProgramError("it has no graph")
     tensors = {
-        table.text(0): TosaTensor(table.numbers(1, "i"), _TOSA_DTYPES.get(table.number(2, "I")))
+        table.text(0): (table.numbers(1, "i"), _TOSA_DTYPES.get(table.number(2, "I")))
         for table in blocks[0].children(2)
     }
     producers = {
@@ -110,16 +102,16 @@ def _check_tosa(graph: TosaGraph, partition: ExportedProgram) -> str | None:
     origins = _Origins(graph, partition)
 
     def fits(position: int, wanted: torch.Tensor, node: Node) -> bool:
-        declared = graph.tensors[graph.outputs[position]]
+        shape, dtype = graph.tensors[graph.outputs[position]]
         # TOSA has no unsigned and, in most profiles, no 64-bit types.
         narrowed = wanted.dtype in (torch.uint8, torch.int64, torch.float64)
         return (
-            (narrowed or declared.dtype in (None, str(wanted.dtype).removeprefix("torch.")))
-            and _same_shape(declared.shape, wanted)
+            (narrowed or dtype in (None, str(wanted.dtype).removeprefix("torch.")))
+            and _same_shape(shape, wanted)
             and origins.agree(graph.outputs[position], node)
         )
 
-    return _compare([graph.tensors[name].shape for name in graph.outputs], partition, fits)
+    return _compare([graph.tensors[name][0] for name in graph.outputs], partition, fits)
 
 
 def _check_vela(outputs: list[BlobTensor], partition: ExportedProgram) -> str | None:
@@ -131,7 +123,7 @@ def _check_vela(outputs: list[BlobTensor], partition: ExportedProgram) -> str | 
 
 
 def _compare(shapes: list[tuple[int, ...]], partition: ExportedProgram, fits: Fits) -> str | None:
-    """A pass may have a reason to break `fits`, so that counts only when another order satisfies it."""
+    """A right pass can make an output fail `fits`, so that is reported only if another order fits."""
     # A delegate that owns a buffer keeps its new value to itself.
     nodes = all_outputs(partition) if len(shapes) == len(all_outputs(partition)) else user_outputs(partition)
     if len(shapes) != len(nodes):
@@ -141,11 +133,9 @@ def _compare(shapes: list[tuple[int, ...]], partition: ExportedProgram, fits: Fi
         {home for home, tensor in enumerate(tensors) if tensor is None or fits(position, tensor, nodes[home])}
         for position in range(len(shapes))
     ]
-    moved = [(position, home) for position, home in enumerate(assignment(allowed) or ()) if position != home]
-    if moved:
-        return ", and ".join(
-            f"output {position} holds what should be output {home}" for position, home in moved
-        )
+    homes = enumerate(assignment(allowed) or ())
+    if moved := [f"output {at} holds what should be output {home}" for at, home in homes if at != home]:
+        return ", and ".join(moved)
     for position, (shape, tensor) in enumerate(zip(shapes, tensors, strict=True)):
         if tensor is not None and _is_static(shape, tensor) and math.prod(shape) != tensor.numel():
             return f"output {position} has shape {shape}, where the partition's has {tuple(tensor.shape)}"
@@ -161,12 +151,13 @@ def _same_shape(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:
     if not _is_static(shape, tensor):
         return True
     orders = (tensor.shape, [tensor.shape[axis] for axis in tensor.dim_order()])
-    return any(
-        [size for size in sizes if size != 1] == [size for size in shape if size != 1] for sizes in orders
-    )
+    squeezed = [size for size in shape if size != 1]
+    return any([size for size in sizes if size != 1] == squeezed for sizes in orders)
 
 
 class _Origins:
+    """Knows which inputs each TOSA tensor, and each node of the partition, is computed from."""
+
     def __init__(self, graph: TosaGraph, partition: ExportedProgram) -> None:
         self._graph = graph
         # An input keeps its name. Where one did not, nothing is known of it.
@@ -199,16 +190,11 @@ class _Origins:
             return len(node.args) == 1
         operands: list[Any] = list(node.args)
         orders = [operands] if op_name(node) == "sub" else [operands, operands[::-1]]
-        return any(
-            all(
-                self.agree(source, operand, depth - 1)
-                for source, operand in zip(operator.inputs, order, strict=False)
-            )
-            for order in orders
-        )
+        agree = partial(self.agree, depth=depth - 1)
+        return any(all(map(agree, operator.inputs, order)) for order in orders)
 
     def _keeps_its_operator(self, node: Node) -> bool:
-        """Arithmetic with a constant may be folded away, and that on booleans is logic."""
+        """Arithmetic with a constant may be folded away, and on booleans it becomes a logical operator."""
         tensor = tensor_of(node)
         return (
             op_name(node) in _TOSA_CODES

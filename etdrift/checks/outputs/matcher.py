@@ -12,11 +12,12 @@ from torch.fx import Node
 from etdrift.compare.evidence import CULPRIT_BYTES, CULPRIT_FILE
 from etdrift.compare.float64 import score_by_float64
 from etdrift.compare.limits import Score
-from etdrift.compare.measurements import Comparison, Misplaced, Outputs
+from etdrift.compare.measurements import Comparison, Misplaced, Outputs, first_wrong
 from etdrift.compare.metrics import Span, top_agreement
 from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.results import OutputRow
+from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.comparison import (
     Reference,
     error_between,
@@ -46,6 +47,16 @@ from etdrift.worker.session import Session
 from etdrift.worker.tensors import dtype_name, to_numpy, values_digest
 
 
+def run_reference(interpreter: Interpreter, arithmetic: Arithmetic, inputs: Sequence[Any]) -> list[Reference]:
+    """What each output should be for these inputs."""
+    tracker = ConditioningTracker(arithmetic.slack, arithmetic.half_sums)
+    results = zip(user_outputs(interpreter.program), interpreter.run(inputs, tracker.visit), strict=True)
+    return [
+        Reference(real_values(value, qparams := result_qparams(node)), qparams, tracker[node])
+        for node, value in results
+    ]
+
+
 class OutputMatcher:
     """Computes the references for some samples once, and judges any results against them."""
 
@@ -56,15 +67,14 @@ class OutputMatcher:
         self._tolerances = session.case.tolerances
         self._nodes = user_outputs(method.program)
         self._qparams = [result_qparams(node) for node in self._nodes]
-        self._interpreter = Interpreter(method.program, self._arithmetic.overrides)
-        self._references = self._run(self._interpreter)
+        self._references, self._mutated = self._run()
         self.reference_outputs = [[each.value for each in references] for references in self._references]
         self.float_outputs = method.source.float_outputs(self._samples)
         self._quantization_db = self._quantization_loss() if is_quantized(method.program.graph) else None
 
     @cached_property
-    def _recomputations(self) -> list[Recomputation]:
-        """Seldom needed, and they hold a copy of every sample's inputs."""
+    def _recomputed(self) -> Recomputation:
+        """Seldom needed, and it holds a copy of every sample's inputs."""
         method, inputs = self.method, [self.method.inputs(sample) for sample in self._samples]
         return recomputed_outputs(method.program, inputs, method.source.sequence, self._arithmetic.half_sums)
 
@@ -72,8 +82,8 @@ class OutputMatcher:
         return [real_values(value, qparams) for value, qparams in zip(values, self._qparams, strict=True)]
 
     def match(self, results: Sequence[Sequence[Any]], folder: Path | None = None) -> Outputs:
-        method = self.method
-        random = random_outputs(method.program)
+        """Saves the tensors of the first wrong output in `folder`."""
+        method, random = self.method, random_outputs(self.method.program)
         holds = self._misplaced(results)
         rows, comparisons = [], []
         for sample, values in enumerate(results):
@@ -89,13 +99,12 @@ class OutputMatcher:
                         evidence.save(folder / CULPRIT_FILE, CULPRIT_BYTES)
                         folder = None
         spans = self._spans(random)
-        failed = not all(comparison.score.passed for comparison in comparisons)
         return Outputs(
             tuple(rows),
             tuple(comparisons),
             (Misplaced(method.name, holds, method.output_names),) if holds else (),
             tuple(method.output_names[index] for index in sorted(random)),
-            self._lost_buffers(results) if failed and method.stateful else (),
+            self._lost_buffers(results) if first_wrong(comparisons) and method.stateful else (),
             self._frozen_buffers(),
             not_finite=tuple(name for name, span in spans.items() if span.nothing_finite),
             constant=tuple(name for name, span in spans.items() if span.constant),
@@ -109,22 +118,18 @@ class OutputMatcher:
         for sample, references in enumerate(self._references):
             for index, name in enumerate(self.method.output_names):
                 rule, value = references[index].rule(self._tolerances), to_numpy(references[index].value)
-                recomputed = self._recomputations[sample].result(index) if rule.is_float else None
+                recomputed = self._recomputed(sample, index) if rule.is_float else None
                 score = recomputed and score_by_float64(value, value, recomputed, rule)
                 if score and name in found:
                     found[name] = min(found[name], score, key=lambda each: each.limit_db or 0)
         return found
 
-    def _run(self, interpreter: Interpreter) -> list[list[Reference]]:
-        references = []
-        for sample in self._samples:
-            if not self.method.source.sequence:
-                interpreter.reset()
-            tracker = ConditioningTracker(self._arithmetic.slack, self._arithmetic.half_sums)
-            values = interpreter.run(self.method.inputs(sample), tracker.visit)
-            pairs = zip(self._nodes, values, strict=True)
-            references.append([Reference.of(node, value, tracker[node]) for node, value in pairs])
-        return references
+    def _run(self, zeroed: Collection[str] = ()) -> tuple[list[list[Reference]], set[str]]:
+        """Each sample's references, and the buffers that the graph wrote to."""
+        method, arithmetic, sequence = self.method, self._arithmetic, self.method.source.sequence
+        interpreter = Interpreter(method.program, arithmetic.overrides, zeroed, sequence=sequence)
+        references = [run_reference(interpreter, arithmetic, method.inputs(each)) for each in self._samples]
+        return references, interpreter.mutated
 
     def _quantization_loss(self) -> list[float]:
         """Each output's worst over the samples, since one small sample can be right by luck."""
@@ -144,7 +149,7 @@ class OutputMatcher:
         reference = replace(
             references[sample][index],
             quantization_db=self._quantization_db[index] if self._quantization_db else math.inf,
-            recompute=lambda: self._recomputations[sample].result(index),
+            recompute=lambda: self._recomputed(sample, index),
         )
         comparison = reference.judge(self.method.output_names[index], value, self._tolerances, explain)
         return comparison.at(self.method.name, sample, self.method.source.sequence)
@@ -169,18 +174,18 @@ class OutputMatcher:
         return find_misplaced(len(self._nodes), fit) if len(self._nodes) > 1 else {}
 
     def _frozen_buffers(self) -> tuple[str, ...]:
-        """The buffers that only the float graph writes to. It counts them, since a recipe may rename them."""
-        before, after = self.method.state, self._interpreter.mutated
+        """The buffers that only the float graph writes to. A recipe may rename them, so counts decide."""
+        before, after = self.method.state, self._mutated
         return tuple(sorted(before - after)) if len(after) < len(before) else ()
 
     def _lost_buffers(self, results: Sequence[Sequence[Any]]) -> tuple[str, ...]:
         """The mutated buffers, if the results are right for a program that starts them at zero."""
         program = self.method.program
         stored = {**program.state_dict, **program.constants}
-        filled = sorted(name for name in self._interpreter.mutated if stored[name].any())
+        filled = sorted(name for name in self._mutated if stored[name].any())
         if not filled:
             return ()
-        from_zero = self._run(Interpreter(program, self._arithmetic.overrides, zeroed=filled))
+        from_zero, _ = self._run(zeroed=filled)
         explained = all(
             self._compare(value, sample, index, from_zero, explain=False).score.passed
             for sample, values in enumerate(results)
@@ -190,10 +195,9 @@ class OutputMatcher:
 
     def _row(self, sample: int, index: int, value: Any, scored: bool) -> OutputRow:
         method = self.method
-        name, file = method.output_names[index], method.source.sample_name(sample)
-        row = OutputRow(
-            method.name, sample, name, dtype_name(value), values_digest([value]), sample_name=file
-        )
+        name, digest = method.output_names[index], values_digest([value])
+        file = method.source.sample_name(sample)
+        row = OutputRow(method.name, sample, name, dtype_name(value), digest, sample_name=file)
         actual = real_values(value, self._qparams[index])
         expected, eager = self.reference_outputs[sample][index], self.float_outputs[sample][index]
         error = error_between(actual, expected)
@@ -212,7 +216,7 @@ class OutputMatcher:
 
 
 def _without_activation_rounding(method: ExportedMethod, sample: Sample) -> list[Any]:
-    """A model that came quantized has no float twin. Skipping its activations' rounding stands in for one."""
+    """Approximates the float model of one that came quantized, by not rounding its activations."""
     program = method.exported
     activations = downstream_of(program.graph, user_inputs(program))
     unrounded: dict[Node, Any] = {}

@@ -67,19 +67,17 @@ def _wrong_when_lowered(session: Session, matcher: OutputMatcher) -> bool:
 
 
 def _written_inputs(session: Session, method: ExportedMethod) -> list[Comparison]:
-    """A program returns them before its outputs. Call this in an isolated process."""
+    """Compares the inputs that the method writes to. Call this in an isolated process."""
     arithmetic, tolerances = session.backend.arithmetic(method.program), session.case.tolerances
-    reference = Interpreter(method.program, arithmetic.overrides)
-    unquantized, names = Interpreter(method.exported), [node.name for node in user_inputs(method.exported)]
-    count = len(method.written_inputs) + len(method.output_names)
+    sequence, names = method.source.sequence, [node.name for node in user_inputs(method.exported)]
+    reference = Interpreter(method.program, arithmetic.overrides, sequence=sequence)
+    unquantized = Interpreter(method.exported, sequence=sequence)
+    count = len(method.written_inputs) + len(method.output_names)  # it returns them before its outputs
     samples, comparisons = method.source.samples, []
     returned = SampleRunner(session.executable(), method, count).feed(samples)
     given = [method.inputs(sample) for sample in samples]
-    recomputed = recomputed_outputs(method.program, given, method.source.sequence, arithmetic.half_sums)
+    recomputed = recomputed_outputs(method.program, given, sequence, arithmetic.half_sums)
     for index, (sample, inputs) in enumerate(zip(samples, given, strict=True)):
-        if not method.source.sequence:
-            reference.reset()
-            unquantized.reset()
         reference.run(inputs)
         unquantized.run(flat_inputs(method.source.fitted(sample)))
         # A quantizer may drop a write, and the program then leaves the input as it was.
@@ -90,7 +88,7 @@ def _written_inputs(session: Session, method: ExportedMethod) -> list[Comparison
             wanted = unquantized.written_inputs[position]
             expected = reference.written_inputs[position] if kept else wanted
             loss = quantization_loss(method.program, expected, wanted)
-            recompute = recomputed[index].of(result) if kept else None
+            recompute = partial(recomputed, index, result) if kept else None
             judged = Reference(expected, None, Conditioning(), loss, recompute)
             comparisons.append(judged.judge(names[position], actual, tolerances).at(method.name, index))
     return comparisons

@@ -92,7 +92,7 @@ def match_generations(
         )
         wanted = torch.tensor(prompt.tokens)
         agrees = (runtime.argmax(-1) == wanted) & ~runtime.isnan().any(-1)
-        # Up to its first departure, the runtime on its own is fed what eager was.
+        # If it never departs from eager, the runtime would generate eager's tokens on its own too.
         departure = None if agrees.all() else int(agrees.int().argmin())
         own = prompt.tokens if departure is None else isolated(partial(_generate, executable, method, prompt))
         yield GenerationRow(
@@ -121,6 +121,6 @@ def _perplexity(scores: torch.Tensor, tokens: torch.Tensor) -> float:
 
 
 def _divergence(scores: torch.Tensor, reference: torch.Tensor) -> float:
-    """Both are logarithms of probabilities. NaN is as far as can be."""
+    """The mean KL divergence of two tensors of log-probabilities. NaN counts as infinite."""
     terms = torch.where(reference.isneginf(), 0, reference.exp() * (reference - scores))
     return float(terms.sum(-1).mean().nan_to_num(torch.inf, torch.inf).clamp(min=0))

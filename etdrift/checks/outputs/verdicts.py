@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import median
+from typing import Any
 
 from etdrift.compare import wording
 from etdrift.compare.limits import QUANTIZATION_MARGIN_DB
@@ -31,17 +32,11 @@ _HIDDEN = "as with a fault of fusion or of buffer reuse; rounding cannot explain
 
 
 def judge_order(outputs: Outputs | None, misdeclared: Sequence[str]) -> Iterator[Finding]:
-    parts = [_describe_order(each) for each in outputs.misplaced] if outputs else []
-    parts += [f"as declared by {each}" for each in misdeclared]
-    if parts:
-        lowered = misdeclared or (outputs and outputs.wrong_when_lowered)
-        moved = outputs.misplaced[0] if outputs and outputs.misplaced else None
-        details = (
-            Details(method=moved.method, mapping=list(map(list, moved.holds.items()))) if moved else Details()
-        )
-        yield Finding(
-            Kind.OUTPUT_ORDER, Stage.LOWER if lowered else Stage.RUN, "; ".join(parts), details=details
-        )
+    misplaced = outputs.misplaced if outputs else ()
+    if parts := [*map(_describe_order, misplaced), *(f"as declared by {each}" for each in misdeclared)]:
+        stage = Stage.LOWER if misdeclared or (outputs and outputs.wrong_when_lowered) else Stage.RUN
+        moves = (Details(method=each.method, mapping=[*map(list, each.holds.items())]) for each in misplaced)
+        yield Finding(Kind.OUTPUT_ORDER, stage, "; ".join(parts), details=next(moves, Details()))
 
 
 def judge_numbers(
@@ -51,7 +46,13 @@ def judge_numbers(
     runner: Collection[Capability] = (),
 ) -> Iterator[Finding]:
     """Where every layer was compared, only a layer's own error fails a case. Otherwise the outputs decide."""
-    yield from _judge_gaps(outputs, taps)
+    if outputs.random:
+        message = f"random numbers decide {wording.outputs(outputs.random)}: no reference"
+        yield unchecked(CheckName.OUTPUTS, "random", message, partial=bool(outputs.comparisons))
+    blind = [tap.row.layer for tap in taps if tap.local is None]
+    if blind and not outputs.random and not outputs.misplaced:
+        message = f"layers that could not be compared: {wording.listing(blind)}"
+        yield unchecked(CheckName.LAYERS, "uncompared", message, partial=len(blind) < len(taps))
     if outputs.frozen_buffers:
         # The runtime matches such a reference, so this would otherwise pass as quantization loss.
         message = (
@@ -66,7 +67,6 @@ def judge_numbers(
     culprits.sort(
         key=lambda tap: (tap.local.sample if tap.local and tap.local.in_sequence else 0, taps.index(tap))
     )
-    blind = any(tap.local is None for tap in taps)
     wrong = first_wrong(outputs.comparisons) if not taps or blind else None
     blame = partial(_blame, outputs, against_tosa, runner)
     if outputs.lost_buffers and (culprits or wrong):
@@ -81,18 +81,14 @@ def judge_numbers(
             yield blame(_wrong_layer(culprit, culprits, taps, outputs), culprit.wrong_when_lowered)
     elif wrong:
         message = wording.describe_output(wrong) + wording.would_pass(wrong.score, "output")
-        yield blame(
-            Finding(Kind.MISMATCH, Stage.RUN, message, details=wrong.details), outputs.wrong_when_lowered
-        )
+        yield blame(wrong.mismatch(Stage.RUN, message), outputs.wrong_when_lowered)
     elif written := first_wrong(outputs.written):
-        message = f"what it writes to the input {written.name}, sample {written.sample}: "
-        message = wording.with_form(message + wording.against_limit(written.score), written)
-        details = replace(written.details, new_in=FINER_CHECKS)
-        yield Finding(Kind.MISMATCH, Stage.RUN, message, code="written input", details=details)
+        where = f"what it writes to the input {written.name}, sample {written.sample}"
+        message = f"{where}: {wording.describe_error(written)}"
+        yield written.mismatch(Stage.RUN, message, "written input", new_in=FINER_CHECKS)
     elif against_tosa and not against_tosa.score.passed:
-        details = replace(against_tosa.details, check=CheckName.TOSA)
-        message = _blame_npu(against_tosa, runner)
-        yield _of_the_npu(Finding(Kind.MISMATCH, Stage.RUN, message, code="npu", details=details), runner)
+        finding = against_tosa.mismatch(Stage.RUN, "", "npu", check=CheckName.TOSA)
+        yield _blame_npu(finding, against_tosa, runner)
     elif not taps and (noisy := [each.name for each in outputs.comparisons if not each.score.meaningful]):
         yield unchecked(
             CheckName.OUTPUTS,
@@ -106,34 +102,17 @@ def judge_wrapper(departure: Comparison | None) -> Iterator[Finding]:
     if departure:
         message = (
             "with the static cache that `generate` gives it, the model computes other scores than by itself, "
-            f"first at {departure.name}: {wording.against_limit(departure.score)}"
+            f"first at {departure.name}: {wording.describe_error(departure)}"
         )
-        message, details = (
-            wording.with_form(message, departure),
-            replace(departure.details, new_in=SAFE_DEFAULTS),
-        )
-        yield Finding(Kind.MISMATCH, Stage.EXPORT, message, code=STATIC_CACHE, details=details)
+        yield departure.mismatch(Stage.EXPORT, message, STATIC_CACHE, new_in=SAFE_DEFAULTS)
 
 
 def judge_half_sums(taps: Sequence[TapMeasure], cpu: str | None) -> Iterator[Finding]:
-    lossy = [(tap.local.score.sqnr_db, tap) for tap in taps if tap.local and tap.half_terms]
-    layers = [
-        f"{tap.row.layer} ({tap.half_terms:,} terms, {sqnr:.0f} dB)"
-        for sqnr, tap in sorted(lossy, key=lambda pair: pair[0])
-    ]
-    if layers:
+    lossy = {tap: tap.local.score.sqnr_db for tap in taps if tap.local and tap.half_terms}
+    if worst_first := sorted(lossy, key=lossy.__getitem__):
+        layers = [f"{tap.row.layer} ({tap.half_terms:,} terms, {lossy[tap]:.0f} dB)" for tap in worst_first]
         message = f"{cpu or 'this CPU'} sums in float16, and loses most in {wording.listing(layers)}"
         yield Finding(Kind.PRECISION_LOSS, Stage.RUN, message, code="float16 sums", severity=Severity.NOTICE)
-
-
-def _judge_gaps(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
-    if outputs.random:
-        message = f"random numbers decide {wording.outputs(outputs.random)}: no reference"
-        yield unchecked(CheckName.OUTPUTS, "random", message, partial=bool(outputs.comparisons))
-    blind = [tap.row.layer for tap in taps if tap.local is None]
-    if blind and not outputs.random and not outputs.misplaced:
-        message = f"layers that could not be compared: {wording.listing(blind)}"
-        yield unchecked(CheckName.LAYERS, "uncompared", message, partial=len(blind) < len(taps))
 
 
 def _describe_order(misplaced: Misplaced) -> str:
@@ -154,7 +133,7 @@ def _wrong_layer(
     row, local, is_first = culprit.row, culprit.local, culprit is culprits[0]
     assert local is not None
     method = "" if row.method == "forward" else f" of {row.method}"
-    figures = wording.with_form(wording.against_limit(local.score, "local "), local)
+    figures = wording.describe_error(local, "local ")
     figures = f"first at step {local.sample}, {figures}" if local.in_sequence else figures
     layer: str | None = row.layer
     if not culprit.hidden:
@@ -172,11 +151,11 @@ def _wrong_layer(
         layer = row.layer if any(tap.upstream for tap in taps) else None
         text = f"from the inputs to layer {row.layer}{method}: {figures}. Every tap there hides it, {_HIDDEN}"
     newly_seen = not is_first or culprit.hidden or culprit.written or row.dtype == "int16"
+    others = [each.row.layer for each in culprits if each is not culprit]
     details = replace(
         local.details,
         check=CheckName.LAYERS,
-        other_layers=[each.row.layer for each in culprits if each is not culprit][:_OTHER_LAYERS_KEPT]
-        or None,
+        other_layers=others[:_OTHER_LAYERS_KEPT] or None,
         wrong_outputs=outputs.wrong,
         new_in=local.details.new_in or (FINER_CHECKS if newly_seen else None),
     )
@@ -204,46 +183,42 @@ def _blame(
     wrong_when_lowered: bool,
 ) -> Finding:
     """Gives a mismatch its stage, and says whose fault it is."""
-
-    def because(reason: str, stage: Stage = Stage.RUN, code: str | None = None) -> Finding:
-        return replace(finding, stage=stage, code=code, message=f"{finding.message}. {reason}")
-
     if wrong_when_lowered:
-        return because("The lowered graph is wrong in torch already: look at the passes", Stage.LOWER)
+        reason = "The lowered graph is wrong in torch already: look at the passes"
+        return _because(finding, reason, stage=Stage.LOWER)
     if Capability.SPECIFICATION in runner or (against_tosa and against_tosa.score.passed):
         reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"
-        return because(reason, Stage.LOWER, IN_THE_TOSA)
+        return _because(finding, reason, stage=Stage.LOWER, code=IN_THE_TOSA)
     if against_tosa:
-        return _of_the_npu(because(_blame_npu(against_tosa, runner)), runner)
+        return _blame_npu(finding, against_tosa, runner)
     if outputs.relaid_inputs:
-        return because(
+        reason = (
             f"A sample of `{wording.listing(outputs.relaid_inputs)}` has another dim order than the method "
             "declares, and the runtime takes it without a word: give every sample the example's layout"
-        ).with_details(new_in=FINER_CHECKS)
+        )
+        return _because(finding, reason).with_details(new_in=FINER_CHECKS)
     if outputs.strided_inputs:
-        return because(
+        reason = (
             f"The example for `{wording.listing(outputs.strided_inputs)}` is not contiguous, and some "
             "kernels and delegates read it as if it were: try `.contiguous()` on it"
         )
+        return _because(finding, reason)
     return finding
 
 
-def _of_the_npu(finding: Finding, runner: Collection[Capability]) -> Finding:
-    if Capability.SIMULATION not in runner:
-        return finding
-    return replace(finding, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
-
-
-def _blame_npu(against_tosa: Comparison, runner: Collection[Capability]) -> str:
+def _blame_npu(finding: Finding, against_tosa: Comparison, runner: Collection[Capability]) -> Finding:
     if Capability.SIMULATION in runner:
-        return (
+        reason = (
             f"In simulation, {against_tosa.name} is not what the TOSA reference model makes of the same "
             f"integers (sample {against_tosa.sample}: {against_tosa.form}), so the fault is Vela's"
         )
-    return (
-        f"The device differs from the TOSA reference model ({wording.describe_output(against_tosa)}), "
-        "so the fault is Vela's, the driver's or the NPU's"
-    )
+        return _because(finding, reason, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
+    reason = f"The device differs from the TOSA reference model ({wording.describe_output(against_tosa)})"
+    return _because(finding, f"{reason}, so the fault is Vela's, the driver's or the NPU's")
+
+
+def _because(finding: Finding, reason: str, **changes: Any) -> Finding:
+    return replace(finding, message=". ".join(filter(None, (finding.message, reason))), **changes)
 
 
 def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[Finding]:
@@ -270,14 +245,9 @@ def judge_references(outputs: Outputs, taps: Sequence[TapMeasure]) -> Iterator[F
 
 
 def judge_shipped(rows: Sequence[OutputRow]) -> Iterator[Finding]:
-    """A shipped program that is as far from the quantized reference as eager is had another recipe."""
-    apart = [
-        (row.sqnr_db, row.quantization_sqnr_db)
-        for row in rows
-        if row.sqnr_db is not None
-        and row.quantization_sqnr_db is not None
-        and math.isfinite(row.quantization_sqnr_db)
-    ]
+    """If a shipped program is no nearer to the quantized reference than eager is, another recipe made it."""
+    pairs = ((row.sqnr_db, row.quantization_sqnr_db) for row in rows)
+    apart = [(db, loss) for db, loss in pairs if db is not None and loss is not None and math.isfinite(loss)]
     if apart and median(backend - loss for backend, loss in apart) < QUANTIZATION_MARGIN_DB:
         backend, loss = map(median, zip(*apart, strict=True))
         message = (
@@ -289,7 +259,7 @@ def judge_shipped(rows: Sequence[OutputRow]) -> Iterator[Finding]:
 
 
 def judge_labels(predictions: Sequence[PredictionRow]) -> Iterator[Finding]:
-    """Chance is what the same answers would score against the labels in any other order."""
+    """Warns if eager scores no better than its answers would against shuffled labels."""
     if not (count := len(predictions)):
         return
     labels, answers = Counter(each.label for each in predictions), Counter(each.eager for each in predictions)

@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -29,10 +28,8 @@ if TYPE_CHECKING:
 @MATCH_TOSA.served_by
 def match_tosa(session: Session) -> Comparison | None:
     """The worst output, against the reference model's run of the TOSA that Vela was given."""
-    executable, specification = (
-        session.executable(),
-        runner_with(Capability.SPECIFICATION, session.case.target.backend),
-    )
+    executable = session.executable()
+    specification = runner_with(Capability.SPECIFICATION, session.case.target.backend)
     if not (specification and session.build.delegated):
         return None
     if not session.build.graphs:
@@ -74,13 +71,11 @@ def _compare_runs(
                 scorer = partial(
                     score_steps, dtype=qparams.dtype_name, step=qparams.scale, tolerances=tolerances
                 )
-            yield compare(name, real_values(got, qparams), real_values(wanted, qparams), scorer).at(
-                method.name, sample
-            )
+            got, wanted = real_values(got, qparams), real_values(wanted, qparams)
+            yield compare(name, got, wanted, scorer).at(method.name, sample)
 
 
-@dataclass(frozen=True)
-class Disagreement:
+class Disagreement(NamedTuple):
     comparison: Comparison
     run: "PartitionRun"
     expected: Sequence[Array]

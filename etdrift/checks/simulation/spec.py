@@ -42,9 +42,8 @@ def _match_simulation(attempt: Attempt) -> None:
             attempt.conclude(CheckName.SIMULATION, [judge_failure(error, Stage.LOWER)])
         else:
             attempt.update(counters={**attempt.result.counters, "agrees_with_simulation": int(agrees)})
-            attempt.conclude(
-                CheckName.SIMULATION, left_out=None if agrees else "the device gives other outputs"
-            )
+            left_out = None if agrees else "the device gives other outputs"
+            attempt.conclude(CheckName.SIMULATION, left_out=left_out)
 
 
 def _not_simulated(lacking: str) -> Finding:

@@ -1,4 +1,4 @@
-"""The build's own stages: export and quantizer keep the model's function, and the target was not idle."""
+"""Checks that export and quantization keep the model's function, and that the target did something."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -12,7 +12,6 @@ from etdrift.findings import (
     REWRITE,
     SAFE_DEFAULTS,
     Finding,
-    Kind,
     unchecked,
     vacuous,
 )
@@ -26,7 +25,7 @@ def judge_export(comparisons: Sequence[Comparison]) -> Iterator[Finding]:
     if wrong := first_wrong(comparisons):
         message = f"the exported graph is not the eager model: {wording.describe_output(wrong)}"
         message += wording.would_pass(wrong.score, "export")
-        yield Finding(Kind.MISMATCH, Stage.EXPORT, message, details=wrong.details)
+        yield wrong.mismatch(Stage.EXPORT, message)
 
 
 def judge_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Finding]:
@@ -37,8 +36,8 @@ def judge_rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Finding]:
             f"{wording.describe_output(rewrite.output)}. Look for a wrong fold or decomposition "
             "in `prepare_pt2e`, or in your recipe before it"
         )
-        details = replace(rewrite.output.details, check=CheckName.QUANTIZATION, new_in=SAFE_DEFAULTS)
-        yield Finding(Kind.MISMATCH, Stage.QUANTIZE, message, rewrite.layer, REWRITE, details=details)
+        finding = rewrite.output.mismatch(Stage.QUANTIZE, message, REWRITE, check=CheckName.QUANTIZATION)
+        yield replace(finding, layer=rewrite.layer).with_details(new_in=SAFE_DEFAULTS)
 
 
 def _conclude_quantization(attempt: Attempt, _: Mapping[str, Any]) -> None:

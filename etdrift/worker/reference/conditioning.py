@@ -2,17 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from etdrift.compare.limits import Conditioning
 from etdrift.compare.metrics import rms
-from etdrift.worker.graphs import is_getitem, op_name
+from etdrift.worker.graphs import call_node, is_getitem, op_name
 from etdrift.worker.reference.interpreter import Values
 from etdrift.worker.tensors import to_numpy
 
@@ -105,16 +104,15 @@ class ConditioningTracker:
             self._known[node] = self[node.all_input_nodes[0]] if node.args[1] == 0 else Conditioning()
         elif inputs and is_float(result):
             summed = sum_of(node, values, lambda: result)
-            own = Conditioning(summed.length if summed else 1)
+            length = summed.length if summed else 1
             in_half = self._half_sums and result.dtype == torch.float16
-            if summed and in_half and (noise := _half_noise(node, summed, result, values)):
-                own = replace(own, half_terms=summed.length, half_noise=noise)
+            noise = _half_noise(node, summed, result, values) if summed and in_half else 0.0
             slack = self._slack[node](values) if node in self._slack else 0.0
             self._known[node] = Conditioning(
-                reduction=max(own.reduction, *(each.reduction for each in inputs)),
+                reduction=max(length, *(each.reduction for each in inputs)),
                 slack=max(slack, *(each.slack for each in inputs)),
-                half_terms=own.half_terms + max(each.half_terms for each in inputs),
-                half_noise=own.half_noise + max(each.half_noise for each in inputs),
+                half_terms=(length if noise else 0) + max(each.half_terms for each in inputs),
+                half_noise=noise + max(each.half_noise for each in inputs),
             )
         return value
 
@@ -148,16 +146,13 @@ def _one_sided_noise(node: Node, result: torch.Tensor, usual_sum: float, values:
 
 
 def _terms(node: Node, values: Values, positions: list[int]) -> list[torch.Tensor]:
-    """A product is linear in its right operand, so that times the gradient gives one result's terms."""
-
-    def widened(source: Node) -> Any:
-        value = values[source]
-        return value.detach().float() if isinstance(value, torch.Tensor) else value
-
-    arguments: list[Any] = list(map_arg(node.args, widened))
-    right = arguments[2 if op_name(node) in ("addmm", "baddbmm") else 1].requires_grad_()
+    """The terms of the sums at `positions`: the right operand times the sum's gradient by that operand."""
+    given: dict[Any, Any] = {source: values[source] for source in node.all_input_nodes}
+    wide = {key: each.detach().float() if torch.is_tensor(each) else each for key, each in given.items()}
+    position = 2 if op_name(node) in ("addmm", "baddbmm") else 1
+    right = wide[node.args[position]].detach().requires_grad_()
     with torch.enable_grad():
-        sums = node.target(*arguments, **map_arg(node.kwargs, widened)).flatten()  # type: ignore[operator]
+        sums = call_node(node, wide, {position: right}).flatten()
         gradients = (torch.autograd.grad(sums[at], right, retain_graph=True)[0] for at in positions)
         return [(gradient * right.detach())[gradient != 0] for gradient in gradients]
 

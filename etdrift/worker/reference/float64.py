@@ -5,7 +5,6 @@ That is slow, so it is only prepared here, and computed for a result that is ove
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -30,6 +29,8 @@ from etdrift.worker.tensors import to_numpy
 
 # Computes a node from the live values. It is given the backend's override, if the node has one.
 Rule = Callable[[Node, Override | None, Values], Any]
+# Takes the number of a sample or a call, and the position of one of its results.
+Recomputation = Callable[[int, int], Recomputed | None]
 
 T = TypeVar("T")
 
@@ -41,30 +42,18 @@ _FROM_ONE = frozenset(
 )
 
 
-@dataclass(frozen=True)
-class Recomputation:
-    runs: Callable[[], Sequence[Sequence[Any]]]  # gives the results of each of `_runs`
-
-    def result(self, position: int) -> Recomputed | None:
-        found = [to_numpy(results[position]) for results in self.runs()]
-        return Recomputed(found[0], found[1:]) if found else None
-
-    def of(self, position: int) -> Callable[[], Recomputed | None]:
-        return partial(self.result, position)
-
-
 def recomputed_outputs(
     program: ExportedProgram, samples: Sequence[Sequence[Any]], sequence: bool, half_sums: bool = False
-) -> list[Recomputation]:
-    """One for each sample's inputs."""
+) -> Recomputation:
     if sequence:
         return recomputed_calls([(program, inputs) for inputs in samples], half_sums)
-    return [recomputed_calls([(program, inputs)], half_sums)[0] for inputs in samples]
+    alone = [recomputed_calls([(program, inputs)], half_sums) for inputs in samples]
+    return lambda sample, position: alone[sample](0, position)
 
 
 def recomputed_calls(
     calls: Sequence[tuple[ExportedProgram, Sequence[Any]]], half_sums: bool = False
-) -> list[Recomputation]:
+) -> Recomputation:
     """The calls share their buffers. Each one's results are its outputs, then the inputs that it wrote to."""
 
     def run(rule: Rule) -> list[Sequence[Any]]:
@@ -78,17 +67,18 @@ def recomputed_calls(
         return results
 
     runs = cache(partial(_runs, run, half_sums, _DRAWS))
-    return [Recomputation(lambda at=at: [each[at] for each in runs()]) for at in range(len(calls))]  # type: ignore[misc]
+    return lambda call, position: _recomputed([each[call][position] for each in runs()])
 
 
 def recomputed_layer(
     node: Node, given: Mapping[Node, Any], overrides: Mapping[Node, Override], reorders: bool = True
 ) -> Recomputed | None:
     """From the nearest given values before the node."""
-    runs = partial(
-        _runs, lambda rule: [evaluate(node, given, overrides, rule)], False, _DRAWS if reorders else 0
-    )
-    return Recomputation(runs).result(0)
+    return _recomputed(_runs(partial(evaluate, node, given, overrides), False, _DRAWS if reorders else 0))
+
+
+def _recomputed(results: Sequence[Any]) -> Recomputed | None:
+    return Recomputed(to_numpy(results[0]), list(map(to_numpy, results[1:]))) if results else None
 
 
 def _runs(run: Callable[[Rule], T], half_sums: bool, draws: int) -> list[T]:

@@ -6,7 +6,7 @@ is only prepared here, and computed for a layer that has failed.
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,21 +16,17 @@ from torch.nn import functional
 from etdrift.worker.reference.interpreter import Values
 from etdrift.worker.tensors import cloned
 
-# From a product to its tap. Over more, small differences grow until the replay shows nothing.
+# Between a product and its tap. Past this many, small differences grow until the replay shows nothing.
 _MOST_OPERATORS = 8
-
-
-class _Replay(NamedTuple):
-    value: Callable[[], Any]
-    operators: int
 
 
 class HalfReplays:
     def __init__(self) -> None:
-        self._replays: dict[Node, _Replay] = {}
+        self._replays: dict[Node, Callable[[], Any]] = {}
+        self._operators: dict[Node, int] = {}  # how many each replay runs in a row
 
     def get(self, node: Node) -> Callable[[], Any] | None:
-        return self._replays[node].value if node in self._replays else None
+        return self._replays.get(node)
 
     def forget(self, node: Node) -> None:
         """The node's value was replaced with the runtime's own."""
@@ -40,10 +36,8 @@ class HalfReplays:
         if node.op != "call_function":
             return
         in_half = isinstance(value, Tensor) and value.dtype == torch.float16 and node.target in _KERNELS
-        earlier = {
-            source: self._replays[source] for source in node.all_input_nodes if source in self._replays
-        }
-        operators = 1 + max((each.operators for each in earlier.values()), default=0)
+        earlier = {source: each for source in node.all_input_nodes if (each := self.get(source))}
+        operators = 1 + max(map(self._operators.__getitem__, earlier), default=0)
         if not (in_half or earlier) or operators > _MOST_OPERATORS:
             return
         function: Any = _KERNELS[node.target] if in_half else node.target
@@ -51,12 +45,12 @@ class HalfReplays:
 
         def argument(source: Node) -> Any:
             # A copy, since an operator may write to it.
-            return cloned(earlier[source].value() if source in earlier else given[source])
+            return cloned(earlier[source]() if source in earlier else given[source])
 
         def replay() -> Any:
             return function(*map_arg(node.args, argument), **map_arg(node.kwargs, argument))
 
-        self._replays[node] = _Replay(functools.cache(replay), operators)
+        self._replays[node], self._operators[node] = functools.cache(replay), operators
 
 
 def _matmul(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -26,12 +26,13 @@ class Interpreter:
         overrides: Mapping[Node, Override] | None = None,
         zeroed: Collection[str] = (),
         state: dict[str, Any] | None = None,
+        sequence: bool = True,
     ) -> None:
-        """Interpreters that are given one `state` share their buffers."""
+        """In a `sequence`, buffers carry over between runs. Interpreters with one `state` share them."""
         self.written_inputs: dict[int, Any] = {}  # as the last run left them, by position
         self.program = program
         self.mutated: set[str] = set(program.graph_signature.buffers_to_mutate.values())
-        self._overrides = overrides or {}
+        self._overrides, self._sequence = overrides or {}, sequence
         self._stored = {**program.state_dict, **program.constants}
         self._stored.update({name: torch.zeros_like(self._stored[name]) for name in zeroed})
         self._state = {} if state is None else state
@@ -41,7 +42,9 @@ class Interpreter:
 
     @torch.no_grad()
     def run(self, inputs: Sequence[Any], visit: Visitor | None = None) -> list[Any]:
-        """Returns the user's outputs. Buffers keep what it wrote to them until `reset`."""
+        """Returns the user's outputs."""
+        if not self._sequence:
+            self.reset()
         signature = self.program.graph_signature
         given = iter(inputs)
         arguments = {
@@ -49,13 +52,10 @@ class Interpreter:
             for node, spec in zip(placeholders(self.program), signature.input_specs, strict=True)
         }
         writes = {name: compat.write_count(buffer) for name, buffer in self._state.items()}
-        inputs_by_node = {node: arguments[node] for node in user_inputs(self.program)}
-        counts = {node: _writes(value) for node, value in inputs_by_node.items()}
+        counts = {node: _writes(arguments[node]) for node in user_inputs(self.program)}
         results = _Walk(self.program.graph_module, arguments, self._overrides, visit).run()
         self.mutated.update(name for name in writes if compat.write_count(self._state[name]) != writes[name])
-        written = {
-            node.name: value for node, value in inputs_by_node.items() if _writes(value) != counts[node]
-        }
+        written = {node.name: arguments[node] for node in counts if _writes(arguments[node]) != counts[node]}
         outputs = []
         for spec, result in zip(signature.output_specs, results, strict=True):
             if spec.kind is OutputKind.USER_OUTPUT:
@@ -64,11 +64,8 @@ class Interpreter:
                 self._state[spec.target] = result.clone()
             elif spec.kind is OutputKind.USER_INPUT_MUTATION and spec.target:
                 written[spec.target] = result
-        self.written_inputs = {
-            position: written[node.name]
-            for position, node in enumerate(inputs_by_node)
-            if node.name in written
-        }
+        names = (node.name for node in counts)
+        self.written_inputs = {at: written[name] for at, name in enumerate(names) if name in written}
         return outputs
 
     def _stored_value(self, spec: torch.export.graph_signature.InputSpec) -> Any:
