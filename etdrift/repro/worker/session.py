@@ -186,13 +186,9 @@ class ReproSession(Session):
         return bool(self.backend.arithmetic(method.program).slack)
 
     def _reference(self, method: ExportedMethod) -> list[list[Any]]:
-        interpreter = Interpreter(method.program, self.backend.arithmetic(method.program).overrides)
-        results = []
-        for sample in method.source.samples:
-            if not method.source.sequence:
-                interpreter.reset()
-            results.append(interpreter.run(method.inputs(sample)))
-        return results
+        overrides = self.backend.arithmetic(method.program).overrides
+        interpreter = Interpreter(method.program, overrides, sequence=method.source.sequence)
+        return [interpreter.run(method.inputs(sample)) for sample in method.source.samples]
 
     def _output_limits(self, method: ExportedMethod) -> Limits:
         scores = OutputMatcher(self, method).limits()

@@ -81,7 +81,8 @@ class _RewriteCheck:
             actual, expected = self._run(inputs)
             for index, name in enumerate(method.output_names):
                 if index not in random:
-                    output = self._compare(name, actual[index], expected[index], recomputed[sample].of(index))
+                    recompute = partial(recomputed, sample, index)
+                    output = self._compare(name, actual[index], expected[index], recompute)
                     if not output.score.passed:
                         yield Rewrite(output.at(method.name, sample), self._first_wrong_layer(inputs, index))
                         return

@@ -64,11 +64,9 @@ def export_source(
     eager = source.eager(samples)  # first, since it makes the outputs' containers known to export
     example = copied(source.fitted(samples[0]))
     exported = given or export(source.module, example, source.dynamic_shapes, source.strict)
-    interpreter = Interpreter(exported)
+    interpreter = Interpreter(exported, sequence=source.sequence)
     comparisons = []
     for index, (sample, expected) in enumerate(zip(samples, eager, strict=True)):
-        if not source.sequence:
-            interpreter.reset()
         torch.manual_seed(0)  # as for eager, so that random operators agree
         actual = interpreter.run(flat_inputs(source.fitted(sample)))
         if len(actual) != len(expected):

@@ -140,10 +140,8 @@ def _eager_outputs(method: ExportedMethod) -> Iterator[str]:
 
 def _reference_outputs(model: Model, methods: Sequence[ExportedMethod]) -> Iterator[str]:
     for method in methods:
-        interpreter = Interpreter(method.program)
+        interpreter = Interpreter(method.program, sequence=method.source.sequence)
         for sample in (*method.source.samples, *(each for name, each in model.calls if name == method.name)):
-            if not method.source.sequence:
-                interpreter.reset()
             torch.manual_seed(0)
             yield values_digest(interpreter.run(method.inputs(sample)))
 

@@ -37,14 +37,11 @@ class Interpreter:
         self._stored.update({name: torch.zeros_like(self._stored[name]) for name in zeroed})
         self._state = {} if state is None else state
 
-    def reset(self) -> None:
-        self._state = {}
-
     @torch.no_grad()
     def run(self, inputs: Sequence[Any], visit: Visitor | None = None) -> list[Any]:
         """Returns the user's outputs."""
         if not self._sequence:
-            self.reset()
+            self._state = {}
         signature = self.program.graph_signature
         given = iter(inputs)
         arguments = {
