@@ -1,8 +1,10 @@
 """Errors that are shown to the user as one message, with no traceback."""
 
 import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-RAISED_IN = " (raised in "  # ends the text of an exception, and begins its place
+RAISED_IN = " (raised in "  # in a message, separates an exception's text from where it was raised
 FIXED_SIZE = "fixed size"  # the code of a lowering that made a dynamic shape static
 
 
@@ -19,7 +21,7 @@ class UserError(EtdriftError):
 
 
 class AmbiguousDataError(UserError):
-    """Data that can be read in two ways. Before 0.3.0, etdrift took one of them without a word."""
+    """Data that can be read in two ways. Before 0.3.0, etdrift silently chose one of them."""
 
 
 class PluginError(UserError):
@@ -28,6 +30,10 @@ class PluginError(UserError):
 
 class MachineError(EtdriftError):
     """The disk, the memory or the network failed. No model is to blame."""
+
+
+class StoppedError(EtdriftError):
+    """The user, or a service manager, stopped the command."""
 
 
 class RunnerUnavailableError(EtdriftError):
@@ -71,7 +77,7 @@ class WorkerError(EtdriftError):
 
 
 class StreamError(ProgramError):
-    """A command stream does something wrong that an NPU would carry out without a word."""
+    """A command stream does something wrong that a real NPU would carry out with no error."""
 
     def __init__(
         self, message: str, code: str | None = None, bad_access: bool = False, layer: str | None = None
@@ -94,7 +100,7 @@ class OutputsChangedError(TapsInterfereError):
 
 
 class TapsRoundError(TapsInterfereError):
-    """Every tap changes the outputs, by no more than the roundings that a backend fuses can explain."""
+    """Taps change the outputs, but only as much as the roundings that they add to fused operators."""
 
 
 def death_error(exit_code: int) -> EtdriftError:
@@ -108,3 +114,25 @@ def death_error(exit_code: int) -> EtdriftError:
         )
     name = signal.Signals(-exit_code).name
     return ProgramCrashError(f"the process died of {name} ({signal.strsignal(-exit_code)})", name)
+
+
+@contextmanager
+def stoppable(message: str) -> Iterator[None]:
+    """Ctrl-C or SIGTERM unwinds the block, so that it cleans up, and ends the command with `message`."""
+    received = []
+
+    def interrupt(number: int, _: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    except BaseException:
+        # DuckDB and Prefect each turn the interruption into an error of their own.
+        if received:
+            raise StoppedError(message) from None
+        raise
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -2,8 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from prefect.client.schemas.objects import State
 from prefect.logging import get_run_logger
@@ -16,13 +15,11 @@ from etdrift.report.wording import tally
 from etdrift.tasks.case import UnsuccessfulError, silence_task_logs
 
 
-def _is_unforeseen(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], UnsuccessfulError | EtdriftError))
-
-
-def _without_secrets(record: logging.LogRecord) -> bool:
-    """Redacts the message and the traceback, both of which Prefect's server would store."""
+def _is_logged(record: logging.LogRecord) -> bool:
+    """Drops the tracebacks of our own errors. Redacts the other records, which Prefect's server stores."""
     error = record.exc_info[1] if record.exc_info else None
+    if isinstance(error, UnsuccessfulError | EtdriftError):
+        return False
     lines = [record.getMessage(), "".join(traceback.format_exception(error)) if error else ""]
     record.msg, record.args, record.exc_info = redact("\n".join(filter(None, lines))), None, None
     return True
@@ -30,8 +27,7 @@ def _without_secrets(record: logging.LogRecord) -> bool:
 
 def filter_logs() -> None:
     """The filters are never removed, since Prefect logs a served run's failure after the flow has ended."""
-    logging.getLogger("prefect.flow_runs").addFilter(_is_unforeseen)
-    logging.getLogger("prefect.flow_runs").addFilter(_without_secrets)
+    logging.getLogger("prefect.flow_runs").addFilter(_is_logged)
     silence_task_logs()
 
 
@@ -50,16 +46,23 @@ def ending(result: object, exit_status: int, message: str) -> State:
 def conclude(body: Callable[[], State]) -> State:
     """Runs a flow's body. Its progress goes to the flow run's log, and our errors show with no traceback."""
     filter_logs()
-    with _progress_logged():
-        try:
-            return body()
-        except EtdriftError as error:
-            message = redact(str(error))
-            get_run_logger().error(message)
-            return Failed(message=message, data=error)
-        except Exception as error:  # Prefect would store its text with any secret that is in it
-            get_run_logger().exception("The run ended with an error that etdrift does not know")
-            return Failed(message=redact(repr(error)), data=error)
+    logger = logging.getLogger("etdrift")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False
+    outer = logger.handlers
+    # A subflow's lines go to its own log, and not to its parent's too.
+    logger.handlers = [*(each for each in outer if not isinstance(each, _RunLog)), _RunLog()]
+    try:
+        return body()
+    except EtdriftError as error:
+        message = redact(str(error))
+        get_run_logger().error(message)
+        return Failed(message=message, data=error)
+    except Exception as error:  # Prefect would store its text with any secret that is in it
+        get_run_logger().exception("The run ended with an error that etdrift does not know")
+        return Failed(message=redact(repr(error)), data=error)
+    finally:
+        logger.handlers = outer
 
 
 class _RunLog(logging.Handler):
@@ -69,17 +72,3 @@ class _RunLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self._run_logger.log(record.levelno, record.getMessage())
-
-
-@contextmanager
-def _progress_logged() -> Iterator[None]:
-    logger = logging.getLogger("etdrift")
-    logger.setLevel(logging.INFO)
-    logger.propagate = False
-    outer = logger.handlers
-    # A subflow's lines go to its own log, and not to its parent's too.
-    logger.handlers = [*(each for each in outer if not isinstance(each, _RunLog)), _RunLog()]
-    try:
-        yield
-    finally:
-        logger.handlers = outer

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 from uuid import UUID
@@ -20,11 +21,11 @@ from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.backfill import backfill as backfill_toolchains
 from etdrift.pipeline.bisection.toolchains import bisect as bisect_toolchains
 from etdrift.pipeline.notifications import notified
-from etdrift.pipeline.suite_run import Engine, Executor, RunOptions, run_suite
+from etdrift.pipeline.suite_run import Executor, RunOptions, run_suite
 from etdrift.pipeline.workers import Workers
 from etdrift.report.wording import tally
 from etdrift.suite.loading import load_suite
-from etdrift.tasks.case import local_tasks, quoted, record, result_of
+from etdrift.tasks.case import local_tasks, quoted, result_of
 from etdrift.tasks.publish import notifier, publish, publish_unfinished
 from etdrift.vocabulary import Trigger
 
@@ -53,7 +54,7 @@ def served_run_name() -> str:
 
 
 def _is_generated(name: str) -> bool:
-    """Prefect gives a run that nobody named an adjective and an animal."""
+    """Whether Prefect made the name up. Its names are an adjective and an animal."""
     return bool(re.fullmatch(r"[a-z]+-[a-z]+", name)) and name.rpartition("-")[2] in _ANIMALS
 
 
@@ -98,7 +99,7 @@ def run_and_publish(options: RunOptions) -> State:
 
     def run(options: RunOptions) -> RunSummary:
         try:
-            summary = run_suite(options, Engine(executor, record, flow_run.id))
+            summary = run_suite(replace(options, flow_run_id=flow_run.id), executor)
         except BaseException:
             publish_unfinished(options, case_tasks)
             raise

@@ -1,4 +1,4 @@
-"""The flows that deployments start. Their parameters are the forms, and their docstrings the help."""
+"""The flows that deployments start. Prefect's UI makes a form of each one's parameters and docstring."""
 
 import os
 import signal
@@ -112,9 +112,9 @@ def _options(
     return RunOptions(
         offer.suites[suite],
         offer.store,
-        tuple(models),
-        tuple(targets),
-        tuple(toolchains),
+        models,
+        targets,
+        toolchains,
         jobs=offer.jobs or default_jobs(),
         trigger=trigger,
         dask=offer.dask,

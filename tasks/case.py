@@ -21,10 +21,10 @@ from prefect.utilities.annotations import quote
 from etdrift.case import Case, CaseKey
 from etdrift.history.recording import Run
 from etdrift.history.storage.redaction import redact, register_secrets
-from etdrift.pipeline import suite_run
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Step, Steps, run_job
 from etdrift.pipeline.remote import RemoteJob, run_remote_job
+from etdrift.pipeline.suite_run import Executor, closed_on_error, record
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.pool import PoolClosedError
 from etdrift.results import CaseResult
@@ -65,7 +65,7 @@ def result_of(ended: State | PrefectFuture[Any]) -> Any:
 
 
 def quoted(argument: T) -> T:
-    """For a task's large arguments, which Prefect would else search for futures, field by field."""
+    """For a task's large arguments, which Prefect would otherwise search for futures, field by field."""
     return cast(T, quote(argument))
 
 
@@ -122,35 +122,29 @@ def run_case(job: Job, workers: Workers) -> CaseResult | State:
 # Pydantic files such a class under the module that names it first, which may be another one on the cluster.
 @task(name="case", task_run_name="{remote.job.case.key}", cache_policy=NO_CACHE, persist_result=False)
 def run_remote_case(remote: RemoteJob) -> CaseResult | State:
-    # this is not the process that began the run
+    # A Dask worker has not loaded the suite, so it knows none of the suite's secrets yet.
     case = remote.job.case
     register_secrets([case.model.options, case.target.options, case.check_options])
     silence_task_logs()
     return _run_with_step_tasks(partial(run_remote_job, remote))
 
 
-def tracked(future: PrefectFuture[Any], job: Job, case_tasks: dict[CaseKey, UUID]) -> PrefectFuture[Any]:
-    """Notes which task the case runs in, so that its artifacts can be attached to it."""
-    case_tasks[job.case.key] = future.task_run_id
-    return future
-
-
 @contextmanager
-def local_tasks(jobs: int, workers: Workers, case_tasks: dict[CaseKey, UUID]) -> Iterator[suite_run.Executor]:
-    """Runs each case as a task on this machine."""
+def local_tasks(jobs: int, workers: Workers, case_tasks: dict[CaseKey, UUID]) -> Iterator[Executor]:
+    """Runs each case as a task on this machine. `case_tasks` gets the tasks' ids, for their artifacts."""
     threads: ThreadPoolTaskRunner[Any] = ThreadPoolTaskRunner(max_workers=jobs)
 
-    def start(job: Job) -> suite_run.Pending:
-        return tracked(threads.submit(run_case, {"job": quoted(job), "workers": workers}), job, case_tasks)
+    def start(job: Job) -> PrefectFuture[Any]:
+        future = threads.submit(run_case, {"job": quoted(job), "workers": workers})
+        case_tasks[job.case.key] = future.task_run_id
+        return future
 
-    with threads, suite_run.closed_on_error(workers):
-        yield suite_run.Executor(start, lambda: jobs, result_of)
-
-
-_record = Task(
-    suite_run.record, task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False
-)
+    with threads, closed_on_error(workers):
+        yield Executor(start, lambda: jobs, result_of, record_as_task)
 
 
-def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
+_record = Task(record, task_run_name="record {case.key}", cache_policy=NO_CACHE, persist_result=False)
+
+
+def record_as_task(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
     _record(run, quoted(case), quoted(result), workers)

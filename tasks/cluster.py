@@ -18,10 +18,10 @@ from etdrift.case import CaseKey
 from etdrift.errors import MachineError, UserError
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.remote import RemoteJob, close_workers, machine_fault, run_remote_job
-from etdrift.pipeline.suite_run import Executor, Pending
+from etdrift.pipeline.suite_run import Executor
 from etdrift.report.wording import counted
 from etdrift.results import CaseResult
-from etdrift.tasks.case import result_of, run_remote_case, tracked
+from etdrift.tasks.case import record_as_task, result_of, run_remote_case
 from etdrift.tasks.publish import has_ui
 
 logger = logging.getLogger(__name__)
@@ -36,12 +36,14 @@ def dask_cluster(address: str, case_tasks: dict[CaseKey, UUID]) -> Iterator[Exec
         client = _connect(runner, address)
         as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
 
-        def start(job: Job) -> Pending:
+        def start(job: Job) -> Any:
             remote = RemoteJob(job, client.id)
             with _watched(address):
-                if as_tasks:
-                    return tracked(runner.submit(run_remote_case, {"remote": remote}), job, case_tasks)
-                return cast(Pending, client.submit(run_remote_job, remote, pure=False))
+                if not as_tasks:
+                    return client.submit(run_remote_job, remote, pure=False)
+                future = runner.submit(run_remote_case, {"remote": remote})
+            case_tasks[job.case.key] = future.task_run_id
+            return future
 
         def result(future: Any) -> CaseResult:
             gc.collect()  # earlier results hold whole programs, and Prefect leaves them in reference cycles
@@ -57,7 +59,7 @@ def dask_cluster(address: str, case_tasks: dict[CaseKey, UUID]) -> Iterator[Exec
                 return max(1, sum(client.nthreads().values()))
 
         try:
-            yield Executor(start, slots, result)
+            yield Executor(start, slots, result, record_as_task)
         finally:
             with suppress(*_CLUSTER_GONE):
                 _close_workers(client)

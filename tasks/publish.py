@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from uuid import UUID
 
@@ -34,7 +33,6 @@ from etdrift.pipeline.served_site import site_links, update_site
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report import wording
 from etdrift.report.html.plots import figure_plot_png, layer_plot_png
-from etdrift.report.links import SiteLinks
 from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown, trend_table
 from etdrift.report.notification import Notification
 from etdrift.vocabulary import Trigger
@@ -55,15 +53,15 @@ def has_ui() -> bool:
 @task(task_run_name="publish", cache_policy=NO_CACHE, persist_result=False)
 def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     store = Store.open(options.store)
-    artifacts = _Artifacts(summary, store, case_tasks)
     if has_ui():
         with _warning_on_failure("summary"):
-            artifacts.tables()
+            _Artifacts(summary, store, case_tasks).tables()
     if options.trigger in (Trigger.SCHEDULE, Trigger.MANUAL):
         with _warning_on_failure("site"):
             update_site(store, summary.run)
     if has_ui():
         with _warning_on_failure("plots"):
+            artifacts = _Artifacts(summary, store, case_tasks)
             artifacts.trends()
             artifacts.failures()
 
@@ -87,14 +85,15 @@ def _warning_on_failure(what: str) -> Iterator[None]:
         logger.warning("Could not publish the %s: %s", what, error)
 
 
-@dataclass(frozen=True)
 class _Artifacts:
-    summary: RunSummary
-    store: Store
-    case_tasks: Mapping[CaseKey, UUID]
+    def __init__(self, summary: RunSummary, store: Store, case_tasks: Mapping[CaseKey, UUID]) -> None:
+        self.summary, self.store, self.case_tasks = summary, store, case_tasks
+        self._site = site_links(store.path, from_the_ui=True)
+        self._store_flag = wording.store_flag(store, elsewhere=True)
+        self._first_cases = wording.cases_by_urgency(summary)[:_MOST_CASES]
 
     def tables(self) -> None:
-        """The summary and the matrix. They come first, so an earlier try's artifacts are deleted here."""
+        """The summary and the matrix. On a retry, this first deletes the earlier try's artifacts."""
         if flow_run.run_count > 1:
             wanted = ArtifactFilter.model_validate({"flow_run_id": {"any_": [flow_run.id]}})
             with get_client(sync_client=True) as client:
@@ -122,18 +121,6 @@ class _Artifacts:
             )
         if plots and len(failed) > _MOST_PLOTTED:
             logger.info("Plotted the first %d failures; the report has all", _MOST_PLOTTED)
-
-    @cached_property
-    def _site(self) -> SiteLinks | None:
-        return site_links(self.store.path, from_the_ui=True)
-
-    @property
-    def _store_flag(self) -> str:
-        return wording.store_flag(self.store, elsewhere=True)
-
-    @property
-    def _first_cases(self) -> list[CaseSummary]:
-        return wording.cases_by_urgency(self.summary)[:_MOST_CASES]
 
     @cached_property
     def _lines(self) -> Mapping[CaseKey, Timeline]:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import DEFAULT_STORE, RowFormatOption, StoreOption
+from etdrift.cli import params
 from etdrift.errors import EtdriftError, StreamError, UserError
 from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.results import LayerRow
@@ -18,7 +18,7 @@ from etdrift.vocabulary import LayerStatus
 
 # One bad planning pass can misplace every tensor, and the first few show how.
 _FAULTS_SHOWN = 20
-# The `layers` view's columns. Those that name a case are null: a recording belongs to no run.
+# The columns of the `layers` view. The first four are null, since an ETDump belongs to no run or case.
 _COLUMNS = ("run_id", "model", "target", "toolchain", *(field.name for field in fields(LayerRow)))
 # What fits a terminal.
 _TABLE_COLUMNS = ("position", "layer", "op", "status", "sqnr_db", "local_sqnr_db", "local_steps", "reason")
@@ -28,7 +28,7 @@ _TIMEOUT_SECONDS = 3600
 
 def check(
     program: Annotated[Path, typer.Argument(metavar="PROGRAM.pte", help="The program to check.")],
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Check a program's memory plan and Ethos-U command streams, with no inputs."""
     from etdrift.pte.flatbuffer import CorruptProgramError
@@ -78,8 +78,8 @@ def inspect(
     toolchain: Annotated[
         str, typer.Option(metavar="X", help="The release, or the path of the Python, that reads the files.")
     ] = "current",
-    row_format: RowFormatOption = RowFormat.TABLE,
-    store: StoreOption = DEFAULT_STORE,
+    row_format: params.RowFormatOption = RowFormat.TABLE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Match the layers of an ETDump that was recorded elsewhere."""
     from etdrift.pool.pool import Pool

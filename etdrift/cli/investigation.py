@@ -1,4 +1,4 @@
-"""`etdrift repro` and `advise`, which look into one case."""
+"""`etdrift repro`, `advise`, `backfill` and `bisect`, which find out why and since when a case fails."""
 
 import json
 from itertools import count
@@ -7,26 +7,15 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import stoppable
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    FormatOption,
-    ModelArgument,
-    ModelOption,
-    StoreOption,
-    SuiteArgument,
-    SuiteOption,
-    TargetArgument,
-    TargetOption,
-    ToolchainOption,
-)
+from etdrift.cli import params
+from etdrift.errors import stoppable
 from etdrift.findings import Kind
 from etdrift.history.storage.store import Store
 
 
 def repro(
-    model: ModelArgument,
-    target: TargetArgument,
+    model: params.ModelArgument,
+    target: params.TargetArgument,
     output: Annotated[
         Path | None, typer.Option(metavar="DIR", help="A new or empty folder. By default, a new one here.")
     ] = None,
@@ -39,9 +28,9 @@ def repro(
         typer.Option("--kind", metavar="KIND", help="Which of the case's failures. By default, the gravest."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Write over the files of a folder.")] = False,
-    suite: SuiteOption = None,
-    toolchain: ToolchainOption = None,
-    store: StoreOption = DEFAULT_STORE,
+    suite: params.SuiteOption = None,
+    toolchain: params.ToolchainOption = None,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
     from etdrift.history.queries.case_details import find_case
@@ -63,9 +52,9 @@ def _new_folder(name: str) -> Path:
 
 
 def advise(
-    suite: SuiteArgument,
-    model: ModelOption = None,
-    target: TargetOption = None,
+    suite: params.SuiteArgument,
+    model: params.ModelOption = None,
+    target: params.TargetOption = None,
     toolchain: Annotated[str | None, typer.Option(metavar="X", help="In place of the suite's.")] = None,
     metric: Annotated[
         float | None, typer.Option(metavar="X", help="The least metric to reach, such as 0.95 for top-1.")
@@ -76,8 +65,8 @@ def advise(
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For measuring and searching. Builds come on top.")
     ] = 300,
-    output_format: FormatOption = "text",
-    store: StoreOption = DEFAULT_STORE,
+    output_format: params.FormatOption = "text",
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""
     from etdrift.advice import adviser
@@ -91,3 +80,76 @@ def advise(
     else:
         print_advice(advice)
     raise typer.Exit(0 if advice.met else 1)
+
+
+def backfill(
+    suite: params.SuiteArgument,
+    toolchain: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="X",
+            help="A release, one of the suite's, or a Python's path. By default, all of the suite's.",
+        ),
+    ] = None,
+    model: params.ModelsOption = None,
+    target: params.TargetsOption = None,
+    jobs: params.JobsOption = None,
+    direct: params.DirectOption = False,
+    store: params.StoreOption = params.DEFAULT_STORE,
+) -> None:
+    """Run a suite in past releases. Each is compared with the one before."""
+    from etdrift.cli.execution import INTERRUPTED, run_flow, run_options
+    from etdrift.pipeline import backfill as pipeline
+    from etdrift.report.terminal.comparisons import print_backfill
+
+    options = run_options(suite, store, models=model, targets=target, toolchains=toolchain, jobs=jobs)
+    pipeline.plan_backfill(options)  # so that a mistake is reported before Prefect starts
+    with stoppable(INTERRUPTED):
+        result = pipeline.backfill(options) if direct else run_flow("backfill", options)
+    print_backfill(result, Store.open(options.store))
+    raise typer.Exit(result.exit_status())
+
+
+def bisect(
+    suite: params.SuiteArgument,
+    good: Annotated[str, typer.Option(metavar="X", help="A toolchain or commit in which the case works.")],
+    bad: Annotated[str, typer.Option(metavar="X", help="One in which it fails.")],
+    model: params.ModelOption = None,
+    target: params.TargetOption = None,
+    toolchain: Annotated[
+        list[str] | None,
+        typer.Option(metavar="X", help="The toolchains to search, in order, in place of the releases."),
+    ] = None,
+    repository: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Search this git checkout's commits, such as ExecuTorch's."),
+    ] = None,
+    build: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COMMAND", help="Run in each commit's files first. If it fails, that is skipped."
+        ),
+    ] = None,
+    jobs: params.JobsOption = None,
+    direct: params.DirectOption = False,
+    store: params.StoreOption = params.DEFAULT_STORE,
+) -> None:
+    """Find the first release, toolchain or commit in which a case fails."""
+    from etdrift.cli.execution import INTERRUPTED, run_flow, run_options
+    from etdrift.pipeline.bisection import toolchains
+    from etdrift.pipeline.bisection.commits import are_commits, bisect_commits
+    from etdrift.report.terminal.comparisons import print_bisection
+
+    models, targets = [model] if model else None, [target] if target else None
+    options = run_options(suite, store, models=models, targets=targets, toolchains=toolchain, jobs=jobs)
+    if of_commits := bool(repository or build or are_commits(suite, good, bad)):
+        with stoppable("interrupted; the finished runs are in history"):
+            result = bisect_commits(options, good, bad, repository and repository.expanduser(), build)
+    else:
+        toolchains.check_bisection(options, good, bad)  # so that a mistake is reported before Prefect starts
+        with stoppable(INTERRUPTED):
+            result = (
+                toolchains.bisect(options, good, bad) if direct else run_flow("bisect", options, good, bad)
+            )
+    print_bisection(result, Store.open(options.store), of_commits=of_commits)
+    raise typer.Exit(result.exit_status())

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import DEFAULT_STORE, StoreOption
+from etdrift.cli import params
 from etdrift.errors import UserError
 from etdrift.support.health import Health, Part
 
@@ -18,7 +18,7 @@ toolchains = typer.Typer(no_args_is_help=True, help="List or remove the ExecuTor
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write the files.")] = Path(),
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Write a starter suite.yaml and models.py."""
     from etdrift.suite.starter import write_starter
@@ -26,7 +26,7 @@ def init(
     written = write_starter(folder)
     for path in written:
         print(f"wrote {path}")
-    options = [] if store == DEFAULT_STORE else ["--store", str(store)]
+    options = [] if store == params.DEFAULT_STORE else ["--store", str(store)]
     print(f"next: {shlex.join(['etdrift', 'run', str(written[0]), *options])}")
 
 
@@ -38,7 +38,7 @@ def doctor(
         list[str] | None,
         typer.Option("--toolchain", metavar="X", help="Check this one; a release is built if need be."),
     ] = None,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Say what works on this machine, and how to get the rest."""
     from etdrift.pipeline.doctor import check_toolchain
@@ -87,7 +87,7 @@ def install(
     toolchain: Annotated[
         str, typer.Option("--toolchain", metavar="X", help="A release, or a Python's path.")
     ] = "current",
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Fetch ExecuTorch's C++ libraries, build the runners, and name the system packages that are missing."""
     from etdrift.runners.native.installer import install_runners
@@ -101,7 +101,7 @@ def install(
 
 
 @toolchains.command("list")
-def list_toolchains(store: StoreOption = DEFAULT_STORE) -> None:
+def list_toolchains(store: params.StoreOption = params.DEFAULT_STORE) -> None:
     """List the toolchains that are built, and the releases that can be."""
     from etdrift.toolchains.cache import cache_folder, cached_toolchains
     from etdrift.toolchains.releases import known_releases
@@ -123,7 +123,7 @@ def remove(
         list[str] | None, typer.Argument(metavar="[NAME]...", help="A release, or a name that `list` shows.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove every toolchain.")] = False,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Remove toolchains from the cache. They are built again when a run needs them."""
     from etdrift.toolchains import cache

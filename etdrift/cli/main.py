@@ -21,11 +21,9 @@ from etdrift.history.storage.redaction import redact
 
 # The commands of each module here. Each is a function or, if it has subcommands, a Typer.
 _MODULES = {
-    "run": ("run",),
-    "serve": ("serve",),
+    "run": ("run", "serve"),
     "queries": ("show", "report", "sql", "trend", "diff"),
-    "investigation": ("repro", "advise"),
-    "sweeps": ("bisect", "backfill"),
+    "investigation": ("repro", "advise", "bisect", "backfill"),
     "maintenance": ("accept", "prune", "drop"),
     "files": ("check", "inspect"),
     "machine": ("init", "doctor", "runners", "toolchains"),
@@ -85,7 +83,7 @@ def main() -> None:
     named = [name for name in sys.argv[1:2] if name in _COMMANDS]
     if named and named[0] in _BRIEF:
         gc.disable()
-    atexit.register(gc.freeze)  # or Python searches everything for cycles on its way out
+    atexit.register(gc.freeze)  # skips the slow search for reference cycles that Python makes at exit
     try:
         create_app(named or _COMMANDS)(prog_name="etdrift")
     except EtdriftError as error:

@@ -6,18 +6,12 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
 
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    ModelsOption,
-    RunArgument,
-    StoreOption,
-    SuiteOption,
-    TargetsOption,
-    ToolchainOption,
-)
+from etdrift.cli import params
 from etdrift.errors import UserError
 from etdrift.history.storage.store import Store
+from etdrift.report.terminal.text import print_sections, text
 
 if TYPE_CHECKING:
     from etdrift.history.storage.database import Database
@@ -30,16 +24,15 @@ _YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead without asking
 
 def accept(
     reason: Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why these results are right.")],
-    run: RunArgument = None,
-    models: ModelsOption = None,
-    targets: TargetsOption = None,
-    suite: SuiteOption = None,
-    toolchain: ToolchainOption = None,
-    store: StoreOption = DEFAULT_STORE,
+    run: params.RunArgument = None,
+    models: params.ModelsOption = None,
+    targets: params.TargetsOption = None,
+    suite: params.SuiteOption = None,
+    toolchain: params.ToolchainOption = None,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Make a run the baseline that later runs are held to."""
     from etdrift.history import acceptance
-    from etdrift.report.terminal.text import print_sections, text
     from etdrift.report.wording import counted
 
     selection = acceptance.Selection(models or (), targets or (), toolchain, suite)
@@ -67,14 +60,13 @@ def drop(
             "--before", formats=["%Y-%m-%d"], metavar="DATE", help="Every run before this day, in UTC."
         ),
     ] = None,
-    suite: SuiteOption = None,
+    suite: params.SuiteOption = None,
     yes: _YesOption = False,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """List what removing runs would take from history. Remove them if you agree."""
     from etdrift.history.storage.dropping import carry_out
     from etdrift.history.storage.runs import reading
-    from etdrift.report.terminal.text import print_sections, text
     from etdrift.report.wording import counted
 
     if bool(runs) == bool(before):
@@ -137,11 +129,9 @@ def prune(
         ),
     ] = None,
     yes: _YesOption = False,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
-    from rich.filesize import decimal
-
     from etdrift.history.storage.artifacts import delete, expired_artifacts
     from etdrift.history.storage.runs import reading
 

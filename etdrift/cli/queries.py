@@ -5,16 +5,7 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    ModelArgument,
-    RowFormatOption,
-    RunArgument,
-    StoreOption,
-    SuiteOption,
-    TargetArgument,
-    ToolchainOption,
-)
+from etdrift.cli import params
 from etdrift.errors import UserError
 from etdrift.history.storage.store import Store
 from etdrift.report.terminal.rows import RowFormat, print_rows
@@ -23,10 +14,10 @@ Run = Annotated[str, typer.Argument(help="A run's id, the start or end of one, `
 
 
 def show(
-    run: RunArgument = None,
-    suite: SuiteOption = None,
+    run: params.RunArgument = None,
+    suite: params.SuiteOption = None,
     everything: Annotated[bool, typer.Option("--all", help="Cut no list and no message short.")] = False,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Show what failed in a run, since when, and what changed."""
     from etdrift.history.queries.summary import read_run
@@ -36,7 +27,7 @@ def show(
     print_summary(read_run(opened, run, suite), opened, everything=everything)
 
 
-def diff(before: Run, after: Run, store: StoreOption = DEFAULT_STORE) -> None:
+def diff(before: Run, after: Run, store: params.StoreOption = params.DEFAULT_STORE) -> None:
     """Compare two runs, case by case."""
     from etdrift.history.queries.differences import diff_runs
     from etdrift.report.terminal.comparisons import print_diff
@@ -45,8 +36,8 @@ def diff(before: Run, after: Run, store: StoreOption = DEFAULT_STORE) -> None:
 
 
 def trend(
-    model: ModelArgument,
-    target: TargetArgument,
+    model: params.ModelArgument,
+    target: params.TargetArgument,
     layer: Annotated[
         str | None, typer.Option("--layer", metavar="PATH", help="A module's path, in place of the outputs.")
     ] = None,
@@ -54,13 +45,13 @@ def trend(
         list[str] | None,
         typer.Option("--figure", metavar="COLUMN", help="Only this figure, such as pte_bytes; repeatable."),
     ] = None,
-    suite: SuiteOption = None,
-    toolchain: ToolchainOption = None,
+    suite: params.SuiteOption = None,
+    toolchain: params.ToolchainOption = None,
     everything: Annotated[bool, typer.Option("--all", help="List every run, not only the changes.")] = False,
     row_format: Annotated[
         RowFormat, typer.Option("--format", help="CSV and JSON have a row for every run.")
     ] = RowFormat.TABLE,
-    store: StoreOption = DEFAULT_STORE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Show a case's figures over time, with each change's cause."""
     from etdrift.history.queries.trends import chosen_figures, read_trend
@@ -76,8 +67,8 @@ def trend(
 
 def sql(
     query: Annotated[str, typer.Argument(help="One query in DuckDB's SQL. SHOW TABLES lists the views.")],
-    row_format: RowFormatOption = RowFormat.TABLE,
-    store: StoreOption = DEFAULT_STORE,
+    row_format: params.RowFormatOption = RowFormat.TABLE,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Ask history a question in read-only SQL."""
     from etdrift.history.queries.user_sql import ask
@@ -93,13 +84,13 @@ def report(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="HTML; or Markdown for .md, and JUnit for .xml."),
     ] = None,
-    run: RunArgument = None,
+    run: params.RunArgument = None,
     site: Annotated[
         Path | None,
         typer.Option("--site", metavar="DIR", help="Write or update the pages of the whole history."),
     ] = None,
-    suite: SuiteOption = None,
-    store: StoreOption = DEFAULT_STORE,
+    suite: params.SuiteOption = None,
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Write a run as one page, or all of history as a site. Neither needs a network."""
     if not (output or site):
@@ -117,18 +108,15 @@ def report(
 
 def _write_run(opened: Store, run: str | None, suite: str | None, output: Path) -> None:
     from etdrift.history.queries.summary import read_run
+    from etdrift.report.files import ReportFiles, write_output
+    from etdrift.report.markdown import summary_markdown
 
     summary = read_run(opened, run, suite)
     match output.suffix.lower():
         case ".md":
-            from etdrift.report.files import write_output
-            from etdrift.report.markdown import summary_markdown
-
             write_output(output, summary_markdown(summary).encode())
         case ".xml":
-            from etdrift.report.junit import write_junit
-
-            write_junit(summary, output)
+            ReportFiles(junit=output).write(summary)
         case _:
             from etdrift.report.html.page import write_report
 

@@ -1,4 +1,4 @@
-"""`etdrift run`."""
+"""`etdrift run` and `serve`, which run suites: now, or on a schedule and on demand."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,18 +7,7 @@ from typing import Annotated
 
 import typer
 
-from etdrift.cli.execution import check_dask, run_options, run_suite
-from etdrift.cli.options import (
-    DEFAULT_STORE,
-    DaskOption,
-    DirectOption,
-    FormatOption,
-    JobsOption,
-    ModelsOption,
-    StoreOption,
-    SuiteArgument,
-    TargetsOption,
-)
+from etdrift.cli import params
 from etdrift.errors import UserError
 from etdrift.history.storage.store import Store
 from etdrift.support.scratch import scratch_folder
@@ -26,9 +15,9 @@ from etdrift.vocabulary import FailOn
 
 
 def run(
-    suite: SuiteArgument,
-    model: ModelsOption = None,
-    target: TargetsOption = None,
+    suite: params.SuiteArgument,
+    model: params.ModelsOption = None,
+    target: params.TargetsOption = None,
     toolchain: Annotated[
         list[str] | None,
         typer.Option(
@@ -36,9 +25,9 @@ def run(
         ),
     ] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only models with this tag.")] = None,
-    jobs: JobsOption = None,
-    direct: DirectOption = False,
-    dask: DaskOption = None,
+    jobs: params.JobsOption = None,
+    direct: params.DirectOption = False,
+    dask: params.DaskOption = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Finish the suite's latest interrupted run.")
     ] = False,
@@ -67,28 +56,29 @@ def run(
     no_record: Annotated[
         bool, typer.Option("--no-record", help="Neither read nor write history, as `git bisect run` needs.")
     ] = False,
-    output_format: FormatOption = "text",
-    store: StoreOption = DEFAULT_STORE,
+    output_format: params.FormatOption = "text",
+    store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Run a suite, and record it in history."""
+    from etdrift.cli import execution
     from etdrift.report.files import ReportFiles, run_json
     from etdrift.report.terminal.summary import print_summary
 
-    check_dask(dask, direct)
+    execution.check_dask(dask, direct)
     if resume and no_record:
         raise UserError("--resume finishes a run in history; leave out --no-record")
     if changed and no_record and not against:
         raise UserError("--changed needs history: leave out --no-record, or name a store with --against")
     files = ReportFiles(junit, markdown)
     files.check_writable()
-    options = run_options(
+    options = execution.run_options(
         suite,
         store,
-        model,
-        target,
-        jobs,
-        toolchains=tuple(toolchain or ()),
-        tags=tuple(tag or ()),
+        models=model,
+        targets=target,
+        toolchains=toolchain,
+        tags=tag,
+        jobs=jobs,
         resume=resume,
         only_changed=changed,
         dask=dask,
@@ -97,7 +87,7 @@ def run(
     with ExitStack() as stack:
         if no_record:
             options = replace(options, store=stack.enter_context(scratch_folder()) / "store", notifies=False)
-        summary = run_suite(options, direct)
+        summary = execution.run_suite(options, direct)
         opened, status = Store.open(options.store), summary.exit_status(frozenset(fail_on or [FailOn.ANY]))
         if output_format == "json":
             print(run_json(opened, summary, status))
@@ -105,3 +95,21 @@ def run(
             print_summary(summary, None if no_record else opened)
         files.write(summary)
     raise typer.Exit(status)
+
+
+def serve(
+    suites: Annotated[
+        list[str],
+        typer.Argument(metavar="SUITE...", help="Suite files, or smoke, nightly or operators."),
+    ],
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="Of the UI, on 127.0.0.1. 0 takes a free one.")
+    ] = 4200,
+    jobs: params.JobsOption = None,
+    dask: params.DaskOption = None,
+    store: params.StoreOption = params.DEFAULT_STORE,
+) -> None:
+    """Serve the Prefect UI, the history's site, the schedules, and runs on demand."""
+    from etdrift.cli import execution
+
+    execution.serve(suites, store, port, jobs, dask)

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def backfill(options: RunOptions, run_suite: Callable[[RunOptions], RunSummary] = run_suite) -> Backfill:
-    """One run per toolchain. One that cannot be set up is left out, and the next takes its predecessor."""
+    """One run per toolchain. One that cannot be set up is left out, and so is not compared with."""
     toolchains = plan_backfill(options)
     steps: list[BackfillStep] = []
     errors = []

@@ -61,7 +61,7 @@ class Notifier:
             for position, each in enumerate(destinations, 1):
                 name = each.block or (f"${each.webhook_env}" if each.webhook_env else f"webhook {position}")
                 due = [message for message in messages if _key(each) not in message.reached]
-                # A dead host costs a timeout for each, so after a failure only the newest is tried.
+                # A dead host costs a timeout per message, so after a failure only the newest is tried.
                 for message in due[:-1]:
                     if not self._send(message, each, name, is_late=True):
                         break

@@ -1,4 +1,4 @@
-"""What a suite's `notify` list is told: a run's news, a breakdown, and missed turns of its schedule."""
+"""Notifies a suite's `notify` list of a run's news, a breakdown, and missed turns (scheduled times)."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -83,7 +83,7 @@ def report_missed(notifier: Notifier, suite: Suite, store: Path, *, starts_a_run
     """Reports, once, the turns of the suite's schedule on which it did not run, whatever was to start it."""
     now = datetime.now(UTC)
     turns = _missed_turns(suite, store, now)
-    if starts_a_run:  # it takes the latest turn, however late it is
+    if starts_a_run:  # this run counts for the latest turn, however late it is
         turns = turns[:-1]
     if turns:
         news = missed_notification(suite.name, turns)

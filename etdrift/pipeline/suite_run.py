@@ -9,7 +9,7 @@ from functools import partial
 from operator import methodcaller
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, Protocol
+from typing import Any
 
 from etdrift.case import IN_MEMORY, Case, CaseKey
 from etdrift.history.analysis.baselines import Predecessor
@@ -33,10 +33,10 @@ logger = logging.getLogger(__name__)
 class RunOptions:
     suite: str  # a path, or a built-in's name
     store: Path
-    models: tuple[str, ...] = ()
-    targets: tuple[str, ...] = ()
-    toolchains: tuple[str, ...] = ()
-    tags: tuple[str, ...] = ()
+    models: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    toolchains: Sequence[str] = ()
+    tags: Sequence[str] = ()
     jobs: int = field(default_factory=default_jobs)
     trigger: Trigger = Trigger.CLI
     against: Path | None = None
@@ -46,6 +46,7 @@ class RunOptions:
     taps: Path | None = None  # a folder for the tensors of every tap
     notifies: bool = True
     only_changed: bool = False
+    flow_run_id: str | None = None
 
     def taps_of(self, key: CaseKey) -> Path | None:
         return self.taps and self.taps / digest(*key)
@@ -53,21 +54,6 @@ class RunOptions:
     def select(self) -> tuple[Suite, list[Case]]:
         suite = load_suite(self.suite)
         return suite, suite.cases(self.models, self.targets, self.toolchains, self.tags)
-
-
-class Pending(Protocol):
-    """A job that has been started: a future of Python's, Prefect's or Dask's."""
-
-    def add_done_callback(self, callback: Callable[[Any], None], /) -> None: ...
-
-
-@dataclass(frozen=True)
-class Executor:
-    """Where a run's cases execute."""
-
-    start: Callable[[Job], Pending]
-    slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
-    result: Callable[[Any], CaseResult] = methodcaller("result")  # of what `start` returned, once it is done
 
 
 def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
@@ -81,33 +67,34 @@ def record(run: Run, case: Case, result: CaseResult, workers: Workers) -> None:
     logger.info("%-7s %-7s %s (%.0f s)", count, summary.status, case.key, sum(result.seconds.values()))
 
 
+@dataclass(frozen=True)
+class Executor:
+    """How a run executes and records its cases. The regression flow does both in Prefect's tasks."""
+
+    start: Callable[[Job], Any]  # returns a future of Python's, Prefect's or Dask's
+    slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
+    result: Callable[[Any], CaseResult] = methodcaller("result")  # of such a future, once it is done
+    record: Callable[[Run, Case, CaseResult, Workers], None] = record
+
+
+OpenExecutor = Callable[[RunOptions, Workers], AbstractContextManager[Executor]]
+
+
 @contextmanager
 def thread_executor(options: RunOptions, workers: Workers) -> Iterator[Executor]:
     with ThreadPoolExecutor(options.jobs) as threads, closed_on_error(workers):
         yield Executor(lambda job: threads.submit(run_job, job, workers), lambda: options.jobs)
 
 
-@dataclass(frozen=True)
-class Engine:
-    """How a run executes and records its cases. The regression flow does both in Prefect's tasks."""
-
-    executor: Callable[[RunOptions, Workers], AbstractContextManager[Executor]] = thread_executor
-    record: Callable[[Run, Case, CaseResult, Workers], None] = record
-    flow_run_id: str | None = None
-
-
-DIRECT = Engine()
-
-
-def run_suite(options: RunOptions, engine: Engine = DIRECT) -> RunSummary:
+def run_suite(options: RunOptions, open_executor: OpenExecutor = thread_executor) -> RunSummary:
     suite, cases = options.select()
     if suite.unused_targets:
         logger.warning("No model of %s runs on %s", suite.name, ", ".join(suite.unused_targets))
-    return run_cases(suite, cases, options, engine)
+    return run_cases(suite, cases, options, open_executor)
 
 
 def run_cases(
-    suite: Suite, cases: Sequence[Case], options: RunOptions, engine: Engine = DIRECT
+    suite: Suite, cases: Sequence[Case], options: RunOptions, open_executor: OpenExecutor = thread_executor
 ) -> RunSummary:
     """Runs the cases, and records each as it ends. The command, the flows and the library all come here."""
     request = RunRequest(
@@ -118,7 +105,7 @@ def run_cases(
         options.against,
         options.predecessors,
         suite.retention_days,
-        engine.flow_run_id,
+        options.flow_run_id,
         _is_whole(suite, cases) and not options.only_changed,
         options.only_changed,
     )
@@ -127,13 +114,13 @@ def run_cases(
         store = Store.create(options.store)
         with (
             closing(workers.shared),
-            engine.executor(options, workers) as executor,
+            open_executor(options, workers) as executor,
             resume_run(store, suite.name) if options.resume else begin_run(store, request) as run,
         ):
             logger.info("Run %s: %s of %s", run.run_id, counted(len(run.remaining), "case"), suite.name)
             schedule = Schedule(run, options.taps_of, partial(discard, workers=workers))
             for case, result in as_finished(schedule, executor):
-                engine.record(run, case, result, workers)
+                executor.record(run, case, result, workers)
     return read_run(store, run.run_id)
 
 
@@ -156,7 +143,7 @@ def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) ->
 
 def as_finished(schedule: Schedule, executor: Executor) -> Iterator[tuple[Case, CaseResult]]:
     """Starts a job whenever a slot is free, so that neither waiting jobs nor results pile up."""
-    started: dict[CaseKey, Pending] = {}
+    started: dict[CaseKey, Any] = {}
     finished: SimpleQueue[Job] = SimpleQueue()
 
     def fill(finishing: int) -> None:

@@ -6,8 +6,6 @@ It is outside the store, since a store gets copied, cached and shared.
 import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from pathlib import Path
 
 from platformdirs import user_state_path
 
@@ -18,20 +16,15 @@ from etdrift.server.process import Address, new_password
 from etdrift.support.digests import digest
 
 
-@dataclass(frozen=True)
 class ServerHome:
-    store: Store
-
-    @property
-    def path(self) -> Path:
-        return user_state_path("etdrift") / "servers" / digest(str(self.store.path.resolve()))[:16]
-
-    @property
-    def password_file(self) -> Path:
-        return self.path / "password"
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.path = user_state_path("etdrift") / "servers" / digest(str(store.path.resolve()))[:16]
+        self.password_file = self.path / "password"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
+        """Makes the folder, and locks it, so that only one `etdrift serve` has the store."""
         with self._writing():
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.chmod(0o700)

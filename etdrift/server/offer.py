@@ -53,7 +53,7 @@ def load_served_suites(names: Sequence[str]) -> list[Suite]:
 
 
 def choices(suite: Suite, with_releases: bool) -> dict[str, tuple[str, ...]]:
-    """What each field of a form may hold."""
+    """The values that each field of a deployment's form may take."""
     releases = known_releases() if with_releases else ()
     toolchains = tuple(dict.fromkeys([*releases, *suite.toolchain_names]))
     return {

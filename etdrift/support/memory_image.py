@@ -21,7 +21,7 @@ def find(owner: object, qualname: str) -> Any:
 
 
 def module(name: str) -> types.ModuleType:
-    """Importing it registers its operators. But its file may have been broken or removed since."""
+    """Imports it, which registers its operators. If its file is now broken or gone, it starts empty."""
     try:
         return importlib.import_module(name)
     except Exception:
@@ -78,7 +78,7 @@ def initialized_as(kind: Any, base: Any) -> Any:
 
 
 def keep_own(owner: object, name: str, kind: str, label: str) -> None:
-    """For what cannot be pickled. The import's own value serves if it is of that kind, or is None."""
+    """For a value that cannot be pickled: keeps the imported one if that has the same type, or is None."""
     try:
         own = getattr(owner, name) if isinstance(owner, types.CellType) else vars(owner).get(name, _ABSENT)
     except (TypeError, ValueError):  # an empty cell

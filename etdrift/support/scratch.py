@@ -11,7 +11,7 @@ from pathlib import Path
 from etdrift.support.git import GitError, git
 
 PREFIX = "etdrift-scratch-"
-WORKTREES = "worktrees"  # the place for them in a scratch folder
+WORKTREES = "worktrees"  # the subfolder of a scratch folder that holds git worktrees
 # Its owner holds a lock on this file, and the kernel releases that however the owner ends.
 _CLAIM = ".etdrift-claim"
 

@@ -1,4 +1,4 @@
-"""Text from outside."""
+"""Makes text from file names and other programs safe to store."""
 
 
 def as_utf8(text: str) -> str:

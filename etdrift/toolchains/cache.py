@@ -1,6 +1,6 @@
 """The toolchains that etdrift has built, in the user's cache.
 
-One is built aside and renamed into place, so a folder that has a toolchain's name is whole.
+Each is built in a temporary folder and then renamed, so a folder with a toolchain's name is complete.
 """
 
 import fcntl
@@ -10,8 +10,8 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -25,7 +25,7 @@ from etdrift.results import ToolchainFacts
 from etdrift.support.digests import digest
 from etdrift.support.user_cache import user_cache
 from etdrift.toolchains import releases
-from etdrift.toolchains.facts import current_facts, facts_of
+from etdrift.toolchains.facts import facts_of
 from etdrift.toolchains.installer import install
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def prepare(spec: ToolchainSpec) -> ToolchainFacts:
     """Says what a toolchain holds. A release that is not in the cache yet is built first."""
     if spec.release:
         return facts_of(spec.name, release_python(releases.parse_release(spec.release), spec.requires))
-    return facts_of(spec.name, spec.python) if spec.python else current_facts(spec.name)
+    return facts_of(spec.name, spec.python)
 
 
 def cache_folder() -> Path:
@@ -142,17 +142,14 @@ def _claim(folder: Path) -> bool:
     return _is_whole(folder)
 
 
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
+def _locked(folder: Path) -> AbstractContextManager[object]:
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.parent / f".{folder.name}.lock")
     try:
-        held = lock.acquire(blocking=False)
+        return lock.acquire(blocking=False)
     except Timeout:
         log.info("Waiting for another process, which is building the toolchain %s", folder.name)
-        held = lock.acquire()
-    with held:
-        yield
+        return lock.acquire()
 
 
 def _build(folder: Path, release: str, requires: Sequence[str]) -> None:

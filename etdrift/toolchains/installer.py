@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _OVERRIDDEN = "flatbuffers"
 # What uv says before and after a step that takes a while. Its list of every package is left out.
 _PROGRESS = re.compile(r"(Resolved|Downloading|Downloaded|Building|Prepared|Installed|Bytecode compiled) ")
-# What `requires` may not move in an untested release.
+# In an untested release, these keep the versions that it chose, whatever `requires` asks for.
 _KEPT = ("torch", "torchao", "ethos-u-vela", "tosa-tools", "numpy")
 
 
@@ -82,7 +82,7 @@ def _install(folder: Path, pins: dict[str, str], *requirements: str) -> None:
 
 
 def run_uv(folder: Path, *arguments: str) -> None:
-    # Those that were set for etdrift's own environment would hold every toolchain to its versions.
+    # Constraints that were meant for etdrift's own environment would force its versions on each toolchain.
     environment = {
         key: value for key, value in os.environ.items() if key not in ("UV_CONSTRAINT", "UV_OVERRIDE")
     }

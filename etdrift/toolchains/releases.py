@@ -50,21 +50,10 @@ def parse_runtime(text: str) -> str:
 
 
 def pins(release: str) -> dict[str, str]:
-    """Versions by package. A patch release takes its sibling's; a newer one pins only itself."""
+    """Versions by package: those of its tested X.Y release. Past the last tested one, only ExecuTorch's."""
     sibling = _tested_sibling(Version(release))
     newer = Version(release) > Version(known_releases()[-1])
     return {"executorch": release} | (_table()[sibling] if sibling and not newer else {})
-
-
-def releases_between(good: str, bad: str) -> list[str]:
-    """The known releases after `good` and before `bad`, in that order. Neither end is included."""
-    start, end = Version(parse_release(good)), Version(parse_release(bad))
-    if start == end:
-        raise UserError(f"the good and the bad release are both {start}: name two different ones")
-    between = [
-        release for release in known_releases() if min(start, end) < Version(release) < max(start, end)
-    ]
-    return between if start < end else between[::-1]
 
 
 def _tested_sibling(version: Version) -> str | None:

@@ -1,6 +1,7 @@
 """Bisection and backfill, over made-up results that go through real history."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +11,7 @@ from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.backfill import backfill
-from etdrift.pipeline.bisection.toolchains import bisect
+from etdrift.pipeline.bisection.toolchains import _between, bisect
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.terminal.comparisons import print_backfill, print_bisection
 from etdrift.vocabulary import Stage
@@ -76,6 +77,26 @@ def test_the_first_bad_release_is_the_last_line_after_what_changed(tmp_path, cap
     assert f"changed: executorch {RELEASES[RELEASES.index(first) - 1]} -> {first}" in printed
     assert RAISES.message in printed and len(world.tried) <= 5
     assert query(world.store, "SELECT DISTINCT trigger FROM runs") == [("bisect",)]
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "between"),
+    [
+        ("1.1", "1.5.1", ["1.2.0", "1.3.1", "1.4.1"]),
+        ("1.4.1", "1.1.0", ["1.3.1", "1.2.0"]),
+        ("1.1.0", "1.2.0", []),
+        ("1.2", "1.2.0+cpu", []),
+        ("1.3.0", "1.4.1", ["1.3.1"]),
+        ("unknown", "1.4.1", []),
+    ],
+)
+def test_the_releases_between_two_ends(good, bad, between):
+    ends = (
+        SimpleNamespace(key=SimpleNamespace(toolchain=each), row=SimpleNamespace(executorch_version=each))
+        for each in (good, bad)
+    )
+
+    assert _between(SimpleNamespace(toolchain_names=()), (), *ends) == between
 
 
 def test_drift_that_creeps_in_is_measured_from_the_good_end(tmp_path):

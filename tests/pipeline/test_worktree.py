@@ -66,7 +66,7 @@ def test_a_commit_gets_copies_of_todays_untracked_files_and_nothing_of_the_commi
         for _ in range(2):
             tree.check_out("HEAD")
             write(tree.path, {"built.so": ""})
-            with tree.untracked.lent():
+            with tree.untracked_files():
                 names = ("cache.pt", "data/a/1.txt", "cache-link/a/1.txt", "cache-file")
                 assert {(tree.path / name).read_text() for name in names} == {"today"}
                 assert (tree.path / ".venv/pyvenv.cfg").exists() and not (tree.path / "cache.new").exists()
@@ -80,7 +80,7 @@ def test_untracked_files_that_do_not_fit_are_named(project, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1))
     with worktree(Repository(project), "HEAD") as tree:
         tree.check_out("HEAD")
-        with pytest.raises(MachineError, match=r"cache\.pt\. Set TMPDIR"), tree.untracked.lent():
+        with pytest.raises(MachineError, match=r"cache\.pt\. Set TMPDIR"), tree.untracked_files():
             pass
 
 
@@ -106,7 +106,7 @@ def test_each_commit_has_the_submodules_that_it_pins(project, tmp_path):
     with worktree(Repository(project), commits[0]) as tree:
         for index, text in ((2, "bad"), (0, None), (1, "good"), (3, "remote")):
             tree.check_out(commits[index])
-            with tree.untracked.lent():
+            with tree.untracked_files():
                 paths = (
                     tree.path / "third party/lib" / name
                     for name in ("passes.py", "inner/deep.py", "weights.pt")

@@ -19,7 +19,7 @@ from etdrift.cli.main import create_app
 from etdrift.errors import MachineError, UserError
 from etdrift.toolchains import cache
 from etdrift.toolchains.cache import prepare
-from etdrift.toolchains.releases import known_releases, pins, releases_between
+from etdrift.toolchains.releases import known_releases, pins
 
 OLD = ToolchainSpec("1.2.0", release="1.2.0")
 
@@ -204,14 +204,6 @@ def test_the_repository_around_an_environment_is_not_executorchs(own):
 def test_not_a_python(path):
     with pytest.raises(UserError, match="toolchain x: "):
         prepare(ToolchainSpec("x", python=Path(path)))
-
-
-def test_releases_between():
-    assert releases_between("1.1", "1.5.1") == ["1.2.0", "1.3.1", "1.4.1"]
-    assert releases_between("1.4.1", "1.1.0") == ["1.3.1", "1.2.0"]
-    assert releases_between("1.1.0", "1.2.0") == []
-    with pytest.raises(UserError, match="two different"):
-        releases_between("1.2", "1.2.0")
 
 
 @pytest.mark.releases

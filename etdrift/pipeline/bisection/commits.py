@@ -54,7 +54,7 @@ def bisect_commits(
             f"{repository.root} has no file of this suite; say with --build how a commit is installed"
         )
     options = replace(options, models=(case.model.name,), targets=(case.target.name,), trigger=Trigger.BISECT)
-    # Python trusts bytecode by its source's size and second, which two checkouts can share.
+    # Python reuses bytecode if its source has the same size and mtime in seconds, as two commits' can.
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
     with worktree(repository, line[0]) as tree:
         if holds_suite:
@@ -65,7 +65,7 @@ def bisect_commits(
             if build:
                 _build(build, tree.path)
             against = {baseline.toolchain: baseline} if baseline else {}
-            with tree.untracked.lent() if holds_suite else nullcontext():
+            with tree.untracked_files() if holds_suite else nullcontext():
                 return run_suite(replace(options, predecessors=against)).cases[0]
 
         return search(line[0], line[-1], lambda *_: line[1:-1], run, options.store)

@@ -37,7 +37,7 @@ def search(
 
     def attempt(candidate: str, start: CaseSummary | None = None) -> CaseSummary:
         logger.info("Trying %s", name_of(candidate))
-        # All are judged against the good end, so that drift which creeps in adds up.
+        # Each is compared with the good end, not with its neighbour, so that small drifts add up.
         return run(candidate, Predecessor(start.owner.run_id, start.key.toolchain) if start else None)
 
     start = _tested_end(attempt(good), "good", name_of(good))
@@ -140,7 +140,7 @@ def _why_untested(case: CaseSummary) -> str | None:
 
 
 def _same(one: FindingRow, other: FindingRow) -> bool:
-    """Whether these are one failure. One may name no layer, as where a release's cannot be matched."""
+    """Whether these are one failure. One may lack a layer, since some releases cannot match layers."""
     layers_agree = one.layer == other.layer or None in (one.layer, other.layer)
     codes_agree = one.code == other.code or one.kind in (Kind.MISMATCH, Kind.CRASH)
     return one.key.identity[:2] == other.key.identity[:2] and layers_agree and codes_agree

@@ -13,14 +13,14 @@ from etdrift.history.queries.sweeps import Bisection
 from etdrift.pipeline.bisection.search import check_one_case, search
 from etdrift.pipeline.suite_run import RunOptions, run_suite
 from etdrift.suite.loading import Suite
-from etdrift.toolchains.releases import releases_between
+from etdrift.toolchains.releases import known_releases, parse_release
 from etdrift.vocabulary import Trigger
 
 
 def bisect(
     options: RunOptions, good: str, bad: str, run_suite: Callable[[RunOptions], RunSummary] = run_suite
 ) -> Bisection:
-    """`options.toolchains` is the list to search. Without it, the suite's is, or else the releases."""
+    """`options.toolchains` is the list to search. By default: the suite's toolchains, or the releases."""
     suite = check_bisection(options, good, bad)
 
     def name_of(toolchain: str) -> str:
@@ -47,7 +47,7 @@ def _between(suite: Suite, given: Sequence[str], good: CaseSummary, bad: CaseSum
     ends = good.key.toolchain, bad.key.toolchain
     if given:
         texts = {suite.toolchain(text).name: text for text in given}
-        # An end that the list lacks lies before it, or after it.
+        # If the list lacks the good end, that comes first. If it lacks the bad end, that comes last.
         names = [*texts] if ends[0] in texts else [ends[0], *texts]
         return [texts[name] for name in _inner([*names, ends[1]], *ends)]
     if set(ends) <= set(suite.toolchain_names):
@@ -56,10 +56,11 @@ def _between(suite: Suite, given: Sequence[str], good: CaseSummary, bad: CaseSum
         if any(name not in ("current", suite.toolchain(name).release) for name in (*ends, *inner)):
             return inner
     try:
-        first, last = (Version(case.row.executorch_version or "").base_version for case in (good, bad))
-        return releases_between(first, last)
-    except (InvalidVersion, UserError):  # two builds of one release, or of no known one
+        versions = (Version(case.row.executorch_version or "") for case in (good, bad))
+        first, last = (parse_release(version.base_version) for version in versions)
+    except (InvalidVersion, UserError):  # a build of no release that etdrift knows
         return []
+    return _inner(sorted({*known_releases(), first, last}, key=Version), first, last)
 
 
 def _inner(names: Sequence[str], first: str, last: str) -> list[str]:

@@ -28,26 +28,56 @@ _LEFT_OUT = ("__pycache__", ".git")
 _PYTHON_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 
 
-class UntrackedFiles:
-    """Gives a worktree the files that git does not track, since weights and data are often among them.
+@dataclass(frozen=True)
+class Repository:
+    root: Path
 
-    They are copies, because a model's code may write to them, as it does to a cache.
-    """
+    @classmethod
+    def holding(cls, folder: Path) -> "Repository":
+        return cls(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
 
-    def __init__(self, original: Path, tree: Path, copies: Path) -> None:
-        """`copies` keeps them between commits, so that only what a commit changed is copied again."""
-        self._original, self._tree, self._copies = original, tree, copies
+    def commit(self, name: str) -> str:
+        try:
+            return git(self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
+        except GitError:
+            raise UserError(f"{self.root} has no commit {name}; fetch it, or check its name") from None
+
+    def line(self, good: str, bad: str) -> list[str]:
+        """Both ends and what lies between, oldest first. A merged branch counts as its merge."""
+        first, last = self.commit(good), self.commit(bad)
+        later = git(self.root, "rev-list", "--reverse", "--first-parent", f"{first}..{last}").split()
+        if not later or git(self.root, "rev-list", "-1", f"{last}..{first}"):
+            raise UserError(
+                f"--good {good} is no ancestor of --bad {bad}; name an earlier commit of its branch"
+            )
+        return [first, *later]
+
+
+class Worktree:
+    def __init__(self, repository: Repository, scratch: Path) -> None:
+        self._original = repository.root
+        # ExecuTorch builds only in a folder of its own name.
+        self.path = scratch / WORKTREES / repository.root.name
+        # Keeps the untracked files between commits, so that only what a run changed is copied again.
+        self._copies = scratch / "untracked"
+
+    def check_out(self, commit: str) -> None:
+        _check_out(self.path, commit, self._original, _git_folder(self._original))
 
     @contextmanager
-    def lent(self) -> Iterator[None]:
-        """Puts the files in the tree. Then removes them and any new ones, so no commit sees another's."""
-        built = set(self._files(self._tree))
+    def untracked_files(self) -> Iterator[None]:
+        """Adds the user's files that git does not track, since weights and data are often among them.
+
+        They are copies, because a model's code may write to them, as it does to a cache. Afterwards they
+        are removed, and so are any new files, so that no commit sees another's.
+        """
+        built = set(self._files(self.path))
         try:
             self._lend()
             yield
         finally:
-            for name in sorted(set(self._files(self._tree)) - built, reverse=True):
-                path = self._tree / name
+            for name in sorted(set(self._files(self.path)) - built, reverse=True):
+                path = self.path / name
                 if path.is_dir() and not path.is_symlink():
                     shutil.rmtree(path)
                 else:
@@ -57,7 +87,7 @@ class UntrackedFiles:
         names = list(self._files(self._original))
         self._refresh([name for name in names if (self._original / name).is_file()])
         for name in names:  # a folder comes before its files
-            source, place = self._original / name, self._tree / name
+            source, place = self._original / name, self.path / name
             # Never replace the commit's own file, or write through a link of it, which may lead anywhere.
             if os.path.lexists(place) or not place.parent.is_dir() or place.parent.resolve() != place.parent:
                 continue
@@ -71,7 +101,7 @@ class UntrackedFiles:
                 place.mkdir()
 
     def _in_tree(self, path: Path) -> Path:
-        return self._tree / path.relative_to(self._original) if path.is_relative_to(self._original) else path
+        return self.path / path.relative_to(self._original) if path.is_relative_to(self._original) else path
 
     def _refresh(self, names: list[Path]) -> None:
         sizes = {
@@ -83,7 +113,7 @@ class UntrackedFiles:
             return
         total, largest = sum(sizes.values()), max(sizes, key=sizes.__getitem__)
         what = f"{decimal(total)} of files that git does not track, such as {largest}"
-        if total > shutil.disk_usage(self._tree).free:
+        if total > shutil.disk_usage(self.path).free:
             raise MachineError(
                 f"there is no room for a copy of {what}. Set TMPDIR to a larger disk, or move what the suite "
                 f"does not need out of {self._original}"
@@ -131,42 +161,6 @@ def _state(path: Path) -> tuple[int, int] | None:
     except FileNotFoundError:
         return None
     return found.st_size, found.st_mtime_ns
-
-
-@dataclass(frozen=True)
-class Repository:
-    root: Path
-
-    @classmethod
-    def holding(cls, folder: Path) -> "Repository":
-        return cls(Path(git(folder, "rev-parse", "--show-toplevel").rstrip("\n")))
-
-    def commit(self, name: str) -> str:
-        try:
-            return git(self.root, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}").strip()
-        except GitError:
-            raise UserError(f"{self.root} has no commit {name}; fetch it, or check its name") from None
-
-    def line(self, good: str, bad: str) -> list[str]:
-        """Both ends and what lies between, oldest first. A merged branch counts as its merge."""
-        first, last = self.commit(good), self.commit(bad)
-        later = git(self.root, "rev-list", "--reverse", "--first-parent", f"{first}..{last}").split()
-        if not later or git(self.root, "rev-list", "-1", f"{last}..{first}"):
-            raise UserError(
-                f"--good {good} is no ancestor of --bad {bad}; name an earlier commit of its branch"
-            )
-        return [first, *later]
-
-
-class Worktree:
-    def __init__(self, repository: Repository, scratch: Path) -> None:
-        # ExecuTorch builds only in a folder of its own name.
-        self.path = scratch / WORKTREES / repository.root.name
-        self.untracked = UntrackedFiles(repository.root, self.path, scratch / "untracked")
-        self._root = repository.root
-
-    def check_out(self, commit: str) -> None:
-        _check_out(self.path, commit, self._root, _git_folder(self._root))
 
 
 @contextmanager
