@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 import etdrift
 from etdrift.case import Expected
-from etdrift.cli import run as command
+from etdrift.cli import execution
 from etdrift.cli.main import create_app
 from etdrift.compare.failures import judge_idleness, judge_interruption
 from etdrift.errors import (
@@ -104,7 +104,7 @@ def test_the_command_and_verify(recorded, library, monkeypatch, column):
     rule, app, found = RULES[column], create_app(), {}
     for name in TABLE:
         summary = run_with(recorded[1], name, "healthy")
-        monkeypatch.setattr(command, "run_suite", lambda *_, ran=summary: ran)
+        monkeypatch.setattr(execution, "run_suite", lambda *_, ran=summary: ran)
         done = CliRunner().invoke(app, ["run", "smoke", "--no-record", "--fail-on", rule])
         assert done.exception is None or isinstance(done.exception, SystemExit)
         verified = etdrift.verify(torch.nn.ReLU(), torch.ones(1), name=name, fail_on=rule)

@@ -9,7 +9,7 @@ import pytest
 from etdrift.case import Target
 from etdrift.pte.reader import read_program
 from etdrift.runners.native.installer import prepare_launch
-from etdrift.toolchains.facts import current_facts
+from etdrift.toolchains.facts import facts_of
 from tests.support import CASES, ETDRIFT, as_breadth, breadth, etdrift, model, planted, run_suite, write_suite
 
 THREE = ["cortex-a53", "cortex-a76", "cortex-a710"]
@@ -211,7 +211,7 @@ def test_each_core_takes_kernels_of_its_own(ran, tmp_path, monkeypatch, name, ta
 
     path = Path(ran.case(name, target=f"{target}@{cpu}")["pte_path"])
     on_core = Target("t", "xnnpack", cpu=cpu)
-    on_core = replace(on_core, launch=prepare_launch(current_facts("current"), on_core))
+    on_core = replace(on_core, launch=prepare_launch(facts_of("current", None), on_core))
     monkeypatch.setenv("QEMU_LOG", "in_asm")
     monkeypatch.setenv("QEMU_LOG_FILENAME", str(tmp_path / "trace"))
     runner = NativeRunner(Build(path, read_program(path)), on_core, tmp_path)
