@@ -1,8 +1,8 @@
-"""Writes the bug report that goes with a reproducer."""
+"""A finished reproducer: its summary for the terminal, and the bug report that goes with it."""
 
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from etdrift.history.storage.redaction import redact
 from etdrift.registry.backends import backend_of
 from etdrift.registry.runners import runner_of
 from etdrift.report.wording import counted
-from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun, UserCode
+from etdrift.repro.drafts import DATA, REPORT, SCRIPT, Draft, Scope, ScriptRun, UserCode
 from etdrift.repro.plan import Plan, describe_ending
 from etdrift.repro.script import templates, title
 from etdrift.results import MachineFacts, ToolchainFacts
@@ -52,10 +52,24 @@ class Reproduction:
             return f"the whole model, as its exported graph of {operators}"
         return "the whole model, made by its own code"
 
+    def summary(self) -> Iterator[str]:
+        folder, finding = self.draft.folder, self.plan.finding
+        what = f"the {finding.kind}{f' at {finding.stage}' if finding.stage else ''} of {self.case.key}"
+        yield f"Reproduced {what}" if self.shown else f"Could not reproduce {what}, even with the whole model"
+        yield f"{folder / SCRIPT} has {self.contents}"
+        yield f"it {describe_ending(self.run)}"
+        yield from self.notes
+        if self.draft.needs:
+            yield f"it also needs {', '.join(self.draft.needs)}"
+        yield f"run it with {self.toolchain.python}"
+        yield f"{folder / REPORT} is the text of a bug report"
+        if (folder / DATA).exists():
+            yield f"{folder / DATA} comes from your model and its data: check that you may share it"
+
 
 @dataclass(frozen=True)
 class CompilerReport:
-    """In place of a script, for a fault of a backend's own compiler."""
+    """What a fault of a backend's own compiler gets in place of a script."""
 
     case: Case
     folder: Path
@@ -65,6 +79,14 @@ class CompilerReport:
     @property
     def shown(self) -> bool:
         return self.fault is not None
+
+    def summary(self) -> Iterator[str]:
+        what = f"{self.compiler}'s fault in {self.case.key}"
+        yield f"Reproduced {what}" if self.shown else f"Could not reproduce {what}"
+        if self.fault is not None:
+            yield self.fault
+            yield f"{self.folder / REPORT} is the text of a bug report for {self.compiler}'s maintainers"
+            yield f"{self.folder} holds your model's weights and data: check that you may share them"
 
 
 def write_report(reproduction: Reproduction) -> None:
@@ -97,11 +119,8 @@ def write_report(reproduction: Reproduction) -> None:
         output=_excerpt(reproduction),
         versions=versions,
     )
-    (draft.folder / REPORT).write_text(redact(_without_home(text)), encoding="utf-8")
-
-
-def _without_home(text: str) -> str:
-    return re.sub(rf"(?<![\w/.]){re.escape(str(Path.home()))}/", "~/", text)
+    without_home = re.sub(rf"(?<![\w/.]){re.escape(str(Path.home()))}/", "~/", text)
+    (draft.folder / REPORT).write_text(redact(without_home), encoding="utf-8")
 
 
 def _excerpt(reproduction: Reproduction) -> str:

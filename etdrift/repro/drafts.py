@@ -31,7 +31,7 @@ class UserCode:
 
 @dataclass(frozen=True)
 class Limits:
-    """What a script holds its outputs to. One passes if either its SQNR or its distance in steps does."""
+    """The limits for a script's outputs. An output passes by its SQNR, or by its distance in steps."""
 
     sqnr_db: tuple[float, ...]  # for each output
     steps: float | None = None  # for those that are quantized
@@ -57,7 +57,7 @@ class Draft:
     output_count: int = 0
     stateful: bool = False
     sequence: bool = False
-    has_module_paths: bool = False  # in the data
+    has_module_paths: bool = False  # the data say which module each operator was in
     user: UserCode = UserCode()
     needs: tuple[str, ...] = ()  # packages besides torch and ExecuTorch
     skip: tuple[str, ...] = ()  # the modules that stay in float
@@ -68,4 +68,4 @@ class Draft:
 class ScriptRun:
     exit_code: int  # negative for a signal
     output: str  # the end of stdout and stderr, as they came
-    stage: str | None  # the last that it began
+    stage: str | None  # the last stage that the script began

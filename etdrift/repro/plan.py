@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def shapes(self) -> list[list[list[int]]]:
-        """Of each call that probed the bounds. The first is repeated last, so buffers grow and shrink."""
+        """The shapes of each call that probed the bounds. The first comes again, to resize buffers back."""
         calls = self.finding.data.shapes or []
         return calls + calls[:1] * (len(calls) > 1)
 
@@ -50,7 +50,7 @@ class Plan:
         return self.finding.data.hash_seed or 1
 
     def shown_by(self, run: ScriptRun) -> bool:
-        """A script that fails in another way has not reproduced anything."""
+        """Whether the script failed as the case did. Failing in another way reproduces nothing."""
         finding, scenario = self.finding, self.scenario
         if run.exit_code == 0 or run.stage != self.until:
             return False

@@ -6,8 +6,6 @@ import symtable
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
 
@@ -22,35 +20,20 @@ class UnprintableError(EtdriftError):
     """The code would mean something else in the script than in its module."""
 
 
-@dataclass(frozen=True, eq=False)
 class _Statement:
-    """At the top level of a module. An import of several names is split into one for each."""
+    """A top-level statement of a module. An import of several names is split into one for each."""
 
-    module: str  # empty for the script
-    node: ast.stmt
-    text: str  # with its comments
-
-    @cached_property
-    def _table(self) -> symtable.SymbolTable:
-        return symtable.symtable(self.text, self.module, "exec")
-
-    @cached_property
-    def defines(self) -> set[str]:
-        return {each.get_name() for each in self._table.get_symbols() if each.is_local()}
-
-    @cached_property
-    def uses(self) -> set[str]:
-        return set(_globals_read(self._table))
-
-    @property
-    def imports_from(self) -> str:
-        if isinstance(self.node, ast.Import):
-            return self.node.names[0].name
-        return self.node.module or "" if isinstance(self.node, ast.ImportFrom) else ""
-
-    @property
-    def package(self) -> str:
-        return self.imports_from.partition(".")[0]
+    def __init__(self, module: str, node: ast.stmt, text: str) -> None:
+        self.module = module  # empty for the script
+        self.node = node
+        self.text = text  # with its comments
+        table = symtable.symtable(text, module, "exec")
+        self.defines = {each.get_name() for each in table.get_symbols() if each.is_local()}
+        self.uses = set(_globals_read(table))
+        self.imports_from = (node.module or "") if isinstance(node, ast.ImportFrom) else ""
+        if isinstance(node, ast.Import):
+            self.imports_from = node.names[0].name
+        self.package = self.imports_from.partition(".")[0]
 
 
 def standalone(script: str, also_printed: Collection[str] = ()) -> tuple[str, set[str]]:
@@ -84,7 +67,7 @@ class _Printer:
                 self._keep(each)
 
     def statements(self, module: str = "") -> Iterator[_Statement]:
-        """Those that are kept, in the order in which Python would have run them."""
+        """The statements that are kept, in the order in which Python would have run them."""
         for each in self._modules.pop(module, ()):
             if self._is_printed(each.imports_from):
                 yield from self.statements(each.imports_from)
@@ -151,7 +134,7 @@ def _parse(source: str, module: str, package: str) -> Iterator[_Statement]:
 
 
 def _with_effects(statements: list[_Statement]) -> Iterator[_Statement]:
-    """Those that may matter though nothing names them, such as an import that registers a delegate."""
+    """The statements that may matter though nothing uses them, like an import that registers a delegate."""
     used = {name for each in statements for name in each.uses}
     for each in statements:
         is_plain_function = isinstance(each.node, ast.FunctionDef) and not each.node.decorator_list

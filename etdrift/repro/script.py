@@ -3,7 +3,7 @@
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -26,21 +26,14 @@ _VARIABLE = re.compile(f"{REFERENCE.pattern}|{NAMED_MARK.pattern}")
 _INLINE_LINES = 40
 
 
-@dataclass(frozen=True)
-class Expression:
-    """Code that stands in a value's place."""
-
-    code: str
-
-    def __repr__(self) -> str:
-        return self.code
-
-
 def options_code(options: Mapping[str, object]) -> str:
     return literal(redactor().options(options))
 
 
 def literal(value: object) -> str:
+    """Python code for a value. A `Path` is a file beside the script, and a secret is read from a variable."""
+    if isinstance(value, Path):
+        return f"str(HERE / {value.name!r})"
     if isinstance(value, Mapping):
         return f"{{{', '.join(f'{key!r}: {literal(item)}' for key, item in value.items())}}}"
     if isinstance(value, list):
@@ -148,6 +141,6 @@ def _target_entries(target: Target, folder: Path) -> list[str]:
     keys = lowering_keys(target)
     for dotted, path in lowering_files(target):
         section, _, key = dotted.rpartition(".")
-        shutil.copyfile(path, folder / f"{key}{path.suffix}")
-        (keys[section] if section else keys)[key] = Expression(f"str(HERE / {key + path.suffix!r})")
+        (keys[section] if section else keys)[key] = copy = Path(f"{key}{path.suffix}")
+        shutil.copyfile(path, folder / copy)
     return [options_code({key: value})[1:-1] for key, value in keys.items()]

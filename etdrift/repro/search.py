@@ -5,8 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from etdrift.case import Case
@@ -39,14 +38,8 @@ _LEAST_SECONDS = 600
 # A script goes through every stage, and may build several times.
 _STAGES_IN_A_SCRIPT = 12
 
-
-@dataclass(frozen=True)
-class _Strategy:
-    """One way to write the model into a script."""
-
-    name: str
-    through: Stage | None  # the last stage that the worker goes through first
-    draft: Callable[[ReproService], list[Draft]]
+# One way to write the model into a script: its name, the last stage that the worker must pass, and the call.
+_Strategy = tuple[str, Stage | None, Callable[[ReproService], list[Draft]]]
 
 
 def reproduce(
@@ -89,7 +82,7 @@ def reproduce(
             draft, run = _search(attempt, stored, plan, runner)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
-        notes = (*_differences(stored, attempt, plan), *_other_faults(plan, draft))
+        notes = tuple(_notes(stored, attempt, plan, draft))
         found = Reproduction(case, plan, draft, run, toolchain, attempt.result.machine, environment, notes)
         write_report(found)
         _copy(draft.folder, output, case, force)
@@ -154,11 +147,11 @@ def _search(
 ) -> tuple[Draft, ScriptRun]:
     """The first draft that shows the failure, or else the first of the whole model."""
     fallback, problem = None, None
-    for strategy in _strategies(stored, plan):
-        logger.info("Drafting %s", strategy.name)
+    for name, through, make_drafts in _strategies(stored.case, plan):
+        logger.info("Drafting %s", name)
         try:
-            with _worker(attempt, strategy.through) as worker:
-                drafts = strategy.draft(worker)
+            with _worker(attempt, through) as worker:
+                drafts = make_drafts(worker)
         except (MachineError, RunnerUnavailableError):
             raise
         except EtdriftError as error:
@@ -179,50 +172,40 @@ def _search(
     return fallback
 
 
-def _strategies(stored: StoredCase, plan: Plan) -> Iterator[_Strategy]:
+def _strategies(case: Case, plan: Plan) -> Iterator[_Strategy]:
     """From the smallest script to the largest. None has the worker take a step that is known to fail."""
-    case, finding, until = stored.case, plan.finding, plan.until
-
-    def graph(worker: ReproService, quantized: bool) -> list[Draft]:
-        return worker.draft_graph(until, plan.compares, quantized)
-
-    if until in (Stage.LOAD, Stage.EXPORT):
-        through = Stage.LOAD if until is Stage.EXPORT else None
-        yield _Strategy("the model's own code", through, lambda worker: worker.draft_source(until, False))
-        return
+    finding, until = plan.finding, plan.until
     is_layer = (
         plan.scenario is Scenario.OUTPUTS
         and finding.kind is Kind.MISMATCH
         and finding.key.identity.code is None
     )
     if is_layer and not case.model.program:
-        yield _Strategy("the layer at fault", Stage.RUN, lambda worker: worker.draft_layer(finding.layer))
-    before = Stage.QUANTIZE if plan.compares else Stage.EXPORT
-    # A graph that was exported once cannot show that the factory or the export is not deterministic.
+        yield "the layer at fault", Stage.RUN, lambda worker: worker.draft_layer(finding.layer)
+    usual = Stage.QUANTIZE if plan.compares else Stage.EXPORT
+    before = {Stage.LOAD: None, Stage.EXPORT: Stage.LOAD}.get(until, usual)
+    # A graph that was exported once cannot show that the factory or the export fails or varies.
     if finding.stage not in (Stage.LOAD, Stage.EXPORT):
         # The quantizer runs where it can, since a fix may be in it. It makes no quantized inputs or outputs.
         if case.target.io == "float" or until is Stage.QUANTIZE:
-            yield _Strategy("the whole graph", before, partial(graph, quantized=False))
+            yield "the whole graph", before, lambda worker: worker.draft_graph(until, plan.compares, False)
         if (case.target.quantization or case.target.quantize) and until is not Stage.QUANTIZE:
-            yield _Strategy(
-                "the whole graph, already quantized", Stage.QUANTIZE, partial(graph, quantized=True)
-            )
-    yield _Strategy("the model's own code", before, lambda worker: worker.draft_source(until, plan.compares))
+            name = "the whole graph, already quantized"
+            yield name, Stage.QUANTIZE, lambda worker: worker.draft_graph(until, plan.compares, True)
+    yield "the model's own code", before, lambda worker: worker.draft_source(until, plan.compares)
 
 
 @contextmanager
 def _worker(attempt: Attempt, through: Stage | None) -> Iterator[ReproService]:
-    """A new one, which has taken the case's steps up to and including `through`."""
+    """A new worker, which has taken the case's steps up to and including `through`."""
     with attempt.start_child(1) as child:
         worker = attempt.open(REPRO, child, 1)
         if reaches(through, Stage.LOAD):
             attempt.update(identity=worker.load().identity)
-        if reaches(through, Stage.EXPORT):
-            worker.export()
-        if reaches(through, Stage.QUANTIZE):
-            worker.quantize()
-        if reaches(through, Stage.LOWER):
-            worker.lower()
+        steps = {Stage.EXPORT: worker.export, Stage.QUANTIZE: worker.quantize, Stage.LOWER: worker.lower}
+        for stage, step in steps.items():
+            if reaches(through, stage):
+                step()
         if reaches(through, Stage.RUN):
             worker.prepare_runner()
             worker.run(1)
@@ -231,7 +214,7 @@ def _worker(attempt: Attempt, through: Stage | None) -> Iterator[ReproService]:
 
 
 def _with_faulty_compiler(case: Case, plan: Plan) -> BackendSpec | None:
-    """Not always the target's backend, since a user's own lowering may call any compiler."""
+    """The backend whose compiler is blamed. A user's own lowering may have called another backend's."""
     blamed = None if case.model.program else plan.finding.data.fault_of
     return next((each for each in BACKENDS if each.compiler_report and each.npu_compiler == blamed), None)
 
@@ -255,8 +238,8 @@ def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
     return replace(run, output=redact(run.output))
 
 
-def _differences(stored: StoredCase, attempt: Attempt, plan: Plan) -> Iterator[str]:
-    """How the script's conditions differ from the run's, which may keep the failure from showing."""
+def _notes(stored: StoredCase, attempt: Attempt, plan: Plan, draft: Draft) -> Iterator[str]:
+    """Why the script may pass or fail otherwise than the case did."""
     row, result, target = stored.summary.row, attempt.result, stored.case.target
     if result.identity and (edited := edited_parts(row.parts, replace(row.parts, **vars(result.identity)))):
         yield f"Changed since the run: {', '.join(edited)}."
@@ -272,15 +255,11 @@ def _differences(stored: StoredCase, attempt: Attempt, plan: Plan) -> Iterator[s
     if REDACTED in repr(lowering_keys(target)):
         yield "One of the target's keys held a secret that was not stored, so the script lacks it."
     if target.cpu or target.runtime:
-        where = " and ".join(
-            filter(None, (target.cpu, target.runtime and f"the runtime of {target.runtime}"))
-        )
+        runtime = target.runtime and f"the runtime of {target.runtime}"
+        where = " and ".join(filter(None, (target.cpu, runtime)))
         yield f"The case ran on {where}, and the script runs on this machine, in the toolchain's own runtime."
     if any(each.triage is Triage.FLAKY or each.data.repeated is False for each in stored.summary.failures):
         yield "The failure is flaky."
-
-
-def _other_faults(plan: Plan, draft: Draft) -> Iterator[str]:
     if draft.scope is not Scope.LAYER and plan.finding.data.other_layers:
         yield (
             f"Other layers than {plan.finding.layer} are wrong too. The script judges the whole model's "

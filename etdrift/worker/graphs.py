@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import InputKind, InputSpec, OutputKind
 from torch.fx import GraphModule, Node, map_arg
 
 from etdrift.support.digests import digest
@@ -56,7 +56,7 @@ def qualified_op(node: Node) -> str:
 
 
 def op_name(node: Node) -> str:
-    """The operator as people call it: `batch_norm`, `relu`. One result of many takes its operator's."""
+    """The operator as people call it: `batch_norm`, `relu`. A `getitem` has its operator's name."""
     if is_getitem(node):
         return op_name(first_input(node))
     if node.op != "call_function":
@@ -69,10 +69,8 @@ def is_getitem(node: Node) -> bool:
 
 
 def is_quantization(node: Node) -> bool:
-    source = first_input(node) if is_getitem(node) else node
-    return (
-        qualified_op(source).partition("::")[0] in _QUANTIZATION_NAMESPACES and source.op == "call_function"
-    )
+    call = first_input(node) if is_getitem(node) else node
+    return call.op == "call_function" and qualified_op(call).partition("::")[0] in _QUANTIZATION_NAMESPACES
 
 
 def is_quantized(graph: torch.fx.Graph) -> bool:
@@ -88,7 +86,7 @@ def dequantize_params(node: Node) -> QuantParams | None:
 
 
 def result_qparams(node: Any) -> QuantParams | None:
-    """Of one of a graph's results, whether it leaves as integers or dequantized."""
+    """How one of a graph's results is quantized, whether it leaves as integers or dequantized."""
     return dequantize_params(node) or quantize_params(node) if isinstance(node, Node) else None
 
 
@@ -110,7 +108,7 @@ def tensor_of(node: Node) -> torch.Tensor | None:
 
 
 def is_contiguous(node: Node) -> bool:
-    """By dim order, as a program declares it. Sizes of one may lie anywhere."""
+    """Judges by the dim order, as a program declares it. An axis of size 1 may lie anywhere in it."""
     tensor = tensor_of(node)
     if tensor is None:
         return True
@@ -170,13 +168,12 @@ def placeholders(program: ExportedProgram) -> list[Node]:
     return [node for node in program.graph.nodes if node.op == "placeholder"]
 
 
+def input_specs(program: ExportedProgram) -> dict[Node, InputSpec]:
+    return dict(zip(placeholders(program), program.graph_signature.input_specs, strict=True))
+
+
 def user_inputs(program: ExportedProgram) -> list[Node]:
-    specs = program.graph_signature.input_specs
-    return [
-        node
-        for node, spec in zip(placeholders(program), specs, strict=True)
-        if spec.kind is InputKind.USER_INPUT
-    ]
+    return [node for node, spec in input_specs(program).items() if spec.kind is InputKind.USER_INPUT]
 
 
 def all_outputs(program: ExportedProgram) -> list[Any]:
@@ -186,12 +183,8 @@ def all_outputs(program: ExportedProgram) -> list[Any]:
 
 
 def user_outputs(program: ExportedProgram) -> list[Any]:
-    specs = program.graph_signature.output_specs
-    return [
-        node
-        for node, spec in zip(all_outputs(program), specs, strict=True)
-        if spec.kind is OutputKind.USER_OUTPUT
-    ]
+    outputs = zip(all_outputs(program), program.graph_signature.output_specs, strict=True)
+    return [node for node, spec in outputs if spec.kind is OutputKind.USER_OUTPUT]
 
 
 def downstream_of(graph: torch.fx.Graph, sources: Iterable[Node]) -> set[Node]:
@@ -240,7 +233,7 @@ def delegate_calls(module: GraphModule) -> Iterator[tuple[Node, Any]]:
 
 
 def arguments_of(node: Node) -> dict[str, Any]:
-    """By name, with the defaults of the operator's schema."""
+    """The node's arguments by name, with the defaults of the operator's schema."""
     schema = node.target._schema  # type: ignore[union-attr]
     arguments = {argument.name: argument.default_value for argument in schema.arguments}
     arguments.update(zip(arguments, node.args, strict=False), **node.kwargs)
@@ -262,18 +255,18 @@ def random_outputs(program: ExportedProgram) -> set[int]:
 
 
 def structure_digest(graph: torch.fx.Graph) -> str:
-    """Of operators, their arguments and their order. Names of nodes are left out."""
+    """A digest of the operators, their arguments and their order, but not of the nodes' names."""
     position = {node: index for index, node in enumerate(graph.nodes)}
 
     def describe(node: Node) -> str:
-        target = f"{qualified_op(node)}" if node.op == "call_function" else node.op
+        target = qualified_op(node) if node.op == "call_function" else node.op
         return f"{target}{torch.fx.map_arg((node.args, node.kwargs), lambda source: f'%{position[source]}')}"
 
     return digest(*map(describe, graph.nodes))
 
 
 def program_digest(program: ExportedProgram) -> str:
-    """Of the graph and the constants that it reads."""
+    """A digest of the graph and the constants that it reads."""
     stored = {**program.state_dict, **program.constants}
     constants = (stored.get(spec.target or "") for spec in program.graph_signature.input_specs)
     tensors = values_digest(value for value in constants if isinstance(value, torch.Tensor))

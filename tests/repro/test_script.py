@@ -10,9 +10,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 from etdrift.case import Target
-from etdrift.errors import PluginError, UserError
+from etdrift.errors import EtdriftError, PluginError, UserError
 from etdrift.findings import Finding, Kind
 from etdrift.history.queries.case_details import find_case
 from etdrift.history.storage.store import Store
@@ -23,6 +24,7 @@ from etdrift.repro.drafts import SCRIPT, Draft, Scope
 from etdrift.repro.plan import Plan
 from etdrift.repro.script import write_script
 from etdrift.repro.search import reproduce
+from etdrift.repro.worker.listing import Piece, write_listing
 from etdrift.repro.worker.session import ReproSession
 from etdrift.suite.fields import Section
 from etdrift.suite.loading import load_suite
@@ -156,3 +158,13 @@ def test_a_case_whose_plugin_is_gone_is_refused(tmp_path):
 
     with pytest.raises(PluginError, match="no installed package offers the backend npu"):
         reproduce(stored(tmp_path, MISMATCH, gone), tmp_path / "bug")
+
+
+def test_a_graph_that_cannot_be_written_raises_an_error_that_unpickles_without_torch():
+    graph = torch.fx.symbolic_trace(lambda x: x)
+    graph.graph.call_function(os.getcwd)
+
+    with pytest.raises(EtdriftError, match="the graph calls") as raised:
+        write_listing(Piece(graph.graph, {}, [], graph))
+
+    assert type(raised.value).__module__ == "etdrift.errors"

@@ -57,7 +57,7 @@ def write_report(session: Session, report: Path, versions: str) -> str | None:
 
 
 def _faulty_stream(build: Build) -> tuple[VelaCompilation, str] | None:
-    """The first that Vela complained of, or that is wrong whatever its inputs."""
+    """The first compilation that Vela complained of, or whose stream is wrong whatever its inputs."""
     for partition, compilation in enumerate(build.vela.values()):
         faults = [f"Vela prints `{error}`, and ends with status 0" for error in compilation.errors]
         try:

@@ -15,12 +15,12 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
 import numpy as np
@@ -34,29 +34,36 @@ TOSA_BACKEND = "executorch.backends.arm.tosa.backend"
 _MOVES = re.compile("tosa_(transpose|reshape|slice)_default|permute|view_copy|slice_copy")  # nodes' names
 
 
-class Costs(NamedTuple):
+@dataclass(frozen=True)
+class VelaCompilation:
+    """What Vela was given for one partition, what it made, and what it reported."""
+
+    tosa: bytes
+    flags: tuple[str, ...]
+    errors: tuple[str, ...]  # that Vela printed, though it ended well
     cycles: int
-    flash_bytes: int
-    scratch_bytes: int
-    sram_bytes: int
-    cache_bytes: int | None
+    flash_bytes: int  # encoded weights and the command stream
+    scratch_bytes: int  # wherever the memory mode puts it
+    sram_bytes: int  # the scratch area, or only its cache when the area itself lies in DRAM
+    cache_bytes: int | None  # the room that a Dedicated_Sram mode gives that cache
+    layers: tuple[NpuLayerRow, ...] = ()
+    blob: bytes = b""  # the lowered module's processed_bytes, which ExecuTorch packs once Vela has ended
 
 
-def read_costs(folder: Path) -> Costs:
+def _read_summary(folder: Path, tosa: bytes, flags: list[str], printed: list[str]) -> VelaCompilation:
     [summary] = _rows(_newest(folder, "*_summary_*.csv"))
     with np.load(_newest(folder, "*_vela.npz"), allow_pickle=False) as raw:
         flash = raw["weight_data"].nbytes + raw["cmd_data"].nbytes
         scratch, cache = int(raw["scratch_shape"][0]), int(raw["scratch_fast_shape"][0])
-    in_sram = summary["feature_map_storage_area"] == "SRAM"
-    room = (
-        round(1024 * float(summary["arena_cache_size"]))
-        if cache and summary.get("arena_cache_size")
-        else None
-    )
-    return Costs(round(float(summary["cycles_total"])), flash, scratch, scratch if in_sram else cache, room)
+    cycles = round(float(summary["cycles_total"]))
+    sram = scratch if summary["feature_map_storage_area"] == "SRAM" else cache
+    cache_kib = summary.get("arena_cache_size")
+    room = round(1024 * float(cache_kib)) if cache and cache_kib else None
+    errors = tuple(dict.fromkeys(line.strip() for line in printed if line.startswith("Error")))
+    return VelaCompilation(bytes(tosa), tuple(flags), errors, cycles, flash, scratch, sram, room)
 
 
-def read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:
+def _read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:
     """One row per module and TOSA operator. `nodes` are the fx nodes that were serialized, in order."""
     if not any(folder.glob("*_per-layer.csv")):  # a partition that only reshapes has no operator
         return ()
@@ -104,7 +111,7 @@ def _source(result: Any, op: str) -> Any:
 
 
 def _module_paths(nodes: Sequence[Any]) -> dict[str, str]:
-    """By node name. Glue that a pass added with no module of its own counts as its neighbour's."""
+    """Each node's module path. A rescale or reshape that a pass added takes that of its neighbour."""
     stacks = {node.name: node.meta.get("nn_module_stack") for node in nodes}
     paths = {name: list(stack.values())[-1][0] for name, stack in stacks.items() if stack}
     glue = [node for node in nodes if GLUE.search(node.name)]
@@ -124,22 +131,6 @@ def _newest(folder: Path, pattern: str) -> Path:
 def _rows(path: Path) -> list[dict[str, str]]:
     with path.open(newline="") as file:
         return list(csv.DictReader(file))
-
-
-@dataclass(frozen=True)
-class VelaCompilation:
-    """One partition."""
-
-    tosa: bytes
-    blob: bytes  # the lowered module's processed_bytes
-    cycles: int
-    flash_bytes: int  # encoded weights and the command stream
-    scratch_bytes: int  # wherever the memory mode puts it
-    sram_bytes: int  # the scratch area, or only its cache when the area itself lies in DRAM
-    cache_bytes: int | None  # the room that a Dedicated_Sram mode gives that cache
-    layers: tuple[NpuLayerRow, ...]
-    flags: tuple[str, ...] = ()
-    errors: tuple[str, ...] = ()  # that Vela printed, though it ended well
 
 
 @contextmanager
@@ -187,22 +178,22 @@ class _Watcher:
         nodes, self._nodes = self._nodes, []
         vela_main, given, words = vela.main, len(flags), _words(flags)
         per_layer = ["--verbose-performance"] if self.reports else []
-        read: list[tuple[Costs, tuple[NpuLayerRow, ...], tuple[str, ...]]] = []
+        read: list[VelaCompilation] = []
 
         def main(_split_on_spaces: Sequence[str]) -> None:
             # ExecuTorch has by now appended its temporary paths to `flags`, where they are still whole.
             appended = flags[given:]
             with _printed() as lines:
                 _run_vela(vela_main, [*words, *appended, *per_layer])
-            errors = tuple(dict.fromkeys(line.strip() for line in lines if line.startswith("Error")))
             folder = Path(appended[0].removeprefix("--output-dir="))
-            read.append((read_costs(folder), read_layers(folder, nodes) if per_layer else (), errors))
+            layers = _read_layers(folder, nodes) if self.reports else ()
+            read.append(replace(_read_summary(folder, tosa, words, lines), layers=layers))
 
         with patch.object(vela, "main", main):
             result = original(tosa, flags, *args, **kwargs)
-        [(costs, layers, errors)] = read
+        [compilation] = read
         blob = bytes(getattr(result, "processed_bytes", result))  # plain bytes before 1.5
-        self.compilations.append(VelaCompilation(bytes(tosa), blob, *costs, layers, tuple(words), errors))
+        self.compilations.append(replace(compilation, blob=blob))
         return result
 
 

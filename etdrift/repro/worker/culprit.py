@@ -1,12 +1,11 @@
 """Cuts the layer at fault out of its graph, with the tensors that the runtime really gave it."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.fx import Graph, Node
 
 from etdrift.checks.layers.matcher import LayerMatcher
@@ -17,7 +16,6 @@ from etdrift.compare.limits import LOCAL_SQNR_DB, Score
 from etdrift.compare.measurements import TapMeasure
 from etdrift.repro.drafts import Limits
 from etdrift.repro.worker.listing import Piece, Stored, stored_values
-from etdrift.worker.builder.backend import Arithmetic
 from etdrift.worker.comparison import real_values
 from etdrift.worker.graphs import (
     QuantParams,
@@ -27,52 +25,90 @@ from etdrift.worker.graphs import (
     reached_from,
     user_inputs,
 )
-from etdrift.worker.reference.interpreter import Interpreter, Values
+from etdrift.worker.reference.interpreter import Interpreter, Override, Values
 from etdrift.worker.tensors import cloned
 
 
-def nodes_behind(tap: Tap, taps: Sequence[Tap]) -> set[Node]:
-    """The tap's own nodes, the taps that feed them, and all that their weights are made from."""
-    feeding = {taps[position].node for position in tap.upstream}
-    return {tap.node} | reached_from(tap.node, feeding.__contains__)
+class Culprit:
+    """A layer that failed, at its worst sample. Making one lowers and runs a program, so isolate that."""
+
+    def __init__(self, matcher: LayerMatcher, measure: TapMeasure) -> None:
+        assert measure.local is not None
+        self.tap = tap = matcher.taps[measure.row.position]
+        build, score = matcher.build([tap]), measure.local.score
+        build.restore_order()
+        runtime = list(build.run(matcher.plain_outputs))[: measure.local.sample + 1]
+        overrides = matcher.backend.arithmetic(matcher.method.program).overrides
+        self.values = _refeed(matcher, tap, runtime, overrides)
+        self.expected = expected = real_values(self.values[tap.node], tap.qparams)
+        literal = real_values(_refeed(matcher, tap, runtime, {})[tap.node], tap.qparams)
+        # Where the backend departs from the graph by design, torch's own result is not the reference.
+        if tap.qparams:
+            self.needs_own_reference = float((literal - expected).abs().max()) > 1.5 * tap.qparams.scale
+            self.limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.qparams.scale)
+        else:
+            self.needs_own_reference = bool(overrides) and not literal.equal(expected)
+            self.limits = Limits((script_limit(score),))
+        if score.flaw:
+            # The limit lies halfway between what the fault does and what a right kernel does.
+            error = (real_values(runtime[-1][tap.node][0], tap.qparams) - expected).abs().nan_to_num(0, 0, 0)
+            if tap.qparams:
+                share = float((error > tap.qparams.scale / 2).float().mean())
+                self.limits = replace(self.limits, differing_share=share / 2)
+            else:
+                self.limits = replace(self.limits, largest_error=float(error.max()) / 2)
 
 
-def cut(
-    program: ExportedProgram, tap: Tap, taps: Sequence[Tap], values: Mapping[Node, Any], in_float: bool
-) -> tuple[Piece, tuple[torch.Tensor, ...]]:
-    """Gives the tap's operators and their inputs. They take and return real values of static shapes.
+def script_limit(score: Score) -> float:
+    return math.inf if score.limit_db is None else round(score.limit_db, 1)
 
-    `values` has those of `nodes_behind`.
+
+def _refeed(
+    matcher: LayerMatcher, tap: Tap, runtime: list[Returned], overrides: Mapping[Node, Override]
+) -> dict[Node, Any]:
+    """The values of the tap's nodes, weights and inputs, when the runtime's own results feed it."""
+    method, feeding = matcher.method, {matcher.taps[position].node for position in tap.upstream}
+    wanted = {tap.node} | reached_from(tap.node, feeding.__contains__)
+    others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
+    interpreter = Interpreter(method.program, overrides)
+    kept: dict[Node, Any] = {}
+
+    def visit(node: Node, value: Any, _: Values) -> Any:
+        if node in others and returned.get(node):
+            value = refed_value(others[node], returned[node][0], value)
+        if node in wanted:
+            kept[node] = cloned(value)
+        return value
+
+    calls = list(zip(method.source.samples, runtime, strict=False))
+    for sample, returned in calls if method.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
+        interpreter.run(method.inputs(sample), visit)
+    return kept
+
+
+class Cutout:
+    """The culprit's operators as a graph of their own, with their inputs.
+
+    The graph takes and returns real values of static shapes.
     `in_float` takes the quantization out, for the backend's quantizer to put in again.
     """
-    feeding = {taps[position].node: taps[position].qparams for position in tap.upstream}
-    return _Cutter(program, values, feeding, tap.segment, in_float).cut(tap)
 
-
-class _Cutter:
-    def __init__(
-        self,
-        program: ExportedProgram,
-        values: Mapping[Node, Any],
-        feeding: Mapping[Node, QuantParams | None],
-        segment: Collection[Node],
-        in_float: bool,
-    ) -> None:
-        self._program, self._values, self._feeding, self._in_float = program, values, feeding, in_float
-        self._segment = set(segment)
+    def __init__(self, matcher: LayerMatcher, culprit: Culprit, in_float: bool) -> None:
+        program, tap = matcher.method.program, culprit.tap
+        self._values, self._in_float = culprit.values, in_float
+        self._feeding = {matcher.taps[each].node: matcher.taps[each].qparams for each in tap.upstream}
+        self._segment = set(tap.segment)
         self._weights = stored_values(program)
         self._graph = Graph()
         self._copies: dict[Node, Any] = {}
         self._stored: dict[Node, Stored] = {}
-        self._inputs: list[torch.Tensor] = []
         self._channels_last = any(_is_channels_last(node.meta.get("val")) for node in user_inputs(program))
-
-    def cut(self, tap: Tap) -> tuple[Piece, tuple[torch.Tensor, ...]]:
+        self.inputs: list[torch.Tensor] = []
         result = self._copy(tap.node)
-        if tap.qparams and not self._in_float:
+        if tap.qparams and not in_float:
             result = self._on_qparams("dequantize", result, tap.qparams)
         self._graph.output((result,))
-        return Piece(self._graph, self._stored, [result], self._program.graph_module), tuple(self._inputs)
+        self.piece = Piece(self._graph, self._stored, [result], program.graph_module)
 
     def _copy(self, node: Node) -> Any:
         if node not in self._copies:
@@ -100,7 +136,7 @@ class _Cutter:
         if not (self._channels_last and _is_channels_last(value)):
             value = value.contiguous()
         node = self._graph.placeholder("x")
-        self._inputs.append(qparams.dequantize(value) if qparams else value.clone())
+        self.inputs.append(qparams.dequantize(value) if qparams else value.clone())
         return self._on_qparams("quantize", node, qparams) if qparams and not self._in_float else node
 
     def _weight(self, name: str, stored: Stored) -> Node:
@@ -116,67 +152,3 @@ class _Cutter:
 
 def _is_channels_last(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dim() == 4 and value.dim_order() == (0, 2, 3, 1)
-
-
-@dataclass(frozen=True)
-class Culprit:
-    tap: Tap
-    values: Mapping[Node, Any]  # of `nodes_behind`, at the worst sample
-    expected: Any  # in real values
-    limits: Limits
-    # Torch's own result is not the reference, since the backend departs from the graph by design.
-    needs_own_reference: bool
-
-
-def observe(matcher: LayerMatcher, measure: TapMeasure) -> Culprit:
-    """Lowers and runs a program, so call it in an isolated process."""
-    assert measure.local is not None
-    tap, score = matcher.taps[measure.row.position], measure.local.score
-    build = matcher.build([tap])
-    build.restore_order()
-    runtime = list(build.run(matcher.plain_outputs))[: measure.local.sample + 1]
-    arithmetic = matcher.backend.arithmetic(matcher.method.program)
-    values = _refeed(matcher, tap, runtime, arithmetic)
-    expected = real_values(values[tap.node], tap.qparams)
-    literal = real_values(_refeed(matcher, tap, runtime, Arithmetic())[tap.node], tap.qparams)
-    if tap.qparams:
-        limits = Limits((LOCAL_SQNR_DB["float32"],), score.limit_steps, tap.qparams.scale)
-        departs = float((literal - expected).abs().max()) > 1.5 * tap.qparams.scale
-    else:
-        limits = Limits((script_limit(score),))
-        departs = bool(arithmetic.overrides) and not literal.equal(expected)
-    if score.flaw:
-        # Halfway between what the fault does and what a right kernel does.
-        error = (real_values(runtime[-1][tap.node][0], tap.qparams) - expected).abs().nan_to_num(0, 0, 0)
-        if tap.qparams:
-            limits = replace(
-                limits, differing_share=float((error > tap.qparams.scale / 2).float().mean()) / 2
-            )
-        else:
-            limits = replace(limits, largest_error=float(error.max()) / 2)
-    return Culprit(tap, values, expected, limits, departs)
-
-
-def script_limit(score: Score) -> float:
-    return math.inf if score.limit_db is None else round(score.limit_db, 1)
-
-
-def _refeed(
-    matcher: LayerMatcher, tap: Tap, runtime: list[Returned], arithmetic: Arithmetic
-) -> dict[Node, Any]:
-    method, wanted = matcher.method, nodes_behind(tap, matcher.taps)
-    others = {each.node: each for each in matcher.taps if each is not tap and each.node.op != "placeholder"}
-    interpreter = Interpreter(method.program, arithmetic.overrides)
-    kept: dict[Node, Any] = {}
-
-    def visit(node: Node, value: Any, _: Values) -> Any:
-        if node in others and returned.get(node):
-            value = refed_value(others[node], returned[node][0], value)
-        if node in wanted:
-            kept[node] = cloned(value)
-        return value
-
-    calls = list(zip(method.source.samples, runtime, strict=False))
-    for sample, returned in calls if method.source.sequence else calls[-1:]:  # noqa: B007 (`visit` reads it)
-        interpreter.run(method.inputs(sample), visit)
-    return kept

@@ -15,11 +15,11 @@ from torch.fx import Graph, GraphModule, Node
 from etdrift.errors import EtdriftError
 from etdrift.worker.graphs import (
     all_outputs,
+    input_specs,
     is_getitem,
     is_quantization,
     module_path,
     op_name,
-    placeholders,
     qualified_op,
     user_outputs,
 )
@@ -42,10 +42,6 @@ _RESERVED = frozenset({"aten", "torch", "math", "operator", "self", "quantized"}
 _DROPPED = frozenset({"aten::_assert_tensor_metadata", "aten::sym_constrain_range_for_size"})
 
 
-class UnwritableError(EtdriftError):
-    """A reproducer cannot hold the model in this form."""
-
-
 @dataclass(frozen=True)
 class Stored:
     kind: str  # a key of `_REGISTRATIONS`
@@ -59,7 +55,7 @@ class Piece:
     graph: Graph
     stored: Mapping[Node, Stored]
     outputs: list[Any]
-    owner: GraphModule  # of the subgraphs
+    owner: GraphModule  # holds the subgraphs of its control flow
     mutations: Mapping[Node, Node] = field(default_factory=dict)  # each placeholder's new value
 
     @property
@@ -77,29 +73,24 @@ class Piece:
 
 def stored_values(program: ExportedProgram) -> dict[Node, Stored]:
     values, found = {**program.state_dict, **program.constants}, {}
-    for node, spec in zip(placeholders(program), program.graph_signature.input_specs, strict=True):
+    for node, spec in input_specs(program).items():
         if spec.kind is not InputKind.USER_INPUT:
             value = values.get(spec.target or "")
             if not isinstance(value, torch.Tensor) or hasattr(value, "__tensor_flatten__"):
-                raise UnwritableError(f"{node.name} is no plain tensor")
+                raise EtdriftError(f"{node.name} is no plain tensor")
             found[node] = Stored(_KINDS.get(spec.kind, "constants"), value)
     return found
 
 
 def whole(program: ExportedProgram) -> Piece:
-    signature = program.graph_signature
-    holders = {
-        spec.target or spec.arg.name: node
-        for node, spec in zip(placeholders(program), signature.input_specs, strict=True)
-    }
+    holders = {spec.target or spec.arg.name: node for node, spec in input_specs(program).items()}
     mutations = {
         holders[spec.target]: value
-        for spec, value in zip(signature.output_specs, all_outputs(program), strict=True)
+        for spec, value in zip(program.graph_signature.output_specs, all_outputs(program), strict=True)
         if spec.kind is not OutputKind.USER_OUTPUT and spec.target
     }
-    return Piece(
-        program.graph, stored_values(program), user_outputs(program), program.graph_module, mutations
-    )
+    stored = stored_values(program)
+    return Piece(program.graph, stored, user_outputs(program), program.graph_module, mutations)
 
 
 def write_listing(piece: Piece) -> tuple[str, Mapping[str, Mapping[str, torch.Tensor]]]:
@@ -167,11 +158,11 @@ class _Writer:
         literal = int | float | complex | str | torch.dtype | torch.layout | torch.memory_format
         if value is None or isinstance(value, literal):
             return repr(value)
-        raise UnwritableError(f"an operator takes a {type(value).__name__}")
+        raise EtdriftError(f"an operator takes a {type(value).__name__}")
 
     def _function(self, module: Any, name: str) -> str:
         if not isinstance(module, GraphModule):
-            raise UnwritableError(f"{name} is a {type(module).__name__}")
+            raise EtdriftError(f"{name} is a {type(module).__name__}")
         graph = module.graph
         body = [*self.body(graph, module), f"return {self.text(graph.output_node().args[0])}"]
         name = f"subgraph_{len(self.functions)}"
@@ -190,7 +181,7 @@ class _Writer:
     def _callee(self, target: Any) -> str:
         if namespace := getattr(target, "namespace", None):
             if namespace not in _BUILT_IN:
-                raise UnwritableError(f"{target} is a custom operator")
+                raise EtdriftError(f"{target} is a custom operator")
             if namespace in _REGISTERING:
                 self._imports.add(_REGISTERING[namespace])
             if namespace == "quantized_decomposed":
@@ -199,6 +190,6 @@ class _Writer:
             return f"{'' if namespace == 'aten' else 'torch.ops.'}{namespace}.{target.__name__}"
         module = str(getattr(target, "__module__", "")).lstrip("_")
         if module.partition(".")[0] not in ("torch", "operator", "math", "builtins"):
-            raise UnwritableError(f"the graph calls {target}")
+            raise EtdriftError(f"the graph calls {target}")
         self._imports.add(module)
         return f"{module}.{target.__name__}"

@@ -23,9 +23,8 @@ class Scripts:
         """The process is in the worker's group, so it ends with the worker."""
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
             variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
-            if _link_plugins(plugins := Path(scratch, "plugins")):
-                paths = (os.environ.get("PYTHONPATH"), str(plugins))
-                variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            paths = (os.environ.get("PYTHONPATH"), _link_plugins(Path(scratch, "plugins")))
+            variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             ended = subprocess.run(
                 [sys.executable, folder / SCRIPT],
                 cwd=scratch,
@@ -38,14 +37,14 @@ class Scripts:
             return read_run(ended.returncode, (line.decode(errors="replace") for line in output))
 
 
-def _link_plugins(folder: Path) -> bool:
+def _link_plugins(folder: Path) -> str:
     """A script may import a plug-in's package, which is not installed in another toolchain."""
     folder.mkdir()
     for plugin in {backend.plugin for backend in BACKENDS if backend.plugin}:
         for name in (plugin.package, f"{plugin.package}.py"):
             if plugin.folder and Path(plugin.folder, name).exists() and not (folder / name).exists():
                 (folder / name).symlink_to(Path(plugin.folder, name))
-    return any(folder.iterdir())
+    return str(folder)
 
 
 def read_run(exit_code: int, lines: Iterable[str]) -> ScriptRun:

@@ -19,26 +19,26 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB
 from etdrift.compare.measurements import TapMeasure
 from etdrift.protocol import REPRO
 from etdrift.repro.drafts import DATA, Draft, Limits, Scope, UserCode
-from etdrift.repro.worker.culprit import cut, observe, script_limit
+from etdrift.repro.worker.culprit import Culprit, Cutout, script_limit
 from etdrift.repro.worker.listing import Piece, whole, write_listing
 from etdrift.repro.worker.source import UserFiles, source_code
 from etdrift.vocabulary import Stage
-from etdrift.worker.builder.exporting import size_range
+from etdrift.worker.builder.exporting import dynamic_axes
 from etdrift.worker.builder.precision import Precision
-from etdrift.worker.graphs import as_declared, is_quantized, tensor_of, user_inputs
+from etdrift.worker.graphs import as_declared, is_quantized, user_inputs
 from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod, sources
 from etdrift.worker.process.isolation import isolated
-from etdrift.worker.reference.eager import copied, flat_inputs, with_inputs
+from etdrift.worker.reference.eager import copied, flat_inputs
 from etdrift.worker.reference.interpreter import Interpreter
 from etdrift.worker.session import Session
 
 
 @REPRO.implemented_by
 class ReproSession(Session):
-    """`until` is the last stage that the script needs. With `compares`, it judges the outputs."""
+    """In each step, `until` is the script's last stage, and `compares` has the script judge the outputs."""
 
     def draft_layer(self, layer: str | None) -> list[Draft]:
-        """After `match_outputs`. Of the layer that is named, or else of the first that fails."""
+        """Call it after `match_outputs`. Drafts the layer that is named, or else the first that fails."""
         drafts = []
         for method in self.methods:
             matcher = LayerMatcher(self, method)
@@ -49,27 +49,25 @@ class ReproSession(Session):
         return sorted(drafts, key=lambda draft: draft.layer != layer)
 
     def report_compiler_fault(self, writer: str, report: Path, versions: str) -> str | None:
-        """After `lower`. `writer` is a backend's `compiler_report`."""
+        """Call it after `lower`. `writer` is a backend's `compiler_report`."""
         fault: str | None = pkgutil.resolve_name(writer)(self, report, versions)
         return fault
 
     def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
-        """After `export`. It takes `quantize` too to compare, or to write the graph already `quantized`."""
+        """Call it after `export`. With `compares` or `quantized`, call `quantize` first too."""
         drafts = []
         for method in self.methods:
             program = method.program if quantized else method.exported
             quantizes = self._quantizes_graphs and not is_quantized(program.graph)
-            inputs = method.inputs if quantized else partial(_flat, method.source)
-            samples = [inputs(sample) for sample in method.source.samples]
+            flat = partial(_flat, method.source)
+            samples = list(map(method.inputs if quantized else flat, method.source.samples))
             declared = user_inputs(program)
             data: dict[str, Any] = {
                 "example": tuple(samples[0]),
                 "samples": [tuple(map(_as_declared, sample, declared)) for sample in samples],
             }
             if quantizes:
-                data["calibration"] = [
-                    tuple(_flat(method.source, each)) for each in method.source.calibration
-                ]
+                data["calibration"] = [tuple(flat(each)) for each in method.source.calibration]
             if compares and is_quantized(program.graph) and self._departs(method):
                 data["expected"] = self._reference(method)
             draft = self._graph_draft(whole(program), Scope.GRAPH, method.name, data, until, quantizes)
@@ -78,8 +76,8 @@ class ReproSession(Session):
         return drafts
 
     def draft_source(self, until: Stage, compares: bool) -> list[Draft]:
-        """After as many of `load`, `export` and `quantize` as work."""
-        if until is Stage.LOAD and not hasattr(self, "model"):
+        """Call it after those of `load`, `export` and `quantize` that work."""
+        if until is Stage.LOAD:
             files = self._new_files()
             code = source_code(self.case, None, None, files)
             return [self._draft(files, Scope.SOURCE, "forward", code, until, quantizes=False)]
@@ -116,15 +114,14 @@ class ReproSession(Session):
         return UserFiles(self.case, folder)
 
     def _layer_drafts(self, matcher: LayerMatcher, measure: TapMeasure) -> list[Draft]:
-        """Where it can, the first has the layer quantized anew, so that a fix in the quantizer shows."""
-        culprit, method = observe(matcher, measure), matcher.method
-        tap = culprit.tap
+        """Where it can, the first draft quantizes the layer anew, so that a fix in the quantizer shows."""
+        culprit, method = Culprit(matcher, measure), matcher.method
         ours = self._quantizes_graphs and not is_quantized(method.exported.graph)
+        requantizes = ours and culprit.tap.qparams and not culprit.needs_own_reference
         drafts = []
-        for in_float in (
-            [True, False] if ours and tap.qparams and not culprit.needs_own_reference else [False]
-        ):
-            piece, inputs = cut(method.program, tap, matcher.taps, culprit.values, in_float)
+        for in_float in [True, False] if requantizes else [False]:
+            cutout = Cutout(matcher, culprit, in_float)
+            piece, inputs = cutout.piece, tuple(cutout.inputs)
             if in_float and not piece.operators:
                 continue
             data: dict[str, Any] = {"example": inputs, "samples": [inputs]}
@@ -133,7 +130,7 @@ class ReproSession(Session):
             elif culprit.needs_own_reference:
                 data["expected"] = [[culprit.expected]]
             draft = self._graph_draft(piece, Scope.LAYER, method.name, data, Stage.RUN, in_float)
-            drafts.append(replace(draft, layer=tap.layer, limits=culprit.limits, output_count=1))
+            drafts.append(replace(draft, layer=culprit.tap.layer, limits=culprit.limits, output_count=1))
         return drafts
 
     def _graph_draft(
@@ -182,7 +179,7 @@ class ReproSession(Session):
         )
 
     def _departs(self, method: ExportedMethod) -> bool:
-        """The backend quantizes dynamically in its own way, so torch's result only resembles a right one."""
+        """Whether the backend computes in a way of its own, so that torch's result is only close to it."""
         return bool(self.backend.arithmetic(method.program).slack)
 
     def _reference(self, method: ExportedMethod) -> list[list[Any]]:
@@ -203,24 +200,22 @@ def _flat(source: EagerMethod, sample: Any) -> list[Any]:
 
 
 def _calls(source: EagerMethod, samples: Any) -> list[tuple[Any, Any]]:
-    calls = (with_inputs(sample, _flat(source, sample)) for sample in samples)
+    calls = (copied(source.fitted(sample)) for sample in samples)
     return [(call.args, dict(call.kwargs)) for call in calls]
 
 
 def _as_declared(value: Any, node: Node) -> Any:
-    """In the layout that the program will read. One that has it already is then saved only once."""
+    """In the layout that the program reads. A tensor that has it is not copied, so it is saved once."""
     dense = as_declared(value, node)
     return value if isinstance(value, torch.Tensor) and value.stride() == dense.stride() else dense
 
 
 def _dynamic_shapes(program: ExportedProgram) -> str | None:
     def axes(node: Node) -> str:
-        tensor = tensor_of(node)
-        if tensor is None:
-            return "Dim.DYNAMIC" if isinstance(node.meta.get("val"), torch.SymInt) else "None"
-        sizes: Any = enumerate(tensor.shape)
-        ranges = {axis: size_range(size, program) for axis, size in sizes if isinstance(size, torch.SymInt)}
-        texts = (f"{axis}: Dim.AUTO(min={low}, max={high})" for axis, (low, high) in ranges.items())
+        if isinstance(node.meta.get("val"), torch.SymInt):
+            return "Dim.DYNAMIC"
+        ranges = dynamic_axes(node, program).items()
+        texts = (f"{axis}: Dim.AUTO(min={low}, max={high})" for axis, (low, high) in ranges)
         return f"{{{', '.join(texts)}}}" if ranges else "None"
 
     shapes = [axes(node) for node in user_inputs(program)]

@@ -15,9 +15,9 @@ from typing import Any
 import torch
 
 from etdrift.case import Case, CodeRef
+from etdrift.errors import EtdriftError
 from etdrift.registry.sources import SOURCES
 from etdrift.repro.drafts import GIVEN_PACKAGES, GRAPH_MODULE, OPTIONS, SCRIPT, UserCode
-from etdrift.repro.worker.listing import UnwritableError
 from etdrift.support.installed import is_installed
 from etdrift.support.variables import resolved_options
 from etdrift.worker.models.factories import call_factory
@@ -79,7 +79,7 @@ class UserFiles:
         if self._copied.get(relative) == source:
             return
         if relative in self._copied or str(relative) in (SCRIPT, f"{GRAPH_MODULE}.py"):
-            raise UnwritableError(f"the folder would have two files called {relative}: rename {source}")
+            raise EtdriftError(f"the folder would have two files called {relative}: rename {source}")
         self._copied[relative] = source
         (self.folder / relative).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source, self.folder / relative)
@@ -106,7 +106,7 @@ def _checkout(name: str) -> list[Path]:
 
 
 def _imported_names(path: Path, package: str) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is at the top level. `from a import b` gives `a.b`, which may be a module."""
+    """Each import, and whether it is at the top level. `from a import b` gives `a.b`, perhaps a module."""
     try:
         tree = ast.parse(path.read_bytes())
     except SyntaxError:
@@ -129,9 +129,7 @@ def source_code(case: Case, model: Model | None, method: ModelMethod | None, fil
         files.needs.add(hub_package)
         head, body = _from_pickle(model, method, files.folder)
     else:
-        raise UnwritableError(
-            f"{case.model.name} does not load from its hub, which is no fault of ExecuTorch"
-        )
+        raise EtdriftError(f"{case.model.name} does not load from its hub, which is no fault of ExecuTorch")
     if model and method:
         if method.name != "forward":
             body.append(f"module.forward = module.{method.name}")

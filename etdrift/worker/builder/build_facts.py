@@ -1,7 +1,7 @@
 """Measures a build: its digests, its costs, what it delegated, and what is wrong with it before it runs."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -33,18 +33,8 @@ _LISTED_SHARES = 5
 _LISTED_BLOBS = 40
 
 
-def count_operators(graphs: Iterable[ExportedProgram]) -> tuple[OperatorRow, ...]:
-    delegated: Counter[str] = Counter()
-    cpu: Counter[str] = Counter()
-    for graph in graphs:
-        cpu.update(map(qualified_op, _kernel_nodes(graph.graph_module)))
-        for _, lowered in delegate_calls(graph.graph_module):
-            delegated.update(map(qualified_op, _kernel_nodes(lowered.original_module.graph_module)))
-    return tuple(OperatorRow(op, delegated[op], cpu[op]) for op in sorted({*delegated, *cpu}))
-
-
 def partition_digest(graphs: Mapping[str, ExportedProgram]) -> StageDigest:
-    """Of which operators went to which delegate, and of the order of partitions and their tensors."""
+    """A digest of which operators went to which delegate, and of the order of partitions and tensors."""
     parts, descriptions = [], []
     for name in sorted(graphs):
         parts.append(structure_digest(graphs[name].graph))
@@ -60,11 +50,10 @@ def partition_digest(graphs: Mapping[str, ExportedProgram]) -> StageDigest:
 
 def _describe(call: Node, partition: ExportedProgram) -> str:
     ops = [op_name(node) for node in _kernel_nodes(partition.graph_module) if not is_quantization(node)]
-    listed = ", ".join(ops[:_LISTED_OPERATORS]) + (
-        f", … {len(ops)} in all" if ops[_LISTED_OPERATORS:] else ""
-    )
+    listed = ", ".join(ops[:_LISTED_OPERATORS])
+    more = f", … {len(ops)} in all" if ops[_LISTED_OPERATORS:] else ""
     inputs = ", ".join(node.name for node in user_inputs(partition)[:_LISTED_OPERATORS])
-    return f"{call.all_input_nodes[0].target} [{listed}] of ({inputs})"
+    return f"{call.all_input_nodes[0].target} [{listed}{more}] of ({inputs})"
 
 
 def _kernel_nodes(module: GraphModule) -> list[Node]:
@@ -82,11 +71,12 @@ def measure_build(
 ) -> Built:
     compilations = build.compilations
     methods = list(build.program.methods.values())
-    lowered_ops = count_operators(build.graphs.values())
-    operators = _operators(methods, lowered_ops)
+    operators = _operators(build)
+    graph_cpu_ops = sum(len(_kernel_nodes(graph.graph_module)) for graph in build.graphs.values())
     planned = sum(method.planned_bytes for method in methods)
-    # Other delegates allocate their working memory as they run, where it cannot be seen.
-    knows_memory = len(compilations) >= sum(len(method.delegates) for method in methods)
+    partitions = sum(len(method.delegates) for method in methods)
+    # Delegates other than Ethos-U allocate their working memory as they run, where it cannot be seen.
+    knows_memory = len(compilations) >= partitions
     scratch = max((compilation.sram_bytes for compilation in compilations), default=0)
     npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
     on_npu = bool(compilations) or (bool(backend_of(target).npu_compiler) and knows_memory)
@@ -102,7 +92,7 @@ def measure_build(
         stages=(*earlier, *_stage_digests(build, methods)),
         pte_bytes=build.path.stat().st_size,
         planned_bytes=planned,
-        partitions=sum(len(method.delegates) for method in methods),
+        partitions=partitions,
         operators=operators,
         delegated_ops=sum(row.delegated for row in operators) if build.graphs else None,
         plan_faults=tuple((str(fault.code), fault.message) for fault in check_plan(build.program)),
@@ -111,7 +101,7 @@ def measure_build(
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
-        graph_cpu_ops=sum(row.cpu for row in (lowered_ops if build.graphs else operators)),
+        graph_cpu_ops=graph_cpu_ops if build.graphs else sum(row.cpu for row in operators),
         cpu_macs=cpu_macs(build.program),
         compiler_errors=tuple(error for compilation in compilations for error in compilation.errors),
         byte_shares=_largest(weights),
@@ -127,15 +117,18 @@ def misdeclared_outputs(build: Build) -> Iterator[str]:
                 yield f"partition {index} ({lowered.backend_id}): {mapping}"
 
 
-def _operators(methods: Sequence[Method], in_graphs: Sequence[OperatorRow]) -> tuple[OperatorRow, ...]:
-    """The CPU's are the file's, since emitting drops views and fuses. Only a graph shows a delegate's."""
-    calls: Counter[str] = Counter()
-    for method in methods:
+def _operators(build: Build) -> tuple[OperatorRow, ...]:
+    """Counts CPU calls in the file, since emitting drops views and fuses, and the others in the graphs."""
+    cpu: Counter[str] = Counter()
+    for method in build.program.methods.values():
         for name, count in method.kernel_calls.items():
             if not name.startswith("executorch_prim::"):
-                calls[name.partition(".")[0]] += count
-    delegated = Counter({row.op: row.delegated for row in in_graphs if row.delegated})
-    return tuple(OperatorRow(op, delegated[op], calls[op]) for op in sorted({*delegated, *calls}))
+                cpu[name.partition(".")[0]] += count
+    delegated: Counter[str] = Counter()
+    for graph in build.graphs.values():
+        for _, lowered in delegate_calls(graph.graph_module):
+            delegated.update(map(qualified_op, _kernel_nodes(lowered.original_module.graph_module)))
+    return tuple(OperatorRow(op, delegated[op], cpu[op]) for op in sorted({*delegated, *cpu}))
 
 
 def _stage_digests(build: Build, methods: Sequence[Method]) -> Iterator[StageDigest]:

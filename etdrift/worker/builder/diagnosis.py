@@ -1,6 +1,5 @@
 """Watches a build for what it changes of the model, and says where an exception came from."""
 
-import contextlib
 import inspect
 import tempfile
 import traceback
@@ -49,28 +48,12 @@ _SAMPLES = 4
 _QUANTIZERS = ("/torchao/", "/executorch/")
 
 
-@contextlib.contextmanager
-def watch_rewrites(method: ExportedMethod, tolerances: Tolerances) -> Iterator[list[Rewrite]]:
-    """Collects what is wrong with the graph that gets observers, unless a recipe has trained it by then."""
-    found: list[Rewrite] = []
-    steps: list[None] = []
-
-    def check(module: GraphModule) -> None:
-        # A part of the model, or the body of a loop, has another signature.
-        if not steps and compat.has_signature_of(module, method.exported):
-            with torch.random.fork_rng(devices=[]), torch.no_grad():
-                found.extend(_RewriteCheck(module, method, tolerances).rewrites())
-
-    with register_optimizer_step_post_hook(lambda *_: steps.append(None)), compat.watch_prepare(check):
-        yield found
-
-
 class _RewriteCheck:
     """Checks that `prepare_pt2e`, and whatever a recipe did before it, left the float function as it was."""
 
     def __init__(self, module: GraphModule, method: ExportedMethod, tolerances: Tolerances) -> None:
         self._module, self._method, self._limit = module, method, tolerances.export_sqnr_db
-        # Each starts from the initial state. A write to a buffer that gets lost has a finding of its own.
+        # Each sample starts from the initial state. A lost write to a buffer has a finding of its own.
         samples = method.source.samples[: 1 if method.source.sequence else _SAMPLES]
         self._samples = [flat_inputs(method.source.fitted(sample)) for sample in samples]
 
@@ -90,24 +73,18 @@ class _RewriteCheck:
     def _run(self, inputs: Sequence[Any], visit: Visitor | None = None) -> tuple[list[Any], list[Any]]:
         """The outputs of the rewritten graph, and of the exported one."""
         with preserved_buffers(self._module):
-            return run_flat(self._module, inputs, visit), Interpreter(self._method.exported).run(
-                inputs, visit
-            )
+            rewritten = run_flat(self._module, inputs, visit)
+            return rewritten, Interpreter(self._method.exported).run(inputs, visit)
 
     def _compare(
         self, name: str, actual: Any, expected: Any, recompute: Recompute | None = None
     ) -> Comparison:
         """A quantizer may narrow indices, and replace the infinities and masks that no integer holds."""
-        if (
-            isinstance(actual, torch.Tensor)
-            and isinstance(expected, torch.Tensor)
-            and actual.shape == expected.shape
-        ):
+        if torch.is_tensor(actual) and torch.is_tensor(expected) and actual.shape == expected.shape:
             usual = torch.from_numpy(ordinary(to_numpy(expected.real if expected.is_complex() else expected)))
             actual = torch.where(usual, actual.to(expected.dtype), expected)
-        return compare_floats(
-            name, actual, expected, FloatRule(dtype_name(expected), REWRITE_SQNR_DB, self._limit), recompute
-        )
+        rule = FloatRule(dtype_name(expected), REWRITE_SQNR_DB, self._limit)
+        return compare_floats(name, actual, expected, rule, recompute)
 
     def _first_wrong_layer(self, inputs: Sequence[Any], index: int) -> str | None:
         """The earliest layer from which a chain of wrong values leads to the output.
@@ -137,14 +114,10 @@ class _RewriteCheck:
         verdicts = {}
         for call, node in call_ends(graph).items():
             if node in varying and (partner := partners.get(call)):
-                after = [
-                    *partner.users,
-                    *(each for user in partner.users for each in filter(is_getitem, user.users)),
-                ]
-                candidates = (values[each] for each in (partner, *after) if tensor_of(each) is not None)
-                verdicts[node] = any(
-                    self._compare("", values[node], each).score.passed for each in candidates
-                )
+                picked = (each for user in partner.users for each in user.users if is_getitem(each))
+                candidates = [partner, *partner.users, *picked]
+                expected = (values[each] for each in candidates if tensor_of(each) is not None)
+                verdicts[node] = any(self._compare("", values[node], each).score.passed for each in expected)
         return verdicts
 
 
@@ -158,14 +131,21 @@ class DiagnosingBuilder(Builder):
     def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         if self._build_number > 1:
             return super()._quantized(method)
-        with warnings.catch_warnings(), watch_rewrites(method, self.case.tolerances) as found:
+        training_steps: list[None] = []
+
+        def check(module: GraphModule) -> None:
+            # A recipe may train the graph. A part of the model, or a loop's body, has another signature.
+            if not training_steps and compat.has_signature_of(module, method.exported):
+                with torch.random.fork_rng(devices=[]), torch.no_grad():
+                    self._rewrites += tuple(_RewriteCheck(module, method, self.case.tolerances).rewrites())
+
+        training = register_optimizer_step_post_hook(lambda *_: training_steps.append(None))
+        with training, warnings.catch_warnings(), compat.watch_prepare(check):
             warnings.showwarning = partial(self._note_warning, warnings.showwarning)
             try:
-                method = super()._quantized(method)
+                return super()._quantized(method)
             except Exception as error:
                 raise self._located(error) from None
-        self._rewrites += tuple(found)
-        return method
 
     def lower(self) -> Built:
         dynamic = dict(_dynamic_sizes(self.methods))
@@ -257,7 +237,7 @@ def _nearest_named(node: Node, forwards: bool) -> Iterator[Node]:
 
 
 def _nodes_in_hand(error: BaseException) -> Iterator[Node]:
-    """The innermost first. Only arguments count, since a loop's variable may outlive its turn."""
+    """The nodes in the traceback's arguments, innermost first. Other locals may be left from a loop."""
     if error.__cause__:
         yield from _nodes_in_hand(error.__cause__)
     for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):

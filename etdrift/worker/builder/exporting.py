@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram, ShapesCollection
+from torch.fx import Node
 
 from etdrift.case import Tolerances
 from etdrift.compare.limits import OUTPUT_SQNR_DB, FloatRule
@@ -33,15 +34,10 @@ def export_like(
     """Exports a module that was made from `original`, with the same dynamic dimensions."""
     example = copied(example)
     shapes = ShapesCollection()  # type: ignore[no-untyped-call,unused-ignore]
-    dynamic = False
     for value, node in zip(flat_inputs(example), user_inputs(original), strict=True):
-        declared = tensor_of(node)
-        sizes: Any = enumerate(declared.shape if declared is not None else ())
-        if symbolic := {
-            axis: _dimension(size, original) for axis, size in sizes if isinstance(size, torch.SymInt)
-        }:
-            shapes[value], dynamic = symbolic, True
-    return export(module, example, shapes if dynamic else None, strict)
+        if axes := dynamic_axes(node, original):
+            shapes[value] = {axis: Dim.AUTO(min=low, max=high) for axis, (low, high) in axes.items()}
+    return export(module, example, shapes or None, strict)
 
 
 def size_range(size: torch.SymInt, program: ExportedProgram) -> tuple[int, int | None]:
@@ -51,9 +47,9 @@ def size_range(size: torch.SymInt, program: ExportedProgram) -> tuple[int, int |
     return int(bounds.lower), int(bounds.upper) if bounds.upper.is_Integer else None
 
 
-def _dimension(size: torch.SymInt, program: ExportedProgram) -> Any:
-    low, high = size_range(size, program)
-    return Dim.AUTO(min=low, max=high)
+def dynamic_axes(node: Node, program: ExportedProgram) -> dict[int, tuple[int, int | None]]:
+    sizes = enumerate(getattr(tensor_of(node), "shape", ()))
+    return {axis: size_range(size, program) for axis, size in sizes if isinstance(size, torch.SymInt)}
 
 
 def export_source(

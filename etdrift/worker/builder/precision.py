@@ -70,11 +70,9 @@ class LayerIndex:
     def _matching(self, pattern: str, key: str) -> list[str]:
         names = [*self._paths, *sorted(self._calls)]
         for spelling in (pattern, pattern.removeprefix(f"{self._prefix}.")):
-            if (
-                found := [spelling]
-                if spelling in names
-                else [each for each in names if fnmatchcase(each, spelling)]
-            ):
+            if spelling in names:
+                return [spelling]
+            if found := [each for each in names if fnmatchcase(each, spelling)]:
                 return found
         near = suggestion_sentence(pattern, names)
         raise UserError(f"`quantization.{key}` has {pattern!r}, which is no layer of this model.{near}")

@@ -74,7 +74,7 @@ def with_grouped_weights(
 
 
 def _own_module(method: ExportedMethod) -> Any:
-    """With a copy of the weights, since a quantizer or a recipe may change them in place."""
+    """The graph with its own copy of the weights, since a quantizer or a recipe may change them in place."""
     program = compat.independent_copies({method.name: method.exported})[method.name]
     return program.module(check_guards=False)  # with its guards, Arm's quantizer fails on some models
 
@@ -105,11 +105,9 @@ def _eager_for_recipe(method: ExportedMethod, calibration: list[Sample]) -> tupl
             return dict(sample.kwargs) or sample.args
         bound = inspect.signature(module.forward).bind(*sample.args, **sample.kwargs)
         bound.apply_defaults()
-        return (
-            dict(zip(bound.arguments, sample.args, strict=False)) | dict(sample.kwargs)
-            if bound.kwargs
-            else bound.args
-        )
+        if not bound.kwargs:
+            return bound.args
+        return dict(zip(bound.arguments, sample.args, strict=False)) | dict(sample.kwargs)
 
     return module, list(map(batch, calibration))
 
@@ -147,9 +145,11 @@ def quantize_io(method: ExportedMethod) -> tuple[ExportedMethod, list[IoRow]]:
     example = with_inputs(source.samples[0], method.inputs(source.samples[0]))
     compat.set_example_inputs(program, example.args, example.kwargs)
     names = [node.name for node in user_inputs(program)]
-    rows = [_row(method.name, "input", names[index], qparams) for index, qparams in input_qparams.items()]
-    return method, rows + [
-        _row(method.name, "output", name, qparams) for name, qparams in output_qparams.items()
+    ports = [("input", names[index], qparams) for index, qparams in input_qparams.items()]
+    ports += [("output", name, qparams) for name, qparams in output_qparams.items()]
+    return method, [
+        IoRow(method.name, direction, name, qparams.dtype_name, qparams.scale, qparams.zero_point)
+        for direction, name, qparams in ports
     ]
 
 
@@ -199,7 +199,3 @@ def _return_quantized_outputs(program: ExportedProgram, names: tuple[str, ...]) 
 
 def _is_float(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point()
-
-
-def _row(method: str, direction: str, name: str, qparams: QuantParams) -> IoRow:
-    return IoRow(method, direction, name, qparams.dtype_name, qparams.scale, qparams.zero_point)
