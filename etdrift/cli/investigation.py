@@ -34,15 +34,17 @@ def repro(
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
     from etdrift.history.queries.case_details import find_case
+    from etdrift.report.terminal.text import print_sections, text
     from etdrift.repro.search import reproduce
-    from etdrift.repro.terminal import print_reproduction
 
     stored = find_case(Store.open(store), model, target, suite, toolchain, run)
     with stoppable("stopped before the reproducer was finished"):
         reproduction = reproduce(
             stored, output.expanduser() if output else _new_folder(f"bug-{model}-{target}"), kind, force
         )
-    print_reproduction(reproduction)
+    head, *lines = reproduction.summary()
+    style = "bold green" if reproduction.shown else "bold red"
+    print_sections([[text(head, style), *(text(f"  {line}") for line in lines)]])
     raise typer.Exit(0 if reproduction.shown else 3)
 
 

@@ -6,7 +6,6 @@ import functools
 import importlib
 import importlib.metadata
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,16 +23,20 @@ _OPERATOR_LIBRARIES = (
 )
 
 
-@dataclass(frozen=True)
 class ETRecord:
-    """The mappings are by method, then by instruction as text. What a record lacks is empty."""
+    """Reads a saved ETRecord. The mappings are by method, then by instruction as text, and may be empty."""
 
-    edge: ExportedProgram | dict[str, ExportedProgram] | None
-    graphs: Mapping[str, ExportedProgram]
-    handles: Mapping[str, Mapping[str, int | list[int]]]
-    delegates: Mapping[str, Mapping[str, Any]]
-    output_counts: Mapping[str, Mapping[str, int]]
-    inputs: Any
+    def __init__(self, path: Path) -> None:
+        from executorch.devtools import etrecord
+
+        register_quantized_operators()
+        parsed = etrecord.parse_etrecord(str(path))
+        self.edge: ExportedProgram | dict[str, ExportedProgram] | None = parsed.edge_dialect_program
+        self.graphs: Mapping[str, ExportedProgram] = parsed.graph_map or {}
+        self.handles: Mapping[str, Mapping[str, int | list[int]]] = parsed._debug_handle_map or {}
+        self.delegates: Mapping[str, Mapping[str, Any]] = parsed._delegate_map or {}
+        self.output_counts: Mapping[str, Mapping[str, int]] = parsed._instruction_id_to_num_outs_map or {}
+        self.inputs: Any = parsed._representative_inputs
 
 
 @functools.cache
@@ -60,21 +63,6 @@ def register_quantized_operators() -> None:
 
 def is_operator(target: Any) -> bool:
     return isinstance(target, torch._ops.OpOverload)
-
-
-def parse_etrecord(path: Path) -> ETRecord:
-    from executorch.devtools import etrecord
-
-    register_quantized_operators()
-    parsed = etrecord.parse_etrecord(str(path))
-    return ETRecord(
-        edge=parsed.edge_dialect_program,
-        graphs=parsed.graph_map or {},
-        handles=parsed._debug_handle_map or {},
-        delegates=parsed._delegate_map or {},
-        output_counts=parsed._instruction_id_to_num_outs_map or {},
-        inputs=parsed._representative_inputs,
-    )
 
 
 def load_program(path: Path, data_path: Path | None) -> Any:
@@ -121,7 +109,7 @@ def copy_program(program: ExportedProgram) -> ExportedProgram:
 
 
 def independent_copies(programs: Mapping[str, ExportedProgram]) -> dict[str, ExportedProgram]:
-    """They share no storage with the originals. Their tensors keep their strides, and stay tied."""
+    """Copies that share no storage with the originals. Their tensors keep their strides, and stay tied."""
     memo: dict[int, Any] = {}
     tensors: dict[int, torch.Tensor] = {}
 

@@ -42,10 +42,9 @@ class Backend:
             pkgutil.resolve_name(self.spec.set_precision)(quantizer, precision, keys)
         return quantizer
 
-    def to_edge(
-        self, programs: dict[str, ExportedProgram], passes: list[Any], check_ir_validity: bool
-    ) -> Any:
-        keys = lowering_keys(replace(self.target, check_ir_validity=check_ir_validity))
+    def to_edge(self, programs: dict[str, ExportedProgram], passes: list[Any], tapped: bool = False) -> Any:
+        # A tapped build ships nowhere, and counts only if it computes what the plain one does.
+        keys = lowering_keys(replace(self.target, check_ir_validity=False) if tapped else self.target)
         if self.spec.validate:
             pkgutil.resolve_name(self.spec.validate)(keys)
         edge = self._function("to_edge")(programs, passes, keys)
@@ -60,11 +59,9 @@ class Backend:
         found = Arithmetic(half_sums=bool(self.target.lower))  # a user's lowering may delegate to XNNPACK
         if self.spec.arithmetic:
             found = pkgutil.resolve_name(self.spec.arithmetic)(program.graph)
-        return replace(found, half_sums=found.half_sums and self._cpu_sums_in_float16())
-
-    def _cpu_sums_in_float16(self) -> bool:
         release = self.target.runtime or compat.release()
-        return runner_of(self.target).has(Capability.THREADS) and sums_in_float16(self.target.cpu, release)
+        on_cpu = found.half_sums and runner_of(self.target).has(Capability.THREADS)
+        return replace(found, half_sums=on_cpu and sums_in_float16(self.target.cpu, release))
 
     def _function(self, name: str) -> Any:
         if not hasattr(self._lowering, name):

@@ -13,7 +13,6 @@ from etdrift.backends.ethos_u.vela import watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
 from etdrift.pte.reader import read_program
-from etdrift.registry.backends import checks_ir_validity
 from etdrift.runners.base import Build
 from etdrift.worker import compat
 from etdrift.worker.builder.backend import Backend
@@ -33,13 +32,11 @@ def lower(
     keep_outputs = tapped and bool(backend.spec.npu_compiler)
     with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
         if case.target.lower:
-            result = resolve(case.target.lower, case.folder)(
-                copies.get("forward") if list(copies) == ["forward"] else copies
-            )
+            recipe = resolve(case.target.lower, case.folder)
+            result = recipe(copies["forward"] if list(copies) == ["forward"] else copies)
         else:
             passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
-            # A tapped build ships nowhere, and counts only if it computes what the plain one does.
-            result = backend.to_edge(copies, passes, checks_ir_validity(case.target) and not tapped)
+            result = backend.to_edge(copies, passes, tapped)
         if isinstance(result, EdgeProgramManager):
             passes = [steps.buffer_initializer(result)] if case.target.initialize_buffers else []
             fuses = steps.has_torchao_operators(result)

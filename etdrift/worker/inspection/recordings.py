@@ -127,7 +127,7 @@ class RecordedMethod:
 
 def read_etrecord(path: Path, method: str | None) -> RecordedMethod:
     try:
-        parsed = compat.parse_etrecord(path)
+        parsed = compat.ETRecord(path)
     except Exception as error:  # a damaged or foreign archive fails in many ways
         cause = " ".join(str(error).split())[:200].rstrip(".")
         raise UserError(

@@ -8,7 +8,7 @@ import traceback
 import torch
 
 from etdrift.case import Target
-from etdrift.registry.backends import BACKENDS, checks_ir_validity
+from etdrift.registry.backends import BACKENDS
 from etdrift.worker import compat
 from etdrift.worker.process import shortcuts
 
@@ -75,4 +75,4 @@ def rehearse(target: Target) -> None:
             )
             prepared(*inputs)
             program = torch.export.export(convert_pt2e(prepared), inputs, strict=False)
-        builder.to_edge({"forward": program}, [], checks_ir_validity(builder.target)).to_executorch()
+        builder.to_edge({"forward": program}, []).to_executorch()
