@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from etdrift.case import Tolerances
+from etdrift.results import Figures
 
 # One layer alone. Healthy float32 layers stay above 115 dB and a wrong GELU variant gives 74;
 # healthy float16 layers stay above 58 dB; bfloat16 has three bits fewer, which is 18 dB.
@@ -42,6 +43,13 @@ _SMALLEST_NORMAL = {"float64": 2.3e-308, "float32": 1.2e-38, "float16": 6.2e-5, 
 _FLUSH_NOISE = _SMALLEST_NORMAL | {"float16": 2.0**-23}
 # Dequantized values carry float32 rounding of their own.
 _STEP_ROUNDING = 0.02
+# Quantization commonly costs one to three percent of top-1 accuracy, and a user who chose it knows that.
+QUANTIZATION_SHARE = 0.05
+# Two trainings of one model commonly differ by up to one percent.
+_DRIFT_SHARE = 0.02
+# Of two equally good models, one falls so far behind the other in one comparison of a hundred.
+_STANDARD_ERRORS = 2.33
+TOP1 = "top1"
 
 
 @dataclass(frozen=True)
@@ -193,3 +201,35 @@ def score_quantized_output(
     if step is None:
         return Score(error.sqnr_db(), limit)
     return replace(score_steps(error, dtype, step, tolerances), limit_db=limit)
+
+
+def allowed_drift(before: Figures, after: Figures) -> float:
+    """From an earlier run's runtime to this one's. It takes the earlier run's chance level."""
+    assert before.metric_runtime is not None
+    both = replace(
+        after,
+        metric_samples=min(filter(None, (before.metric_samples, after.metric_samples)), default=None),
+        metric_chance=after.metric_chance if before.metric_chance is None else before.metric_chance,
+    )
+    return allowed_fall(before.metric_runtime, both)
+
+
+def allowed_fall(score: float, figures: Figures, share: float = _DRIFT_SHARE) -> float:
+    """How far a metric may fall by default: as far as chance explains on its samples, or by `share`."""
+    chance = figures.metric_chance
+    if not math.isfinite(score) or (chance is not None and chance > score):
+        return math.inf  # the model has nothing to lose, or lower is better
+    # The limit squared, for each unit of one sample's variance. Both sides of the comparison have noise.
+    noise = 2 * _STANDARD_ERRORS**2 / figures.metric_samples if figures.metric_samples else 0.0
+    if figures.metric_name == TOP1 and 0 <= score <= 1:
+        return max(share * score, _fall_of_a_proportion(score, noise))
+    # A negated error is near zero when it is good, so its size says nothing. Its lead over chance does.
+    scale = max(abs(score), 0.0 if chance is None else score - chance)
+    # No variance is known, so this takes the largest that a figure between 0 and `scale` can have.
+    return scale * max(share, math.sqrt(noise / 4))
+
+
+def _fall_of_a_proportion(score: float, noise: float) -> float:
+    """The z-test of two proportions, solved for the fall d: d^2 = noise * m * (1 - m), m = score - d / 2."""
+    a, b, c = 1 + noise / 4, noise * (score - 0.5), noise * score * (1 - score)
+    return (b + math.sqrt(b * b + 4 * a * c)) / (2 * a)

@@ -88,9 +88,6 @@ class Attempt:
         )
         return fallback or runner_of(target, delegated=bool(self.built.partitions))
 
-    def hash_seed(self, build_number: int) -> int:
-        return hash_seed(build_number)
-
     def build_folder(self, build_number: int) -> Path:
         return self.folder / f"build-{build_number}"
 
@@ -98,7 +95,7 @@ class Attempt:
     def start_child(self, build_number: int, plain: bool = False) -> Iterator[Child]:
         """A `plain` one takes no shortcuts, and shares nothing."""
         self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
-        request, seed = warm_up_request(self.case.target), self.hash_seed(build_number)
+        request, seed = warm_up_request(self.case.target), hash_seed(build_number)
         environment, unpatched = self._environment, plain or self._plain
         with ExitStack() as stack:
             pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.temporary())

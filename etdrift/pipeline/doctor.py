@@ -82,11 +82,8 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: BackendSpec, own: Seque
     except EtdriftError as error:
         detail = str(error)
         lacking = isinstance(error, WorkerError) and error.code == ModuleNotFoundError.__name__
-        if lacking and backend.extra:
-            release = facts.packages.get("executorch")
-            detail += (
-                f"; {_install(facts, repr(f'executorch[{backend.extra}]=={release}'))}" if release else ""
-            )
+        if lacking and backend.extra and (release := facts.packages.get("executorch")):
+            detail += "; " + _install(facts, f"'executorch[{backend.extra}]=={release}'")
         absent = backend.optional and not own and (lacking or isinstance(error, RunnerUnavailableError))
         return Part(backend.name, Health.ABSENT if absent else Health.FAIL, detail)
     ran = f"built a layer for {target.name} and ran it on {runner_of(target).name}"

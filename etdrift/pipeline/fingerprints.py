@@ -71,9 +71,8 @@ class Fingerprints:
         self._loaded_code: str | None = None
         self._build: str | None = None
         # A device, or the command that reaches it, may change unseen.
-        self._in_doubt = not (attempt.fingerprint and around) or runner_of(attempt.case.target).has(
-            Capability.EXTERNAL
-        )
+        external = runner_of(attempt.case.target).has(Capability.EXTERNAL)
+        self._in_doubt = external or not (attempt.fingerprint and around)
         if not self._in_doubt:
             with suppress(EtdriftError):
                 self._loaded_code = self._worker.loaded_code()

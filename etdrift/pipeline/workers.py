@@ -70,9 +70,8 @@ class Workers:
         """With this machine's way to start its runner, if that needs one. Raises for a broken plug-in."""
         target = case.target
         require_usable(case)
-        if (
-            key := (case.toolchain, runner_of(target).name, target.runtime, target.cpu)
-        ) not in self._launches:
+        key = case.toolchain, runner_of(target).name, target.runtime, target.cpu
+        if key not in self._launches:
             self._launches[key] = launch_for(self.toolchain(case.toolchain), target)
         return replace(case, target=replace(target, launch=self._launches[key]))
 

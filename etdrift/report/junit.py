@@ -10,7 +10,7 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus, UnchangedRow
 from etdrift.report import wording
 from etdrift.report.files import write_output
-from etdrift.report.printable import printable
+from etdrift.support.text import printable
 from etdrift.vocabulary import Status
 
 _HEADLINE_LENGTH = 300

@@ -12,8 +12,8 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.queries.timelines import Timeline
 from etdrift.report import notes, wording
 from etdrift.report.links import SiteLinks
-from etdrift.report.printable import printable
 from etdrift.report.tables import legend, matrices
+from etdrift.support.text import printable
 from etdrift.vocabulary import Triage
 
 # GitHub takes 65,536 characters in a comment. The rest is for whatever a workflow adds.

@@ -15,8 +15,8 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow
 from etdrift.report.links import SiteLinks
-from etdrift.report.printable import printable
 from etdrift.report.wording import counted, explained, tally
+from etdrift.support.text import printable
 from etdrift.vocabulary import Triage
 
 # A chat message has room for about this many lines of each kind.

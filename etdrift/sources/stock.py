@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from etdrift.errors import EtdriftError, MachineError, UserError
 from etdrift.worker.models.files import read_image
 from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
-from etdrift.worker.models.packages import require
+from etdrift.worker.models.user_code import require
 from etdrift.zoo.data import photo_files
 
 log = logging.getLogger(__name__)

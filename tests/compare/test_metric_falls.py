@@ -8,7 +8,7 @@ import pytest
 
 from etdrift.case import DriftLimits, Limits
 from etdrift.checks.limits.spec import judge_metric
-from etdrift.compare.metric_falls import allowed_drift
+from etdrift.compare.limits import allowed_drift
 from etdrift.errors import UserError
 from etdrift.history.storage.store import Store
 from etdrift.results import Figures

@@ -8,8 +8,8 @@ import pytest
 from etdrift.case import Limits
 from etdrift.checks.bounds.verdicts import Probe
 from etdrift.compare.measurements import Executed
-from etdrift.compare.outcomes import check_rows
 from etdrift.errors import MachineError, ProgramCrashError, RunnerUnavailableError, WorkerError
+from etdrift.history.analysis.observation import check_rows
 from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
 from etdrift.vocabulary import Check

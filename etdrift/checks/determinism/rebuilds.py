@@ -12,6 +12,7 @@ from etdrift.errors import EtdriftError, ProgramTimeoutError
 from etdrift.findings import Finding, Kind, vacuous
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.plain_builds import build_digest
+from etdrift.pool.pool import hash_seed
 from etdrift.protocol import CASE, CaseService
 from etdrift.pte.reader import read_program
 from etdrift.registry.runners import Capability
@@ -39,7 +40,7 @@ def rebuild(attempt: Attempt) -> None:
 
 
 def _rebuild(attempt: Attempt, build_number: int, plain: bool = False) -> None:
-    stage, seed = Stage.LOAD, attempt.hash_seed(build_number)
+    stage, seed = Stage.LOAD, hash_seed(build_number)
     with attempt.start_child(build_number, plain=plain) as child:
         try:
             worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
@@ -76,7 +77,7 @@ def _run_first_program(
         moved = worker.run(1).output_digest != attempt.executed.output_digest
     except EtdriftError:
         moved = None
-    seeds = attempt.hash_seed(1), attempt.hash_seed(build_number)
+    seeds = hash_seed(1), hash_seed(build_number)
     attempt.add([judge_rebuild(attempt.built, built, seeds, difference, moved)])
     return RUN_FILE(worker, first)
 

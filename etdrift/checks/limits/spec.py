@@ -9,8 +9,8 @@ from typing import Any
 
 from etdrift.case import AUTO, Case, Limits
 from etdrift.compare import wording
+from etdrift.compare.limits import QUANTIZATION_SHARE, allowed_fall
 from etdrift.compare.measurements import WORSE, Built, worst_prompt
-from etdrift.compare.metric_falls import QUANTIZATION_SHARE, allowed_fall
 from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
 from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.checks import CheckSpec

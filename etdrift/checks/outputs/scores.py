@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from etdrift.checks.outputs.matcher import OutputMatcher
+from etdrift.compare.limits import TOP1
 from etdrift.compare.measurements import Metrics
-from etdrift.compare.metric_falls import TOP1
 from etdrift.errors import UserError
 from etdrift.results import Figures, GenerationRow, PredictionRow
 from etdrift.worker.execution import Executable

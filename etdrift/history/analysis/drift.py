@@ -7,9 +7,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from statistics import median_low
 
 from etdrift.case import AUTO, Auto, Bound, DriftLimits
-from etdrift.compare.limits import OUTPUT_SQNR_DB
+from etdrift.compare.limits import OUTPUT_SQNR_DB, allowed_drift, allowed_fall
 from etdrift.compare.measurements import WORSE
-from etdrift.compare.metric_falls import allowed_drift, allowed_fall
 from etdrift.findings import SAFE_DEFAULTS, UNITS, Kind
 from etdrift.history.analysis.changes import delta_db, differ, edited_parts
 from etdrift.history.storage import upgrades

@@ -5,12 +5,11 @@ from datetime import datetime
 
 from etdrift.case import Case
 from etdrift.compare.limits import OUTPUT_SQNR_DB
-from etdrift.compare.outcomes import check_rows
 from etdrift.findings import Finding, Kind
 from etdrift.history.analysis.baselines import BaselineFinder, Baselines, layer_identity
 from etdrift.history.analysis.changes import causes_of, edited_parts
 from etdrift.history.analysis.drift import median_sample, worst
-from etdrift.history.analysis.observation import Observation
+from etdrift.history.analysis.observation import Observation, check_rows
 from etdrift.history.analysis.regressions import DRIFT_CHECK, Regressions
 from etdrift.history.analysis.triage import Triager
 from etdrift.history.storage import rows, upgrades

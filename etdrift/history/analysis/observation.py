@@ -1,6 +1,6 @@
-"""What a run looked at. A failure counts as fixed only by a run that could have had it."""
+"""What a run looked at: each check's outcome, and whether the run could have had an earlier failure."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from etdrift.case import Case
@@ -10,9 +10,10 @@ from etdrift.history.storage.records import CaseRecord
 from etdrift.history.storage.rows import FindingRow
 from etdrift.registry.checks import CHECKS
 from etdrift.results import CaseResult, CheckRow
-from etdrift.vocabulary import LayerStatus, Stage, Status
+from etdrift.vocabulary import CheckName, LayerStatus, Outcome, Severity, Stage, Status
 
 SKIPPED = "skipped"  # the code of the failure of a case that no longer runs
+SWITCHED_OFF = "switched off in the suite"
 
 
 @dataclass(frozen=True)
@@ -91,3 +92,40 @@ def got_as_far_as(record: CaseRecord, finding: FindingRow) -> bool:
     if finding.kind.traits.unfinished:
         return stages.index(stop) >= stages.index(finding.stage)
     return finding.stage is Stage.EXPORT and stages.index(stop) > stages.index(Stage.EXPORT)
+
+
+def check_rows(case: Case, result: CaseResult) -> Iterator[CheckRow]:
+    """The built-in checks first. One that cannot be foreseen from the suite has a row once it is tried."""
+    names = {*case.checks, *result.checks_done, *filter(None, (each.check for each in result.findings))}
+    names |= {each.name for each in CHECKS if each.default or each.applies(case, result)}
+    for name in (*filter(names.__contains__, CheckName), *sorted(names.difference(CheckName))):
+        check = CHECKS[name]
+        if check.default and name not in case.checks:
+            yield CheckRow(name, Outcome.NOT_RUN, SWITCHED_OFF, requested=False)
+        else:
+            own = [each for each in result.findings if each.check == name or check.shares_finding(each)]
+            yield _row(name, own, result)
+
+
+def is_incomplete(checks: Iterable[CheckRow]) -> bool:
+    """A check that was asked for did not run, or left something out. Either has a reason."""
+    return any(each.requested and (not each.ran or each.reason) for each in checks)
+
+
+def _row(name: str, findings: Sequence[Finding], result: CaseResult) -> CheckRow:
+    gaps = [each for each in findings if each.kind is Kind.UNCHECKED or each.machine_fault]
+    if any(each.severity is Severity.FAILURE and each not in gaps for each in findings):
+        return CheckRow(name, Outcome.FAILED)
+    if whole := [each for each in gaps if not each.details.partial]:
+        return CheckRow(name, Outcome.NOT_RUN, whole[0].message)
+    if name not in result.checks_done:
+        return CheckRow(name, Outcome.NOT_RUN, _why_stopped(result))
+    left_out = filter(None, (result.checks_done[name], *(each.message for each in gaps)))
+    return CheckRow(name, Outcome.PASSED, "; ".join(left_out) or None)
+
+
+def _why_stopped(result: CaseResult) -> str:
+    if result.skip_reason:
+        return f"the case was skipped: {result.skip_reason}"
+    stages = (each.stage for each in result.failures if each.kind.traits.unfinished and each.stage)
+    return f"the case stopped at {stage}" if (stage := next(stages, None)) else "the case ended before it"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
-from etdrift.compare.outcomes import is_incomplete
 from etdrift.findings import Kind
+from etdrift.history.analysis.observation import is_incomplete
 from etdrift.history.storage.artifacts import TENSORS
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows

@@ -10,7 +10,7 @@ from etdrift.history.queries.figures import FIGURES, Figure, Move
 from etdrift.history.queries.timelines import NOT_RUN, Change, Timeline
 from etdrift.history.storage.upgrades import Columns
 from etdrift.report import wording
-from etdrift.report.printable import printable
+from etdrift.support.text import printable
 from etdrift.vocabulary import LayerStatus, Status, Triage
 
 # A night in one letter, which is also its class in the style sheet.

@@ -23,7 +23,7 @@ from etdrift.report.html import assets
 from etdrift.report.html.chart_data import MARKS, arrows, layer_record, night_record
 from etdrift.report.html.plots import layer_plot_png
 from etdrift.report.links import SiteLinks, series_name
-from etdrift.report.printable import printable
+from etdrift.support.text import printable
 
 # In a notebook, each plot takes a second to draw and a screen's height.
 _MOST_PLOTS = 4

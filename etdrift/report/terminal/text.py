@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from etdrift.report.printable import printable
+from etdrift.support.text import printable
 
 Cell = str | Text
 GAP = "  "

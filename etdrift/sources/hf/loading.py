@@ -15,7 +15,7 @@ from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.sources.hf.generation import generating_model
 from etdrift.worker.models.model import Model, ModelMethod, Preprocessor, Sample
-from etdrift.worker.models.packages import require
+from etdrift.worker.models.user_code import require
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from etdrift.errors import UserError
 from etdrift.sources import stock
 from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.models.model import Model
-from etdrift.worker.models.packages import require
+from etdrift.worker.models.user_code import require
 
 
 def load(name: str, /, **options: Any) -> Model:

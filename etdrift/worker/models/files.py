@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 
 from etdrift.errors import AmbiguousDataError, EtdriftError, UserError
-from etdrift.worker.models.packages import require
+from etdrift.worker.models.user_code import require
 
 log = logging.getLogger(__name__)
 

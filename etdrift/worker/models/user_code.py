@@ -1,4 +1,4 @@
-"""Imports the code that a suite names, and tells when that code has changed."""
+"""Imports the code and the packages that a suite needs, and tells when the user's code has changed."""
 
 import functools
 import importlib
@@ -23,6 +23,7 @@ from etdrift.worker.models.reached_code import reached_code
 _MODULE_PREFIX = "etdrift_user_"
 
 _imported: dict[str, ModuleType] = {}  # by location
+_DISTRIBUTIONS = {"PIL": "pillow"}
 
 
 def resolve(ref: CodeRef, folder: Path) -> Any:
@@ -151,3 +152,17 @@ def _definitions(value: Any) -> Iterator[tuple[ModuleType, str]]:
     if value is not None:
         for module in filter(None, (home, *_imported.values())):
             yield from ((module, name) for name, held in vars(module).items() if held is value)
+
+
+def require(module: str, purpose: str) -> Any:
+    package = module.partition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name not in (package, module):
+            raise
+        name = _DISTRIBUTIONS.get(package, package)
+        raise UserError(
+            f"{purpose} needs the package {name}, which this toolchain lacks. "
+            "Install it, or for a release toolchain list it under the suite's `requires`."
+        ) from None
