@@ -143,7 +143,9 @@ def _with_effects(statements: list[_Statement]) -> Iterator[_Statement]:
 
 
 def _globals_read(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (each.get_name() for each in table.get_symbols() if each.is_referenced() and each.is_global())
+    read = (each for each in table.get_symbols() if each.is_referenced())
+    # A class body reads the global in `width = width`.
+    yield from (each.get_name() for each in read if each.is_global() or isinstance(table, symtable.Class))
     for child in table.get_children():
         yield from _globals_read(child)
 

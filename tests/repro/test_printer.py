@@ -105,3 +105,11 @@ def export():
 def test_code_that_would_change_its_meaning_is_not_printed(printed, source, said):
     with pytest.raises(UnprintableError, match=said):
         printed(source)
+
+
+def test_a_class_body_may_read_a_global_of_the_same_name(printed):
+    text, _ = printed(
+        "width = 4\nclass Options:\n    width = width\ndef to_edge():\n    return Options.width\n"
+    )
+    exec(text, scope := {})
+    assert scope["export"]() == 4
