@@ -1,9 +1,13 @@
-"""The keys that judge a case. A model's override its target's, which override the suite's."""
+"""The keys that judge a case. A model's override its target's, which override the suite's.
+
+`with_keys_of` adds the keys that backends, runners, sources and checks declare to a section.
+"""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import is_dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, ValidationError, create_model
 
@@ -33,6 +37,7 @@ ENTRY_KEYS = (
     *("strict", "program", "program_data", "extends", "backend", "half", "quantization", "quantize", "io"),
     *("passes", "partitioner", "lower", "initialize_buffers", "check_ir_validity", "runner", "notify"),
 )
+_SPEC_KEYS = [key for each in all_specs() if not each.plugin for key in each.key_names]
 _CHOICES = [each.name for each in CHECKS if each.default or not each.always]
 _CheckName = Annotated[str, one_of(_CHOICES), Field(json_schema_extra={"enum": [*_CHOICES]})]
 
@@ -40,8 +45,9 @@ _CheckName = Annotated[str, one_of(_CHOICES), Field(json_schema_extra={"enum": [
 def with_keys_of(
     title: str, registries: Sequence[Registry[Any]], section: Any, reserved: Iterable[str] = ()
 ) -> Any:
-    """A subclass of `section`. A plug-in that wants a key which is taken becomes unusable."""
-    taken = {*section.model_fields, *reserved, *(key for each in registries for key in _built_in_keys(each))}
+    """Decorates a section's class. A plug-in that wants a key which is taken becomes unusable."""
+    built_in = [spec for registry in registries for spec in registry if not spec.plugin]
+    taken = {*section.model_fields, *reserved, *(key for spec in built_in for key in spec.key_names)}
     fields: dict[str, Any] = {}
     for registry in registries:
         for name, spec in list(registry.specs.items()):
@@ -64,10 +70,6 @@ def values_of(spec: Spec, entry: Section) -> dict[str, Any]:
     if spec.options and values[spec.name] is None:
         values[spec.name] = spec.options.model_construct().model_dump(mode="json")
     return values
-
-
-def _built_in_keys(registry: Registry[Any]) -> list[str]:
-    return [key for spec in registry if not spec.plugin for key in spec.key_names]
 
 
 def _objection(spec: Spec, taken: set[str]) -> str | None:
@@ -153,7 +155,8 @@ class Drift(Section):
     first_departure: Count | None = None
 
 
-class _Settings(Section):
+@partial(with_keys_of, "Settings", [CHECKS], reserved=(*ENTRY_KEYS, *_SPEC_KEYS, *vars(case.Case)))
+class Settings(Section):
     checks: Annotated[Many[_CheckName], WORDS] | None = None
     """What to check; by default, everything but plug-ins. Outputs are always checked."""
     tolerances: Tolerances = Tolerances()
@@ -169,13 +172,8 @@ class _Settings(Section):
     """Lets a case pass in which the target delegated nothing, or quantized nothing."""
 
 
-if TYPE_CHECKING:
-    Settings = _Settings
-else:
-    _OTHERS = (key for each in all_specs() if not each.plugin for key in each.key_names)
-    Settings = with_keys_of("Settings", [CHECKS], _Settings, (*ENTRY_KEYS, *_OTHERS, *vars(case.Case)))
 Settings.shared_keys = frozenset(Settings.model_fields)
-CHECK_SECTIONS = tuple(Settings.model_fields.keys() - _Settings.model_fields)
+CHECK_SECTIONS = tuple(Settings.__annotations__)  # the keys that `with_keys_of` added
 Settings.nullable = CHECK_SECTIONS  # so that one may be left empty
 
 
