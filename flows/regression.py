@@ -19,7 +19,7 @@ from etdrift.case import CaseKey
 from etdrift.flows.outcome import conclude, ending, verdict
 from etdrift.history.queries.summary import RunSummary
 from etdrift.pipeline.backfill import backfill as backfill_toolchains
-from etdrift.pipeline.bisection.toolchains import bisect as bisect_toolchains
+from etdrift.pipeline.bisection.ranges import bisect_toolchains
 from etdrift.pipeline.notifications import notified
 from etdrift.pipeline.suite_run import Executor, RunOptions, run_suite
 from etdrift.pipeline.workers import Workers

@@ -270,7 +270,7 @@ def _built_and_run(case: Case, workers: Workers) -> ProgramFigures:
 
 def _meets(goal: Goal, outcome: ProgramFigures) -> bool:
     sqnr = outcome.float_sqnr_db
-    return sqnr is not None and not outcome.failures and goal.met_by(Quality(sqnr, sqnr, outcome.metric))
+    return sqnr is not None and not outcome.failures and goal.met_by(Quality(sqnr, outcome.metric))
 
 
 def _counted(raised: Raised) -> str:

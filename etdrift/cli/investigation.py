@@ -138,8 +138,12 @@ def bisect(
 ) -> None:
     """Find the first release, toolchain or commit in which a case fails."""
     from etdrift.cli.execution import INTERRUPTED, run_flow, run_options
-    from etdrift.pipeline.bisection import toolchains
-    from etdrift.pipeline.bisection.commits import are_commits, bisect_commits
+    from etdrift.pipeline.bisection.ranges import (
+        are_commits,
+        bisect_commits,
+        bisect_toolchains,
+        check_bisection,
+    )
     from etdrift.report.terminal.comparisons import print_bisection
 
     models, targets = [model] if model else None, [target] if target else None
@@ -148,10 +152,9 @@ def bisect(
         with stoppable("interrupted; the finished runs are in history"):
             result = bisect_commits(options, good, bad, repository and repository.expanduser(), build)
     else:
-        toolchains.check_bisection(options, good, bad)  # so that a mistake is reported before Prefect starts
+        check_bisection(options, good, bad)  # so that a mistake is reported before Prefect starts
         with stoppable(INTERRUPTED):
-            result = (
-                toolchains.bisect(options, good, bad) if direct else run_flow("bisect", options, good, bad)
-            )
+            ends = options, good, bad
+            result = bisect_toolchains(*ends) if direct else run_flow("bisect", *ends)
     print_bisection(result, Store.open(options.store), of_commits=of_commits)
     raise typer.Exit(result.exit_status())

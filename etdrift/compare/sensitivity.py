@@ -9,7 +9,6 @@ class Quality:
     """Against eager."""
 
     sqnr_db: float  # of the worst output of the worst sample
-    median_sqnr_db: float
     metric: float | None = None
 
 

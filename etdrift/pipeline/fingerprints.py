@@ -5,10 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-import etdrift
 from etdrift.compare.measurements import Metrics
 from etdrift.errors import EtdriftError
 from etdrift.history.storage.definitions import to_json
@@ -16,7 +14,7 @@ from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.plugins import plugin_causes
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
-from etdrift.support.digests import digest, folder_digest
+from etdrift.support.digests import digest, etdrift_digest, folder_digest
 
 # The variables that the compilers, the runtime and the libraries under them read.
 _SETTINGS = (
@@ -46,14 +44,8 @@ def surroundings(toolchain: ToolchainFacts) -> str | None:
         return None
     variables = sorted(item for item in os.environ.items() if item[0].startswith(_SETTINGS))
     files = folder_digest((*toolchain.folders, *toolchain.other_folders))
-    return digest(
-        ascii((toolchain.python_version, sorted(toolchain.packages.items()), variables)), files, _etdrift()
-    )
-
-
-@cache
-def _etdrift() -> str:
-    return folder_digest([Path(etdrift.__file__).parent])
+    installed = ascii((toolchain.python_version, sorted(toolchain.packages.items()), variables))
+    return digest(installed, files, etdrift_digest())
 
 
 class Fingerprints:

@@ -9,14 +9,14 @@ import time
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import send_handle
-from typing import Any, Self
+from typing import Any
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
 from etdrift.protocol import WAIT_FOR_FORKS, Arguments, Interface, Service
 from etdrift.support.text import as_utf8
 
 # The start says what ran and the end how it failed. Real logs are a few kilobytes.
-KEPT_BYTES_AT_EACH_END = 2 * 2**20
+KEPT_BYTES_AT_EACH_END = 2**20
 # A service may have its backend to import, which no limit on the user's model is meant for.
 _OPEN_SECONDS = 600
 
@@ -42,8 +42,12 @@ class Log:
         self.write(f"== {as_utf8(text)}\n".encode())
 
     def content(self) -> bytes:
-        gap = f"\n== {self._dropped} bytes left out\n".encode() if self._dropped else b""
-        return bytes(self._head + gap + self._tail)
+        if not self._dropped:
+            return bytes(self._head + self._tail)
+        # Cut between lines, since half a secret would not be recognised.
+        start, end = self._head.rpartition(b"\n")[0], self._tail.partition(b"\n")[2]
+        dropped = self._dropped + len(self._head) - len(start) + len(self._tail) - len(end)
+        return bytes(start + f"\n[{dropped:,} bytes left out]\n".encode() + end)
 
 
 class ForkServerDiedError(MachineError):
@@ -55,7 +59,7 @@ def read_number(pipe: int) -> int | None:
     return int.from_bytes(data, "little", signed=True) if data else None
 
 
-class Child:
+class Child(contextlib.AbstractContextManager["Child"]):
     def __init__(self, pid: int, connection: Connection, log_pipe: int, status_pipe: int, log: Log) -> None:
         self.pid = pid
         self.log = log
@@ -65,9 +69,6 @@ class Child:
         self._log_pipe = log_pipe
         self._status_pipe = status_pipe
         os.set_blocking(log_pipe, False)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

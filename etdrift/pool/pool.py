@@ -1,6 +1,5 @@
 """The orchestrator's fork servers: starting them, asking them for workers, and stopping them."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -9,11 +8,10 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from multiprocessing.connection import Pipe, wait
 from pathlib import Path
-from typing import Self
 
 import etdrift
 from etdrift.case import Target
@@ -45,7 +43,7 @@ def request_fork(control: socket.socket, request: str, log: Log) -> Child | None
     ours, theirs = Pipe()
     log_read, log_write = os.pipe()
     status_read, status_write = os.pipe()
-    with theirs, contextlib.suppress(OSError):
+    with theirs, suppress(OSError):
         socket.send_fds(control, [request.encode()], [theirs.fileno(), log_write, status_write])
     os.close(log_write)
     os.close(status_write)
@@ -88,7 +86,7 @@ class ForkServer:
 
     def warm_up(self, request: str, plain: bool) -> None:
         """Starts the imports without waiting for them."""
-        with contextlib.suppress(OSError):  # `fork` reports a dead fork server
+        with suppress(OSError):  # `fork` reports a dead fork server
             (self._plain_control if plain else self._control).send(request.encode())
 
     def fork(self, request: str, log: Log, plain: bool) -> Child:
@@ -130,7 +128,7 @@ class PoolClosedError(Exception):
     """The run is being stopped, so a case that was under way has no result."""
 
 
-class Pool:
+class Pool(AbstractContextManager["Pool"]):
     """Keeps one fork server per Python, hash seed and environment, and replaces those that die."""
 
     def __init__(self) -> None:
@@ -142,9 +140,6 @@ class Pool:
         self._servers: dict[tuple[Path, int, frozenset[tuple[str, str]]], ForkServer] = {}
         self._temporaries: set[Pool] = set()
         self._lock = threading.Lock()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 
@@ -31,3 +32,9 @@ def folder_digest(roots: Iterable[Path]) -> str:
             for file in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
                 parts += [os.fsencode(file.relative_to(root)), file_digest(file)]
     return digest(*parts)
+
+
+@cache
+def etdrift_digest() -> str:
+    """Of etdrift's own files, since an installation from git changes while its version stays."""
+    return folder_digest([Path(__file__).parents[1]])

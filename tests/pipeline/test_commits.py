@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from etdrift.errors import UserError
-from etdrift.pipeline.bisection.commits import are_commits
+from etdrift.pipeline.bisection.ranges import are_commits
 from etdrift.pipeline.bisection.worktree import Repository
 from etdrift.support import git as checkout
 from tests.support import CASES, etdrift_process, sql, write_suite

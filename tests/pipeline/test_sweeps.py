@@ -11,7 +11,8 @@ from etdrift.history.queries.summary import read_run
 from etdrift.history.recording import RunRequest, begin_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.backfill import backfill
-from etdrift.pipeline.bisection.toolchains import _between, bisect
+from etdrift.pipeline.bisection.ranges import _between
+from etdrift.pipeline.bisection.ranges import bisect_toolchains as bisect
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report.terminal.comparisons import print_backfill, print_bisection
 from etdrift.vocabulary import Stage

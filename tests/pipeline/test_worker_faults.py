@@ -53,7 +53,7 @@ def test_the_log_has_the_traceback(ran):
 
 def test_a_flood_is_cut_in_the_middle(ran):
     log = Path(ran.case("floods")["log_path"]).read_bytes()
-    assert len(log) < 2 * KEPT_BYTES_AT_EACH_END and log.startswith(b"== load")
+    assert len(log) < 2 * KEPT_BYTES_AT_EACH_END + 100 and log.startswith(b"== load")
     assert b"bytes left out]" in log and b"the end" in log
     assert "xxxx" not in ran.stdout + ran.stderr
 

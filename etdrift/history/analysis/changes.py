@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from etdrift import __version__
@@ -17,7 +16,7 @@ from etdrift.history.storage.rows import FindingRow, SeriesParts
 from etdrift.history.storage.upgrades import as_first_released, released_backend_options
 from etdrift.registry.plugins import SOURCE_SUFFIX, plugin_causes
 from etdrift.results import BuildRow, CaseResult
-from etdrift.support.digests import digest, file_digest
+from etdrift.support.digests import digest, etdrift_digest, file_digest
 from etdrift.support.git import Checkout
 from etdrift.vocabulary import BuildStage, Stage
 
@@ -61,7 +60,7 @@ def causes_of(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, s
     )
     found = {
         ETDRIFT: __version__,
-        ETDRIFT_SOURCE: _source_digest(),
+        ETDRIFT_SOURCE: etdrift_digest(),
         "CPU": result.machine.cpu_model,
         "CPU flags": digest(*sorted(result.machine.cpu_flags.split())),
         "checks and limits": digest(to_json(settings)),
@@ -78,12 +77,6 @@ def causes_of(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, s
         with suppress(OSError):
             own[SOURCE_FILE + source.name] = file_digest(source)
     return own | plugin_causes(case) | {redact(name): redact(value) for name, value in result.causes.items()}
-
-
-@cache
-def _source_digest() -> str:
-    """An installation from git changes while its version stays."""
-    return digest(*map(file_digest, sorted(Path(__file__).parents[2].rglob("*.py"))))
 
 
 @dataclass(frozen=True)

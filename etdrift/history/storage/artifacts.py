@@ -1,7 +1,6 @@
 """A store's programs, logs and tensors: puts them in, and deletes those that have expired."""
 
 import hashlib
-import io
 import re
 import shutil
 import time
@@ -23,8 +22,6 @@ LOG = "log.txt"
 PROGRAM = "program.pte"
 PROGRAM_DATA = "program.ptd"
 TENSORS = "tensors.npz"
-# A log's start says what ran and its end says what went wrong. More than this of each is a flood.
-LOG_END_BYTES = 2**20
 _NAME_LENGTH = 60
 # All that is ever deleted has one of these names, since a user may keep files beside etdrift's.
 _PROGRAM_NAME = re.compile(r"[0-9a-f]{64}\.pt[ed]")
@@ -54,7 +51,8 @@ def keep_artifacts(
             continue
         kept[name] = f"{folder}/{_file_name(name)}"
         if name.endswith((".txt", ".log")):
-            write_text(store.path / kept[name], _log_text(content))
+            data = content.read_bytes() if isinstance(content, Path) else content
+            write_text(store.path / kept[name], redact(data.decode(errors="replace")))
         else:
             _copy(content, store.path / kept[name])
     return replace(
@@ -137,20 +135,6 @@ def _copy(content: Path | bytes, path: Path) -> None:
             shutil.copyfile(content, aside)
         else:
             aside.write_bytes(content)
-
-
-def _log_text(content: Path | bytes) -> str:
-    with content.open("rb") if isinstance(content, Path) else io.BytesIO(content) as file:
-        size = file.seek(0, io.SEEK_END)
-        file.seek(0)
-        if size <= 2 * LOG_END_BYTES:
-            return redact(file.read().decode(errors="replace"))
-        # Cut between lines, since half a secret would not be recognised.
-        start = file.read(LOG_END_BYTES).rpartition(b"\n")[0]
-        file.seek(size - LOG_END_BYTES)
-        end = file.read().partition(b"\n")[2]
-    gap = f"\n[{size - len(start) - len(end):,} bytes left out]\n".encode()
-    return redact((start + gap + end).decode(errors="replace"))
 
 
 def _file_name(name: str) -> str:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from statistics import fmean, median_low
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -105,8 +105,8 @@ class AdviceSession(Builder):
         return [min(map(sqnr, got, wanted)) for got, wanted in zip(outputs, self._eager, strict=False)]
 
     def _quality(self, outputs: Sequence[Sequence[Any]]) -> Quality:
-        sqnrs, metric = self._sqnrs(outputs), self.model.metric
-        return Quality(min(sqnrs), median_low(sqnrs), metric.score(outputs) if metric else None)
+        metric = self.model.metric
+        return Quality(min(self._sqnrs(outputs)), metric.score(outputs) if metric else None)
 
 
 class TensorProfile:
