@@ -98,7 +98,7 @@ def test_no_summary_guesses_at_nondeterminism(store, capsys):
     ("older", "after", "cause"),
     [
         ({"__version__": "0.2.0"}, result(), f"etdrift 0.2.0 -> {changes.__version__}"),
-        ({"_source_digest": lambda: "old"}, result(), "etdrift's source old -> "),
+        ({"etdrift_digest": lambda: "old"}, result(), "etdrift's source old -> "),
         ({"__version__": "0.2.0"}, result(db=41), "suite commit one -> two"),
         ({}, result(), "suite commit one -> two"),
     ],
