@@ -5,7 +5,7 @@ EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-journeys test-samples test-releases check bench bench-detection constraints
+.PHONY: install run test test-thorough test-journeys test-samples test-releases check bench bench-detection constraints
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ run: install
 
 test: install
 	$(PYTEST)
+
+test-thorough: install
+	$(PYTEST) -m "thorough and not (journeys or samples or releases)"
 
 test-journeys: install
 	$(PYTEST) -m journeys

@@ -5,6 +5,8 @@ import pytest
 import etdrift
 from tests.support import model, run_suite, write_suite
 
+pytestmark = pytest.mark.thorough
+
 
 def npu(name, **options):
     return {"name": name, "extends": "ethos-u55-128", "quantization": options}

@@ -1,6 +1,9 @@
+import pytest
 from typer.testing import CliRunner
 
 from etdrift.cli.main import create_app
+
+pytestmark = pytest.mark.thorough
 
 
 def test_a_suite(tmp_path, monkeypatch):

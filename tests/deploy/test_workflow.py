@@ -14,6 +14,8 @@ from etdrift.history.storage.store import Store
 from etdrift.vocabulary import Triage
 from tests.history.nights import MISMATCH, night, result
 
+pytestmark = pytest.mark.thorough
+
 WORKFLOW = yaml.safe_load((Path(__file__).parents[2] / "deploy/github-workflow.yaml").read_text())
 STEPS = {step.get("id"): step for step in WORKFLOW["jobs"]["nightly"]["steps"]}
 GH = """#!/bin/sh

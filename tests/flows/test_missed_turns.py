@@ -16,6 +16,8 @@ from tests.flows.harness import model, receiver
 from tests.history.nights import case, result
 from tests.support import write_suite
 
+pytestmark = pytest.mark.thorough
+
 
 class Nights:
     """A suite that is due at 02:00, and a clock that each step sets to a day of March and an hour."""

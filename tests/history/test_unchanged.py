@@ -15,6 +15,8 @@ from etdrift.report.notification import notification_for
 from etdrift.vocabulary import CheckName, FailOn, Stage
 from tests.history.nights import case, night, query, request, result
 
+pytestmark = pytest.mark.thorough
+
 WRONG = Finding(Kind.MISMATCH, Stage.RUN, "wrong", layer="up")
 
 

@@ -25,6 +25,8 @@ from etdrift.vocabulary import CheckName, Stage
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
 from tests.support import write_suite
 
+pytestmark = pytest.mark.thorough
+
 pytest_plugins = ["pytester"]
 RULES = ("any", "new", "skipped", "unchecked")
 

@@ -19,6 +19,8 @@ from etdrift.library.pickling import pickle_to
 from etdrift.pipeline.workers import lasting_workers
 from etdrift.protocol import Service
 
+pytestmark = pytest.mark.thorough
+
 FILES = {
     "kept/__init__.py": "",
     "kept/settings.py": "OFFSET = 1.0\nLATE = 1.0\n",

@@ -62,6 +62,7 @@ def test_the_error_has_the_summary_and_no_command_that_would_not_work(wrong):
     assert "etdrift " not in str(raised.value)
 
 
+@pytest.mark.thorough
 def test_a_local_class_with_a_factory_s_keys_and_no_history(tmp_path, monkeypatch):
     class Gated(nn.Linear):
         def forward(self, x, *, gate):
@@ -122,6 +123,7 @@ def test_a_crash_is_a_finding_and_the_workers_stay_warm(wrong):
     assert not log.exists()
 
 
+@pytest.mark.thorough
 def test_with_a_store_an_edit_is_a_new_series_or_a_cause(tmp_path):
     def night(stride=1, scale=1.0, spoil=False):
         class Scaled(nn.Conv1d):
@@ -173,6 +175,7 @@ def test_bad_arguments_are_refused_before_any_work(module, options, message):
         etdrift.verify(module, torch.ones(2), **options)
 
 
+@pytest.mark.thorough
 def test_run_is_the_command(tmp_path):
     target = {"name": "portable", "passes": [f"{CASES}/passes.py:wrong_kernel"]}
     suite = write_suite(

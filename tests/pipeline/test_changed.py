@@ -22,6 +22,8 @@ from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.models.model import Model
 from tests.support import etdrift, sql
 
+pytestmark = pytest.mark.thorough
+
 FILES = {
     "models.py": """
 import pathlib, sys, torch

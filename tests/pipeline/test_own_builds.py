@@ -9,6 +9,8 @@ import pytest
 from etdrift.pte.reader import read_program
 from tests.support import CASES, breadth, model, planted, run_suite
 
+pytestmark = pytest.mark.thorough
+
 RECIPES = f"{CASES}/recipes.py"
 CLASSIFIER = "recipes.py:classifier"
 TARGETS = [

@@ -8,6 +8,8 @@ from etdrift.pipeline.workers import lasting_workers
 from etdrift.suite.loading import load_suite
 from tests.support import CASES, breadth, model, run_suite, write_suite
 
+pytestmark = pytest.mark.thorough
+
 
 def target(name, **keys):
     keys = keys or {"passes": [f"{CASES}/moody.py:{name}"]}

@@ -63,6 +63,7 @@ def ran(tmp_path_factory):
     )
 
 
+@pytest.mark.thorough
 def test_a_model_is_loaded_once_for_each_build(ran):
     ran.assert_healthy("counted")
     # And once more for each backend, if its plain build fell to this model.
@@ -71,6 +72,7 @@ def test_a_model_is_loaded_once_for_each_build(ran):
     assert len(ran.rows("timings", "counted", step="quantize")) == 3
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("target", "alone"), [(ARM[1],) * 2, ("xnnpack-fp32",) * 2, ("twin", "xnnpack-fp32")]
 )
@@ -83,15 +85,18 @@ def test_a_target_gets_the_results_that_it_gets_alone(ran, target, alone):
         assert rows(view, "counted", target) == rows(view, "alone", alone) != []
 
 
+@pytest.mark.thorough
 def test_every_target_of_an_unseeded_model_fails(ran):
     failures = ran.rows("findings", "unseeded", kind="nondeterministic_build", severity="failure")
     assert {each["target"] for each in failures} == {"portable", "xnnpack-fp32"}
 
 
+@pytest.mark.thorough
 def test_a_fork_draws_what_its_parent_would_have(ran):
     ran.assert_healthy("drawn")
 
 
+@pytest.mark.thorough
 def test_a_model_with_a_thread_is_not_shared(ran):
     assert [each["status"] for each in ran.rows("cases", "pooled")] == ["pass", "pass"]
     assert len(ran.rows("timings", "pooled", step="load")) == 2

@@ -19,6 +19,8 @@ from etdrift.vocabulary import Stage
 from tests.history.nights import MISMATCH, query, result, unloaded
 from tests.support import model, write_suite
 
+pytestmark = pytest.mark.thorough
+
 RAISES = Finding(Kind.ERROR, Stage.LOWER, "AssertionError: no scale", code="AssertionError")
 NO_EXPORT = Finding(Kind.ERROR, Stage.EXPORT, "TypeError: unsupported", code="TypeError")
 CRASH = Finding(Kind.CRASH, Stage.RUN, "the process died of SIGSEGV", code="SIGSEGV")

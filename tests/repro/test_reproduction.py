@@ -58,6 +58,7 @@ def test_a_mismatch_is_cut_down_to_its_layer(bench, target, planted, layer, oper
     assert_shown_until_fixed(bench, found)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("target", ["portable", pytest.param("xnnpack-int8-dynamic", marks=slow)])
 def test_a_fault_that_the_layer_alone_does_not_have_keeps_the_whole_model(bench, target):
     found = bench.reproduce(TOWER, target, **fault("wrong_in_company"))
@@ -66,6 +67,7 @@ def test_a_fault_that_the_layer_alone_does_not_have_keeps_the_whole_model(bench,
     assert_shown_until_fixed(bench, found)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("source", "keys", "kind", "said"),
     [
@@ -103,6 +105,7 @@ def test_a_build_that_depends_on_the_hash_seed_is_built_again(bench):
     assert found.shown and "in a process with hash seed 4" in found.run.output
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("source", "checks", "scope", "said"),
     [
@@ -127,6 +130,7 @@ def test_faults_that_need_no_planting(bench, source, checks, scope, said):
     assert (bench.folder / "bug" / source.partition(":")[0]).exists() == (scope is Scope.SOURCE)
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("factory", "cause"),
     [

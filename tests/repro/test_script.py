@@ -54,12 +54,24 @@ def builds_again(tmp_path_factory):
     ("source", "target"),
     [
         ("total", {"extends": "portable", "initialize_buffers": True, "passes": f"{MODELS}:squares"}),
-        ("two_layers", {"extends": "xnnpack-int8", "partitioner": {"config_precisions": "static_quant"}}),
-        ("two_layers", {"extends": "xnnpack-8da8w", "quantization": {"skip": "1"}}),
-        ("two_layers", {"extends": "tosa-int-a16w8", "quantization": {"skip": "1"}}),
+        pytest.param(
+            "two_layers",
+            {"extends": "xnnpack-int8", "partitioner": {"config_precisions": "static_quant"}},
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(
+            "two_layers",
+            {"extends": "xnnpack-8da8w", "quantization": {"skip": "1"}},
+            marks=pytest.mark.thorough,
+        ),
+        pytest.param(
+            "two_layers",
+            {"extends": "tosa-int-a16w8", "quantization": {"skip": "1"}},
+            marks=pytest.mark.thorough,
+        ),
         ("two_layers", {"extends": "ethos-u55-128", "vela_flags": "--optimise=Size"}),
-        ("two_layers", {"extends": "vgf-fp"}),
-        ("two_layers", {"extends": "cortex-m55"}),
+        pytest.param("two_layers", {"extends": "vgf-fp"}, marks=pytest.mark.thorough),
+        pytest.param("two_layers", {"extends": "cortex-m55"}, marks=pytest.mark.thorough),
     ],
     ids=lambda value: value["extends"] if isinstance(value, dict) else "",
 )

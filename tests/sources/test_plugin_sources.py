@@ -51,6 +51,7 @@ def install(site):
         (site / name).write_text(textwrap.dedent(text))
 
 
+@pytest.mark.thorough
 def test_a_source_from_its_run_to_its_reproducer_and_its_removal(tmp_path):
     site, store, bug = tmp_path / "site", tmp_path / "store", tmp_path / "bug"
     install(site)

@@ -13,6 +13,8 @@ from etdrift.report import wording
 from tests.history.nights import MISMATCH, case, copy_of_format_1, night, query, record_run, request, result
 from tests.support import as_breadth
 
+pytestmark = pytest.mark.thorough
+
 EVERYTHING = ("--before", f"{datetime.now(UTC) + timedelta(days=2):%Y-%m-%d}")
 
 

@@ -15,6 +15,8 @@ from tests.history.nights import case, night, query, request
 from tests.history.storage import victim
 from tests.history.storage.victim import LEAN, PROGRAM_BYTES, RESULTS, Ending, Victims
 
+pytestmark = pytest.mark.thorough
+
 # A case that is there twice, or in part, has another number of layers. A run with no case has a row too.
 HISTORY = """
 SELECT model, runs.status, count(layer)

@@ -14,6 +14,8 @@ from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
 from tests.history.nights import night, query, result
 
+pytestmark = pytest.mark.thorough
+
 COUNT = "SELECT count(*) FROM {}cases"
 
 

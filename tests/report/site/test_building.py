@@ -21,6 +21,8 @@ from etdrift.report.site.building import write_site
 from tests.history.nights import MISMATCH, case, copy_of_format_1, night, record_run, result
 from tests.report.stories import ODD_NAME
 
+pytestmark = pytest.mark.thorough
+
 
 def etdrift(store, *arguments):
     done = CliRunner().invoke(

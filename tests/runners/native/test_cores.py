@@ -12,6 +12,8 @@ from etdrift.runners.native.installer import prepare_launch
 from etdrift.toolchains.facts import facts_of
 from tests.support import CASES, ETDRIFT, as_breadth, breadth, etdrift, model, planted, run_suite, write_suite
 
+pytestmark = pytest.mark.thorough
+
 THREE = ["cortex-a53", "cortex-a76", "cortex-a710"]
 LAYERS = {"checks": ["outputs", "layers"]}
 BOUNDS = {"checks": ["outputs", "layers", "bounds"]}
