@@ -15,7 +15,7 @@ from etdrift.vocabulary import Check, Stage
 
 # The module through which workers reach what a caller of the library holds in memory.
 IN_MEMORY = "etdrift_in_memory"
-# A limit that follows from the metric and the number of samples: see `compare.metric_falls`.
+# A limit that follows from the metric and the number of samples: see `compare.limits.allowed_fall`.
 Auto = Literal["auto"]
 AUTO: Final = "auto"
 

@@ -218,7 +218,7 @@ class CaseResult:
     skip_reason: str | None = None
     figures: Figures = Figures()
     findings: tuple[Finding, ...] = ()
-    # The checks that got to their end, each with what it left out. `compare.outcomes` gives their rows.
+    # The checks that got to their end, each with what it left out. `check_rows` gives their rows.
     checks_done: Mapping[str, str | None] = field(default_factory=dict)
     # Failures that a second try, in fresh processes, did not share with the first.
     flaky: frozenset[FindingKey] = frozenset()
