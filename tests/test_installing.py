@@ -103,6 +103,11 @@ def test_the_example_plug_in_from_its_wheel_to_its_removal(installed, tmp_path):
     assert first.failure("detector", target="toy-fast")["layer"] == "gate"
     assert first.rows("checks", "detector", target="toy", name="toy-memory")[0]["outcome"] == "passed"
 
+    doctor = etdrift("doctor", example)
+    assert doctor.returncode == 0 and "built a layer for toy and ran it on toy-sim" in doctor.stdout
+    again = etdrift("run", example, "--direct", "--target", "toy", "--changed")
+    again.assert_healthy("detector")
+
     edit("pyproject.toml", "1.0.0", "1.1.0")
     edit("etdrift_toy/runner/accelerator.py", "np.maximum(values, 0)", "np.maximum(values, 0.1)")
     edit("suite.yaml", "8192", "1000")

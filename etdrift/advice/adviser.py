@@ -214,7 +214,7 @@ def _one_case(
     takes_layers = backend_of(case.target).has(Feature.QUANTIZER_OPTIONS)
     if not case.target.quantization or case.target.has_grouped_weights or not takes_layers:
         raise UserError(
-            f"{case.key} has no `quantization` with layers to choose; "
+            f"{case.key} has no `quantization`, or a quantizer that cannot be told to leave layers out; "
             "name a target such as xnnpack-int8 or ethos-u55-128, with no `quantize` recipe"
         )
     return case, case.target.quantization

@@ -77,6 +77,8 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: BackendSpec, own: Seque
         target = _sample_target(backend, own)
     except EntryError as error:
         return Part(backend.name, Health.ABSENT, f"`etdrift doctor SUITE` can try it: {error}")
+    if runner_of(target).has(Capability.EXTERNAL):
+        return _runner(pool, facts, target)
     try:
         found = _try_one_layer(pool, facts, target)
     except EtdriftError as error:
@@ -91,11 +93,11 @@ def _backend(pool: Pool, facts: ToolchainFacts, backend: BackendSpec, own: Seque
 
 
 def _sample_target(backend: BackendSpec, own: Sequence[Target]) -> Target:
-    """With none of the user's code, and on the backend's default runner."""
+    """A built-in target, or else the suite's own without its passes."""
     if backend.doctor_target:
         return built_in_target(backend.doctor_target)
     if own:
-        return Target(own[0].name, backend.name, quantization=own[0].quantization, options=own[0].options)
+        return replace(own[0], passes=())
     return built_in_target(backend.name, backend.name)
 
 

@@ -17,22 +17,9 @@ from etdrift.results import ToolchainFacts
 from etdrift.support.digests import digest, etdrift_digest, folder_digest
 
 # The variables that the compilers, the runtime and the libraries under them read.
-_SETTINGS = (
-    *(
-        "ET_",
-        "EXECUTORCH",
-        "FLATC",
-        "XNN",
-        "TOSA",
-        "VELA",
-        "ETHOS",
-        "VK_",
-        "VMEL_",
-        "MODEL_CONVERTER",
-        "QEMU_",
-    ),
-    *("TORCH", "PYTORCH", "ATEN_", "ONEDNN", "DNNL", "MKL_", "LD_"),
-)
+_COMPILER_SETTINGS = ("ET_", "EXECUTORCH", "FLATC", "XNN", "TOSA", "VELA", "ETHOS", "MODEL_CONVERTER")
+_LIBRARY_SETTINGS = ("VK_", "VMEL_", "QEMU_", "TORCH", "PYTORCH", "ATEN_", "ONEDNN", "DNNL", "MKL_", "LD_")
+_SETTINGS = _COMPILER_SETTINGS + _LIBRARY_SETTINGS
 
 
 def surroundings(toolchain: ToolchainFacts) -> str | None:
@@ -59,12 +46,12 @@ class Fingerprints:
         """`attempt` is exported."""
         self._attempt, self._around = attempt, around
         self._worker = attempt.untimed(attempt.child)
-        self._causes = attempt.result.causes
+        self._causes = sorted(attempt.result.causes.items())
         self._loaded_code: str | None = None
         self._build: str | None = None
-        # A device, or the command that reaches it, may change unseen.
+        # A device may change unseen, and a plug-in may read any file as it builds or runs.
         external = runner_of(attempt.case.target).has(Capability.EXTERNAL)
-        self._in_doubt = external or not (attempt.fingerprint and around)
+        self._in_doubt = external or bool(plugin_causes(attempt.case)) or not (attempt.fingerprint and around)
         if not self._in_doubt:
             with suppress(EtdriftError):
                 self._loaded_code = self._worker.loaded_code()
@@ -101,11 +88,10 @@ class Fingerprints:
 
     def _settings(self) -> str:
         attempt, case = self._attempt, self._attempt.case
-        causes = {**self._causes, **plugin_causes(case)}
         # A gate may have another name, and its checkout another place.
         model, target = replace(case.model, tags=()), replace(case.target, launch=None)
         definition = to_json(replace(case, suite="", folder=Path(), model=model, target=target))
         definition = definition.replace(json.dumps(f"{case.folder}/")[:-1], '"')
         machine = attempt.result.machine.cpu_model, attempt.result.machine.cpu_flags
-        facts = attempt.fingerprint, self._around, attempt.result.identity, sorted(causes.items()), machine
+        facts = attempt.fingerprint, self._around, attempt.result.identity, self._causes, machine
         return digest(definition, ascii(facts))

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import cached_property
 from importlib.metadata import EntryPoint, entry_points
 from importlib.util import find_spec
@@ -114,6 +115,9 @@ class Registry(Generic[AnySpec]):
             spec = entry.load()
             if not isinstance(spec, self._spec_class):
                 raise TypeError(f"{entry.value} must be a {self._spec_class.__name__}")
+            for name in ("features", "capabilities", "backends"):
+                if isinstance(getattr(spec, name, None), str | Enum):
+                    raise TypeError(f"its `{name}` must be a list")
             if spec.name != entry.name:
                 raise ValueError(f"its spec is called {spec.name!r}, and must have its entry point's name")
         except (Exception, SystemExit) as error:

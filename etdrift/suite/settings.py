@@ -76,6 +76,11 @@ def _objection(spec: Spec, taken: set[str]) -> str | None:
     owner = f"the {spec.kind} {spec.name} of {spec.plugin.name if spec.plugin else 'etdrift'}"
     if spec.options and not (isinstance(spec.options, type) and issubclass(spec.options, Section)):
         return f"{owner} has `options` that are no subclass of etdrift.plugin.spec.Options"
+    if spec.options and not spec.options.__pydantic_complete__:
+        return f"{owner} has `options` with a type that is not defined"
+    for name, field in spec.options.model_fields.items() if spec.options else ():
+        if field.validation_alias or "Secret" in str(field.annotation):
+            return f"{owner} gives its option `{name}` an alias or a secret type; options are plain data"
     if clash := taken.intersection(spec.key_names):
         return f"{owner} wants the suite key `{min(clash)}`, which is taken; give it another name"
     return None

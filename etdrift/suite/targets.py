@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from etdrift import configs
 from etdrift.case import Quantization, Target
 from etdrift.registry.backends import BACKENDS, BackendSpec, Feature
@@ -301,7 +303,8 @@ def _identity(lineage: Lineage, written: dict[str, Any], folder: Path, cpu: str 
     written["cpu"] = [cpu] if cpu else []  # adding a core must not reset the history of the others
     written["passes"] = [spelled(text) for text in written.get("passes", ())]
     options = {key: value for key, value in written.items() if value not in ([], {}) or key == "quantization"}
-    return digest(lineage.built_in[-1].name if lineage.built_in else "", json.dumps(options, sort_keys=True))
+    parent = lineage.built_in[-1].name if lineage.built_in else ""
+    return digest(parent, json.dumps(options, sort_keys=True, default=to_jsonable_python))
 
 
 def _present(written: dict[str, Any], keys: Iterable[str]) -> Iterator[tuple[dict[str, Any], str]]:

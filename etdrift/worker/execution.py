@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from etdrift.case import Target
 from etdrift.compare.measurements import Executed, Slot
 from etdrift.errors import ProgramError, UserError
+from etdrift.pte.program import Method
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.runners.base import Build, Runner
 from etdrift.worker import compat
@@ -80,6 +83,8 @@ class SampleRunner:
             self.seconds.append(self.runner.seconds or time.perf_counter() - started)
             if self._executable.runner.has(Capability.COUNTERS):
                 self.counters = self.counters or dict(self.runner.counters)
+            if self._executable.runner.plugin:
+                outputs = _as_declared(outputs, self._executable.build.program.methods[method.name])
             if len(outputs) < self._output_count:
                 raise ProgramError(
                     f"it returned {len(outputs)} outputs, and the model has {self._output_count}"
@@ -92,6 +97,14 @@ class SampleRunner:
             self.runner.close()
         self.runner = None
         gc.collect()
+
+
+def _as_declared(outputs: Any, method: Method) -> list[Any]:
+    """Tensors of our own, from what a plug-in's runner returned. It may reuse its arrays."""
+    if not isinstance(outputs, list | tuple) or len(outputs) != len(method.outputs):
+        raise ProgramError(f"the runner must return a list of the program's {len(method.outputs)} outputs")
+    pairs = zip(outputs, method.outputs, strict=True)
+    return [torch.asarray(value, copy=True) if spec else value for value, spec in pairs]
 
 
 def execute(

@@ -10,7 +10,9 @@ import pytest
 from tests.support import ROOT
 
 SPECS = """
-from etdrift.plugin.spec import BackendSpec, Options, RunnerSpec
+from pathlib import Path
+from pydantic import Field, SecretStr
+from etdrift.plugin.spec import BackendSpec, Feature, Options, RunnerSpec
 
 class Level(Options):
     level: int = 1
@@ -18,6 +20,23 @@ class Level(Options):
 class Board(Options):
     serial: str
 
+class File(Options):
+    config: Path | None = None
+
+class Undefined(Options):
+    level: "Missing" = 1
+
+class Aliased(Options):
+    level: int = Field(1, alias="opt-level")
+
+class Secret(Options):
+    password: SecretStr | None = None
+
+FILE, UNDEFINED, ALIASED, SECRET = (
+    BackendSpec(name=each.__name__.lower(), implementation="acme.lowering", options=each)
+    for each in (File, Undefined, Aliased, Secret)
+)
+LONE = BackendSpec(name="lone", implementation="acme.lowering", features=Feature.QUANTIZER)
 NPU = BackendSpec(name="npu", implementation="acme.lowering", options=Level, runner="npu-sim")
 SIM = RunnerSpec(name="npu-sim", implementation="acme.sim:Sim", options=Level, backends=["npu"])
 BOARD = RunnerSpec(name="board", implementation="acme.board:Board", options=Board)
@@ -28,6 +47,11 @@ ENTRY_POINTS = {
     "acme": """
         [etdrift.backends]
         npu = acme.spec:NPU
+        file = acme.spec:FILE
+        undefined = acme.spec:UNDEFINED
+        aliased = acme.spec:ALIASED
+        secret = acme.spec:SECRET
+        lone = acme.spec:LONE
         half = acme.spec:HALF
         plain = acme.spec:PLAIN
         misnamed = acme.spec:NPU
@@ -94,6 +118,11 @@ OUTCOMES = {
     "{name: t, backend: no-spec}": "acme.spec:Level must be a BackendSpec",
     "{name: t, backend: half}": "the case fails: the backend half of acme wants the suite key `half`",
     "{name: t, backend: plain}": "no subclass of etdrift.plugin.spec.Options",
+    "{name: t, backend: file, file: {config: /a.ini}}": "host with {'file': {'config': '/a.ini'}}",
+    "{name: t, backend: undefined}": "undefined of acme has `options` with a type that is not defined",
+    "{name: t, backend: aliased}": "gives its option `level` an alias or a secret type",
+    "{name: t, backend: secret}": "gives its option `password` an alias or a secret type",
+    "{name: t, backend: lone}": "its `features` must be a list",
     "{name: t, backend: twice}": "offer a backend called twice",
 }
 

@@ -42,7 +42,7 @@ def warm_up(request: str, plain: bool) -> str | None:
                 if bool(target.quantization) == bool(quantized) and target not in _rehearsed:
                     rehearse(target)
                     _rehearsed.append(target)
-    except Exception:
+    except (Exception, SystemExit):  # a plug-in may call sys.exit
         return traceback.format_exc()
     return None
 
