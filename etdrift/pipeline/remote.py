@@ -17,6 +17,8 @@ from etdrift.history.storage.redaction import redact
 from etdrift.pipeline.job import PLAIN_STEPS, Job, Steps, run_job
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
+from etdrift.registry.backends import backend_of, named_files
+from etdrift.registry.runners import runner_of
 from etdrift.results import CaseResult
 from etdrift.vocabulary import Stage
 
@@ -32,7 +34,10 @@ class RemoteJob:
     def __init__(self, job: Job, owner: str) -> None:
         self.job = job
         self.owner = owner  # names the run's connection to the cluster
-        self.files = [path for path in _paths((job.case.model, job.case.target)) if path.exists()]
+        target = job.case.target
+        self.files = [path for path in _paths((job.case.model, target)) if path.exists()]
+        for spec in (backend_of(target), runner_of(target)):
+            self.files += [path for _, path in named_files(spec, target)]
         self.version = __version__
 
 

@@ -30,10 +30,12 @@ def site_links(store: Path, *, from_the_ui: bool = False) -> SiteLinks | None:
 
 def update_site(store: Store, run: RunRow) -> None:
     """Also writes the run as its suite's `latest.html`."""
-    command = [*_site_command(store), f"--output={store.reports / run.suite / 'latest.html'}", run.run_id]
+    page = store.reports / run.suite / f"{run.run_id}.html"
+    command = [*_site_command(store), f"--output={page}", run.run_id]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise MachineError(done.stderr.strip().rpartition("\n")[2])
+    page.replace(page.with_name("latest.html"))  # unlike writing to it, this follows no link
     logger.info("Report: %s", (site_links(store.path) or SiteLinks(f"{store.reports}/")).run(run.run_id))
 
 

@@ -84,10 +84,10 @@ def lowering_keys(target: Target) -> dict[str, Any]:
     return keys | {"check_ir_validity": checks_ir_validity(target)}
 
 
-def lowering_files(target: Target) -> Iterator[tuple[str, Path]]:
-    """The files that the backend's keys name, each with its key as `key` or `section.key`."""
-    for dotted in backend_of(target).paths:
+def named_files(spec: Spec, target: Target) -> Iterator[tuple[str, Path]]:
+    """The files that a target names under the spec's keys, each with its key as `key` or `section.key`."""
+    for dotted in spec.paths:
         section, _, key = dotted.rpartition(".")
         value = (target.options.get(section, {}) if section else target.options).get(key)
-        if value and Path(value).is_file():
+        if value and Path(value).is_absolute() and Path(value).is_file():
             yield dotted, Path(value)

@@ -13,7 +13,7 @@ from etdrift.case import Case, Target
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB, REWRITE_SQNR_DB
 from etdrift.findings import Scenario
 from etdrift.history.storage.redaction import NAMED_MARK, redactor
-from etdrift.registry.backends import backend_of, lowering_files, lowering_keys
+from etdrift.registry.backends import backend_of, lowering_keys, named_files
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.repro.drafts import DATA, GIVEN_PACKAGES, GRAPH_MODULE, OPTIONS, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.plan import FAULT_MARK, Plan, reaches
@@ -139,7 +139,7 @@ def _place_model(draft: Draft, case: Case) -> str:
 def _target_entries(target: Target, folder: Path) -> list[str]:
     """The backend's keys as code, such as `'tosa_spec': 'TOSA-1.0+FP'`. Files that they name are copied."""
     keys = lowering_keys(target)
-    for dotted, path in lowering_files(target):
+    for dotted, path in named_files(backend_of(target), target):
         section, _, key = dotted.rpartition(".")
         (keys[section] if section else keys)[key] = copy = Path(f"{key}{path.suffix}")
         shutil.copyfile(path, folder / copy)

@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from functools import partial
 
 from etdrift.case import CaseKey
 from etdrift.history.storage.database import Database
@@ -15,8 +13,6 @@ from etdrift.results import LayerRow
 
 # Nearly every case ran within this time, so older files are searched only for those that did not.
 _RECENT_NANOSECONDS = 8 * 24 * 3600 * 10**9
-# Earlier layers' digests are held in memory up to about 25 MB.
-_HELD_ROWS = 200_000
 
 LayerIdentity = tuple[str, str, str, int]
 
@@ -80,7 +76,7 @@ class BaselineFinder:
         self._load(self._last.values())
         lasts = [record for record in self._records.values() if record]
         self._load(case_id for record in lasts for case_id in self._references(record))
-        self.layers = LayerDigests(database, filter(None, self._records.values()))
+        self.first_changed_layer = partial(first_changed_layer, database)
 
     def last(self, key: CaseKey) -> CaseRecord | None:
         return self._record(self._last.get(key))
@@ -156,43 +152,13 @@ def layer_identity(layer: LayerRow) -> LayerIdentity:
     return layer.method, layer.layer, layer.op, layer.occurrence
 
 
-class LayerDigests:
-    """Finds the first layer whose values differ from an earlier record's.
-
-    An upgrade changes every case at once, so the first query also reads the other cases of its run.
-    """
-
-    def __init__(self, database: Database, records: Iterable[CaseRecord]) -> None:
-        self._database = database
-        self._unread = {record.owner.case_id: record for record in records}
-        self._held: dict[int, pa.Table] = {}
-        self._room = _HELD_ROWS
-
-    def first_changed(self, before: CaseRecord, after: Sequence[LayerRow]) -> LayerRow | None:
-        digests = self._digests(before)
-        changed = (
-            layer
-            for layer in after
-            if layer.digest and digests.get(layer_identity(layer), layer.digest) != layer.digest
-        )
-        return min(changed, key=lambda layer: layer.position, default=None)
-
-    def _digests(self, record: CaseRecord) -> Mapping[LayerIdentity, str]:
-        case_id = record.owner.case_id
-        self._unread.pop(case_id, None)
-        rows = self._held[case_id] if case_id in self._held else self._read(record)
-        _, *identity, digests = rows.filter(pc.field("case_id") == case_id).to_pydict().values()
-        return dict(zip(zip(*identity, strict=True), digests, strict=True))
-
-    def _read(self, record: CaseRecord) -> pa.Table:
-        companions = []
-        for other in list(self._unread.values()):
-            if other.owner.run_id == record.owner.run_id and other.row.figures.layers_matched <= self._room:
-                self._room -= other.row.figures.layers_matched
-                companions.append(self._unread.pop(other.owner.case_id).owner)
-        owners = [record.owner, *companions]
-        ids = [owner.case_id for owner in owners]
-        rows = self._database.arrow("layer_digests", ids=ids, models={owner.model for owner in owners})
-        if companions:
-            self._held |= dict.fromkeys(ids, rows)
-        return rows
+def first_changed_layer(database: Database, before: CaseRecord, after: Sequence[LayerRow]) -> LayerRow | None:
+    """The first layer whose values differ from an earlier record's."""
+    rows = database.rows("layer_digests", ids=[before.owner.case_id], models=[before.owner.model])
+    digests = {(row["method"], row["layer"], row["op"], row["occurrence"]): row["digest"] for row in rows}
+    changed = (
+        each
+        for each in after
+        if each.digest and digests.get(layer_identity(each), each.digest) != each.digest
+    )
+    return min(changed, key=lambda layer: layer.position, default=None)

@@ -42,7 +42,9 @@ class Judge:
             result = replace(result, findings=(*result.findings, unexplained))
         record = self._measured(owner, case, result)
         baselines = self.finder.of(case.key, record.row.series)
-        regressions = Regressions(record, result.layers, baselines, case.drift, self.finder.layers)
+        regressions = Regressions(
+            record, result.layers, baselines, case.drift, self.finder.first_changed_layer
+        )
         # A check that was lost has a failure, which takes the place of its notice.
         lost = {each.details.check for each in regressions.findings if each.kind is Kind.UNCHECKED} - {None}
         findings = [

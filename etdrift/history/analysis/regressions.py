@@ -1,11 +1,11 @@
 """Turns the differences between a record and its baselines into findings and a row of `drift`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from etdrift.case import DriftLimits
 from etdrift.findings import Details, Finding, FindingKey, Kind
 from etdrift.history.analysis import drift
-from etdrift.history.analysis.baselines import Baselines, LayerDigests
+from etdrift.history.analysis.baselines import Baselines
 from etdrift.history.analysis.changes import SUITE_CAUSES, differ, what_changed
 from etdrift.history.analysis.observation import lost_checks
 from etdrift.history.storage.records import CaseRecord
@@ -23,10 +23,10 @@ class Regressions:
         layers: Sequence[LayerRow],
         baselines: Baselines,
         limits: DriftLimits,
-        earlier_layers: LayerDigests,
+        first_changed: Callable[[CaseRecord, Sequence[LayerRow]], LayerRow | None],
     ) -> None:
         self._record, self._baselines, self._limits = record, baselines, limits
-        self._layers, self._earlier_layers = layers, earlier_layers
+        self._layers, self._first_changed = layers, first_changed
         self.findings: list[Finding] = []
         self.references: dict[FindingKey, CaseRecord] = {}  # what each finding is relative to
         self.measured: set[str] = set()  # the codes of the figures that were held to a limit
@@ -132,7 +132,7 @@ class Regressions:
     def _first_changed_layer(self, reference: CaseRecord) -> LayerRow | None:
         if not differ(reference.row.lineage.layers_digest, self._record.row.lineage.layers_digest):
             return None
-        return self._earlier_layers.first_changed(reference, self._layers)
+        return self._first_changed(reference, self._layers)
 
 
 def _bits_notice(code: str, layer: LayerRow | None, accuracy: drift.Measure | None) -> Finding | None:

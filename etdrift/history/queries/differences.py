@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from etdrift.case import CaseKey, DriftLimits
 from etdrift.history.analysis import drift
-from etdrift.history.analysis.baselines import LayerDigests
+from etdrift.history.analysis.baselines import first_changed_layer
 from etdrift.history.analysis.changes import Changes, differ, what_changed
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows
@@ -44,8 +44,7 @@ def diff_runs(store: Store, before: str, after: str) -> RunDifference:
         earlier, later = (
             {each.owner.key[: 2 if single else 3]: each for each in side} for side in (old, new)
         )
-        layers = LayerDigests(database, old)
-        pairs = [_compare(database, layers, earlier[key], later[key]) for key in later if key in earlier]
+        pairs = [_compare(database, earlier[key], later[key]) for key in later if key in earlier]
     differing = [
         pair for pair in pairs if pair.details or pair.before.row.status is not pair.after.row.status
     ]
@@ -63,9 +62,7 @@ def _records(database: Database, run: RunRow) -> list[CaseRecord]:
     return sorted(read_records(database, ids).values(), key=lambda record: record.row.position)
 
 
-def _compare(
-    database: Database, layers: LayerDigests, before: CaseRecord, after: CaseRecord
-) -> CaseDifference:
+def _compare(database: Database, before: CaseRecord, after: CaseRecord) -> CaseDifference:
     old, new = before.row.figures, after.row.figures
     details = [f"now has {_name(each)}" for each in _failures(after, but_not=before)]
     details += [f"no longer has {_name(each)}" for each in _failures(before, but_not=after)]
@@ -74,7 +71,7 @@ def _compare(
         details += ["the outputs differ", *(each.text for each in measures if each.code == drift.ACCURACY)]
     if differ(before.row.lineage.layers_digest, after.row.lineage.layers_digest):
         rows = read_rows(database, "layers", [after.owner])[after.owner.case_id]
-        layer = layers.first_changed(before, sorted(rows, key=lambda row: row.method))
+        layer = first_changed_layer(database, before, sorted(rows, key=lambda row: row.method))
         details += [f"the first layer that differs is {layer.layer} ({layer.op})"] if layer else []
     if differ(old.pte_digest, new.pte_digest):
         details.append("the program differs")

@@ -46,7 +46,7 @@ def _free_text(value: object, secrets: Redactor) -> dict[str, object]:
     """The fields in which a user may have written a short secret."""
     match value:
         case ModelSpec() | Target():
-            return {"options": secrets.options(value.options)}
+            return {"options": secrets.options(value.options, words_too=isinstance(value, Target))}
         case Case():
             return {"check_options": secrets.options(value.check_options)}
         case Expected():

@@ -159,18 +159,21 @@ class Redactor:
         """For names, paths and code, in which a short secret would be a coincidence."""
         return self._without(text, [each for each in self._secrets if len(each.value) >= _LONG_SECRET])
 
-    def options(self, options: object, names: tuple[str, ...] = ()) -> object:
-        """A secret option is replaced whole, whatever its type and length."""
+    def options(self, options: object, names: tuple[str, ...] = (), *, words_too: bool = False) -> object:
+        """A secret option is replaced whole. `words_too` is for a command, which may take a password bare."""
         if isinstance(options, Mapping):
-            return {key: self.options(value, (*names, str(key))) for key, value in options.items()}
+            return {
+                key: self.options(value, (*names, str(key)), words_too=words_too)
+                for key, value in options.items()
+            }
         if isinstance(options, list | tuple):
-            return [self.options(value, names) for value in options]
+            return [self.options(value, names, words_too=words_too) for value in options]
         if _is_literal_secret(names, options):
             return next((each.mark for each in self._secrets if each.value == options), _MARK)
         if not isinstance(options, str):
             return options
         # Another option may hold the secret, as a URL does. If it is the same short word, that is chance.
-        return self.name(options) if options.isalpha() else self.setting(options)
+        return self.name(options) if options.isalpha() and not words_too else self.setting(options)
 
     def _without(self, text: str, secrets: list[_Secret], *, in_part: bool = False) -> str:
         pieces = _KEPT.split(text)

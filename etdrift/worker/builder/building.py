@@ -15,7 +15,7 @@ from typing import Any
 from etdrift.case import Case
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
-from etdrift.registry.backends import backend_of, lowering_files
+from etdrift.registry.backends import backend_of, named_files
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import Identity, IoRow
 from etdrift.runners.base import Build
@@ -82,7 +82,7 @@ def causes(case: Case) -> dict[str, str]:
         found["shipped program"] = digest(
             *map(file_digest, filter(None, (model.program, model.program_data)))
         )
-    for key, path in lowering_files(target):
+    for key, path in named_files(backend_of(target), target):
         found[backend_of(target).path_labels.get(key, key)] = file_digest(path)
     return found
 

@@ -158,7 +158,7 @@ class DiagnosingBuilder(Builder):
             return built
         except Exception as error:
             failure = self._located(error)
-        if isinstance(failure, WorkerError) and self._build_number == 1:
+        if isinstance(failure, WorkerError):
             failure.builds_unchecked = self._builds_unchecked()
         raise failure
 

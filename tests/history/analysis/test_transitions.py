@@ -54,8 +54,7 @@ LEADS_TO = {State.NEW: Observed.WORSE, State.KNOWN: Observed.FAILS, State.FLAKY:
 
 
 def judged(run_id, planned, outcome, baselines):
-    layers = SimpleNamespace(first_changed=lambda *_: None)
-    finder = SimpleNamespace(of=lambda *_: baselines, displaced=(), layers=layers)
+    finder = SimpleNamespace(of=lambda *_: baselines, displaced=(), first_changed_layer=lambda *_: None)
     judge = Judge(finder, Checkout(), datetime.now(UTC), aside=False)
     return judge.judge(Owner(len(run_id), run_id, *planned.key), planned, outcome)[0]
 

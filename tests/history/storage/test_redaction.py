@@ -153,17 +153,18 @@ def test_a_short_secret_leaves_a_stored_case_and_spoils_no_other_field():
     )
 
 
-def test_a_stored_case_gets_its_variables_back(monkeypatch):
-    monkeypatch.setenv("BOARD_PASSWORD", "hunter2")
+@pytest.mark.parametrize("password", ["hunter2", "hunter"])
+def test_a_stored_case_gets_its_variables_back(monkeypatch, password):
+    monkeypatch.setenv("BOARD_PASSWORD", password)
     monkeypatch.setenv("PLAIN", LONG)
     planned = with_options(token="${env:PLAIN}", url="https://me:${env:PLAIN}@host.test/?key=${env:PLAIN}")
     planned = replace(
         planned,
-        target=replace(planned.target, options={"command": {"arguments": ["flash", "-p", "hunter2"]}}),
+        target=replace(planned.target, options={"command": {"arguments": ["flash", "-p", password]}}),
     )
     register_secrets(planned.model.options)
     stored = to_json(planned)
-    assert "hunter2" not in stored and from_json(Case, stored) == planned
+    assert password not in stored and from_json(Case, stored) == planned
 
 
 def test_a_reproducer_reads_its_secrets_from_the_environment(monkeypatch):
