@@ -47,7 +47,13 @@ def test_in_ci_a_skip_fails_unless_it_is_listed(tmp_path, ci, status, counts):
         "tests.conftest",
         "--continue-on-collection-errors",
     ]
-    variables = {**os.environ, "CI": ci, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables = {
+        **os.environ,
+        "CI": ci,
+        "PYTEST_ADDOPTS": "",
+        "PYTHONPATH": str(ROOT),
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    }
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1].partition(" in ")[0]) == (status, counts), (
         done.stdout

@@ -15,8 +15,6 @@ from tests.history.test_recording import everything_in
 from tests.repro.reproducing import warm_workers
 from tests.support import write_suite
 
-pytestmark = pytest.mark.thorough
-
 MODELS = """
 def loud(**options):
     print(options, *options.values())

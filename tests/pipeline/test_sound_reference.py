@@ -8,8 +8,6 @@ import pytest
 
 from tests.support import CASES, breadth, etdrift, model, planted, run_suite
 
-pytestmark = pytest.mark.thorough
-
 OWN_CODE = {
     "clamps_weights": ("portable", "lower"),
     "folds_the_scale": ("portable", "lower"),
