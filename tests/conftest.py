@@ -16,6 +16,7 @@ settings.load_profile("seeded")
 # With CI=true, every other skip is a failure.
 MAY_SKIP_IN_CI = {
     "test_a_real_fvp_computes_the_quantized_model": "no package registry has Arm's FVP",
+    "test_arms_vectors_are_exact": "no package registry has Arm's vectors, so only some machines do",
 }
 # The files that test how a run compares a case with a plain build. In the others it does not: see `audits`.
 AUDITED = {"test_plain_builds.py", "test_schedule.py", "test_sharing.py"}

@@ -184,8 +184,8 @@ def _of_elementwise(registers: Registers, mode: str, is_u85: bool) -> Iterator[s
         yield "the built-in leaky ReLU"
     if is_u85 or ElementFormat.of("IFM", registers, is_u85).bits <= 16:
         return
-    if registers.field("OFM_PRECISION", 8) and registers.field("OFM_SCALE", 0, 32) != 1:
-        yield "a multiplier in OFM_SCALE for 32-bit elementwise operands"
+    if mode != "MUL" and output.has_global_scale(registers) and registers.field("OFM_SCALE", 0, 32) != 1:
+        yield "a multiplier in OFM_SCALE for 32-bit operands of anything but a product"
     if mode in ("ADD", "SUB") and (
         registers.field("IFM_PRECISION", 8, 2) or elementwise.u55_multipliers(registers) != (1, 1)
     ):

@@ -6,7 +6,7 @@ from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
 from etdrift.ethos_u.memory import Array
 from etdrift.ethos_u.npu import Npu, Window
-from etdrift.ethos_u.operations.output import emit, ofm_scale
+from etdrift.ethos_u.operations.output import emit, has_global_scale, ofm_scale
 from etdrift.ethos_u.weights import load_channel_scales, load_weights
 
 _RESET, _KEEP, _FROM_IFM2 = range(3)
@@ -63,17 +63,18 @@ def pool(npu: Npu, mode: str) -> None:
         accumulate(npu, _reduce(window, ifm.sum(axis=2, keepdims=True), np.add), may_be_in_place=pointwise)
     elif mode in ("MAX", "MIN"):
         choose, fill = (np.maximum, -_BEYOND_16_BITS) if mode == "MAX" else (np.minimum, _BEYOND_16_BITS)
-        accumulate(npu, _reduce(window, window.read(npu, shape[2], fill), choose), choose, pointwise)
+        # A U55 or U65 has no per-channel records for a maximum.
+        scaled = npu.accelerator.is_u85 or has_global_scale(npu.registers)
+        accumulate(npu, _reduce(window, window.read(npu, shape[2], fill), choose), choose, pointwise, scaled)
     elif mode in ("ARGMAX_X", "ARGMAX_Y"):
         ifm, axis = window.read(npu, shape[2]), int(mode == "ARGMAX_X")
         seen = ifm[:, :: window.stride[1]] if axis == 0 else ifm[:: window.stride[0]]
         accumulate(npu, seen.argmax(axis=axis, keepdims=True) << ARGMAX_INDEX_SHIFT)
     else:
         sums = _reduce(window, window.read(npu, shape[2]).astype(np.int64), np.add)
-        # Without padding, a U55 or U65 leaves the division to OFM_SCALE.
-        if mode == "AVERAGE" and (npu.accelerator.is_u85 or window.is_padded):
-            sums = _averages(window, sums)
-        accumulate(npu, sums, may_be_in_place=pointwise)
+        # Without padding, a U55 or U65 leaves the division to OFM_SCALE. Any other average ignores that.
+        divides = mode == "AVERAGE" and (npu.accelerator.is_u85 or window.is_padded)
+        accumulate(npu, _averages(window, sums) if divides else sums, np.add, pointwise, scaled=not divides)
 
 
 def _reduce(window: Window, padded: Array, combine: np.ufunc) -> Array:
@@ -96,7 +97,9 @@ def _averages(window: Window, sums: Array) -> Array:
     return np.asarray(np.sign(sums) * ((2 * np.abs(sums) + counts) // (2 * counts)))
 
 
-def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False) -> None:
+def accumulate(
+    npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_place: bool = False, scaled: bool = True
+) -> None:
     """A U85 can start from IFM2 or from the last operation's accumulators, and need not emit its own."""
     if npu.accelerator.is_u85:
         if (start := _starting_values(npu)) is not None:
@@ -106,7 +109,7 @@ def accumulate(npu: Npu, sums: Array, combine: np.ufunc = np.add, may_be_in_plac
     if sums.min() < -limit or sums.max() >= limit:
         npu.refuse_values("a sum that overflows the accumulators")
     if not (npu.accelerator.is_u85 and npu.registers.field("ACC_FORMAT", _HELD_BACK_BIT)):
-        emit(npu, _scaled(npu, sums), may_be_in_place)
+        emit(npu, _scaled(npu, sums) if scaled else sums, may_be_in_place)
 
 
 def accumulator_bits(registers: Registers, is_u85: bool) -> int:
@@ -138,7 +141,7 @@ def _starting_values(npu: Npu) -> Array | None:
 
 
 def _scaled(npu: Npu, sums: Array) -> Array:
-    if npu.registers.field("OFM_PRECISION", 8):
+    if has_global_scale(npu.registers):
         return ofm_scale(npu).apply(sums)
     biases, scale = load_channel_scales(npu, sums.shape[2])
     return scale.apply(sums + biases)

@@ -12,6 +12,7 @@ from etdrift.ethos_u.npu import Npu, check_size
 from etdrift.ethos_u.operations.output import (
     Scale,
     emit,
+    has_global_scale,
     ofm_rounding,
     ofm_scale,
     u55_scale,
@@ -48,8 +49,10 @@ def elementwise(npu: Npu, mode: str) -> None:
     fetch = _u85_operands if npu.accelerator.is_u85 else _u55_operands
     operands = fetch(npu, mode)
     values = _UNARY[mode](*operands) if mode in _UNARY else _binary(npu, mode, *operands)
-    if npu.registers.field("OFM_PRECISION", 8):
-        values = ofm_scale(npu).apply(values)
+    if has_global_scale(npu.registers):
+        scale = ofm_scale(npu)
+        only_shifts = mode == "MUL" and npu.precision("IFM").bits == 32
+        values = (replace(scale, multiplier=1) if only_shifts else scale).apply(values)
     emit(npu, np.broadcast_to(values, npu.ofm_shape()), may_be_in_place=True)
 
 

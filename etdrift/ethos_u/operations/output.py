@@ -17,10 +17,8 @@ _U55_FORCED_TYPES = {2: "<u1", 3: "<i1", 5: "<i2"}  # by the clip range in ACTIV
 U55_BUILT_IN, U85_BUILT_IN = (3, 4), (10, 11)  # tanh and sigmoid
 # By the function in ACTIVATION: the types of the index and of the result.
 _U85_TABLES = {1: ("<u1", "<u1"), 4: ("<i1", "<i1"), 5: ("<i1", "<i2"), 7: ("<i1", "<i4")}
-_BEYOND_ANY_OUTPUT = 1 << 62
-
-
 _U85_TABLES |= {8: ("<i2", "<i2"), 9: ("<i2", "<i4")}
+_BEYOND_ANY_OUTPUT = 1 << 62
 _U85_TRANSPOSES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
 _INTERPOLATED_BITS = 7  # a 16-bit table has 512 segments
 
@@ -35,7 +33,9 @@ class _Activation:
 
 def emit(npu: Npu, scaled: Array, may_be_in_place: bool) -> None:
     activation = _u85_activation(npu) if npu.accelerator.is_u85 else _u55_activation(npu)
-    values = _narrowed(npu, np.add(scaled, npu.zero_point("OFM"), dtype=np.int64), activation)
+    # A U55 or U65 adds none to a 32-bit result, which is also the only kind that it does not clamp.
+    zero_point = npu.zero_point("OFM") if npu.accelerator.is_u85 or activation.clamps else 0
+    values = _narrowed(npu, np.add(scaled, zero_point, dtype=np.int64), activation)
     if activation.table_address is not None:
         values = _look_up(npu, values, activation.table_address, np.dtype(activation.table_result))
     elif npu.accelerator.tables_share_banks:
@@ -173,6 +173,11 @@ def u85_scale(registers: Registers, name: str) -> Scale:
     return Scale(
         registers.field(name, 0, 31), registers.field(name, 32, 6), rounding, registers.field(name, 38, 5)
     )
+
+
+def has_global_scale(registers: Registers) -> bool:
+    """Whether OFM_SCALE applies, in place of a record for each channel."""
+    return bool(registers.field("OFM_PRECISION", 8))
 
 
 def ofm_scale(npu: Npu) -> Scale:
