@@ -11,6 +11,7 @@ from etdrift.errors import EtdriftError
 # Tables may share their children, so a small file can describe an endless tree. A real one is read about
 # once, which costs under one step per byte.
 _STEPS_PER_BYTE = 4
+_STEPS_PER_TABLE = 8  # the fewest bytes that one takes, with the offset that leads to it
 
 
 class CorruptProgramError(EtdriftError):
@@ -33,7 +34,7 @@ class Flatbuffer:
         if size < 4 or size % 2:
             raise CorruptProgramError(f"the table at byte {position:,} has no valid list of fields")
         self.require(vtable, size)
-        self.spend(1)
+        self.spend(_STEPS_PER_TABLE)
         return Table(self, position, vtable, size // 2 - 2)
 
     def number(self, code: str, position: int) -> int:
@@ -103,7 +104,11 @@ class Table:
     def target(self, field: int) -> int | None:
         """Where the table, vector or text of a field begins."""
         position = self._field(field)
-        return None if position is None else position + self.buffer.number("I", position)
+        if position is None:
+            return None
+        position += self.buffer.number("I", position)
+        self.buffer.require(position, 4)
+        return position
 
     def _vector(self, field: int, item_bytes: int) -> tuple[int, int]:
         position = self.target(field)

@@ -153,7 +153,7 @@ class _Tracer:
         ]
         self._lives += moved
         self._held[target] = self._held.get(target, []) + moved
-        self._spend(len(self._held[target]))
+        self._spend(8 * len(self._held[target]))  # each costs as much as a table of the file
         for life in self._held[target]:
             if life.fill is Fill.INHERITED:
                 life.first = life.last = index

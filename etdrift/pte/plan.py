@@ -1,5 +1,6 @@
 """A program's memory plan: its faults, found without running it, and the writes that it allows."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -107,14 +108,16 @@ class WritePlan:
 
     def scratch(self, shared: int | None) -> list[ArenaRange]:
         """The bytes that hold no state, and so may be overwritten between calls."""
-        buffers = [each for each in self._method.planned if each.first == BEFORE_START]
-        kept = [each for each in buffers if each.value not in self._body.inputs]
-        kept += [each for each in self._method.planned if each.fill is Fill.INHERITED]
+        inputs, kept = set(self._body.inputs), defaultdict[int, list[PlannedTensor]](list)
+        for each in self._method.planned:
+            is_buffer = each.first == BEFORE_START and each.value not in inputs
+            if is_buffer or each.fill is Fill.INHERITED:
+                kept[each.arena].append(each)
         return [
             span
             for arena, size in self._method.arenas.items()
             if arena != shared
-            for span in _gaps(arena, size, [each for each in kept if each.arena == arena])
+            for span in _gaps(arena, size, kept[arena])
         ]
 
     def allowed_writes(self, written_inputs: Collection[int]) -> list[list[ArenaRange]]:

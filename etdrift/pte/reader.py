@@ -33,6 +33,8 @@ _OTHER_FILES = {b"FT01": "a .ptd file of weights", b"ED00": "an ETDump", b"BP08"
 _TENSOR, _INT_LIST, _TENSOR_LIST, _OPTIONAL_TENSOR_LIST = 5, 7, 10, 11
 # The runtime's own limit is 16.
 _MAX_RANK = 64
+# A name is stored once, and repeated in the description of every tensor and fault that it concerns.
+_MAX_NAME_LENGTH = 1024
 
 
 def read_program(path: Path) -> Program:
@@ -55,7 +57,7 @@ def parse_program(data: bytes | memoryview) -> Program:
     storage = Storage(memoryview(data))
     methods = {}
     for table in storage.root.children(1):
-        name = table.text(0)
+        name = _name(table, 0)
         if not name or name in methods:
             raise CorruptProgramError(f"two methods are named {name}" if name else "a method has no name")
         try:
@@ -80,6 +82,10 @@ class Storage:
         ]
         self._inline_constants = [table.blob(0) for table in self.root.children(2)]
         self._inline_blobs = [table.blob(0) for table in self.root.children(3)]
+        if sum(map(len, (*self._segments, *self._inline_blobs))) > len(data):
+            raise CorruptProgramError(
+                "its segments and blobs overlap: together they are larger than the file"
+            )
         self._constants = self._parts(self.root.child(5), "the table of constants")
         self._initial_values = [self._parts(table, "a table of buffers") for table in self.root.children(6)]
         named = {
@@ -165,7 +171,7 @@ class _MethodReader:
         self._storage = storage
         self._plan = plan
         self._values = plan.children(2)
-        self._operators = [".".join(filter(None, (op.text(0), op.text(1)))) for op in plan.children(6)]
+        self._operators = [".".join(filter(None, (_name(op, 0), _name(op, 1)))) for op in plan.children(6)]
         self._delegates = [self._delegate(index, table) for index, table in enumerate(plan.children(7))]
         self._called: list[Delegate] = []
         self._body = MethodBody(
@@ -177,6 +183,7 @@ class _MethodReader:
         body = self._body
         for index, value in enumerate(self._values):
             self._read_value(index, value)
+        self._count_members(body.outputs)
         chains = self._plan.children(5)
         if not chains:
             raise CorruptProgramError("the list of instructions is missing")
@@ -184,6 +191,7 @@ class _MethodReader:
             start, tables = len(body.instructions), chain.children(2)
             for table in tables:
                 body.instructions.append(self._instruction(table, start, len(tables)))
+                self._count_members(body.instructions[-1].args)
         arenas = dict(list(enumerate(self._plan.numbers(8, "q")))[1:])  # entry 0 is reserved
         if any(size < 0 for size in arenas.values()):
             raise CorruptProgramError("an arena has a negative size")
@@ -205,7 +213,7 @@ class _MethodReader:
 
     def _delegate(self, index: int, table: Table) -> Delegate:
         user = f"delegate {index}"
-        return Delegate(table.text(0), self._storage.blob(_present(table.child(1), user), user))
+        return Delegate(_name(table, 0), self._storage.blob(_present(table.child(1), user), user))
 
     def _read_value(self, index: int, value: Table) -> None:
         kind, user = value.number(0, "B"), f"value {index}"
@@ -228,7 +236,7 @@ class _MethodReader:
             buffers = (extra.number(0, "Q") if extra else 0) if allocation else None
             self._storage.require_data(buffers, data, spec.nbytes, user)
         place = _place(allocation) if allocation else None
-        return TensorValue(spec, place, stored=bool(data) or external, name=extra.text(1) if extra else "")
+        return TensorValue(spec, place, stored=bool(data) or external, name=_name(extra, 1) if extra else "")
 
     def _instruction(self, table: Table, chain_start: int, chain_length: int) -> Instruction:
         user = f"instruction {len(self._body.instructions)}"
@@ -256,15 +264,24 @@ class _MethodReader:
         raise CorruptProgramError(f"{user} is of the unknown kind {kind}")
 
     def _arguments(self, call: Table, user: str) -> tuple[int, ...]:
-        args = self._indices(call.numbers(1, "i"), user)
-        call.buffer.spend(sum(len(self._body.lists.get(arg, ())) for arg in args))
-        return args
+        return self._indices(call.numbers(1, "i"), user)
+
+    def _count_members(self, values: tuple[int, ...]) -> None:
+        """A list is stored once, and gone through wherever it is used."""
+        self._plan.buffer.spend(sum(len(self._body.lists.get(value, ())) for value in values))
 
 
 def _pick(items: Sequence[T], index: int, user: str, kind: str) -> T:
     if not 0 <= index < len(items):
         raise CorruptProgramError(f"{user} refers to {kind} {index}, and there are {len(items)}")
     return items[index]
+
+
+def _name(table: Table, field: int) -> str:
+    name = table.text(field)
+    if len(name) > _MAX_NAME_LENGTH:
+        raise CorruptProgramError(f"the name that begins with {name[:20]} has {len(name):,} characters")
+    return name
 
 
 def _present(table: Table | None, user: str) -> Table:

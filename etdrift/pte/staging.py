@@ -14,7 +14,7 @@ import flatbuffers
 import numpy as np
 
 from etdrift.errors import NotSimulatedError
-from etdrift.pte.flatbuffer import Table
+from etdrift.pte.flatbuffer import CorruptProgramError, Table
 from etdrift.pte.program import (
     SCALAR_TYPES,
     Action,
@@ -37,6 +37,7 @@ _SAME_ON_THE_HOST = {
 }
 _TENSOR = 5  # in the union KernelTypes
 _ALIGNMENT = 128
+_LARGEST_ARENA = (1 << 31) - 1  # each becomes a tensor, whose sizes have 32 bits
 _HEADER = struct.Struct("<4sIQQ8x")
 
 
@@ -65,12 +66,16 @@ def stage_method(data: bytes, method: Method) -> StagedMethod:
     tensors, arenas = dict(body.tensors), {arena: size for arena, size in method.arenas.items() if size}
     views = {each.args[-1]: each.args[0] for each in body.instructions if each.name == _VIEW}
     # What the caller of a real runtime would allocate gets an arena of its own.
-    spare = len(method.arenas) + 1
+    spare, unplanned = len(method.arenas) + 1, []
     for value, tensor in body.tensors.items():
         if not (tensor.place or tensor.stored or value in views):
             tensors[value] = replace(tensor, place=ArenaOffset(spare, arenas.get(spare, 0)))
             arenas[spare] = _aligned(arenas.get(spare, 0) + tensor.spec.nbytes + 1)
-            writer.redefine(value, tensors[value])
+            unplanned.append(value)
+    if max(arenas.values(), default=0) > _LARGEST_ARENA:
+        raise NotSimulatedError("an arena of 2 GiB or more")
+    for value in unplanned:
+        writer.redefine(value, tensors[value])
     for view, base in views.items():
         tensors[view] = replace(tensors[view], place=tensors[base].place)
         writer.redefine(view, tensors[view], like=base)
@@ -110,7 +115,9 @@ def _require_stageable(body: MethodBody) -> None:
     if any(tensor.spec.dynamic for tensor in body.tensors.values()):
         raise NotSimulatedError("dynamic shapes")
     tensors_and_lists = {*body.tensors, *body.lists}
-    for each in body.instructions:
+    for index, each in enumerate(body.instructions):
+        if each.name == _VIEW and not (each.args and {each.args[0], each.args[-1]} <= body.tensors.keys()):
+            raise CorruptProgramError(f"instruction {index} is a view, and does not take and return a tensor")
         if each.action is Action.KERNEL and each.args and each.args[-1] not in tensors_and_lists:
             raise NotSimulatedError(f"{each.name}, whose result is no tensor")
 
@@ -156,19 +163,17 @@ class _Writer:
             8: self._numbers([arenas.get(arena, 0) for arena in range(max(arenas, default=0) + 1)], "<i8"),
         }
 
-        def method(
-            name: str, instructions: Sequence[Table], inputs: Sequence[int], outputs: Sequence[int]
-        ) -> int:
-            ends = self._numbers(inputs, "<i4"), self._numbers(outputs, "<i4")
+        def method(name: str, instructions: Sequence[Table], inputs: int, outputs: int) -> int:
             chain = self._table(
-                {0: ends[0], 1: ends[1], 2: self._tables([self._old(each.position) for each in instructions])}
+                {0: inputs, 1: outputs, 2: self._tables([self._old(each.position) for each in instructions])}
             )
             return self._table(
-                {0: builder.CreateString(name), 3: ends[0], 4: ends[1], 5: self._tables([chain]), **shared}
+                {0: builder.CreateString(name), 3: inputs, 4: outputs, 5: self._tables([chain]), **shared}
             )
 
-        methods = [method(INITIAL, [], [], [*whole, *constants])]
-        methods += [method(name, instructions, whole, whole) for name, instructions in runs.items()]
+        nothing, passed, initial = (self._numbers(each, "<i4") for each in ([], whole, [*whole, *constants]))
+        methods = [method(INITIAL, [], nothing, initial)]
+        methods += [method(name, instructions, passed, passed) for name, instructions in runs.items()]
         kept = {
             field: self._old(at) for field in range(2, root.fields) if (at := root.target(field)) is not None
         }

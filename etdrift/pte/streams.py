@@ -30,11 +30,14 @@ def stream_errors(partition: int, layers: Sequence[str] = ()) -> Iterator[None]:
 
 def check_streams(program: Program) -> Iterator[StreamError | NotSimulatedError]:
     """Checks each stream's memory accesses and waits, which do not depend on the inputs' values."""
+    checked: set[int] = set()  # calls may share a blob, which is then one object
     for method in program.methods.values():
         for partition, delegate in enumerate(method.delegates):
+            if delegate.backend != ETHOS_U or id(delegate.blob) in checked:
+                continue
+            checked.add(id(delegate.blob))
             try:
                 with stream_errors(partition):
-                    if delegate.backend == ETHOS_U:
-                        Simulator(bytes(delegate.blob)).check()
+                    Simulator(bytes(delegate.blob)).check()
             except (StreamError, NotSimulatedError) as error:
                 yield error
