@@ -84,7 +84,7 @@ class Kind(StrEnum):
         "nondeterministic_build",
         KindTraits(CheckName.DETERMINISM, Scenario.BUILDS, unsteady=True),
     )
-    CHECK_FAILED = "check_failed", KindTraits()  # a plug-in's. Its code is `check` or `check/code`
+    CHECK_FAILED = "check_failed", KindTraits()  # a check's own rule. Its code is `check` or `check/code`
     # It gets no second try: a figure that varies between tries is for the determinism check to find.
     OVER_BUDGET = "over_budget", KindTraits(CheckName.LIMITS, retried=False)
     DRIFT = "drift", KindTraits(CheckName.DRIFT)

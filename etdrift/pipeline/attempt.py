@@ -162,7 +162,8 @@ class Attempt:
         except MachineError as error:
             self.add([judge_failure(error, Stage.RUN)], check)
         except EtdriftError as error:
-            self.add([judge_interruption(check, consequence, error, self.runner.has(Capability.EXTERNAL))])
+            on_device = runner_of(self.case.target).has(Capability.EXTERNAL)
+            self.add([judge_interruption(check, consequence, error, on_device)])
 
     def finish(self, *stages: Stage) -> None:
         self.update(stages_done=self.result.stages_done | set(stages))

@@ -21,6 +21,7 @@ class Feature(Enum):
     DYNAMIC_QUANTIZATION = auto()
     INT16 = auto()
     CHANNELS_LAST = auto()  # it takes images in no other layout
+    CMSIS_NN = auto()  # its programs call the kernels of that library
 
 
 @dataclass(frozen=True, kw_only=True)

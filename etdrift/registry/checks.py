@@ -55,6 +55,8 @@ class CheckSpec(Spec):
 
     # Whether the case has a row for it even if it never got as far as the check.
     applies: Callable[[Case, CaseResult], object] = _nothing
+    # The reason in its row if it was never concluded. Also takes the usual one: where the case ended.
+    why_not_run: Callable[[CaseResult, str], str] = lambda _, usual: usual
     shares_finding: Callable[[Finding], object] = _nothing  # another check raised it, and it fails this too
     # Whether a run looked where an earlier failure was, given whether the check ran. Only then is it fixed.
     looked_for: Callable[[Case, CaseResult, FindingKey, Details, bool], bool] | None = None

@@ -118,9 +118,11 @@ def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
     usable = [each for each in failures if each.key.scenario and not each.machine_fault]
     if not usable:
         first = failures[0]
+        hint = "`etdrift trend` shows when a figure moved, and `etdrift bisect` with which release"
+        if first.kind is Kind.CHECK_FAILED:
+            hint = f"A script cannot run the `{first.data.check}` check. Run the case again to see it"
         raise UserError(
-            f"{where} has no fault that a script could show, only {first.kind}: {first.message}\n"
-            "`etdrift trend` shows when a figure moved, and `etdrift bisect` with which release"
+            f"{where} has no fault that a script could show, only {first.kind}: {first.message}\n{hint}"
         )
     return min(
         usable,

@@ -51,6 +51,7 @@ def causes_of(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, s
         case.timeout,
         *(["allow_idle_target"] if case.allow_idle_target else []),
         *([case.check_options] if case.check_options else []),
+        *([board] if (board := case.target.options.get("board")) else []),
     )
     # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (
@@ -140,9 +141,11 @@ def other_bits(before: CaseRecord, after: CaseRecord) -> bool:
 def new_check_cause(finding: FindingRow, before: CaseRecord, after: CaseRecord) -> str | None:
     """If the earlier run's etdrift had no check for the finding, a cause that says so."""
     old, now = (each.causes.get(ETDRIFT) for each in (before, after))
+    data = finding.data
+    if finding.kind is Kind.CHECK_FAILED and data.new_in and all(c.name != data.check for c in before.checks):
+        old = "0"  # a checkout may lack a check of the release that it names
     if old is None or now is None or _release(old) >= _release(now) or finding.kind.traits.unsteady:
         return None
-    data = finding.data
     if finding.kind is Kind.UNCHECKED and any(each.name == data.check and each.ran for each in before.checks):
         return None  # the check ran before and is now lost, which every release reports
     others = [each for each in what_changed(before, after).causes if not each.startswith(f"{ETDRIFT} ")]

@@ -119,7 +119,7 @@ def _row(name: str, findings: Sequence[Finding], result: CaseResult) -> CheckRow
     if whole := [each for each in gaps if not each.details.partial]:
         return CheckRow(name, Outcome.NOT_RUN, whole[0].message)
     if name not in result.checks_done:
-        return CheckRow(name, Outcome.NOT_RUN, _why_stopped(result))
+        return CheckRow(name, Outcome.NOT_RUN, CHECKS[name].why_not_run(result, _why_stopped(result)))
     left_out = filter(None, (result.checks_done[name], *(each.message for each in gaps)))
     return CheckRow(name, Outcome.PASSED, "; ".join(left_out) or None)
 
