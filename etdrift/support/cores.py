@@ -14,26 +14,31 @@ _WHEEL_WITHOUT_FLOAT16 = re.compile(r"1\.[0-4]\.\d+(\+cpu)?")
 @dataclass(frozen=True)
 class Core:
     qemu_cpu: str
-    part: int | None  # in its MIDR register
-    float16: bool = True  # it has float16 arithmetic, and XNNPACK then sums in float16
+    midr: int  # the register that names it, as QEMU has it
+    uarch: int  # its number in the library cpuinfo, by which XNNPACK takes tuned kernels; 0 is unknown
+    features: tuple[str, ...] = ()  # with fp16, XNNPACK sums in float16
     # Older releases of QEMU are known to compute wrongly as this core, or were not shown to be right.
     right_since: tuple[int, ...] = ()
 
+    @property
+    def part(self) -> int:
+        return self.midr >> 4 & 0xFFF
 
+
+_DOT = ("fp16", "dot")
+_I8MM = (*_DOT, "i8mm")
 CORES = {
-    "cortex-a53": Core("cortex-a53", 0xD03, float16=False),
-    "cortex-a72": Core("cortex-a72", 0xD08, float16=False),
-    # With dot products.
-    "cortex-a55": Core("cortex-a55", 0xD05),
-    "cortex-a76": Core("cortex-a76", 0xD0B),
-    "neoverse-n1": Core("neoverse-n1", 0xD0C),
-    # And with i8mm.
-    "cortex-a710": Core("cortex-a710", 0xD47),
-    "neoverse-v1": Core("neoverse-v1", 0xD40),
-    "neoverse-n2": Core("neoverse-n2", 0xD49),
-    "max-no-sme": Core("max,sme=off", None),
-    # And with SME, where QEMU 7.2 gives garbage in int8.
-    "max": Core("max", None, right_since=(10, 2)),
+    "cortex-a53": Core("cortex-a53", 0x410FD034, 0x300353),
+    "cortex-a72": Core("cortex-a72", 0x410FD083, 0x300372),
+    "cortex-a55": Core("cortex-a55", 0x412FD050, 0x300355, _DOT),
+    "cortex-a76": Core("cortex-a76", 0x414FD0B1, 0x300376, _DOT),
+    "neoverse-n1": Core("neoverse-n1", 0x414FD0C1, 0x300400, _DOT),
+    "cortex-a710": Core("cortex-a710", 0x412FD471, 0x300571, _I8MM),
+    "neoverse-v1": Core("neoverse-v1", 0x411FD402, 0x300402, _I8MM),
+    "neoverse-n2": Core("neoverse-n2", 0x410FD493, 0x300403, _I8MM),
+    "max-no-sme": Core("max,sme=off", 0x000F0510, 0, _I8MM),
+    # With SME, QEMU 7.2 gives garbage in int8.
+    "max": Core("max", 0x000F0510, 0, (*_I8MM, "sme"), right_since=(10, 2)),
 }
 
 
@@ -47,7 +52,7 @@ def is_own_core(name: str | None) -> bool:
 def sums_in_float16(name: str | None, runtime_release: str) -> bool:
     """Whether that release's XNNPACK does, on that core. None is this machine."""
     if name:
-        return CORES[name].float16
+        return "fp16" in CORES[name].features
     # Arm's kernels list "Features", and x86's "flags".
     features = {word for line in (*_cpuinfo("Features"), *_cpuinfo("flags")) for word in line.split()}
     if "avx512_fp16" in features:

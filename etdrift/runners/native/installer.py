@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -24,6 +25,7 @@ from etdrift.case import Launch, Target
 from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError
 from etdrift.registry.runners import Capability, runner_of
 from etdrift.results import ToolchainFacts
+from etdrift.runners.native.identity import guest_files, identify, require_core, write_root
 from etdrift.support.cores import ARM, CORES
 from etdrift.support.digests import digest, file_digest
 from etdrift.support.health import Health, Part
@@ -161,6 +163,11 @@ class Compiler:
     def version(self) -> str:
         return _ask(self.path, "--version").partition("\n")[0]
 
+    @property
+    def sysroot(self) -> Path | None:
+        """Of a compiler for Arm: where its C library is, unless that is this machine's own."""
+        return None if platform.machine() == ARM else self.folder_of("ld-linux-aarch64.so.1").parent
+
     def folder_of(self, library: str) -> Path:
         return Path(_ask(self.path, f"-print-file-name={library}")).resolve().parent
 
@@ -181,11 +188,22 @@ def built_runner(compiler: Compiler, libraries: Path) -> Path:
     # An upgrade in place leaves the libraries their paths.
     made_from = [*map(file_digest, (*SOURCES, linked[0])), *map(str, (*linked, compiler.path))]
     runner = user_cache() / "runners" / digest(*made_from, compiler.version)[:16]
+    return _built(runner, partial(_compile, compiler, libraries, linked), sign=runner)
+
+
+def guest_root(cpu: str, compiler: Compiler) -> Path:
+    """The files that QEMU shows a guest on that core."""
+    core, sysroot = CORES[cpu], compiler.sysroot
+    root = user_cache() / "runners" / f"{cpu}-{digest(str(guest_files(core)), str(sysroot))[:16]}"
+    return _built(root, partial(write_root, core, sysroot), sign=root / "proc/cpuinfo")
+
+
+def _built(path: Path, make: Callable[[Path], None], sign: Path) -> Path:
     try:
-        return _cached(runner, partial(_compile, compiler, libraries, linked), sign=runner)
+        return _cached(path, make, sign)
     except OSError as error:
         raise MachineError(
-            f"cannot build the native runner in {runner.parent}: {error.strerror or error}; "
+            f"cannot build the native runner in {path.parent}: {error.strerror or error}; "
             "set ETDRIFT_CACHE to a folder that is writable and has room"
         ) from None
 
@@ -234,6 +252,8 @@ def install_runners(facts: ToolchainFacts, runtimes: Sequence[str | None]) -> It
                 )
             else:
                 built_runner(compiler, libraries)
+                for cpu in CORES if machine == ARM else ():  # the cache may be read-only later
+                    guest_root(cpu, compiler)
                 yield Part(machine, Health.OK, f"{release}: the runner is built")
         except RunnerUnavailableError as error:
             yield Part(machine, Health.FAIL, str(error))
@@ -256,13 +276,25 @@ def prepare_launch(toolchain: ToolchainFacts, target: Target) -> Launch:
         raise RunnerUnavailableError("\n".join([*missing, "Then `etdrift runners install` sets up the rest"]))
     runner = str(built_runner(compiler, libraries_for(toolchain, runtime, machine)))
     causes = {"runtime": runtime} if runtime else {}
-    if not (qemu and emulated_cpu):
-        return Launch((runner,), causes)
-    root = []
-    if machine != platform.machine():  # QEMU must be told where the cross compiler's C library is
-        root = ["-L", str(compiler.folder_of("ld-linux-aarch64.so.1").parent)]
-    command = (str(qemu.path), "-cpu", CORES[emulated_cpu].qemu_cpu, *root, runner)
-    return Launch(command, {**causes, "QEMU": qemu.version})
+    if qemu and emulated_cpu:
+        command, emulator = _under_qemu(qemu, emulated_cpu, compiler, runner)
+        return Launch(command, {**causes, "QEMU": emulator})
+    if target.cpu:
+        require_core(target.cpu, (runner,), "on this machine", "Use `cpu: native` for its own kernels")
+    return Launch((runner,), causes)
+
+
+def _under_qemu(qemu: Qemu, cpu: str, compiler: Compiler, runner: str) -> tuple[tuple[str, ...], str]:
+    """The command, and the emulator as a cause of change."""
+    start = (str(qemu.path), "-cpu", CORES[cpu].qemu_cpu)
+    command = (*start, "-L", str(guest_root(cpu, compiler)), runner)
+    remedy = f"Choose another core or `runtime`, or {NEWER_QEMU}"
+    found = require_core(cpu, command, f"under QEMU {qemu.version}", remedy)
+    # Earlier releases of etdrift gave QEMU only the C library. If that took other kernels, history says so.
+    with suppress(RunnerUnavailableError):
+        if identify((*start, "-L", str(compiler.sysroot or "/"), runner)) == found:
+            return command, qemu.version
+    return command, f"{qemu.version} with the core's own kernels"
 
 
 def _ask(program: Path, *options: str) -> str:

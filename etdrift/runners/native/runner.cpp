@@ -1,14 +1,17 @@
 // Executes an ExecuTorch program in guarded memory, one call for each request on stdin.
 // Usage: runner PROGRAM DATA THREADS SHARED_ARENA, where DATA may be empty and SHARED_ARENA 0.
+// Or: runner --core, which prints what XNNPACK chooses its kernels by.
 #include <executorch/extension/data_loader/file_data_loader.h>
 #include <executorch/extension/flat_tensor/flat_tensor_data_map.h>
 #include <executorch/extension/memory_allocator/malloc_memory_allocator.h>
 #include <executorch/extension/tensor/tensor_ptr.h>
 #include <executorch/runtime/executor/program.h>
 #include <executorch/runtime/platform/runtime.h>
+#include <sys/auxv.h>
 #include <sys/resource.h>
 
 #include <chrono>
+#include <cstdio>
 #include <deque>
 #include <map>
 
@@ -22,6 +25,10 @@ class ThreadPool {
 };
 ThreadPool* get_threadpool();
 }  // namespace executorch::extension::threadpool
+
+// And these of cpuinfo, which XNNPACK asks. The structure that the second gives starts with the core's number.
+extern "C" bool cpuinfo_initialize();
+extern "C" const uint32_t* cpuinfo_get_uarch(uint32_t index);
 
 namespace etdrift {
 namespace {
@@ -267,10 +274,17 @@ void serve(const char* path, const char* data_path, Word shared_arena) {
   }
 }
 
+int print_core() {
+  if (!cpuinfo_initialize()) return EXIT_FAILURE;
+  printf("core %x %lx %lx\n", *cpuinfo_get_uarch(0), getauxval(AT_HWCAP), getauxval(AT_HWCAP2));
+  return EXIT_SUCCESS;
+}
+
 }  // namespace
 }  // namespace etdrift
 
 int main(int count, char** arguments) {
+  if (count == 2 && !strcmp(arguments[1], "--core")) return etdrift::print_core();
   if (count != 5) return EXIT_FAILURE;
   const rlimit no_core_files = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_files);

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from etdrift.case import Target
+from etdrift.errors import RunnerUnavailableError
 from etdrift.pte.reader import read_program
 from etdrift.runners.native.installer import prepare_launch
+from etdrift.support.cores import CORES
 from etdrift.toolchains.facts import facts_of
 from tests.support import CASES, ETDRIFT, as_breadth, breadth, etdrift, model, planted, run_suite, write_suite
 
@@ -205,22 +207,45 @@ def test_a_program_that_an_older_runtime_cannot_load_names_both_releases(ran, tm
     ],
 )
 def test_each_core_takes_kernels_of_its_own(ran, tmp_path, monkeypatch, name, target, cpu, present, absent):
-    """By the instructions that QEMU translates."""
+    trace = translated(ran.case(name, target=f"{target}@{cpu}"), cpu, tmp_path, monkeypatch)
+    assert re.search(present, trace) and not re.search(absent, trace)
+
+
+def test_cores_with_the_same_features_take_their_tuned_kernels(ran, tmp_path, monkeypatch):
+    """Only the core's name tells these apart."""
+    case = ran.case("long_sums", target="half@cortex-a53")
+    traces = (translated(case, cpu, tmp_path, monkeypatch) for cpu in ("cortex-a53", "cortex-a72"))
+    a53, a72 = (re.findall(r"fmla +v\d+\.4s.*", trace) for trace in traces)
+    assert a53 and a72 and set(a53) != set(a72)
+
+
+@pytest.mark.parametrize("cpu", CORES)
+def test_cpuinfo_finds_each_core_and_only_that(arm_tools, monkeypatch, cpu):
+    facts, target = facts_of("current", None), Target("t", "xnnpack", cpu=cpu)
+    assert re.fullmatch(r"[\d.]+", prepare_launch(facts, target).causes["QEMU"])
+    other = "cortex-a72" if cpu == "cortex-a53" else "cortex-a53"
+    monkeypatch.setitem(CORES, cpu, replace(CORES[cpu], qemu_cpu=other))
+    with pytest.raises(RunnerUnavailableError, match=f"not take the kernels of {cpu}: it finds {other} "):
+        prepare_launch(facts, target)
+
+
+def translated(case, cpu, folder, monkeypatch):
+    """The instructions that QEMU translates for the case's program."""
     import torch
 
     from etdrift.runners.base import Build
     from etdrift.runners.native.runner import NativeRunner
 
-    path = Path(ran.case(name, target=f"{target}@{cpu}")["pte_path"])
-    on_core = Target("t", "xnnpack", cpu=cpu)
+    path, on_core = Path(case["pte_path"]), Target("t", "xnnpack", cpu=cpu)
     on_core = replace(on_core, launch=prepare_launch(facts_of("current", None), on_core))
     monkeypatch.setenv("QEMU_LOG", "in_asm")
-    monkeypatch.setenv("QEMU_LOG_FILENAME", str(tmp_path / "trace"))
-    runner = NativeRunner(Build(path, read_program(path)), on_core, tmp_path)
-    runner.call("forward", [torch.ones(8, 2048, dtype=torch.half if target == "half" else torch.float)])
+    monkeypatch.setenv("QEMU_LOG_FILENAME", str(folder / "trace"))
+    runner = NativeRunner(Build(path, read_program(path)), on_core, folder)
+    runner.call(
+        "forward", [torch.ones(8, 2048, dtype=torch.half if "half" in case["target"] else torch.float)]
+    )
     runner.close()
-    trace = (tmp_path / "trace").read_text()
-    assert re.search(present, trace) and not re.search(absent, trace)
+    return (folder / "trace").read_text()
 
 
 def test_without_its_tools_a_core_is_skipped_with_the_remedy(tmp_path, monkeypatch):
