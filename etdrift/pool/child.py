@@ -5,7 +5,6 @@ import os
 import pickle
 import signal
 import socket
-import time
 from functools import partial
 from multiprocessing.connection import Connection, wait
 from multiprocessing.reduction import send_handle
@@ -13,12 +12,15 @@ from typing import Any
 
 from etdrift.errors import EtdriftError, MachineError, ProgramTimeoutError, death_error
 from etdrift.protocol import WAIT_FOR_FORKS, Arguments, Interface, Service
+from etdrift.support.clock import Clock
 from etdrift.support.text import as_utf8
 
 # The start says what ran and the end how it failed. Real logs are a few kilobytes.
 KEPT_BYTES_AT_EACH_END = 2**20
 # A service may have its backend to import, which no limit on the user's model is meant for.
 _OPEN_SECONDS = 600
+# A call may emulate for this many times its timeout. A program that loops forever looks like a slow one.
+_EMULATION_TIMEOUTS = 10
 
 
 class Log:
@@ -114,8 +116,7 @@ class Child(contextlib.AbstractContextManager["Child"]):
     def _call(self, name: str, arguments: tuple[Any, ...], timeout: float) -> Any:
         try:
             self._connection.send((name, arguments))
-            self._await_reply(timeout)
-            result = pickle.loads(self._connection.recv_bytes())
+            result = pickle.loads(self._reply(timeout))
         except (EOFError, OSError):
             self.alive = False
             exit_code = read_number(self._status_pipe)
@@ -128,18 +129,29 @@ class Child(contextlib.AbstractContextManager["Child"]):
             raise result
         return result
 
-    def _await_reply(self, timeout: float) -> None:
-        deadline = time.monotonic() + timeout
+    def _reply(self, timeout: float) -> bytes:
+        clock, allowance = Clock(), _EMULATION_TIMEOUTS * timeout
+        deadline = clock.now() + timeout
         watched: list[Any] = [self._connection, self._status_pipe, self._log_pipe]
-        while (remaining := deadline - time.monotonic()) > 0:
+        while True:
+            remaining = allowance - clock.emulated_seconds() if clock.stopped else deadline - clock.now()
+            if remaining <= 0:
+                break
             ready = wait(watched, remaining)
             if self._connection in ready:
-                return
-            if self._status_pipe in ready:
+                if not clock.follow(message := self._connection.recv_bytes()):
+                    return message
+            elif self._status_pipe in ready:
                 raise EOFError
             if self._log_pipe in ready and not self._drain_log():
                 watched.pop()
         self._kill()
+        if clock.stopped:
+            raise MachineError(
+                f"the emulation was given up after {allowance:g} s, which is {_EMULATION_TIMEOUTS} times "
+                "`timeout`. The model is too large to emulate in that time, or its program loops forever. "
+                "Raise `timeout`, or give the model fewer or smaller samples"
+            )
         raise ProgramTimeoutError(f"it did not finish in {timeout:g} s. If it is only slow, raise `timeout`")
 
     def _drain_log(self) -> bool:

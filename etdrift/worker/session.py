@@ -2,7 +2,6 @@
 
 import pickle
 import pkgutil
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -13,6 +12,7 @@ from etdrift.errors import NotSimulatedError, RunnerUnavailableError
 from etdrift.protocol import CASE, WorkerCall
 from etdrift.registry.checks import CHECKS
 from etdrift.registry.runners import HOST, RUNNERS, Capability, RunnerSpec, runner_of, runner_with
+from etdrift.support.clock import CLOCK
 from etdrift.worker.builder.diagnosis import DiagnosingBuilder
 from etdrift.worker.execution import Executable, ProgramRun, Results, execute, runner_class
 from etdrift.worker.process.isolation import isolated
@@ -88,7 +88,7 @@ class Session(DiagnosingBuilder):
                 f"the shipped program is not what the target builds from the source, so {runner.name} cannot "
                 "run it: give the target `fvp:` or `command:`"
             )
-        deadline = time.monotonic() + _RUNNER_SHARE * self.case.timeout
+        deadline = CLOCK.now() + _RUNNER_SHARE * self.case.timeout
         return Executable(runner, self.build, self.case.target, self.folder, deadline=deadline)
 
     def runner_with(self, capability: Capability) -> RunnerSpec:

@@ -4,7 +4,7 @@ import torch
 from executorch.exir import ExecutorchBackendConfig, to_edge
 from executorch.exir.passes import MemoryPlanningPass
 
-FAULTS = ("write_past", "read_past", "write_input", "skip_last", "hang_on_poison", "abort")
+FAULTS = ("write_past", "read_past", "write_input", "skip_last", "hang_on_poison", "abort", "spin")
 
 library = torch.library.Library("planted", "DEF")
 library.define("poke(Tensor x, int fault, int offset) -> Tensor")

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+from itertools import count
 from multiprocessing.connection import Pipe
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import pytest
 from etdrift.errors import MachineError, ProgramCrashError, ProgramTimeoutError, UserError, WorkerError
 from etdrift.pool.child import Child, ForkServerDiedError, Log
 from etdrift.pool.pool import Pool, hash_seed
+from etdrift.support.clock import START, STOP
 
 
 @pytest.fixture
@@ -24,6 +26,11 @@ def worker():
     ):
         yield SimpleNamespace(child=child, connection=theirs, log=log, status=status, process=process)
         process.kill()
+
+
+@pytest.fixture
+def ticks(monkeypatch):
+    monkeypatch.setattr("etdrift.support.clock.time", SimpleNamespace(monotonic=count(0, 1e-5).__next__))
 
 
 def test_a_reply_comes_back_with_what_was_printed(worker):
@@ -65,6 +72,31 @@ def test_a_worker_that_hangs_is_killed_and_later_calls_blame_the_same_timeout(wo
     worker.status.write((-signal.SIGKILL).to_bytes(4, "little", signed=True))
     with pytest.raises(ProgramTimeoutError, match="its worker was lost in probe_bounds"):
         worker.child.call("match_layers", timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("said", "error", "words"),
+    [
+        ([STOP], MachineError, "emulation was given up"),
+        ([STOP, START], ProgramTimeoutError, "did not finish"),
+    ],
+)
+def test_an_emulation_without_end_is_no_timeout_and_a_hang_after_one_is(worker, ticks, said, error, words):
+    for message in said:
+        worker.connection.send_bytes(message)
+    with pytest.raises(error, match=words):
+        worker.child.call("run", timeout=1e-4)
+    assert worker.process.wait() == -signal.SIGKILL
+    with pytest.raises(error, match="its worker was lost in run"):
+        worker.child.call("match_layers", timeout=60)
+
+
+def test_time_in_an_emulation_is_left_out(worker, ticks):
+    """Each reading of the time is a tick later, so these take several times the timeout."""
+    for message in [*[STOP] * 30, START]:
+        worker.connection.send_bytes(message)
+    worker.connection.send(7)
+    assert worker.child.call("run", timeout=1e-4) == 7
 
 
 def test_no_two_builds_share_a_hash_seed():

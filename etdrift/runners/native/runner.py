@@ -7,6 +7,7 @@ from etdrift.case import Launch, Target
 from etdrift.errors import InputWrittenError, OverrunError, ProgramError
 from etdrift.pte.plan import WritePlan, describe_tensor, shared_arena
 from etdrift.pte.program import Method
+from etdrift.registry.runners import Capability, runner_of
 from etdrift.runners.base import Runner
 from etdrift.runners.native.wire import (
     Reply,
@@ -73,7 +74,8 @@ class NativeRunner(Runner):
             build = self.build
             arguments = build.path, build.data_path or "", self.threads, shared_arena(build.program) or 0
             command = [*_launch(self.target).command, *map(str, arguments)]
-            self._process = RunnerProcess(command, self.folder, self.deadline)
+            emulated = runner_of(self.target).has(Capability.EMULATED)
+            self._process = RunnerProcess(command, self.folder, self.deadline, emulated)
         process = self._process
         process.send(encode_request(declared, inputs, watch))
         header = process.header()

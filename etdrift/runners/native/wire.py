@@ -6,9 +6,9 @@ import select
 import struct
 import subprocess
 import tempfile
-import time
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -27,6 +27,7 @@ from etdrift.errors import (
 from etdrift.pte.plan import ArenaRange
 from etdrift.pte.program import DTYPES, SCALAR_TYPES, Method, TensorSpec
 from etdrift.runners.base import from_bytes, to_bytes
+from etdrift.support.clock import CLOCK, START, STOP
 from etdrift.worker.process.isolation import die_with_parent
 from etdrift.worker.tensors import is_relaid
 
@@ -35,6 +36,7 @@ Role = IntEnum("Role", "ARENA INPUT OUTPUT", start=0)
 _Value = IntEnum("_Value", "NONE TENSOR INT DOUBLE BOOL TEXT", start=0)
 _LOG_BYTES = 2**20  # of one call
 _COMPLAINTS_SHOWN = 2
+_LOOK_MILLISECONDS = 100  # between looks at the clock, and at whether an emulator still computes
 # Such as "E 00:00:00.0024 executorch:method.cpp:1310] ", which differs from run to run.
 _COMPLAINT = re.compile(r"^[EF] \S+ executorch:\S+\] (.*)$", re.MULTILINE)
 
@@ -113,9 +115,9 @@ def _spans(spans: Sequence[ArenaRange]) -> bytes:
 class RunnerProcess:
     """Reads and writes have a deadline, and the process never outlives this object."""
 
-    def __init__(self, command: Sequence[str], folder: Path, deadline: float | None) -> None:
-        """`deadline` is a reading of `time.monotonic`."""
-        self._deadline = deadline
+    def __init__(self, command: Sequence[str], folder: Path, deadline: float | None, emulated: bool) -> None:
+        """`deadline` is a reading of `CLOCK`, which stands still while an `emulated` runner computes."""
+        self._deadline, self._emulated = deadline, emulated
         self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         self._log_read = 0
         try:
@@ -202,12 +204,16 @@ class RunnerProcess:
     def _await(self, pipe: IO[bytes], event: int) -> None:
         poller = select.poll()
         poller.register(pipe, event)
-        if not poller.poll(self._deadline and 1000 * max(0, self._deadline - time.monotonic())):
-            self.complaints()
-            self.kill()
-            raise ProgramTimeoutError(
-                "the runner did not finish in time. If it is only slow, raise `timeout`"
-            )
+        with CLOCK.emulating(False):
+            while not poller.poll(0):
+                CLOCK.follow(STOP if self._emulated and _is_computing(self._child.pid) else START)
+                if CLOCK.until(self._deadline) == 0:
+                    self.complaints()
+                    self.kill()
+                    raise ProgramTimeoutError(
+                        "the runner did not finish in time. If it is only slow, raise `timeout`"
+                    )
+                poller.poll(_LOOK_MILLISECONDS)
 
     def _death(self) -> EtdriftError:
         error, said = death_error(self._child.wait()), self.complaints()
@@ -215,6 +221,15 @@ class RunnerProcess:
         if isinstance(error, ProgramCrashError) and said:
             return ProgramCrashError(f"{error}: {said}", error.code)
         return error
+
+
+def _is_computing(pid: int) -> bool:
+    """Whether any of its threads runs or waits for a core. In a deadlock, none does."""
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with suppress(OSError):  # the thread has ended
+            if (thread / "stat").read_bytes().rpartition(b") ")[2].startswith(b"R"):
+                return True
+    return False
 
 
 def _end(child: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:

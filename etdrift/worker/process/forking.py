@@ -22,6 +22,7 @@ from multiprocessing.reduction import recv_handle
 from typing import Any, NoReturn
 
 from etdrift.protocol import WAIT_FOR_FORKS
+from etdrift.support.clock import CLOCK
 from etdrift.worker.process.isolation import die_with_parent, reply_to
 
 Serve = Callable[[Connection], None]
@@ -113,6 +114,7 @@ def serve(connection: Connection, service: Any = None) -> None:
     faulthandler.enable()
     gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     gc.enable()
+    CLOCK.tell_parent = connection.send_bytes
 
     def call(name: str, arguments: tuple[Any, ...]) -> Any:
         nonlocal service

@@ -12,7 +12,7 @@ import sysconfig
 import threading
 import traceback
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import Pipe
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ from etdrift.errors import (
     WorkerError,
     death_error,
 )
+from etdrift.support.clock import CLOCK
 
 T = TypeVar("T")
 
@@ -69,15 +70,15 @@ def isolated(function: Callable[[], T], timeout: float | None = None) -> T:
         try:
             die_with_parent()
             gc.freeze()  # collecting the parent's objects would copy the pages that they lie in
+            CLOCK.tell_parent = sender.send_bytes
             sender.send_bytes(reply_to(function))
         finally:
             os._exit(0)
     sender.close()
     try:
-        if not receiver.poll(timeout):
+        if (reply := _reply(receiver, timeout)) is None:
             os.kill(pid, signal.SIGKILL)
             raise ProgramTimeoutError(f"it did not finish in {timeout:g} s")
-        reply = receiver.recv_bytes()
     except (EOFError, OSError):
         reply = None
     finally:
@@ -89,6 +90,16 @@ def isolated(function: Callable[[], T], timeout: float | None = None) -> T:
     if isinstance(result, EtdriftError):
         raise result
     return result
+
+
+def _reply(receiver: Connection, timeout: float | None) -> bytes | None:
+    """None if the time is up."""
+    deadline = None if timeout is None else CLOCK.now() + timeout
+    with CLOCK.emulating(False):
+        while receiver.poll(CLOCK.until(deadline)):
+            if not CLOCK.follow(message := receiver.recv_bytes()):
+                return message
+    return None
 
 
 def portable_error(error: BaseException) -> EtdriftError:

@@ -102,3 +102,34 @@ def test_a_hang_costs_its_check_alone_and_leaves_no_process(folder, tmp_path):
     ]
     commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
     assert not [each for each in commands if str(folder / "runners") in each]
+
+
+def run_emulated(tmp_path, **options):
+    keys = {"options": options, "timeout": 20, "checks": ["outputs", "bounds"]}
+    target = {"name": "core", "extends": "portable", "cpu": "cortex-a53"}
+    return run_suite(
+        tmp_path, models=[model("planted.py:poking", "core", name="m", **keys)], targets=[target]
+    )
+
+
+@pytest.mark.journeys  # it outlasts its timeout
+def test_a_slow_emulation_is_no_timeout(folder, tmp_path):
+    run_emulated(tmp_path, fault="spin", offset=22).assert_healthy("m")
+
+
+@pytest.mark.journeys  # it waits out its timeout
+def test_a_deadlock_under_qemu_is_one(folder, tmp_path):
+    ran = run_emulated(tmp_path, fault="hang_on_poison")
+    failure = ran.failure("m")
+    assert "did not finish in time" in failure["message"] and not failure["machine_fault"]
+
+
+@pytest.mark.thorough
+def test_an_emulation_that_is_given_up_neither_passes_nor_blames_the_model(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("etdrift.pool.child._EMULATION_TIMEOUTS", 0.25)
+    ran = run_emulated(tmp_path, fault="spin", offset=3600)
+    failure = ran.failure("m")
+    assert (failure["kind"], failure["machine_fault"], ran.case("m")["status"]) == ("error", True, "error")
+    assert "the emulation was given up" in failure["message"] and ran.returncode == 3
+    commands = [" ".join(each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"])]
+    assert not [each for each in commands if str(folder / "runners") in each]
