@@ -1,4 +1,4 @@
-"""Layers that CMSIS-NN's kernels get wrong, each beside its remedy, which computes the same shape."""
+"""Layers that CMSIS-NN's kernels get wrong, each beside its remedy."""
 
 from unittest import mock
 
@@ -13,7 +13,7 @@ class Cropped(nn.Module):
 
     def forward(self, x):
         top, bottom, left, right = self.margins
-        return x[:, :, top : x.shape[2] - bottom, left : x.shape[3] - right]
+        return x.contiguous()[:, :, top : x.shape[2] - bottom, left : x.shape[3] - right]
 
 
 class ChannelsLast(nn.Module):
@@ -46,8 +46,8 @@ def _on(shape, *layers):
     return nn.Sequential(*layers), (torch.randn(shape).to(memory_format=torch.channels_last),)
 
 
-def upsampler(channels=4, stride=2):
-    return _on((1, channels, 6, 6), nn.ConvTranspose2d(channels, 4, 3, stride=stride, padding=1))
+def upsampler(channels=4, stride=2, kernel=3):
+    return _on((1, channels, 6, 6), nn.ConvTranspose2d(channels, 4, kernel, stride=stride, padding=1))
 
 
 def upsampler_cropped():
@@ -75,9 +75,17 @@ def odd_row():
     return _on((1, 4, 1, 21), nn.Conv2d(4, 4, 1), nn.Conv2d(4, 8, (1, 4), stride=(1, 2)))
 
 
-def odd_row_cut(channels_last=True):
-    cut = Cropped(right=1), ChannelsLast() if channels_last else nn.Identity()
-    return _on((1, 4, 1, 21), nn.Conv2d(4, 4, 1), *cut, nn.Conv2d(4, 8, (1, 4), stride=(1, 2)))
+def pooled(channels_last=False):
+    layout = ChannelsLast() if channels_last else nn.Identity()
+    return _on((1, 4, 6, 6), nn.Conv2d(4, 8, 3), Cropped(right=2), layout, nn.AvgPool2d(2))
+
+
+def grayscale():
+    return nn.Sequential(nn.Conv2d(1, 8, 3), nn.AvgPool2d(2)), (torch.randn(1, 1, 6, 6),)
+
+
+def odd_row_padded():
+    return _on((1, 4, 1, 21), nn.ZeroPad2d((0, 1, 0, 0)), nn.Conv2d(4, 8, (1, 4), stride=(1, 2)))
 
 
 def row_padded_all_round():
@@ -105,11 +113,6 @@ def linear_on_an_image(contiguous=False):
     if contiguous:
         layer.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
     return _on((1, 4, 6, 6), nn.Conv2d(4, 8, 3), layer)
-
-
-def softmax_over_channels(last=False):
-    layers = (ChannelsToTheEnd(contiguous=True), nn.Softmax(-1)) if last else (nn.Softmax(1),)
-    return _on((1, 4, 6, 6), nn.Conv2d(4, 8, 3), *layers)
 
 
 def mixed_sum(alike=False):

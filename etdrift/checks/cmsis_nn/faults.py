@@ -92,8 +92,11 @@ def _folds_a_bias(call: Call) -> bool:
 
 _FOR_THE_CORE = "Lower the model for the core that it will run on, and state that as the target's `core`"
 _WITH_BIAS = "Give the layer a bias, which may be all zeros, or lower it with ExecuTorch 1.5.1 or later"
+# The portable kernel that slices refuses a channels_last tensor.
+_CROP = "then call `.contiguous()` on its output, and crop that"
 _PAD_THE_ROW = (
-    "Set the layer's padding to 0, and pad or cut its input so that the last window ends on the last column"
+    "Give the layer no padding, and pad its input with `nn.ZeroPad2d`, or choose its width, "
+    "so that the last window ends on the last column"
 )
 _MEASURED = "CMSIS-NN's kernels on an emulated Cortex-M55"
 
@@ -104,7 +107,7 @@ FAULTS = (
         operators=[TRANSPOSED],
         applies=lambda call: works_by_rows(call) and call["padding"][0] % call["stride"][0],
         effect="gives wrong values when the vertical padding is no multiple of the vertical stride",
-        remedy="Set the layer's padding to 0, and crop its output",
+        remedy=f"Give the layer no padding, {_CROP}",
         evidence=f"CMSIS-NN issue 230 and pull request 233; {_MEASURED} got 99% of the values wrong",
         fixed_in="8.0.0",
     ),
@@ -116,7 +119,7 @@ FAULTS = (
             works_by_rows(call) and call.dims("weight").h < call["stride"][0] + call["padding"][0]
         ),
         effect="writes past its output when the kernel is less high than the vertical stride plus padding",
-        remedy="Give the layer no padding and a kernel at least as high as its stride, and crop its output",
+        remedy=f"Give the layer no padding and a kernel at least as high as its stride, {_CROP}",
         evidence="its source: it writes a stride of rows for each input row, whatever the output's height",
     ),
     Fault(
@@ -146,7 +149,7 @@ FAULTS = (
         isas=[Isa.MVE],
         applies=lambda call: (row := _row(call)) and row.is_computed and call["padding"][0],
         effect="ignores the vertical padding, and writes only one row",
-        remedy="Give the layer no vertical padding, as in `padding=(0, 1)`, or pad its input instead",
+        remedy="Give the layer no vertical padding, and pad its input with `nn.ZeroPad2d` if need be",
         evidence="its source, which reads no height; the bindings size its scratch for such a layer",
     ),
     Fault(

@@ -2,7 +2,8 @@
 
 import importlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,16 +12,25 @@ from etdrift.checks.cmsis_nn import REVIEW_CALLS, BadCall, Review
 from etdrift.checks.cmsis_nn.arguments import KERNELS
 from etdrift.checks.cmsis_nn.calls import NAMESPACE, Call, StoredCall, Tensor, stored_calls
 from etdrift.checks.cmsis_nn.review import broken_rules
+from etdrift.checks.cmsis_nn.scratch import WITH_SCRATCH
 from etdrift.worker.graphs import layer_name
 from etdrift.worker.session import Session
 
 _BACKEND = "executorch.backends.cortex_m"
+Layers = Mapping[tuple[str, int], str]  # by method and instruction
 
 
 @REVIEW_CALLS.served_by
 def review_calls(session: Session, core: str, release: str | None) -> Review:
     stored = list(stored_calls(session.build.path.read_bytes(), session.build.program))
-    bindings, layers = load_bindings(), _layers(session, stored)
+    found = review(stored, _layers(session, stored), core, release, load_bindings())
+    apart = ["the constants in the .ptd file were not checked"] if session.build.data_path else []
+    return replace(found, left_out=(*found.left_out, *apart))
+
+
+def review(
+    stored: Sequence[StoredCall], layers: Layers, core: str, release: str | None, bindings: Any
+) -> Review:
     bad: list[BadCall] = []
     left_out = []
     for each in stored:
@@ -29,15 +39,11 @@ def review_calls(session: Session, core: str, release: str | None) -> Review:
         elif call.operator not in KERNELS:
             left_out.append(f"{each.name} was not checked: etdrift has no rules for it")
         else:
-            place = each.method, each.instruction
-            bad += (
-                BadCall(*rule, *place, layers.get(place))
-                for rule in broken_rules(call, core, release, bindings)
-            )
-            if "scratch" in call.arguments and not bindings:
-                left_out.append("scratch sizes were not checked: this ExecuTorch has no `cmsis_nn` bindings")
-    if session.build.data_path:
-        left_out.append("the constants in the .ptd file were not checked")
+            place, broken = (each.method, each.instruction), broken_rules(call, core, release, bindings)
+            bad += (BadCall(code, text, *place, layers.get(place)) for code, text in broken)
+            if call.operator in WITH_SCRATCH and not (bindings and "scratch" in call.arguments):
+                lacks = "takes them from the firmware's pool" if bindings else "has no `cmsis_nn` bindings"
+                left_out.append(f"scratch sizes were not checked: this ExecuTorch {lacks}")
     return Review(tuple(bad), tuple(dict.fromkeys(left_out)))
 
 
@@ -74,8 +80,8 @@ def _fits(argument: Any, value: Any) -> bool:
     return isinstance(value, int) or (isinstance(value, float) and declared != "int")
 
 
-def _layers(session: Session, stored: Sequence[StoredCall]) -> dict[tuple[str, int], str]:
-    """By method and instruction. A .pte names no modules, but has its calls in the order of the graph."""
+def _layers(session: Session, stored: Sequence[StoredCall]) -> Layers:
+    """A .pte names no modules, but has its calls in the order of the graph."""
     layers = {}
     for method in session.methods:
         graph = session.build.graphs.get(method.name)

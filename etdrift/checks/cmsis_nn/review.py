@@ -15,6 +15,7 @@ _REMEDIES = {
     "were contiguous": "Call `.contiguous()` on the layer's input",
     "must be (0, 2, 3, 1)": "Call `.contiguous(memory_format=torch.channels_last)` on the layer's input",
     "read in the order": "Give the layer's inputs the same memory format, with `.contiguous()`",
+    "must be float32": "Export the model in float32",
     "`dim`": "Make the input contiguous, and permute that dimension to the end",
 }
 

@@ -3,8 +3,10 @@
 from typing import Any
 
 from etdrift.backends.cortex_m.cores import Isa
-from etdrift.checks.cmsis_nn.calls import AVG_POOL, CONV, DEPTHWISE, MATMUL, Call
+from etdrift.checks.cmsis_nn.calls import AVG_POOL, CONV, DEPTHWISE, MATMUL, TRANSPOSED, Call
 from etdrift.checks.cmsis_nn.faults import works_by_rows
+
+WITH_SCRATCH = (CONV, DEPTHWISE, TRANSPOSED, MATMUL, AVG_POOL)
 
 
 def needed_bytes(call: Call, isa: Isa, bindings: Any) -> dict[str, int]:
