@@ -102,7 +102,8 @@ def sources(model: Model, half: bool, channels_last: bool) -> list[EagerMethod]:
         if half and value.dtype == torch.float32:
             value = value.half()
         if channels_last and value.dim() == 4:
-            value = value.contiguous(memory_format=torch.channels_last)
+            # `contiguous` alone leaves a one-channel image as it is, and convolutions then give NCHW.
+            value = value.contiguous(memory_format=torch.channels_last).to(memory_format=torch.channels_last)
         return value
 
     return [
