@@ -87,6 +87,16 @@ class StreamError(ProgramError):
         self.layer = layer
 
 
+class BoardError(ProgramError):
+    """An Ethos-U program needs what its board does not have. The sizes are in bytes."""
+
+    def __init__(
+        self, message: str, code: str | None = None, needed: int | None = None, available: int | None = None
+    ) -> None:
+        super().__init__(message, code)
+        self.needed, self.available = needed, available
+
+
 class NotSimulatedError(EtdriftError):
     """Its text is what the simulation lacks, or could only guess. The program may be right."""
 

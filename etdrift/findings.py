@@ -11,6 +11,7 @@ from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
 VELA = "vela"
+COMMAND_STREAM = "command stream"  # it differs from its TOSA, through a fault of Vela or of the simulator
 GUARDS = "guarded memory"  # the code of what only the native runner can see
 IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
@@ -125,7 +126,8 @@ class FindingKey(NamedTuple):
         """The key without the parts that may differ between two runs that have the same failure."""
         if self.kind is Kind.CRASH:  # a corrupt heap ends in one signal or another
             return self._replace(layer=None, code=None)
-        if self.kind.traits.unfinished:  # its layer is known only at times
+        if self.kind.traits.unfinished or (self.kind, self.stage) == (Kind.BUFFER_OVERFLOW, Stage.LOWER):
+            # Its layer is known only at times.
             return self._replace(layer=None)
         if self.kind is Kind.UNCHECKED and (check := IDLE_TARGET.get(self.code or "", self.code)) in _CHECKS:
             return self._replace(stage=Stage.RUN, code=f"{LOST}{check}")  # whether or not it ever ran
@@ -171,7 +173,7 @@ class Details:
     wrong_outputs: bool | None = None  # a wrong layer shows at the outputs
     partial: bool | None = None  # the check ran, and left this out
     new_in: str | None = None  # the release whose check first finds such a thing
-    fault_of: str | None = None  # vela, when the TOSA that it was given is right
+    fault_of: str | None = None  # `VELA` or `COMMAND_STREAM`, when the TOSA is right
     repeated: bool | None = None  # false when a second try did not have it
     reported: float | None = None  # the value when it was last reported as new
     entry: str | None = None  # a digest of the `expected` entry that is about this failure

@@ -112,6 +112,18 @@ class OperatorRow:
 
 
 @dataclass(frozen=True)
+class FallbackRow:
+    """An operator of one layer that the backend left on the CPU."""
+
+    method: str
+    layer: str
+    op: str
+    reason: str
+    remedy: str
+    calls: int
+
+
+@dataclass(frozen=True)
 class NpuLayerRow:
     """Vela's estimate for the operators of one module."""
 
@@ -170,6 +182,7 @@ class Figures:
     graph_cpu_ops: int | None = None  # before emitting, which is what 0.1 recorded as `cpu_ops`
     planned_bytes: int | None = None
     sram_bytes: int | None = None
+    sram_constant_bytes: int | None = None  # the part of it that 0.2 left out: weights in `Sram_Only`
     flash_bytes: int | None = None
     npu_cycles: int | None = None
     npu_cycles_estimated: int | None = None
@@ -231,6 +244,7 @@ class CaseResult:
     builds: tuple[BuildRow, ...] = ()
     operators: tuple[OperatorRow, ...] = ()
     npu_layers: tuple[NpuLayerRow, ...] = ()
+    fallbacks: tuple[FallbackRow, ...] = ()
     io: tuple[IoRow, ...] = ()
     counters: Mapping[str, int] = field(default_factory=dict)  # a runner's PMU and memory figures
     seconds: Mapping[str, float] = field(default_factory=dict)  # by step

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from etdrift.cli import params
-from etdrift.errors import EtdriftError, StreamError, UserError
+from etdrift.errors import EtdriftError, ProgramError, UserError
 from etdrift.report.terminal.rows import RowFormat, print_rows
 from etdrift.results import LayerRow
 from etdrift.vocabulary import LayerStatus
@@ -24,10 +24,17 @@ _COLUMNS = ("run_id", "model", "target", "toolchain", *(field.name for field in 
 _TABLE_COLUMNS = ("position", "layer", "op", "status", "sqnr_db", "local_sqnr_db", "local_steps", "reason")
 # The reference runs up to five times, in eager mode.
 _TIMEOUT_SECONDS = 3600
+_DEFAULT = "By default, that of ExecuTorch's own runner."
 
 
 def check(
     program: Annotated[Path, typer.Argument(metavar="PROGRAM.pte", help="The program to check.")],
+    scratch_bytes: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help=f"The NPU's scratch area on your board. {_DEFAULT}")
+    ] = None,
+    fast_scratch_bytes: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help=f"The NPU's SRAM cache on your board. {_DEFAULT}")
+    ] = None,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Check a program's memory plan and Ethos-U command streams, with no inputs."""
@@ -42,8 +49,9 @@ def check(
     except CorruptProgramError as error:
         print(f"FAIL  {error}")
         raise typer.Exit(error.exit_status) from None
-    streams = list(check_streams(contents))
-    in_streams = [(each.code, str(each)) for each in streams if isinstance(each, StreamError)]
+    stated = {"scratch_bytes": scratch_bytes, "fast_scratch_bytes": fast_scratch_bytes}
+    streams = list(check_streams(contents, stated))
+    in_streams = dict.fromkeys((each.code, str(each)) for each in streams if isinstance(each, ProgramError))
     faults = [*((each.code, each.message) for each in check_plan(contents)), *in_streams]
     where = "its memory plan" + (" and command streams" if in_streams else "")
     print(f"FAIL  {program}: {counted(len(faults), 'fault')} in {where}" if faults else f"ok    {program}")
@@ -51,7 +59,7 @@ def check(
         print(f"      {code}  {message}")
     if len(faults) > _FAULTS_SHOWN:
         print(f"      and {len(faults) - _FAULTS_SHOWN:,} more")
-    for lacking in dict.fromkeys(str(each) for each in streams if not isinstance(each, StreamError)):
+    for lacking in dict.fromkeys(str(each) for each in streams if not isinstance(each, ProgramError)):
         print(f"      a command stream was not checked, since the simulation lacks {lacking}")
     if faults:
         raise typer.Exit(1)

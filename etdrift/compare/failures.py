@@ -19,6 +19,7 @@ from etdrift.errors import (
     WorkerError,
 )
 from etdrift.findings import (
+    COMMAND_STREAM,
     FINER_CHECKS,
     GUARDS,
     IDLE_TARGET,
@@ -74,9 +75,10 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
     if isinstance(error, WorkerError) and error.in_partitioner and stage is Stage.LOWER:
         stage = Stage.PARTITION
     if isinstance(error, StreamError):
-        details = Details(CheckName.SIMULATION, fault_of=VELA, new_in=FINER_CHECKS)
+        details = Details(CheckName.SIMULATION, fault_of=COMMAND_STREAM, new_in=FINER_CHECKS)
         kind = Kind.BUFFER_OVERFLOW if error.bad_access else Kind.ERROR
-        return Finding(kind, Stage.LOWER, context + str(error), error.layer, error.code, details=details)
+        message = context + (f"layer {error.layer}: {error}" if error.layer else str(error))
+        return Finding(kind, Stage.LOWER, message, error.layer, error.code, details=details)
     if isinstance(error, OverrunError | InputWrittenError):
         kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
         return Finding(kind, stage, context + str(error), code=GUARDS)

@@ -8,6 +8,7 @@ from etdrift.compare.limits import Score
 from etdrift.findings import FINER_CHECKS, SAFE_DEFAULTS, UNITS, Details, Finding, Kind
 from etdrift.results import (
     BuildRow,
+    FallbackRow,
     Figures,
     GenerationRow,
     Identity,
@@ -108,9 +109,11 @@ class Built:
     plan_faults: tuple[tuple[str, str], ...] = ()  # code and message
     misdeclared_outputs: tuple[str, ...] = ()
     sram_bytes: int | None = None
+    sram_constant_bytes: int | None = None
     flash_bytes: int | None = None
     npu_cycles_estimated: int | None = None
     npu_layers: tuple[NpuLayerRow, ...] = ()
+    fallbacks: tuple[FallbackRow, ...] = ()
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
     cpu_macs: int | None = None

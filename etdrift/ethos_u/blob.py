@@ -3,6 +3,7 @@
 A blob is a list of named blocks, one of which is the driver's payload.
 """
 
+import itertools
 import math
 import struct
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ _BLOCK_ALIGNMENT = 16
 _FIRST_BLOCK = b"vela_bin_stream"
 _TENSOR = struct.Struct("<6i3i")  # shape, then bytes per element, offset and region
 _REQUIRED = ("cmd_data", "weight_data", "scratch_size", "inputs", "outputs")
+_OPTIONAL = ("persistent_size", "persistent_init")
 _CONFIG_TAG, _COMMANDS_TAG, _NOP_TAG = 1, 2, 5
 
 
@@ -95,14 +97,19 @@ def read_blob(data: bytes) -> Blob:
     if not data.startswith(_FIRST_BLOCK):
         raise DamagedStream("this is no Ethos-U blob: it does not begin with vela_bin_stream")
     blocks = {}
-    for name, content in _blocks(data):
+    for name, content in itertools.islice(_blocks(data), 1, None):
         if name == "vela_end_stream":
             break
+        if name not in (*_REQUIRED, *_OPTIONAL):
+            raise DamagedStream(f"ExecuTorch's Ethos-U backend refuses the blob's unknown block {name}")
         if content is None:
             raise Unsupported(f"a {name} block that is stored outside the blob")
         blocks[name] = content
     else:
         raise DamagedStream("the blob is cut short: it has no vela_end_stream block")
+    end = _BLOCK_HEADER.pack(b"vela_end_stream", 0, 0)
+    if not data.endswith(end) or sum(name == "vela_end_stream" for name, _ in _blocks(data)) > 1:
+        raise DamagedStream("ExecuTorch's Ethos-U backend refuses a blob that goes on after vela_end_stream")
     if missing := [name for name in _REQUIRED if name not in blocks]:
         raise DamagedStream(f"the blob has no {missing[0]} block")
     if "persistent_size" in blocks:
@@ -138,6 +145,7 @@ def _blocks(data: bytes) -> Iterator[tuple[str, bytes | None]]:
         padded_name, size, external = _BLOCK_HEADER.unpack_from(data, position)
         position += _BLOCK_HEADER.size
         name = padded_name.rstrip(b"\0").decode("ascii", "replace")
+        name = name if name.isprintable() else ascii(name)  # it may end up on a terminal
         yield name, None if external else data[position : position + size]
         position += size + -size % _BLOCK_ALIGNMENT
 
@@ -161,6 +169,8 @@ def _tensors(block: str, data: bytes) -> tuple[BlobTensor, ...]:
 
 def _driver_payload(data: bytes) -> tuple[Accelerator, bytes]:
     """Reads the driver's actions. Each is a word whose low byte is its tag; the last holds the commands."""
+    if data.startswith(b"COP2"):
+        raise Unsupported("the driver's newer payload format, COP2 (Vela's --cop-format)")
     if not data.startswith(b"COP1"):
         raise DamagedStream("the cmd_data block does not begin with COP1")
     accelerator = None

@@ -9,6 +9,9 @@ from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Stream
 
 HAS_PAYLOAD = 0x4000  # in a code: a second word follows
 _WITHOUT_EFFECT = ("OP_IRQ", "OP_PMU_MASK")
+# An operation's copy of the registers takes a thousand times the bytes of its command. Vela sets some
+# registers before each one, so a stream may have this many, and one more for every few of its bytes.
+_MOST_OPERATIONS, _BYTES_PER_OPERATION = 1 << 15, 16
 
 
 def _from(first: int, names: str) -> dict[int, str]:
@@ -110,6 +113,10 @@ class Registers:
         except KeyError:
             raise StreamFault(f"it needs {name}, which was never set", FaultKind.UNSET_REGISTER) from None
 
+    def get(self, name: str) -> int:
+        """0 if it was never set."""
+        return self._values.get(name, 0)
+
     def field(self, name: str, low: int, bits: int = 1) -> int:
         return self[name] >> low & (1 << bits) - 1
 
@@ -158,7 +165,7 @@ def decode(stream: bytes, family: NpuFamily) -> list[Operation | Wait]:
     steps: list[Operation | Wait] = []
     values: dict[str, int] = {}
     modes = _U85_MODES if family is NpuFamily.U85 else _U55_AND_U65_MODES
-    operations = 0
+    operations, most = 0, _MOST_OPERATIONS + len(stream) // _BYTES_PER_OPERATION
     for command in read_commands(stream, family):
         name, parameter = command.name, command.parameter
         if not name.startswith("OP_"):
@@ -169,6 +176,8 @@ def decode(stream: bytes, family: NpuFamily) -> list[Operation | Wait]:
             unit = name.removeprefix("OP_").removesuffix("_START")
             if (mode := modes.get(unit, {0: ""}).get(parameter)) is None:
                 raise DamagedStream(f"{unit} at offset {command.offset:#x} has the unknown mode {parameter}")
+            if operations == most:
+                raise Unsupported(f"more than {most:,} operations in {len(stream):,} bytes of commands")
             place = StreamPosition(command.offset, f"{unit}.{mode}" if mode else unit, operations)
             steps.append(Operation(unit, mode, place, Registers(values.copy())))
             operations += 1

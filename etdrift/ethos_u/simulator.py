@@ -29,7 +29,7 @@ class Simulator:
     """One partition of an Ethos-U program.
 
     The blob does not say how large the fast scratch region of a Dedicated_Sram mode is. Without
-    `fast_scratch_bytes` (Vela's arena_cache_size), accesses to it are not held to a size.
+    `fast_scratch_bytes`, accesses to it are not held to a size. With 0, there is no such region.
 
     The constructor decodes the commands and no weights, so it is the cheap way to learn whether a blob
     is supported: it raises `Unsupported` or `DamagedStream`. `run` and `check` raise `StreamFault` too.
@@ -38,23 +38,23 @@ class Simulator:
     def __init__(self, blob: bytes, fast_scratch_bytes: int | None = None) -> None:
         if fast_scratch_bytes is not None and fast_scratch_bytes < 0:
             raise ValueError(f"fast_scratch_bytes is {fast_scratch_bytes}, and cannot be negative")
-        self._blob = read_blob(bytes(blob))
-        self.accelerator = self._blob.accelerator.name  # as Vela spells it, such as ethos-u55-128
-        self.inputs, self.outputs = self._blob.inputs, self._blob.outputs
-        if self._blob.scratch_bytes > _LARGEST_REGION:
+        self.blob = read_blob(bytes(blob))
+        self.accelerator = self.blob.accelerator.name  # as Vela spells it, such as ethos-u55-128
+        self.inputs, self.outputs = self.blob.inputs, self.blob.outputs
+        if self.blob.scratch_bytes > _LARGEST_REGION:
             raise Unsupported(f"a scratch region of more than {_LARGEST_REGION} bytes")
-        self._steps = decode(self._blob.commands, self._blob.accelerator.family)
+        self._steps = decode(self.blob.commands, self.blob.accelerator.family)
         for step in self._steps:
             if isinstance(step, Operation):
                 with at(step.place), suppress(StreamFault):  # an unset register, which a run reports
-                    if feature := next(_unsupported_features(step, self._blob.accelerator.is_u85), None):
+                    if feature := next(_unsupported_features(step, self.blob.accelerator.is_u85), None):
                         raise Unsupported(feature)
         if fast_scratch_bytes is None or fast_scratch_bytes > _LARGEST_REGION:
             fast_scratch_bytes = _LARGEST_REGION
         self._sizes = {
-            Region.SCRATCH: self._blob.scratch_bytes,
-            Region.FAST_SCRATCH: fast_scratch_bytes,
-            Region.SHRAM: self._blob.accelerator.shram_bytes,
+            Region.SCRATCH: self.blob.scratch_bytes,
+            **({Region.FAST_SCRATCH: fast_scratch_bytes} if fast_scratch_bytes else {}),
+            Region.SHRAM: self.blob.accelerator.shram_bytes,
         }
         self._decoded_weights: dict[object, Array] = {}
 
@@ -70,8 +70,8 @@ class Simulator:
         self._execute([np.zeros(1, np.int8)] * len(self.inputs), values_matter=False)
 
     def _execute(self, inputs: Sequence[Array], values_matter: bool) -> list[Array]:
-        accelerator = self._blob.accelerator
-        memory = NpuMemory(self._blob.constants, self._sizes)
+        accelerator = self.blob.accelerator
+        memory = NpuMemory(self.blob.constants, self._sizes)
         npu = Npu(
             accelerator, memory, Queues(accelerator.outstanding_dmas), self._decoded_weights, values_matter
         )

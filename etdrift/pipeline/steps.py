@@ -43,7 +43,9 @@ def lower(attempt: Attempt) -> None:
         built = attempt.built = attempt.worker.lower()
     attempt.finish(Stage.PARTITION, Stage.LOWER)
     rows = tuple(stage.row(1, hash_seed(1)) for stage in built.stages)
-    attempt.update(builds=rows, operators=built.operators, npu_layers=built.npu_layers)
+    attempt.update(
+        builds=rows, operators=built.operators, npu_layers=built.npu_layers, fallbacks=built.fallbacks
+    )
     # A figure of the build has the name of its column.
     figures = {name: value for name, value in vars(built).items() if hasattr(attempt.result.figures, name)}
     attempt.measured(

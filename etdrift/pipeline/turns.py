@@ -12,7 +12,7 @@ from etdrift.registry.runners import Capability, runner_of
 from etdrift.support.digests import digest
 
 # The worker's calls that execute no program, and so need no turn.
-_BUILDING = frozenset({"load", "prepare_runner", "export", "quantize", "lower"})
+_BUILDING = frozenset({"load", "prepare_runner", "export", "quantize", "lower", "fit_board"})
 _POLL_SECONDS = 0.05
 
 

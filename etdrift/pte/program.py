@@ -127,6 +127,7 @@ class PlannedTensor:
 class Delegate:
     backend: str
     blob: memoryview
+    compile_flags: str = ""  # Arm's backends record those that they gave their compiler
 
 
 @dataclass(frozen=True)

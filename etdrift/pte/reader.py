@@ -213,7 +213,9 @@ class _MethodReader:
 
     def _delegate(self, index: int, table: Table) -> Delegate:
         user = f"delegate {index}"
-        return Delegate(_name(table, 0), self._storage.blob(_present(table.child(1), user), user))
+        blob = self._storage.blob(_present(table.child(1), user), user)
+        flags = (spec.text(1) for spec in table.children(2) if spec.text(0) == "compile_flags")
+        return Delegate(_name(table, 0), blob, next(flags, ""))
 
     def _read_value(self, index: int, value: Table) -> None:
         kind, user = value.number(0, "B"), f"value {index}"

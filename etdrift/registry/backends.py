@@ -50,7 +50,7 @@ class BackendSpec(Spec):
     validate: str | None = None  # module:function that refuses keys which only the toolchain can judge
     arithmetic: str | None = None  # module:function, from a quantized graph to its `Arithmetic`
     delegate_segments: bool = True  # `extract_delegate_segments` of `to_executorch`
-    npu_compiler: str | None = None  # as a finding's `fault_of` names it. It estimates flash and cycles
+    npu_compiler: str | None = None  # its name. It estimates flash and cycles
     compiler_report: str | None = None  # module:function that writes a bug report for that compiler
     path_labels: Mapping[str, str] = field(default_factory=dict)  # the names of its `paths` as causes
     rehearsals: tuple[Target, ...] = ()  # a fork server lowers a tiny model for one, to fill its caches

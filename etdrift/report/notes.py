@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from etdrift.case import CaseKey
+from etdrift.compare.wording import listing
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, RunSummary
@@ -110,6 +111,7 @@ def gaps(summary: RunSummary) -> list[Topic]:
         Topic("Passed, but far from eager", ruined, reason=_RUINED),
         Topic("Predictions that differ from eager's", list(_flips(summary))),
         Topic("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
+        *_fallbacks(summary),
         Topic("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
         *(Topic("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Topic("Skipped", each, reason=reason) for reason, each in wording.grouped(skips).items()),
@@ -148,6 +150,22 @@ def _flips(summary: RunSummary) -> Iterator[Note]:
                 if each.runtime < each.eager
             ]
             yield Note(case.key, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
+
+
+def _fallbacks(summary: RunSummary) -> Iterator[Topic]:
+    """A topic for each remedy, and in it a line for each layer."""
+    rows = [
+        (case.key, row) for case in summary.cases for row in summary.fallbacks.get(case.owner.case_id, ())
+    ]
+    for remedy, found in wording.grouped((row.remedy, (key, row)) for key, row in rows).items():
+        layers = wording.grouped(((key, row.layer, row.reason), row.op) for key, row in found)
+        notes = [
+            Note(key, f"layer {layer} ({listing(list(dict.fromkeys(ops)))}): {reason}")
+            for (key, layer, reason), ops in layers.items()
+        ]
+        yield Topic(
+            "Left on the CPU beside the NPU", notes, reason=f"to move such a layer to the NPU, {remedy}"
+        )
 
 
 def _core_differences(summary: RunSummary) -> Iterator[Note]:

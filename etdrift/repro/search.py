@@ -218,7 +218,7 @@ def _worker(attempt: Attempt, through: Stage | None) -> Iterator[ReproService]:
 def _with_faulty_compiler(case: Case, plan: Plan) -> BackendSpec | None:
     """The backend whose compiler is blamed. A user's own lowering may have called another backend's."""
     blamed = None if case.model.program else plan.finding.data.fault_of
-    return next((each for each in BACKENDS if each.compiler_report and each.npu_compiler == blamed), None)
+    return next((each for each in BACKENDS if blamed and each.compiler_report), None)
 
 
 def _report_to_compiler(

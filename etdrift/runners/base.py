@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from etdrift.backends.ethos_u.vela import VelaCompilation
+from etdrift.backends.ethos_u.reports import VelaCompilation
 from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Program, TensorSpec
@@ -54,7 +54,7 @@ class Runner(ABC):
         self.seconds: float | None = None  # of the last call, if it can time the program alone
         # For a runner with a process of its own. They are set before its first call.
         self.threads = 1
-        self.deadline: float | None = None  # by `time.monotonic`
+        self.deadline: float | None = None  # by `support.clock.CLOCK`
 
     @classmethod
     def prepare(cls, target: Target) -> Mapping[str, str]:

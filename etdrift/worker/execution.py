@@ -12,10 +12,11 @@ import torch
 
 from etdrift.case import Target
 from etdrift.compare.measurements import Executed, Slot
-from etdrift.errors import ProgramError, UserError
+from etdrift.errors import ProgramError, StreamError, UserError
 from etdrift.pte.program import Method
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.runners.base import Build, Runner
+from etdrift.support.clock import CLOCK
 from etdrift.worker import compat
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
@@ -23,6 +24,8 @@ from etdrift.worker.tensors import dtype_name, values_digest
 
 Results = Mapping[str, list[list[Any]]]  # each method's outputs, for each sample
 Call = Callable[[Any, Sequence[Any]], list[Any]]  # takes a runner, and the inputs
+# Such a runner's whole call is emulation. One with a process of its own stops the clock itself.
+_EMULATES_IN_PYTHON = (Capability.SIMULATION, Capability.SPECIFICATION)
 
 
 def runner_class(runner: RunnerSpec) -> type[Runner]:
@@ -49,7 +52,7 @@ class Executable:
     target: Target
     folder: Path
     threads: int = 1
-    deadline: float | None = None  # by `time.monotonic`
+    deadline: float | None = None  # by `CLOCK`
 
     def load(self) -> Runner:
         if self.runner.has(Capability.THREADS) and not self.runner.has(Capability.GUARDED_MEMORY):
@@ -79,7 +82,12 @@ class SampleRunner:
                 self.runner = self._executable.load()
             inputs = method.inputs(sample)
             started = time.perf_counter()
-            outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
+            with CLOCK.emulating(any(map(self._executable.runner.has, _EMULATES_IN_PYTHON))):
+                try:
+                    outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
+                except StreamError as error:
+                    error.layer = error.layer and error.layer.removeprefix(method.source.wrapper_prefix)
+                    raise
             self.seconds.append(self.runner.seconds or time.perf_counter() - started)
             if self._executable.runner.has(Capability.COUNTERS):
                 self.counters = self.counters or dict(self.runner.counters)

@@ -73,6 +73,16 @@ def is_quantization(node: Node) -> bool:
     return call.op == "call_function" and qualified_op(call).partition("::")[0] in _QUANTIZATION_NAMESPACES
 
 
+def kernel_nodes(module: GraphModule) -> list[Node]:
+    """Nodes that become kernels: no delegate calls, `getitem`, or checks that the emitter drops."""
+    return [
+        node
+        for owner in graph_modules(module)
+        for node in owner.graph.nodes
+        if node.op == "call_function" and "::" in qualified_op(node) and "assert" not in qualified_op(node)
+    ]
+
+
 def is_quantized(graph: torch.fx.Graph) -> bool:
     return any(is_quantization(node) for node in graph.nodes)
 

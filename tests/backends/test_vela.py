@@ -9,7 +9,8 @@ import pytest
 
 from etdrift.backends.ethos_u import vela
 from etdrift.backends.ethos_u.vela import watch_vela
-from etdrift.ethos_u.blob import declared_outputs
+from etdrift.ethos_u.blob import declared_outputs, read_blob
+from etdrift.ethos_u.commands import Operation, decode
 from etdrift.pte.reader import parse_program
 from tests.worker.arm_programs import ethos_u, lower_for_ethos_u, quantized, tapped
 
@@ -114,3 +115,21 @@ def test_a_backend_that_is_imported_inside_the_block_is_watched(
         backend = __import__("late_backend")
         assert backend.vela_compile is not backend.original
     assert sys.modules.pop("late_backend").vela_compile is backend.original
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "memory_mode"),
+    [("ethos-u55-128", "Shared_Sram"), ("ethos-u85-256", "Dedicated_Sram_384KB")],
+)
+def test_each_operation_of_the_stream_has_its_layer(accelerator, memory_mode) -> None:
+    [compilation] = ethos_u(accelerator, memory_mode).compilations
+    blob = read_blob(compilation.blob)
+    operations = [
+        each for each in decode(blob.commands, blob.accelerator.family) if isinstance(each, Operation)
+    ]
+    layers = {unit: [] for unit in ("CONV", "DMA", "POOL")}
+    for each in operations:
+        layers[each.unit].append(compilation.layer_at(each.place.offset))
+
+    assert list(dict.fromkeys(layers["CONV"])) == ["small", "large"]
+    assert layers["DMA"] and set(layers["DMA"]) <= {"small", "large"}  # they fetch the weights

@@ -45,3 +45,37 @@ class Branching(nn.Module):
 def dynamic_on_the_cpu():
     shapes = (None, {0: torch.export.Dim("n", min=2, max=6)})
     return {"module": Branching(), "inputs": [(torch.randn(2, 8), torch.arange(4))], "dynamic_shapes": shapes}
+
+
+def wide_feature_maps():
+    """Vela caches a whole feature map of it, if it is told that there is room."""
+    layers = nn.Conv2d(3, 32, 3), nn.Conv2d(32, 32, 3), nn.Conv2d(32, 4, 1)
+    return nn.Sequential(*layers), (torch.randn(1, 3, 112, 112),)
+
+
+def many_weights():
+    return nn.Sequential(nn.Linear(96, 96)), (torch.randn(1, 96),)
+
+
+def padded_table():
+    layers = nn.Conv2d(8, 8, 3), nn.Hardswish(), nn.ZeroPad2d((2, 1, 0, 2))
+    return nn.Sequential(*layers), (torch.randn(1, 8, 26, 26),)
+
+
+def dilated_depthwise():
+    depthwise = nn.Conv2d(3, 6, 3, stride=3, padding=1, dilation=2, groups=3)
+    return nn.Sequential(depthwise), (torch.randn(1, 3, 8, 11),)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.features, self.gru, self.head = nn.Linear(8, 16), nn.GRUCell(16, 16), nn.Linear(16, 4)
+
+    def forward(self, frame, state):
+        state = self.gru(self.features(frame).relu(), state)
+        return self.head(state), state
+
+
+def recurrent():
+    return Recurrent(), (torch.randn(1, 8), torch.randn(1, 16))

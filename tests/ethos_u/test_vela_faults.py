@@ -1,7 +1,7 @@
 """Faults of Vela 5.2.0, in the order of docs/faults.md. A release that mends one will fail its test.
 
 Each test asserts the registers that contradict the TOSA graph, which needs none of the simulator's
-arithmetic, and then what the simulation makes of them.
+arithmetic. Most then assert what the simulation makes of them.
 """
 
 import numpy as np
@@ -72,11 +72,8 @@ def convolution(g, name, x, layout, depth, stride=1, pad=(0, 0, 0, 0), dilation=
 
 
 def sliced(g, batch=1):
-    """It starts 2 rows of 48 bytes and 2 columns of 8 bytes into its input."""
+    """It starts at byte 112 of its input: 2 rows of 48 bytes, and 2 columns of 8."""
     return g.slice(g.input(batch, 11, 6, 8), (0, 2, 2, 0), (batch, 9, 4, 8))
-
-
-SLICE_OFFSET = 2 * 48 + 2 * 8
 
 
 def dilated_depthwise(g):
@@ -147,7 +144,7 @@ def test_a_dilation_of_three_takes_the_end_of_a_slice_for_padding(accelerator):
 def test_a_transposed_convolution_ignores_where_a_slice_starts_on_a_u85():
     blob = compiled(transposed_convolution_of_a_slice, U85)
     offsets = {offset_in_input(blob, registers) for registers in operations(blob, "CONV")}
-    assert offsets == {0}  # and not SLICE_OFFSET
+    assert offsets == {0}  # and not 112
     assert_wrong(blob, transposed_convolution_of_a_slice)
 
 
@@ -159,7 +156,7 @@ def maximum_of_a_slice(g):
 def test_a_maximum_reads_the_tensor_and_not_its_slice(accelerator):
     blob = compiled(maximum_of_a_slice, accelerator)
     [pool] = operations(blob, "POOL.MAX")
-    assert offset_in_input(blob, pool) == 0  # and not SLICE_OFFSET
+    assert offset_in_input(blob, pool) == 0  # and not 112
     assert_wrong(blob, maximum_of_a_slice)
 
 
@@ -187,6 +184,18 @@ def test_a_matrix_product_reads_the_tensor_and_not_its_slice(accelerator):
     first = operations(blob, "ELEMENTWISE.MUL")[0]
     assert (offset_in_input(blob, first), first.size("OFM_WIDTH")) == (0, 6)  # and not 4 rows from byte 16
     assert_wrong(blob, product_of_a_slice)
+
+
+def rescale_of_a_slice(g):
+    wide = g.input(1, 6, 4, 4, dtype="int32", within=(-999, 999))
+    return g.rescale(g.slice(wide, (0, 2, 0, 0), (1, 4, 4, 4)), 0.1, "int8")
+
+
+@on_u55_and_u65
+def test_a_rescale_that_becomes_a_product_reads_the_tensor_and_not_its_slice(accelerator):
+    blob = compiled(rescale_of_a_slice, accelerator)
+    [product] = operations(blob, "ELEMENTWISE.MUL")
+    assert offset_in_input(blob, product) == 0  # and not 2 rows of 64 bytes
 
 
 # A PAD or CONCAT whose copy Vela merges into the operator before it

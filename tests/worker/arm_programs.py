@@ -7,7 +7,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from etdrift.backends.ethos_u.vela import VelaCompilation, watch_vela
+from etdrift.backends.ethos_u.reports import VelaCompilation
+from etdrift.backends.ethos_u.vela import watch_vela
 from etdrift.worker import compat
 
 

@@ -1,4 +1,4 @@
-"""A report for Vela's maintainers, for a fault that lies between a right TOSA and its command stream.
+"""A report for Vela's maintainers, for a command stream that differs from its TOSA.
 
 It takes nothing of ExecuTorch to rerun.
 """
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from etdrift.backends.ethos_u.vela import VelaCompilation
+from etdrift.backends.ethos_u.reports import VelaCompilation
 from etdrift.checks.simulation.measure import find_disagreement
 from etdrift.errors import NotSimulatedError, StreamError
 from etdrift.ethos_u import Simulator
@@ -45,12 +45,13 @@ def write_report(session: Session, report: Path, versions: str) -> str | None:
     (folder / "flags.txt").write_text("\n".join(compilation.flags) + "\n", encoding="utf-8")
     command = ["vela", "partition.tosa", *compilation.flags, "--verbose-register-command-stream"]
     paragraphs = [
-        "# Vela compiles a TOSA graph to a wrong command stream",
+        "# A command stream does not do what its TOSA graph says",
         f"{fault[0].upper()}{fault[1:]}.",
         f"Versions: {versions}.",
         f"```sh\n{shlex.join(command)}\n```",
         "\n".join(f"- `{name}`: {meaning}" for name, meaning in _FILES.items() if any(folder.glob(name))),
-        "The stream was executed by a simulation in NumPy, and not on an FVP or a board.",
+        "The stream was executed by a simulation in NumPy, which can be wrong too. "
+        "An FVP or a board would settle it.",
     ]
     report.write_text("\n\n".join(paragraphs) + "\n", encoding="utf-8")
     return fault
@@ -62,7 +63,7 @@ def _faulty_stream(build: Build) -> tuple[VelaCompilation, str] | None:
         faults = [f"Vela prints `{error}`, and ends with status 0" for error in compilation.errors]
         try:
             with stream_errors(partition):
-                Simulator(compilation.blob, compilation.cache_bytes).check()
+                Simulator(compilation.blob, compilation.fast_scratch_bytes).check()
         except StreamError as error:
             faults.append(str(error))
         except NotSimulatedError:

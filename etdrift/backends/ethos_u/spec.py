@@ -13,7 +13,7 @@ from etdrift.findings import VELA
 from etdrift.registry.backends import Feature
 from etdrift.registry.discovery import Conflict, Locate
 from etdrift.suite import references
-from etdrift.suite.fields import Many, Name, Section, Text, one_of
+from etdrift.suite.fields import Bytes, Many, Name, Section, Text, one_of
 
 Accelerator = Literal[
     "ethos-u55-32",
@@ -36,6 +36,15 @@ _KEY_OF_VELA_FLAG = {
 }
 
 
+class BoardMemory(Section):
+    """The memory that the firmware gives the NPU. By default it is that of ExecuTorch's own runner."""
+
+    scratch_bytes: Bytes | None = None
+    """For one partition's feature maps. The default is 2 MiB, or 64 MiB in a Dedicated_Sram mode."""
+    fast_scratch_bytes: Bytes | None = None
+    """The SRAM cache of a Dedicated_Sram mode. The default is the size in the mode's name, or 384 KiB."""
+
+
 class Keys(Section):
     accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
     system_config: Name | None = None
@@ -45,6 +54,7 @@ class Keys(Section):
     vela_flags: Many[Text] = Field(default=[])
     vela_config: Text | None = None
     """An .ini file in place of Vela's own."""
+    board_memory: BoardMemory | None = None
 
 
 def _rules(target: Any) -> Iterator[Conflict]:
@@ -72,6 +82,7 @@ SPEC = replace(
     rules=_rules,
     resolve=_resolve,
     paths=("vela_config",),
+    outside_series=("board_memory",),
     runner="ethos-u-sim",
     features=frozenset(tosa.SPEC.features) - {Feature.FLOAT, Feature.HALF},
     keys_for_int16=None,

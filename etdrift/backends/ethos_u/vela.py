@@ -1,10 +1,9 @@
-"""Watches Vela compile each partition, and reads its reports. By default it changes nothing that Vela makes.
+"""Watches Vela compile each partition. By default it changes nothing that Vela makes.
 
 ExecuTorch's own switches for this go into the compile spec, and so into the .pte. Its functions are
 wrapped for the duration instead.
 """
 
-import csv
 import ctypes
 import importlib.util
 import io
@@ -12,125 +11,22 @@ import os
 import re
 import sys
 import tempfile
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import partial, partialmethod
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
+from etdrift.backends.ethos_u.reports import ORIGIN, Origin, VelaCompilation, read_layers, read_summary
 
-from etdrift.results import NpuLayerRow
-
-GLUE = re.compile("rescale|transpose_default|permute|reshape|view")
-FUSED = re.compile(f"{GLUE.pattern}|clamp|table")  # what Vela folds into the operator before it
 ETHOS_U_BACKEND = "executorch.backends.arm.ethosu.backend"
 TOSA_BACKEND = "executorch.backends.arm.tosa.backend"
+TABLE_PASS = "executorch.backends.arm._passes.insert_table_ops"
 _MOVES = re.compile("tosa_(transpose|reshape|slice)_default|permute|view_copy|slice_copy")  # nodes' names
-
-
-@dataclass(frozen=True)
-class VelaCompilation:
-    """What Vela was given for one partition, what it made, and what it reported."""
-
-    tosa: bytes
-    flags: tuple[str, ...]
-    errors: tuple[str, ...]  # that Vela printed, though it ended well
-    cycles: int
-    flash_bytes: int  # encoded weights and the command stream
-    scratch_bytes: int  # wherever the memory mode puts it
-    sram_bytes: int  # the scratch area, or only its cache when the area itself lies in DRAM
-    cache_bytes: int | None  # the room that a Dedicated_Sram mode gives that cache
-    layers: tuple[NpuLayerRow, ...] = ()
-    blob: bytes = b""  # the lowered module's processed_bytes, which ExecuTorch packs once Vela has ended
-
-
-def _read_summary(folder: Path, tosa: bytes, flags: list[str], printed: list[str]) -> VelaCompilation:
-    [summary] = _rows(_newest(folder, "*_summary_*.csv"))
-    with np.load(_newest(folder, "*_vela.npz"), allow_pickle=False) as raw:
-        flash = raw["weight_data"].nbytes + raw["cmd_data"].nbytes
-        scratch, cache = int(raw["scratch_shape"][0]), int(raw["scratch_fast_shape"][0])
-    cycles = round(float(summary["cycles_total"]))
-    sram = scratch if summary["feature_map_storage_area"] == "SRAM" else cache
-    cache_kib = summary.get("arena_cache_size")
-    room = round(1024 * float(cache_kib)) if cache and cache_kib else None
-    errors = tuple(dict.fromkeys(line.strip() for line in printed if line.startswith("Error")))
-    return VelaCompilation(bytes(tosa), tuple(flags), errors, cycles, flash, scratch, sram, room)
-
-
-def _read_layers(folder: Path, nodes: Sequence[Any]) -> tuple[NpuLayerRow, ...]:
-    """One row per module and TOSA operator. `nodes` are the fx nodes that were serialized, in order."""
-    if not any(folder.glob("*_per-layer.csv")):  # a partition that only reshapes has no operator
-        return ()
-    rows = _rows(_newest(folder, "*_per-layer.csv"))
-    paths = _module_paths(nodes)
-    cycles: Counter[tuple[str, str]] = Counter()
-    sram: Counter[tuple[str, str]] = Counter()
-    macs: Counter[tuple[str, str]] = Counter()
-    busy: defaultdict[tuple[str, str], float] = defaultdict(float)  # in cycles of all the MAC units
-    for row, node in zip(rows, _result_nodes(rows, nodes), strict=True):
-        op = row["Original Operator"]
-        key = "" if node is None else paths.get(_source(node, op).name, ""), op
-        cycles[key] += int(row["Op Cycles"])
-        sram[key] = max(sram[key], int(row["Staging Usage"]))
-        macs[key] += int(row["MAC Count"])
-        busy[key] += float(row["Util% (MAC)"]) / 100 * int(row["Op Cycles"])
-    return tuple(
-        NpuLayerRow(*key, count, sram[key], macs[key], busy[key] / count if count else None)
-        for key, count in cycles.items()
-    )
-
-
-def _result_nodes(rows: Sequence[Mapping[str, str]], nodes: Sequence[Any]) -> list[Any]:
-    """A row is named after the tensor that it writes, and a TOSA tensor after its node.
-
-    Where Vela splits an operator, only the last piece writes a tensor that TOSA knows.
-    """
-    by_name = {node.name: node for node in nodes}
-    found: list[Any] = []
-    node = None
-    for row in reversed(rows):
-        node = by_name.get(row["Name"], node)
-        found.append(node)
-    return found[::-1]
-
-
-def _source(result: Any, op: str) -> Any:
-    """The node of a Vela operator, which lies upstream of its result when others were fused into it."""
-    node = result
-    while op.lower() not in node.name.replace("_", ""):
-        if not FUSED.search(node.name) or not node.all_input_nodes:
-            return result
-        node = node.all_input_nodes[0]
-    return node
-
-
-def _module_paths(nodes: Sequence[Any]) -> dict[str, str]:
-    """Each node's module path. A rescale or reshape that a pass added takes that of its neighbour."""
-    stacks = {node.name: node.meta.get("nn_module_stack") for node in nodes}
-    paths = {name: list(stack.values())[-1][0] for name, stack in stacks.items() if stack}
-    glue = [node for node in nodes if GLUE.search(node.name)]
-    sweeps = [(node, node.all_input_nodes) for node in glue] + [(node, node.users) for node in glue[::-1]]
-    for node, neighbours in sweeps:
-        known = [paths[neighbour.name] for neighbour in neighbours if neighbour.name in paths]
-        if known:
-            paths.setdefault(node.name, known[0])
-    return paths
-
-
-def _newest(folder: Path, pattern: str) -> Path:
-    """A user's own lowering may send every compilation to one folder."""
-    return max(folder.glob(pattern), key=lambda path: path.stat().st_mtime_ns)
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @contextmanager
@@ -141,11 +37,18 @@ def watch_vela(reports: bool = True, keep_outputs: bool = False) -> Iterator[lis
     """
     watcher = _Watcher(reports, keep_outputs)
     with ExitStack() as undo:
-        if ETHOS_U_BACKEND in sys.modules:
-            watcher.attach(undo)
-        else:  # a user's own lowering may import it yet
-            undo.enter_context(_AfterImport(ETHOS_U_BACKEND, partial(watcher.attach, undo)))
+        _once_imported(ETHOS_U_BACKEND, watcher.attach, undo)
+        if reports:
+            _once_imported(TABLE_PASS, _watch_tables, undo)
         yield watcher.compilations
+
+
+def _once_imported(name: str, attach: Callable[[ExitStack], None], undo: ExitStack) -> None:
+    """A user's own lowering may import the module yet."""
+    if name in sys.modules:
+        attach(undo)
+    else:
+        undo.enter_context(_AfterImport(name, partial(attach, undo)))
 
 
 class _Watcher:
@@ -177,7 +80,7 @@ class _Watcher:
             return original(tosa, flags, *args, **kwargs)
         nodes, self._nodes = self._nodes, []
         vela_main, given, words = vela.main, len(flags), _words(flags)
-        per_layer = ["--verbose-performance"] if self.reports else []
+        per_layer = ["--verbose-performance", "--enable-debug-db"] if self.reports else []
         read: list[VelaCompilation] = []
 
         def main(_split_on_spaces: Sequence[str]) -> None:
@@ -186,8 +89,8 @@ class _Watcher:
             with _printed() as lines:
                 _run_vela(vela_main, [*words, *appended, *per_layer])
             folder = Path(appended[0].removeprefix("--output-dir="))
-            layers = _read_layers(folder, nodes) if self.reports else ()
-            read.append(replace(_read_summary(folder, tosa, words, lines), layers=layers))
+            layers, ranges = read_layers(folder, tosa, nodes) if self.reports else ((), ())
+            read.append(replace(read_summary(folder, tosa, words, lines), layers=layers, ranges=ranges))
 
         with patch.object(vela, "main", main):
             result = original(tosa, flags, *args, **kwargs)
@@ -195,6 +98,29 @@ class _Watcher:
         blob = bytes(getattr(result, "processed_bytes", result))  # plain bytes before 1.5
         self.compilations.append(replace(compilation, blob=blob))
         return result
+
+
+def _watch_tables(undo: ExitStack) -> None:
+    table_pass = sys.modules[TABLE_PASS].InsertTableOpsPass
+    undo.enter_context(patch.object(table_pass, "call", partialmethod(_keep_origins, table_pass.call)))
+
+
+def _keep_origins(table_pass: Any, original: Callable[..., Any], module: Any) -> Any:
+    """The pass puts a lookup table in the place of each activation, and forgets which layer that was."""
+
+    def tables(graph: Any) -> list[Any]:
+        return [node for node in graph.nodes if "table" in node.name and node.op == "call_function"]
+
+    activations = [
+        node
+        for node in module.graph.nodes
+        if node.op == "call_function" and node in table_pass.table_ops and node.meta.get("input_qparams")
+    ]
+    result = original(table_pass, module)
+    if len(made := tables(result.graph_module.graph)) == len(activations):
+        for table, activation in zip(made, activations, strict=True):
+            table.meta[ORIGIN] = Origin(activation.name, activation.meta)
+    return result
 
 
 def _separate_output(node: Any) -> None:

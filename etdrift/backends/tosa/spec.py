@@ -44,7 +44,15 @@ SPEC = BackendSpec(
     keys=Keys,
     rules=_rules,
     runner="tosa-reference",
-    features=frozenset(Feature) - {Feature.DYNAMIC_QUANTIZATION, Feature.CHANNELS_LAST},
+    features=(
+        Feature.FLOAT,
+        Feature.HALF,
+        Feature.DELEGATES,
+        Feature.PARTITIONER_KEYWORDS,
+        Feature.QUANTIZER,
+        Feature.QUANTIZER_OPTIONS,
+        Feature.INT16,
+    ),
     keys_for_int16=with_int16,
     checks_ir_validity=False,  # as in Arm's compiler script and tutorials
     slow=True,

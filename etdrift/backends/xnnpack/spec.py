@@ -6,7 +6,15 @@ from etdrift.registry.backends import BackendSpec, Feature
 SPEC = BackendSpec(
     name="xnnpack",
     implementation="etdrift.backends.xnnpack.lowering",
-    features=frozenset(Feature) - {Feature.INT16, Feature.CHANNELS_LAST},
+    features=(
+        Feature.FLOAT,
+        Feature.HALF,
+        Feature.DELEGATES,
+        Feature.PARTITIONER_KEYWORDS,
+        Feature.QUANTIZER,
+        Feature.QUANTIZER_OPTIONS,
+        Feature.DYNAMIC_QUANTIZATION,
+    ),
     doctor_target="xnnpack-int8",
     optional=False,
     set_precision="etdrift.backends.xnnpack.lowering:set_precision",

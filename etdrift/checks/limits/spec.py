@@ -29,7 +29,10 @@ def judge_size(limits: Limits, built: Built) -> Iterator[Finding]:
     yield from _at_most("pte_bytes", limits.pte_bytes, built.pte_bytes, built.byte_shares)
     on_cpu = [(row.op, row.cpu) for row in built.operators]
     yield from _at_most("cpu_ops", limits.cpu_ops, sum(row.cpu for row in built.operators), on_cpu)
-    yield from _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares)
+    for finding in _at_most("sram_bytes", limits.sram_bytes, built.sram_bytes, built.sram_shares):
+        excess = (finding.details.value or math.inf) - (finding.details.limit or 0)
+        by_constants = excess <= (built.sram_constant_bytes or 0)
+        yield finding.with_details(new_in=SAFE_DEFAULTS) if by_constants else finding
 
 
 def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator[Finding]:

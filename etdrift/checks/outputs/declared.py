@@ -6,17 +6,18 @@ stand for can: the operator that computes each output, and the inputs that it is
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from etdrift.backends.tosa.graph import TosaGraph, read_tosa
 from etdrift.compare.pairing import assignment
 from etdrift.ethos_u.blob import BlobTensor, declared_outputs
-from etdrift.pte.flatbuffer import CorruptProgramError, Flatbuffer
+from etdrift.pte.flatbuffer import CorruptProgramError
 from etdrift.worker.graphs import (
     all_outputs,
     first_input,
@@ -27,8 +28,6 @@ from etdrift.worker.graphs import (
     user_outputs,
 )
 
-# By TOSA's DType. The others, such as INT48, have no torch dtype to be compared with.
-_TOSA_DTYPES = {1: "bool", 3: "int8", 4: "int16", 5: "int32", 7: "float32", 8: "float16", 9: "bfloat16"}
 # Members of TOSA's Op. Each of these operators lowers to its namesake, or to a table when it is quantized.
 _TOSA_CODES = {
     "erf": 12, "sigmoid": 13, "tanh": 14, "add": 15, "maximum": 26, "minimum": 27, "mul": 28, "sub": 30,
@@ -46,41 +45,6 @@ _MOVES = frozenset(
 _DEPTH = 3
 
 Fits = Callable[[int, torch.Tensor, Node], bool]
-
-
-class TosaOperator(NamedTuple):
-    code: int  # a member of TOSA's Op
-    inputs: tuple[str, ...]
-
-
-class TosaGraph(NamedTuple):
-    inputs: tuple[str, ...]
-    outputs: tuple[str, ...]
-    tensors: Mapping[str, tuple[tuple[int, ...], str | None]]  # the shape and dtype of each
-    producers: Mapping[str, TosaOperator]  # by the name of each result, in the order of execution
-
-
-def read_tosa(blob: bytes) -> TosaGraph | None:
-    """The main block, or None for another kind of blob. Field numbers are those of tosa.fbs."""
-    if blob[4:8] != b"TOSA":
-        return None
-    regions = Flatbuffer(memoryview(blob)).root().children(1)
-    blocks = regions[0].children(1) if regions else []
-    if not blocks:
-        raise CorruptProgramError("it has no graph")
-    tensors = {
-        table.text(0): (table.numbers(1, "i"), _TOSA_DTYPES.get(table.number(2, "I")))
-        for table in blocks[0].children(2)
-    }
-    producers = {
-        result: TosaOperator(table.number(0, "I"), tuple(table.texts(3)))
-        for table in blocks[0].children(1)
-        for result in table.texts(4)
-    }
-    outputs = tuple(blocks[0].texts(4))
-    if missing := set(outputs) - tensors.keys():
-        raise CorruptProgramError(f"its output {min(missing)} is none of its tensors")
-    return TosaGraph(tuple(blocks[0].texts(3)), outputs, tensors, producers)
 
 
 def check_declared_outputs(lowered_module: Any, tosa: bytes | None) -> str | None:

@@ -12,11 +12,11 @@ from etdrift.compare import wording
 from etdrift.compare.limits import QUANTIZATION_MARGIN_DB
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs, TapMeasure, first_wrong
 from etdrift.findings import (
+    COMMAND_STREAM,
     FINER_CHECKS,
     IN_THE_TOSA,
     SAFE_DEFAULTS,
     STATIC_CACHE,
-    VELA,
     Details,
     Finding,
     Kind,
@@ -209,10 +209,11 @@ def _blame(
 def _blame_npu(finding: Finding, against_tosa: Comparison, runner: Collection[Capability]) -> Finding:
     if Capability.SIMULATION in runner:
         reason = (
-            f"In simulation, {against_tosa.name} is not what the TOSA reference model makes of the same "
-            f"integers (sample {against_tosa.sample}: {against_tosa.form}), so the fault is Vela's"
+            f"In simulation, the command stream differs from its TOSA at {against_tosa.name} "
+            f"(sample {against_tosa.sample}: {against_tosa.form})"
         )
-        return _because(finding, reason, stage=Stage.LOWER).with_details(fault_of=VELA, new_in=FINER_CHECKS)
+        differing = _because(finding, reason, stage=Stage.LOWER)
+        return differing.with_details(fault_of=COMMAND_STREAM, new_in=FINER_CHECKS)
     reason = f"The device differs from the TOSA reference model ({wording.describe_output(against_tosa)})"
     return _because(finding, f"{reason}, so the fault is Vela's, the driver's or the NPU's")
 

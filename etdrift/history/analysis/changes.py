@@ -51,7 +51,7 @@ def causes_of(case: Case, result: CaseResult, checkout: Checkout) -> dict[str, s
         case.timeout,
         *(["allow_idle_target"] if case.allow_idle_target else []),
         *([case.check_options] if case.check_options else []),
-        *([board] if (board := case.target.options.get("board")) else []),
+        *([board] if (board := case.target.options.get("board_memory")) else []),
     )
     # What is no part of the series: the fields that etdrift's own defaults fill in, and the IR's check.
     options = (

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from statistics import median_low
 
@@ -208,6 +208,7 @@ def _delegation(before: CaseRecord, after: CaseRecord, limit: int | None) -> Ite
 
 
 def _costs(before: Figures, after: Figures, limits: DriftLimits) -> Iterator[Measure]:
+    before = replace(before, sram_bytes=upgrades.comparable_sram_bytes(before, after))
     for code in (
         "pte_bytes",
         "planned_bytes",

@@ -148,7 +148,7 @@ def _previous(record: CaseRecord, now: rows.CaseRow) -> rows.Previous:
         upgrades.comparable_cpu_ops(figures, now.figures),
         figures.pte_bytes,
         figures.planned_bytes,
-        figures.sram_bytes,
+        upgrades.comparable_sram_bytes(figures, now.figures),
         figures.npu_cycles,
         figures.npu_cycles_estimated,
         figures.cpu_macs,

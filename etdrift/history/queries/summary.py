@@ -26,7 +26,7 @@ from etdrift.history.storage.runs import find_run, list_runs, planned_keys, read
 from etdrift.history.storage.schema import case_key, from_columns
 from etdrift.history.storage.store import Store
 from etdrift.registry.runners import RUNNERS, Capability
-from etdrift.results import CheckRow, Figures, GenerationRow
+from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow
 from etdrift.vocabulary import FailOn, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
@@ -187,6 +187,7 @@ class RunSummary:
     # The open failures of the suite's cases that this run does not have.
     open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(default_factory=dict)
     unchanged: tuple[UnchangedRow, ...] = ()  # not run again
+    fallbacks: Mapping[int, Sequence[FallbackRow]] = field(default_factory=dict)  # on NPUs, by `case_id`
 
     @property
     def run_id(self) -> str:
@@ -248,6 +249,7 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     generations = read_rows(
         database, "generations", [case.owner for case in cases if case.figures.kl is not None]
     )
+    on_npu = [case.owner for case in cases if case.figures.npu_cycles_estimated is not None]
     planned = [] if run.status is RunStatus.FINISHED else planned_keys(database.store, run.run_id)
     rows = database.rows("view_of_run", "unchanged", run_id=run.run_id) if run.only_changed else []
     unchanged = {each.key: each for each in (from_columns(UnchangedRow, row) for row in rows)}
@@ -264,6 +266,7 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
         tuple(key for key in planned if key not in done),
         {key: found for key, found in elsewhere.items() if key not in unchanged},
         tuple(unchanged[key] for key in sorted(unchanged)),
+        dict(read_rows(database, "fallbacks", on_npu)),
     )
 
 

@@ -21,6 +21,7 @@ CASE_TABLES: Mapping[str, type] = {
     "layers": results.LayerRow,
     "builds": results.BuildRow,
     "operators": results.OperatorRow,
+    "fallbacks": results.FallbackRow,
     "npu_layers": results.NpuLayerRow,
     "io": results.IoRow,
     "counters": rows.CounterRow,

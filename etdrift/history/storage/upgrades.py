@@ -111,11 +111,21 @@ def with_operators_counted_like(earlier: "CaseRecord", now: "CaseRecord") -> "Ca
     return replace(now, row=row, operators=[each for each in now.operators if each.op in listed])
 
 
+def comparable_sram_bytes(earlier: Figures, now: Figures) -> int | None:
+    """The earlier figure, counted as `now` is. Up to 0.2, constants that lie in SRAM were left out."""
+    if earlier.sram_bytes is None or earlier.sram_constant_bytes is not None or not now.sram_constant_bytes:
+        return earlier.sram_bytes
+    return earlier.sram_bytes + (earlier.flash_bytes or 0)
+
+
 def comparable_value(nights: Columns, name: str, before: int, night: int) -> tuple[Any, str | None]:
     """A figure of one night, measured as it was on the night `before`, with a note if that is another way."""
     in_graph = nights["graph_cpu_ops"]
     if name == "cpu_ops" and in_graph[before] is None and in_graph[night] is not None:
         return in_graph[night], "etdrift now counts the CPU's operators in the file"
+    constants = nights["sram_constant_bytes"]
+    if name == "sram_bytes" and constants[before] is None and constants[night]:
+        return nights[name][night] - constants[night], "etdrift now counts the constants that lie in SRAM"
     return nights[name][night], None
 
 

@@ -12,8 +12,10 @@ import torch
 
 from etdrift.case import Target
 from etdrift.compare.metrics import Array
-from etdrift.errors import NotSimulatedError, ProgramError, StreamError
+from etdrift.errors import NotSimulatedError, ProgramError
 from etdrift.ethos_u import Simulator
+from etdrift.ethos_u.errors import StreamPosition
+from etdrift.pte.board import Board, require_plain_copies
 from etdrift.pte.plan import shared_arena
 from etdrift.pte.program import TensorSpec
 from etdrift.pte.staging import INITIAL, DelegateCall, stage_method
@@ -41,12 +43,13 @@ class SimulatorRunner(Runner):
     def __init__(self, build: Build, target: Target, folder: Path) -> None:
         super().__init__(build, target, folder)
         self.partitions: list[PartitionRun] = []  # of the last call
+        self._board = Board.of_target(target.options)
         self._methods: dict[str, _Method] = {}
         self._shared: dict[int, Array] = {}
 
     def call(self, method: str, inputs: Sequence[Any]) -> list[Any]:
         if method not in self._methods:
-            self._methods[method] = loaded = _Method(self.build, method, self.folder)
+            self._methods[method] = loaded = _Method(self.build, method, self.folder, self._board)
             if arena := shared_arena(self.build.program):
                 loaded.arenas[arena] = self._shared.setdefault(arena, loaded.arenas[arena])
         self.partitions = []
@@ -54,8 +57,8 @@ class SimulatorRunner(Runner):
 
 
 class _Method:
-    def __init__(self, build: Build, name: str, folder: Path) -> None:
-        self._build, self._body = build, build.program.methods[name].body
+    def __init__(self, build: Build, name: str, folder: Path, board: Board) -> None:
+        self._build, self._body, self._board = build, build.program.methods[name].body, board
         self._staged = staged = stage_method(build.path.read_bytes(), build.program.methods[name])
         self._layers = _partition_layers(build, name)
         calls = [step for step in staged.steps if isinstance(step, DelegateCall)]
@@ -102,9 +105,18 @@ class _Method:
     def _simulate(self, call: DelegateCall, partition: int) -> PartitionRun:
         blob, specs = bytes(call.delegate.blob), [self._staged.tensors[value].spec for value in call.values]
         compilation = self._build.vela.get(blob)
-        with stream_errors(partition, self._layers.get(blob, ())):
-            simulator = _simulator(blob, compilation.cache_bytes if compilation else None)
-            _require_fit(simulator, specs, partition)
+        # The `board` check reports what Vela itself asks for beyond the board's, and a tapped build may.
+        room = max(
+            self._board.size("fast_scratch_bytes"), compilation.fast_scratch_bytes if compilation else 0
+        )
+
+        def layers_at(place: StreamPosition | None) -> Sequence[str]:
+            layer = place and compilation and compilation.layer_at(place.offset)
+            return [layer] if layer else self._layers.get(blob, ())
+
+        with stream_errors(partition, layers_at, self._board):
+            simulator = _simulator(blob, room)
+            require_plain_copies(simulator.blob, specs, partition)
             count = len(simulator.inputs)
             given = [self._read(value) for value in call.values[:count]]
             results = [each.tobytes() for each in simulator.run(given)]
@@ -126,19 +138,6 @@ class _Method:
         if tensor.place.offset + tensor.spec.nbytes > arena.size:
             raise ProgramError(f"value {value} is planned outside its arena")
         return arena.data[tensor.place.offset : tensor.place.offset + tensor.spec.nbytes]
-
-
-def _require_fit(simulator: Simulator, specs: Sequence[TensorSpec], partition: int) -> None:
-    declared = [each.nbytes for each in (*simulator.inputs, *simulator.outputs)]
-    given = [spec.nbytes for spec in specs]
-    if declared == given:
-        return
-    if len(declared) != len(given):
-        fault = f"has {len(declared)} inputs and outputs, and the program gives it {len(given)}"
-    else:
-        at = next(index for index, size in enumerate(declared) if size != given[index])
-        fault = f"takes {declared[at]:,} bytes as tensor {at}, and the program gives it {given[at]:,}"
-    raise StreamError(f"the command stream of partition {partition} {fault}", "wrong_tensors")
 
 
 def _in_memory(data: bytes, spec: TensorSpec) -> Array:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from torch.export import ExportedProgram
-from torch.fx import GraphModule, Node
+from torch.fx import Node
 
 from etdrift.case import Target
 from etdrift.checks.outputs.declared import check_declared_outputs
@@ -19,8 +19,8 @@ from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
 from etdrift.worker.graphs import (
     delegate_calls,
-    graph_modules,
     is_quantization,
+    kernel_nodes,
     op_name,
     qualified_op,
     structure_digest,
@@ -49,21 +49,11 @@ def partition_digest(graphs: Mapping[str, ExportedProgram]) -> StageDigest:
 
 
 def _describe(call: Node, partition: ExportedProgram) -> str:
-    ops = [op_name(node) for node in _kernel_nodes(partition.graph_module) if not is_quantization(node)]
+    ops = [op_name(node) for node in kernel_nodes(partition.graph_module) if not is_quantization(node)]
     listed = ", ".join(ops[:_LISTED_OPERATORS])
     more = f", … {len(ops)} in all" if ops[_LISTED_OPERATORS:] else ""
     inputs = ", ".join(node.name for node in user_inputs(partition)[:_LISTED_OPERATORS])
     return f"{call.all_input_nodes[0].target} [{listed}{more}] of ({inputs})"
-
-
-def _kernel_nodes(module: GraphModule) -> list[Node]:
-    """Nodes that become kernels: no delegate calls, `getitem`, or checks that the emitter drops."""
-    return [
-        node
-        for owner in graph_modules(module)
-        for node in owner.graph.nodes
-        if node.op == "call_function" and "::" in qualified_op(node) and "assert" not in qualified_op(node)
-    ]
 
 
 def measure_build(
@@ -72,15 +62,16 @@ def measure_build(
     compilations = build.compilations
     methods = list(build.program.methods.values())
     operators = _operators(build)
-    graph_cpu_ops = sum(len(_kernel_nodes(graph.graph_module)) for graph in build.graphs.values())
+    graph_cpu_ops = sum(len(kernel_nodes(graph.graph_module)) for graph in build.graphs.values())
     planned = sum(method.planned_bytes for method in methods)
     partitions = sum(len(method.delegates) for method in methods)
     # Delegates other than Ethos-U allocate their working memory as they run, where it cannot be seen.
     knows_memory = len(compilations) >= partitions
     scratch = max((compilation.sram_bytes for compilation in compilations), default=0)
+    constants = sum(each.flash_bytes for each in compilations if each.constants_in_sram)
     npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
     on_npu = bool(compilations) or (bool(backend_of(target).npu_compiler) and knows_memory)
-    sram_shares = [Share("the planned arenas", planned)]
+    sram_shares = [Share("the planned arenas", planned), Share("the NPU's weights and commands", constants)]
     if scratch:
         sram_shares.append(Share("the NPU's scratch area", scratch))
         sram_shares += [
@@ -97,7 +88,8 @@ def measure_build(
         delegated_ops=sum(row.delegated for row in operators) if build.graphs else None,
         plan_faults=tuple((str(fault.code), fault.message) for fault in check_plan(build.program)),
         misdeclared_outputs=tuple(misdeclared_outputs(build)),
-        sram_bytes=planned + scratch if knows_memory else None,
+        sram_bytes=planned + scratch + constants if knows_memory else None,
+        sram_constant_bytes=constants if knows_memory else None,
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
@@ -127,7 +119,7 @@ def _operators(build: Build) -> tuple[OperatorRow, ...]:
     delegated: Counter[str] = Counter()
     for graph in build.graphs.values():
         for _, lowered in delegate_calls(graph.graph_module):
-            delegated.update(map(qualified_op, _kernel_nodes(lowered.original_module.graph_module)))
+            delegated.update(map(qualified_op, kernel_nodes(lowered.original_module.graph_module)))
     return tuple(OperatorRow(op, delegated[op], cpu[op]) for op in sorted({*delegated, *cpu}))
 
 

@@ -25,6 +25,7 @@ from etdrift.worker.builder import quantizing
 from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.build_facts import measure_build
 from etdrift.worker.builder.exporting import export_source
+from etdrift.worker.builder.fallbacks import fallbacks, watch_partitioners
 from etdrift.worker.builder.fingerprint import Fingerprinter
 from etdrift.worker.builder.lowering import lower
 from etdrift.worker.builder.precision import LayerIndex, Precision
@@ -178,12 +179,18 @@ class Builder:
 
     def lower(self) -> Built:
         shipped = self.case.model.program
-        self.build = self._shipped(shipped) if shipped else self._lower()
+        with watch_partitioners() as refusals:
+            self.build = self._shipped(shipped) if shipped else self._lower()
         weights = [] if shipped else self._weight_shares()
         built = measure_build(
             self.build, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
         )
-        return replace(built, quantized=any(is_quantized(method.program.graph) for method in self.methods))
+        prefix = self.methods[0].source.wrapper_prefix
+        return replace(
+            built,
+            fallbacks=fallbacks(self.build.graphs, refusals, self.backend.spec, prefix),
+            quantized=any(is_quantized(method.program.graph) for method in self.methods),
+        )
 
     @cached_property
     def precision(self) -> Precision:

@@ -174,3 +174,14 @@ def test_new_weights_are_notable_even_where_no_limit_fails_them(store):
     ]
     assert not nights[-1].failures
     assert [wording.is_notable(each) for each in nights] == [False, False, True]
+
+
+def test_counting_the_constants_in_sram_is_no_move_and_no_cost_increase(store):
+    night(store, result(sram_bytes=1000, flash_bytes=40000))
+    upgraded = night(store, result(sram_bytes=41000, flash_bytes=40000, sram_constant_bytes=40000))
+    assert not upgraded.findings
+    with reading(store) as database:
+        ((change,),) = (line.changes for line in read_timelines(database))
+    assert change.moves == [] and "counts" in change.notes[0]
+    grown = night(store, result(sram_bytes=81000, flash_bytes=80000, sram_constant_bytes=80000))
+    assert [each.code for each in grown.findings] == ["sram_bytes"]

@@ -67,6 +67,7 @@ WITH members AS MATERIALIZED (
     SELECT
         c.suite, c.model, c.target, line, c.toolchain, case_id, c.run_id, c.started_at, c.status, c.skip_reason,
         c.runner, c.executorch_version, c.environment, c.series, c.new_series, c.metric_name, c.graph_cpu_ops,
+        c.sram_constant_bytes,
         COLUMNS(lambda name: name IN $figures),
         d.changed, d.layer, d.delta_db, d.cause, fixed_by, failures, programs,
         coalesce(found.unchecked, false) OR coalesce(checked.unchecked, false) AS unchecked,

@@ -41,6 +41,8 @@ CREATE VIEW builds AS SELECT * EXCLUDE (case_id) FROM stored.builds;
 
 CREATE VIEW operators AS SELECT * EXCLUDE (case_id) FROM stored.operators;
 
+CREATE VIEW fallbacks AS SELECT * EXCLUDE (case_id) FROM stored.fallbacks;
+
 CREATE VIEW npu_layers AS SELECT * EXCLUDE (case_id) FROM stored.npu_layers;
 
 CREATE VIEW io AS SELECT * EXCLUDE (case_id) FROM stored.io;
