@@ -10,6 +10,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from etdrift.ethos_u.allowance import Allowance
 from etdrift.ethos_u.blob import Accelerator
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream, FaultKind, StreamFault, Unsupported
@@ -18,7 +19,6 @@ from etdrift.ethos_u.memory import Array, Box, NpuMemory, Queues
 Shape = tuple[int, int, int]  # height, width, depth
 
 _BRICK = 16  # channels that NHCWB16 keeps together
-_MOST_ELEMENTS = 1 << 26  # keeps a damaged size from taking all memory: 512 MiB of accumulators
 Pair = tuple[int, int]  # y, x
 
 _UPSCALE_BY_REPEATING, _UPSCALE_WITH_ZEROS = 1, 2
@@ -87,11 +87,6 @@ class FeatureMap:
         return self.pieces == other.pieces or np.array_equal(self.addresses(), other.addresses())
 
 
-def check_size(shape: Shape) -> None:
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise Unsupported(f"a feature map of more than {_MOST_ELEMENTS} elements")
-
-
 def locate(name: str, shape: Shape, precision: ElementFormat, registers: Registers) -> FeatureMap:
     if precision.storage is not StorageMode.TILE2X2:
         raise Unsupported(f"an {name} with storage {precision.storage.name}")
@@ -136,6 +131,7 @@ class Npu:
     queues: Queues
     decoded_weights: dict[object, Array]  # outlives the execution
     values_matter: bool  # not when only the accesses are checked
+    allowance: Allowance
     registers: Registers = field(default_factory=lambda: Registers({}))
     inputs_in_use: list[FeatureMap] = field(default_factory=list)
     chain_buffers: dict[int, Array] = field(default_factory=dict)
@@ -156,12 +152,11 @@ class Npu:
 
     def ofm_shape(self) -> Shape:
         size = self.registers.size
-        shape = size("OFM_HEIGHT"), size("OFM_WIDTH"), size("OFM_DEPTH")
-        check_size(shape)
-        return shape
+        return size("OFM_HEIGHT"), size("OFM_WIDTH"), size("OFM_DEPTH")
 
     def claim(self, box: Box, what: str, writing: bool = False) -> None:
         self.memory.check_bounds(box, what, writing)
+        self.allowance.touch(box)
         self.queues.access(box, what, writing)
 
     def read(self, box: Box, what: str) -> Array:
@@ -171,7 +166,7 @@ class Npu:
     def read_input(self, name: str, shape: Shape) -> Array:
         """IFM or IFM2, less its zero point: 32-bit integers, or 64-bit ones for more than 16 bits."""
         precision = self.precision(name)
-        check_size(shape)
+        self.allowance.hold(math.prod(shape))
         values: Array = np.empty(shape, np.int32 if precision.bits <= 16 else np.int64)
         if precision.storage is StorageMode.CHAINED:
             values[...] = self._chained(name, shape)
@@ -281,7 +276,7 @@ class Window:
 
     def read(self, npu: Npu, depth: int, fill: int = 0) -> Array:
         """The IFM less its zero point, upscaled and padded."""
-        check_size((self.swept(0), self.swept(1), depth))
+        npu.allowance.hold(self.swept(0) * self.swept(1) * depth)
         height, width = self.unpadded(0), self.unpadded(1)
         upscale = npu.registers["IFM_UPSCALE"]
         if not upscale:

@@ -1,11 +1,13 @@
 """Executes a blob: places the inputs, runs the operations in order, and collects the outputs."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
+from etdrift.ethos_u.allowance import Allowance
 from etdrift.ethos_u.blob import BlobTensor, read_blob
 from etdrift.ethos_u.commands import Operation, Registers, Wait, decode
 from etdrift.ethos_u.errors import Region, StreamFault, Unsupported, at
@@ -22,6 +24,7 @@ _KERNELS: Mapping[str, Callable[[Npu, str], None]] = {
 }
 # Hardware needs these for every kernel operation, though they change no result.
 _SCHEDULING = ("OFM_BLK_HEIGHT_M1", "OFM_BLK_WIDTH_M1", "OFM_BLK_DEPTH_M1", "BLOCKDEP")
+_MOST_CHAINED_MAPS = 16  # Vela chains up to four operations
 _LARGEST_REGION = 1 << 30  # also stands in for a fast scratch region of unknown size
 
 
@@ -39,6 +42,7 @@ class Simulator:
         if fast_scratch_bytes is not None and fast_scratch_bytes < 0:
             raise ValueError(f"fast_scratch_bytes is {fast_scratch_bytes}, and cannot be negative")
         self.blob = read_blob(bytes(blob))
+        self._blob_bytes = len(blob)
         self.accelerator = self.blob.accelerator.name  # as Vela spells it, such as ethos-u55-128
         self.inputs, self.outputs = self.blob.inputs, self.blob.outputs
         if self.blob.scratch_bytes > _LARGEST_REGION:
@@ -72,9 +76,14 @@ class Simulator:
     def _execute(self, inputs: Sequence[Array], values_matter: bool) -> list[Array]:
         accelerator = self.blob.accelerator
         memory = NpuMemory(self.blob.constants, self._sizes)
-        npu = Npu(
-            accelerator, memory, Queues(accelerator.outstanding_dmas), self._decoded_weights, values_matter
-        )
+        queues, allowance = Queues(accelerator.outstanding_dmas), Allowance(self._blob_bytes)
+        npu = Npu(accelerator, memory, queues, self._decoded_weights, values_matter, allowance)
+        for tensors in (self.inputs, self.outputs):
+            # One that lies outside the region is a fault, which its access reports.
+            inside = [each for each in tensors if 0 <= each.offset <= self.blob.scratch_bytes - each.nbytes]
+            allowance.hold(sum(math.prod(each.shape) for each in inside), "inputs or outputs")
+            for tensor in inside:
+                allowance.touch(_box(tensor))
         for number, (tensor, data) in enumerate(zip(self.inputs, inputs, strict=True)):
             memory.write(_box(tensor), data, f"input {number}")
         for step in self._steps:
@@ -122,6 +131,9 @@ def _operate(npu: Npu, operation: Operation) -> None:
     if not npu.in_chain:
         npu.inputs_in_use.clear()
         npu.chain_buffers.clear()
+    elif len(npu.inputs_in_use) + len(npu.chain_buffers) > _MOST_CHAINED_MAPS:
+        raise Unsupported(f"a chain of operations with more than {_MOST_CHAINED_MAPS} feature maps")
+    npu.allowance.hold(math.prod(npu.ofm_shape()))
     _KERNELS[operation.unit](npu, operation.mode)
     npu.in_chain = npu.precision("OFM").storage is StorageMode.CHAINED
 

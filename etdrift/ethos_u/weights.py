@@ -5,12 +5,14 @@ position in (tap, IFM channel, OFM channel), which is negative for the zeros tha
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import product
 
 import numpy as np
 
+from etdrift.ethos_u.allowance import Allowance
 from etdrift.ethos_u.blob import Accelerator
 from etdrift.ethos_u.errors import DamagedStream, Unsupported
 from etdrift.ethos_u.memory import Array, Box
@@ -23,7 +25,7 @@ _SUBKERNEL = 8  # a dilated kernel is worked through in squares of this size
 _U85_INTERLEAVE = 4  # channels that a stream takes in its turn
 _RECORD_BYTES = 10
 _MOST_WEIGHTS_PER_BYTE = 64  # a run of zeros takes a bit for every eight
-_MOST_WEIGHTS = 1 << 26  # of one operation; keeps a damaged size from taking all memory
+_STEPS_PER_BYTE, _STEPS_PER_WEIGHT = 8192, 256  # for the allowance: decoding at its slowest
 # By MAC count, then by the microblock's code in ACC_FORMAT: 1x1, 1x2, 1x4, 2x2, 2x4, 4x4.
 _U85_MICROBLOCK_DEPTHS = {
     128: {0: 16, 1: 8},
@@ -72,13 +74,15 @@ def load_weights(npu: Npu, window: Window, depthwise: bool) -> Array:
     accelerator = npu.accelerator
     layout = _layout(npu, window, depthwise)
     fast = accelerator.is_u85 and bool(npu.registers.field("WEIGHT_FORMAT", 0))
+    if fast and depthwise:
+        raise Unsupported("depthwise weights in the fast format")
     streams = tuple(
         _stream(npu, "WEIGHT", number, "the weight stream")
         for number in range(1 if fast else accelerator.weight_streams)
     )
     key = (layout, fast, streams)
     if key not in npu.decoded_weights:
-        npu.decoded_weights[key] = _decode(streams, layout, fast, accelerator)
+        npu.decoded_weights[key] = _decode(streams, layout, fast, accelerator, npu.allowance)
     return npu.decoded_weights[key]
 
 
@@ -142,20 +146,23 @@ def _layout(npu: Npu, window: Window, depthwise: bool) -> Layout:
     )
 
 
-def _decode(streams: tuple[bytes, ...], layout: Layout, fast: bool, accelerator: Accelerator) -> Array:
+def _decode(
+    streams: tuple[bytes, ...], layout: Layout, fast: bool, accelerator: Accelerator, allowance: Allowance
+) -> Array:
     count, available = math.prod(layout.shape), sum(map(len, streams))
     if count > available * _MOST_WEIGHTS_PER_BYTE:
         raise DamagedStream(f"{available} bytes cannot hold weights of shape {layout.shape}")
-    if count > _MOST_WEIGHTS:
-        raise Unsupported(f"an operation with more than {_MOST_WEIGHTS} weights")
+    allowance.hold(count, "a weight tensor")
+    allowance.spend(_STEPS_PER_BYTE * available)
     weights = np.zeros(count, np.float32)
     for number, stream in enumerate(streams):
+        room = _Room(len(stream), allowance)
         if fast:
-            order = _u85_fast_order(layout, accelerator)
+            order = _u85_fast_order(layout, accelerator, room)
         elif accelerator.is_u85:
-            order = _u85_order(layout, number, accelerator)
+            order = room.order(layout, _u85_blocks(layout, number, accelerator))
         else:
-            order = _u55_order(layout, number, len(streams))
+            order = room.order(layout, _u55_blocks(layout, number, len(streams)))
         values = (decode_fast if fast else decode_standard)(stream, len(order))
         used = order >= 0
         if values[~used].any():
@@ -172,12 +179,36 @@ class _Loops:
     tap_multiple: int
 
 
-def _block(layout: Layout, loops: _Loops, taps: Array, outputs: Array, inputs: range) -> Array:
+_Block = tuple[Array, Array, Array]  # the arguments of `Layout.positions`
+
+
+@dataclass
+class _Room:
+    """Holds an order to its stream's size. The zeros that fill up blocks can be thousands for each weight."""
+
+    stream_bytes: int
+    allowance: Allowance
+    taken: int = 0
+
+    def order(self, layout: Layout, blocks: Iterable[_Block]) -> Array:
+        parts = [np.empty(0, np.int64)]
+        for block in blocks:
+            size = math.prod(axis.size for axis in block)
+            self.taken += size
+            if self.taken > self.stream_bytes * _MOST_WEIGHTS_PER_BYTE:
+                raise DamagedStream(f"{self.stream_bytes} bytes cannot hold weights of shape {layout.shape}")
+            self.allowance.limit(self.taken, "a weight tensor")
+            self.allowance.spend(_STEPS_PER_WEIGHT * size)
+            parts.append(layout.positions(*block))
+        return np.concatenate(parts)
+
+
+def _block(loops: _Loops, taps: Array, outputs: Array, inputs: range) -> _Block:
     """Outermost first: group of inputs, microblock of outputs, tap, step of inputs, output, input."""
     groups = -(-len(inputs) // loops.input_group)
     channels = np.arange(groups * loops.input_group).reshape(groups, 1, 1, -1, 1, loops.input_step)
     channels += inputs.start
-    return layout.positions(taps[:, None, None, None], channels, outputs[:, None, None, :, None])
+    return taps[:, None, None, None], channels, outputs[:, None, None, :, None]
 
 
 def _filled(taps: list[int], multiple: int) -> Array:
@@ -192,7 +223,7 @@ def _microblocks(block: range, depth: int) -> Array:
     return block.start + np.arange(-(-len(block) // depth) * depth).reshape(-1, depth)
 
 
-def _u55_order(layout: Layout, core: int, cores: int) -> Array:
+def _u55_blocks(layout: Layout, core: int, cores: int) -> Iterator[_Block]:
     """With two cores, each has every second output channel."""
     if layout.traversal is Traversal.DEPTHWISE:
         loops = _Loops(1, 1, 1, 4)
@@ -206,12 +237,10 @@ def _u55_order(layout: Layout, core: int, cores: int) -> Array:
     ]
     own_channels = len(range(core, layout.ofm_depth, cores))
     own_block_depth = max(1, len(range(core, layout.ofm_block_depth, cores)))
-    parts = [np.empty(0, np.int64)]
     for block in _blocks(own_channels, own_block_depth):
         outputs = _microblocks(block, layout.ofm_microblock_depth) * cores + core
         for inputs, taps in product(_blocks(layout.ifm_depth, loops.ifm_block), subkernels):
-            parts.append(_block(layout, loops, taps, outputs, inputs))
-    return np.concatenate(parts)
+            yield _block(loops, taps, outputs, inputs)
 
 
 def _u85_loops(layout: Layout, macs: int) -> _Loops:
@@ -244,7 +273,7 @@ def _u85_taps(layout: Layout, rows: range, columns: range, multiple: int, macs: 
     return np.pad(filled.reshape(-1, multiple), ((0, 0), (0, gap)), constant_values=-1).ravel()
 
 
-def _u85_order(layout: Layout, stream: int, accelerator: Accelerator) -> Array:
+def _u85_blocks(layout: Layout, stream: int, accelerator: Accelerator) -> Iterator[_Block]:
     loops = _u85_loops(layout, accelerator.macs)
     subkernels = [
         _u85_taps(layout, rows, columns, loops.tap_multiple, accelerator.macs)
@@ -252,18 +281,17 @@ def _u85_order(layout: Layout, stream: int, accelerator: Accelerator) -> Array:
     ]
     own = np.arange(layout.ofm_microblock_depth) // _U85_INTERLEAVE % accelerator.weight_streams == stream
     ifm_blocks = _blocks(layout.ifm_depth, loops.ifm_block)
-    parts = []
     for block in _blocks(layout.ofm_depth, layout.ofm_block_depth):
         outputs = _microblocks(block, layout.ofm_microblock_depth)[:, own]
         for inputs, taps in product(ifm_blocks, subkernels):
-            parts.append(_block(layout, loops, taps, outputs, inputs))
+            yield _block(loops, taps, outputs, inputs)
         ifm_blocks.reverse()  # the block that is still in the NPU comes first
-    return np.concatenate(parts)
 
 
-def _u85_fast_order(layout: Layout, accelerator: Accelerator) -> Array:
+def _u85_fast_order(layout: Layout, accelerator: Accelerator, room: _Room) -> Array:
     """The fast format has one stream, in which the standard format's streams take turns."""
     loops, streams = _u85_loops(layout, accelerator.macs), accelerator.weight_streams
     turn = layout.ofm_microblock_depth * loops.input_group * loops.tap_multiple // streams
-    turns = [_u85_order(layout, stream, accelerator).reshape(-1, turn) for stream in range(streams)]
+    orders = (room.order(layout, _u85_blocks(layout, stream, accelerator)) for stream in range(streams))
+    turns = [order.reshape(-1, turn) for order in orders]
     return np.ravel(np.stack(turns, axis=1))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from etdrift.ethos_u import Simulator
-from etdrift.ethos_u.errors import DamagedStream, SimulationError
+from etdrift.ethos_u.errors import DamagedStream, SimulationError, Unsupported
 from etdrift.ethos_u.weight_codecs import decode_fast, decode_standard
 from tests.ethos_u import programs
 from tests.ethos_u.programs import compiled, one_convolution, one_sum
@@ -81,3 +81,14 @@ def test_commands_without_a_stop():
 def test_an_endless_loop():
     with pytest.raises(DamagedStream, match="never stop"):
         Simulator(Stream(compiled(one_sum, "u85-256")).insert("OP_STOP", OP_BRANCH=0).blob())
+
+
+def test_the_newer_driver_payload_is_no_damage():
+    with pytest.raises(Unsupported, match="COP2"):
+        Simulator(compiled(one_sum, "u85-256", "Shared_Sram", "--cop-format=COP2"))
+
+
+def test_depthwise_weights_in_the_fast_format():
+    blob = compiled(lambda g: g.conv(g.input(1, 3, 3, 16), None, (3, 2)), "u85-1024")
+    with pytest.raises(Unsupported, match="depthwise weights in the fast format"):
+        Simulator(Stream(blob).insert("OP_DEPTHWISE", WEIGHT_FORMAT=1).blob()).check()

@@ -1,5 +1,7 @@
 """CONV, DEPTHWISE and POOL, which slide a window over the IFM and combine its values in accumulators."""
 
+import math
+
 import numpy as np
 
 from etdrift.ethos_u.commands import Registers
@@ -12,6 +14,8 @@ from etdrift.ethos_u.weights import load_channel_scales, load_weights
 _RESET, _KEEP, _FROM_IFM2 = range(3)
 _HELD_BACK_BIT = 6
 _EXACT_IN_FLOAT32 = 1 << 24
+# For the allowance: a call of NumPy, and how many multiply-adds of a matrix product make one step.
+_STEPS_PER_TAP, _MACS_PER_STEP = 4096, 16
 _BEYOND_16_BITS = 1 << 30  # pads a maximum or a minimum
 ARGMAX_INDEX_SHIFT = 16  # the value lies below the index, and OFM_SCALE shifts it out
 
@@ -24,6 +28,9 @@ def _sums(npu: Npu, depthwise: bool) -> Array:
     window = Window.of(npu.registers)
     weights = load_weights(npu, window, depthwise)
     ifm = window.read(npu, npu.registers.size("OFM_DEPTH" if depthwise else "IFM_DEPTH"))
+    positions, depths = math.prod(window.positions), ifm.shape[2] + weights.shape[3]
+    npu.allowance.spend(math.prod(window.taps) * (_STEPS_PER_TAP + positions * depths))
+    npu.allowance.spend(positions * weights.size // _MACS_PER_STEP)
     # NumPy multiplies integer matrices slowly. Floats are exact while no partial sum outgrows the mantissa.
     largest_sum = max(ifm.max(), -ifm.min()) * np.abs(weights).sum(axis=(0, 1, 2), dtype=np.float64).max()
     dtype = np.float32 if largest_sum < _EXACT_IN_FLOAT32 else np.float64
@@ -45,6 +52,7 @@ def _matrix_product(npu: Npu) -> Array:
     inner = npu.registers.size("IFM_DEPTH")
     left = npu.read_input("IFM", (height, width, inner)).astype(np.float64)
     right = npu.read_input("IFM2", (height, depth, inner)).astype(np.float64)
+    npu.allowance.spend(left.size * depth // _MACS_PER_STEP)
     return np.asarray(left @ right.transpose(0, 2, 1)).astype(np.int64)
 
 
@@ -56,6 +64,8 @@ def pool(npu: Npu, mode: str) -> None:
         return
     window = Window.of(npu.registers)
     pointwise = window.size == (1, 1)
+    for taps, width in zip(window.taps, (window.swept(1), shape[1]), strict=True):
+        npu.allowance.spend(taps * (_STEPS_PER_TAP + shape[0] * width * shape[2]))
     if mode == "REDUCE_SUM":
         if shape[2] != 1:
             raise DamagedStream(f"a sum over the channels has an OFM of depth {shape[2]}")

@@ -1,16 +1,13 @@
 """DMA: fetches weights and tables, and copies, gathers and scatters tensors."""
 
-import math
-
 import numpy as np
 
 from etdrift.ethos_u.commands import Registers
-from etdrift.ethos_u.errors import DamagedStream, Region, Unsupported
+from etdrift.ethos_u.errors import DamagedStream, Region
 from etdrift.ethos_u.memory import Box, Selection
 from etdrift.ethos_u.npu import Npu
 
 _INTERNAL_BIT, _DIMENSIONS_BIT, _INDEXED_BIT = 8, 9, 11  # in DMA0_SRC_REGION and DMA0_DST_REGION
-_MOST_BYTES = 1 << 28  # keeps a damaged size from taking all memory
 
 
 def transfer(npu: Npu) -> None:
@@ -25,8 +22,6 @@ def transfer(npu: Npu) -> None:
     source, destination = _rows(npu, "SRC", sizes), _rows(npu, "DST", sizes)
     npu.claim(source, "the source")
     npu.claim(destination, "the destination", writing=True)
-    if max(math.prod(source.shape), math.prod(destination.shape)) > _MOST_BYTES:
-        raise Unsupported(f"a DMA of more than {_MOST_BYTES} bytes")
     npu.memory.copy(source, _picked(npu, "SRC", sizes), destination, _picked(npu, "DST", sizes))
     if destination.region == Region.SHRAM:
         npu.tables_at_risk = False
@@ -65,4 +60,5 @@ def _picked(npu: Npu, end: str, sizes: tuple[int, int]) -> Selection:
         npu.refuse_values("an index beyond DMA0_IDX_MAX")
     if end == "DST" and not np.diff(np.sort(indices)).all():
         npu.refuse_values("a scatter that writes one row twice")
+    npu.allowance.hold(planes * rows * registers["DMA0_LEN"], "a gather or scatter")
     return np.arange(planes)[:, None], indices.clip(0, highest)

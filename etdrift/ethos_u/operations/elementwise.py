@@ -8,7 +8,7 @@ import numpy as np
 from etdrift.ethos_u.commands import Registers
 from etdrift.ethos_u.errors import DamagedStream
 from etdrift.ethos_u.memory import Array
-from etdrift.ethos_u.npu import Npu, check_size
+from etdrift.ethos_u.npu import Npu
 from etdrift.ethos_u.operations.output import (
     Scale,
     emit,
@@ -129,7 +129,7 @@ def resize(npu: Npu, mode: str) -> None:
     height, _, depth = npu.ofm_shape()
     ifm_height, ifm_width = npu.registers.size("KERNEL_HEIGHT"), npu.registers.size("KERNEL_WIDTH")
     npu.check_output_bounds()
-    check_size((height, ifm_width, depth))
+    npu.allowance.hold(height * ifm_width * depth)
     values = npu.read_input("IFM", (ifm_height, ifm_width, depth)).astype(np.int64)
     for axis in (0, 1):
         values = _resampled(npu, mode, values, axis)

@@ -19,6 +19,7 @@ U55_BUILT_IN, U85_BUILT_IN = (3, 4), (10, 11)  # tanh and sigmoid
 _U85_TABLES = {1: ("<u1", "<u1"), 4: ("<i1", "<i1"), 5: ("<i1", "<i2"), 7: ("<i1", "<i4")}
 _U85_TABLES |= {8: ("<i2", "<i2"), 9: ("<i2", "<i4")}
 _BEYOND_ANY_OUTPUT = 1 << 62
+_MOST_WIDE_PRODUCTS = 1 << 18  # these are Python's integers, which are large and slow
 _U85_TRANSPOSES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
 _INTERPOLATED_BITS = 7  # a 16-bit table has 512 segments
 
@@ -142,6 +143,8 @@ class Scale:
         largest = max(int(values.max()), -int(values.min())) * int(multiplier.max())
         if largest + (1 << int(shift.max())) < 1 << 63:
             return self._shifted(np.multiply(values, multiplier, dtype=np.int64), shift)
+        if values.size > _MOST_WIDE_PRODUCTS:
+            raise Unsupported("a large feature map whose scaling needs more than 64 bits")
         exact = self._shifted(values.astype(object) * multiplier.astype(object), shift)
         return np.asarray(np.clip(exact, -_BEYOND_ANY_OUTPUT, _BEYOND_ANY_OUTPUT), np.int64)
 
