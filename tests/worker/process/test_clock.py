@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from etdrift.errors import ProgramCrashError, ProgramTimeoutError
+from etdrift.registry.runners import RUNNERS
 from etdrift.support.clock import CLOCK, START, STOP, Clock
 from etdrift.worker.process.isolation import isolated
 
@@ -53,3 +54,15 @@ def test_the_clock_starts_again_when_an_emulation_crashes(told):
 def test_a_fork_that_hangs_is_still_ended():
     with pytest.raises(ProgramTimeoutError):
         isolated(lambda: os.read(os.pipe()[0], 1), timeout=0.01)
+
+
+@pytest.mark.parametrize(
+    ("runner", "stops"), [("ethos-u-sim", True), ("tosa-reference", True), ("host", False)]
+)
+def test_a_simulator_s_whole_call_is_emulation(runner, stops):
+    from etdrift.worker.execution import SampleRunner
+
+    loaded = SimpleNamespace(call=lambda *_: [CLOCK.stopped], seconds=None)
+    executable = SimpleNamespace(runner=RUNNERS[runner], load=lambda: loaded)
+    method = SimpleNamespace(name="forward", stateful=False, inputs=list)
+    assert list(SampleRunner(executable, method, 1).feed([()])) == [[stops]]
