@@ -90,7 +90,7 @@ def _folds_a_bias(call: Call) -> bool:
     return bool((sums != rows.sum(axis=1) * call["input_offset"]).any())
 
 
-_FOR_THE_CORE = "Lower the model for the core that it will run on, and state that as the target's `core`"
+_FOR_THE_CORE = "Set the target's `core` to the board's, and lower for it with ExecuTorch 1.4.1 or later"
 _WITH_BIAS = "Give the layer a bias, which may be all zeros, or lower it with ExecuTorch 1.5.1 or later"
 # The portable kernel that slices refuses a channels_last tensor.
 _CROP = "then call `.contiguous()` on its output, and crop that"
