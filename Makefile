@@ -1,11 +1,12 @@
 PYTHON ?= python3
 SEED ?= 0
+MINUTES ?= 15
 BIN := .venv/bin
 EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-thorough test-journeys test-samples test-releases check bench bench-detection constraints
+.PHONY: install run test test-thorough test-journeys test-samples test-releases check bench bench-detection fuzz constraints
 
 install: $(INSTALLED)
 
@@ -51,6 +52,11 @@ bench: install
 bench-detection: install
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/mutations.py
+
+# MINUTES of CPU time for each of four readers. atheris has wheels for few platforms, so it is in no extra.
+fuzz: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt atheris
+	$(BIN)/python -m tests.fuzz --minutes $(MINUTES)
 
 # Pins what is installed. CUDA's libraries are left to torch, so that its CPU build fits the same file.
 constraints:

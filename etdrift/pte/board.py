@@ -12,7 +12,7 @@ from etdrift.pte.program import Delegate, TensorSpec
 
 # The pools of ExecuTorch's arm_executor_runner, from its CMake files.
 _SCRATCH_IN_SRAM, _SCRATCH_IN_DRAM, _FAST_SCRATCH_KIB = 2 << 20, 64 << 20, 384
-_DEDICATED_SRAM = re.compile(r"Dedicated_Sram(?:$|_(\d+)KB$|_)")
+_DEDICATED_SRAM = re.compile(r"Dedicated_Sram(?:$|_(\d{1,9})KB$|_)")
 _INPUT_DTYPES = ("int8", "uint8", "int16", "int32", "bool")
 
 

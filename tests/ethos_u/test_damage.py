@@ -1,8 +1,6 @@
 """A damaged blob ends in one of the package's own errors."""
 
 import random
-from collections import Counter
-from dataclasses import replace
 
 import pytest
 
@@ -12,11 +10,19 @@ from etdrift.ethos_u.weight_codecs import decode_fast, decode_standard
 from tests.ethos_u import programs
 from tests.ethos_u.programs import compiled, one_convolution, one_sum
 from tests.ethos_u.streams import Stream
+from tests.fuzz.mutations import other_commands, other_words
+from tests.fuzz.seeds import weight_streams
+from tests.fuzz.targets import TARGETS
 
 FUZZED = [
     *((program, "u55-64") for program in (one_convolution, programs.tables, programs.arithmetic)),
     *((program, "u65-512") for program in (one_convolution, programs.pooling)),
     *((program, "u85-512") for program in (one_convolution, programs.tables, *programs.U85_ONLY)),
+]
+WEIGHTED = [
+    (one_convolution, "u55-64"),
+    (one_convolution, "u65-512"),
+    (programs.compressible_weights, "u85-256"),
 ]
 
 
@@ -28,30 +34,20 @@ def outcome(blob):
     return "ran"
 
 
-def with_other_bytes(blob, draws):
-    changed = bytearray(blob)
-    for _ in range(draws.randint(1, 3)):
-        changed[draws.randrange(len(blob))] = draws.randrange(256)
-    return bytes(changed)
+@pytest.mark.parametrize("name", ["commands", "weights", "codecs"])
+def test_a_short_run_of_the_fuzzer(name):
+    """Any error that etdrift does not explain fails it. `make fuzz` is the long run."""
+    target, draws = TARGETS[name], random.Random(0)
+    seeds = [compiled(*case) for case in (FUZZED if name == "commands" else WEIGHTED)]
+    for seed in weight_streams(seeds) if name == "codecs" else seeds:
+        for _ in range(20):
+            target.read(target.mutate(seed, draws))
 
 
-def with_other_values(blob, draws):
-    """Every command stays valid, so the damage reaches the operations."""
-    stream = Stream(blob)
-    for _ in range(draws.randint(1, 3)):
-        index = draws.randrange(len(stream.commands))
-        command = stream.commands[index]
-        field, bits = ("payload", 32) if command.size == 8 and draws.random() < 0.7 else ("parameter", 16)
-        value = draws.choice([0, (1 << bits) - 1, getattr(command, field) ^ 1 << draws.randrange(bits)])
-        stream.commands[index] = replace(command, **{field: value})
-    return stream.blob()
-
-
-@pytest.mark.parametrize("damage", [with_other_bytes, with_other_values])
-def test_fuzzed_blobs(damage):
-    draws = random.Random(0)
-    outcomes = Counter(outcome(damage(compiled(*case), draws)) for case in FUZZED for _ in range(80))
-    assert {"ran", "StreamFault", "DamagedStream"} <= set(outcomes)
+def test_damage_reaches_the_operations():
+    blob, draws = compiled(one_convolution), random.Random(0)
+    outcomes = {outcome(damage(blob, draws)) for damage in (other_commands, other_words) for _ in range(100)}
+    assert {"ran", "StreamFault", "DamagedStream"} <= outcomes
 
 
 def test_a_blob_that_is_cut_anywhere():

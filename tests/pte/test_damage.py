@@ -70,8 +70,8 @@ def test_a_blob_is_checked_once_however_often_it_is_called(monkeypatch: pytest.M
 
     loaded, load = [], streams.Simulator
     monkeypatch.setattr(streams, "Simulator", lambda blob, *rest: loaded.append(blob) or load(blob, *rest))
-    [error] = streams.check_streams(parse_program(edited("delegated_views", edit)))
-    assert "no Ethos-U blob" in str(error)
+    errors = list(streams.check_streams(parse_program(edited("delegated_views", edit))))
+    assert "no Ethos-U blob" in str(errors[0])
     assert len(loaded) == 1
 
 

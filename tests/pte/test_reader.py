@@ -1,21 +1,20 @@
-import contextlib
+import random
 import struct
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from etdrift.errors import UserError
 from etdrift.pte.flatbuffer import CorruptProgramError, Flatbuffer
-from etdrift.pte.plan import check_plan
 from etdrift.pte.program import TensorSpec
 from etdrift.pte.reader import parse_program, read_program
+from tests.fuzz.mutations import other_words
+from tests.fuzz.targets import read_pte
 from tests.pte.programs import edited, healthy
-
-SAMPLES = st.sampled_from(["cache", "cache_in_place", "cond", "dynamic_views", "lists", "scan"])
 
 
 def test_it_reads_what_executorch_wrote(tmp_path: Path) -> None:
@@ -109,35 +108,26 @@ def test_tables_that_repeat_without_end_are_refused() -> None:
             root.children(1)
 
 
-def check_or_refuse(data: bytes) -> None:
-    """Any other exception fails the test."""
-    with contextlib.suppress(CorruptProgramError):
-        assert all(fault.message for fault in check_plan(parse_program(data)))
-
-
 def test_a_view_of_itself_gives_a_result() -> None:
     def edit(plan: Any) -> None:
         calls = (instruction.instr_args for instruction in plan.chains[0].instructions)
         view = next(call for call in calls if plan.operators[call.op_index].name.endswith("et_view"))
         view.args[0] = view.args[-1]
 
-    check_or_refuse(edited("dynamic_views", edit))
+    read_pte(edited("dynamic_views", edit))
 
 
 @given(st.sampled_from([b"", b"\x08\0\0\0ET12", b"\x28\0\0\0ET12eh00\x20\0\0\0"]), st.binary(max_size=200))
 def test_any_bytes_give_a_result_or_a_clear_error(start: bytes, rest: bytes) -> None:
-    check_or_refuse(start + rest)
+    read_pte(start + rest)
 
 
-@settings(max_examples=400)
-@given(SAMPLES, st.randoms(use_true_random=False), st.integers(1, 4))
-def test_any_damage_gives_a_result_or_a_clear_error(name: str, random: Any, count: int) -> None:
-    data = bytearray(healthy(name).buffer)
-    for _ in range(count):
-        # Small numbers in whole words stay valid indices, so they reach the checks behind the reader.
-        word = random.choice([random.randrange(64), random.randrange(2**32), 2**32 - 1])
-        struct.pack_into("<I", data, 4 * random.randrange(len(data) // 4), word)
-    check_or_refuse(bytes(data))
+@pytest.mark.parametrize("name", ["cache", "cache_in_place", "cond", "dynamic_views", "lists", "scan"])
+def test_a_short_run_of_the_fuzzer(name: str) -> None:
+    """Any error that etdrift does not explain fails it. `make fuzz` is the long run."""
+    draws = random.Random(0)
+    for _ in range(80):
+        read_pte(other_words(healthy(name).buffer, draws))
 
 
 @given(st.data())
