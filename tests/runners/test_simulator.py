@@ -1,6 +1,7 @@
 """The simulation as the runner of Ethos-U targets, through the command."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -39,9 +40,14 @@ def test_a_program_with_kernels_between_its_partitions_is_simulated_and_equals_i
     assert "Vela's command stream did not run" in ran.stdout and "Ethos-U in simulation" in ran.stdout
 
 
+def test_an_operator_on_the_cpu_has_its_reason(ran):
+    (row,) = ran.rows("fallbacks", "interrupted", target=U55)
+    assert (row["op"], row["calls"]) == ("fmod", 1) and row["reason"] in ran.stdout
+
+
 def test_a_bad_access_is_an_overflow_and_velas_own_complaint_a_failure(ran):
     overflow = ran.failure("table_after_transpose", kind="buffer_overflow")
-    assert overflow["code"] == "out_of_shram" and "16384" in overflow["message"]
+    assert (overflow["code"], overflow["layer"]) == ("out_of_shram", "1") and "16384" in overflow["message"]
     assert "Address out of bounds" in ran.failure("table_after_transpose", kind="error")["message"]
 
 
@@ -53,12 +59,13 @@ def test_check_finds_it_in_the_file(ran):
 
 @pytest.mark.parametrize(
     ("name", "fault_of", "tosa"),
-    [("maximum_of_a_slice", "vela", "failed"), ("clipped_branch", None, "passed")],
+    [("maximum_of_a_slice", "command stream", "failed"), ("clipped_branch", None, "passed")],
 )
-def test_a_fault_is_placed_before_vela_or_in_it(ran, name, fault_of, tosa):
+def test_a_fault_is_placed_before_the_tosa_or_after_it(ran, name, fault_of, tosa):
     failure = ran.failure(name)
     assert (failure["kind"], failure["stage"]) == ("mismatch", "lower")
     assert (json.loads(failure["details"]).get("fault_of"), outcomes(ran, name)["tosa"]) == (fault_of, tosa)
+    assert "Vela's" not in failure["message"]
 
 
 def test_what_is_not_simulated_runs_its_tosa_and_says_so(ran):
@@ -85,3 +92,37 @@ def test_repro_writes_a_report_for_velas_maintainers(ran, tmp_path):
     assert f"vela partition.tosa --accelerator-config={U55}" in (tmp_path / "bug/report.md").read_text()
     reference, simulated = (np.load(tmp_path / f"bug/{name}_0.npy") for name in ("reference", "simulated"))
     assert (reference.ravel() != simulated.ravel()).any() and (tmp_path / "bug/input_0.npy").exists()
+
+
+@pytest.fixture(scope="module")
+def settled(tmp_path_factory):
+    """The cause of each failure is in docs/faults.md."""
+    models = [
+        model("npu.py:dilated_depthwise", U55),
+        model("npu.py:padded_table", U55, "ethos-u85-256"),
+        model("npu.py:recurrent", U55),
+    ]
+    folder, expected = tmp_path_factory.mktemp("settled"), [planted("mismatch", "error")]
+    return run_suite(folder, models=models, checks=["layers"], expected=expected)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("name", "target", "kind", "layer", "words"),
+    [
+        ("dilated_depthwise", U55, "mismatch", "0", "the command stream differs from its TOSA"),
+        ("padded_table", U55, "mismatch", "2", "the command stream differs from its TOSA"),
+        ("padded_table", "ethos-u85-256", "error", "0", "(CONV)"),
+    ],
+)
+def test_faults_that_were_traced_to_vela(settled, name, target, kind, layer, words):
+    failure = settled.failure(name, target=target)
+    assert (failure["kind"], failure["stage"], failure["layer"]) == (kind, "lower", layer)
+    assert words in failure["message"]
+
+
+@pytest.mark.thorough
+def test_a_cell_that_stays_in_float_passes_and_is_named(settled):
+    settled.assert_healthy("recurrent")
+    assert {row["layer"] for row in settled.rows("fallbacks", "recurrent")} == {"gru"}
+    assert re.search(r"layer gru \(.*addmm.*\): the quantizer left it in float", settled.stdout)

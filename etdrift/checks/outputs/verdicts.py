@@ -210,7 +210,8 @@ def _blame_npu(finding: Finding, against_tosa: Comparison, runner: Collection[Ca
     if Capability.SIMULATION in runner:
         reason = (
             f"In simulation, the command stream differs from its TOSA at {against_tosa.name} "
-            f"(sample {against_tosa.sample}: {against_tosa.form})"
+            f"(sample {against_tosa.sample}: {against_tosa.form}). "
+            "docs/faults.md has the known causes of that, and ways round them"
         )
         differing = _because(finding, reason, stage=Stage.LOWER)
         return differing.with_details(fault_of=COMMAND_STREAM, new_in=FINER_CHECKS)
