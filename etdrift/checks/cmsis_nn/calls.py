@@ -61,9 +61,8 @@ class Call:
     def dims(self, name: str) -> Dims:
         """Of a 4-D tensor, as CMSIS-NN gets them."""
         sizes = self[name].sizes
-        return (
-            Dims(*sizes) if self.has_nhwc_shapes or name == "weight" else Dims(sizes[0], *sizes[2:], sizes[1])
-        )
+        order = (0, 1, 2, 3) if self.has_nhwc_shapes or name == "weight" else (0, 2, 3, 1)
+        return Dims(*(sizes[dim] for dim in order))
 
 
 class StoredCall(NamedTuple):

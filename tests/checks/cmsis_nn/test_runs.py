@@ -20,12 +20,12 @@ MEASURED = [
     ("upsampler", {}, M55, ("0", "arm_transpose_conv_s8", "transposed_padding")),
     ("padded_row", {}, M55, ("0", "arm_convolve_1_x_n_s8", "row_refused")),
     ("odd_row", {}, M55, ("1", "arm_convolve_1_x_n_s8", "row_end")),
-    ("odd_row", {}, "m4", None),
     ("grouped", {}, "null-bias", ("0", "arm_depthwise_conv_s8_opt", "depthwise_null_bias")),
-    ("linear", {}, "m55-on-m4", ("0", "arm_fully_connected_s8", "linear_layout")),
 ]
-# Further faults, each followed by its remedy.
+# Further faults, their right neighbours and their remedies.
 FURTHER = [
+    ("odd_row", {}, "m4", None),
+    ("linear", {}, "m55-on-m4", ("0", "arm_fully_connected_s8", "linear_layout")),
     ("upsampler", {"stride": 3, "kernel": 4}, M55, ("0", "arm_transpose_conv_s8", "transposed_padding")),
     ("upsampler", {"channels": 32}, M55, None),
     ("upsampler", {}, "fixed", None),
