@@ -21,6 +21,7 @@ def test_built_in_targets(load):
     targets = {case.target.name: case.target for case in cases}
     assert all(targets[name].options["accelerator"] == name for name in get_args(Accelerator))
     assert targets["ethos-u85-2048"].options == {
+        "board_memory": None,
         "accelerator": "ethos-u85-2048",
         "system_config": "Ethos_U85_SYS_DRAM_Mid",
         "memory_mode": "Dedicated_Sram_384KB",

@@ -45,6 +45,7 @@ def upgraded_object(stored: dict[str, Any]) -> dict[str, Any]:
         stored["options"] = {key: stored[key] for key in ("tosa_spec", "fvp", "command") if stored.get(key)}
         if vela := stored["vela"]:
             stored["options"] |= {key: vela[old] for key, old in _VELA_KEYS.items()}
+            stored["options"]["board_memory"] = None
     return stored
 
 
