@@ -9,9 +9,13 @@ from etdrift.worker.graphs import qualified_op
 
 
 def may_hold_pattern(graph: torch.fx.Graph, transposed: bool) -> bool:
-    operators = {qualified_op(node) for node in graph.nodes if node.op == "call_function"}
-    needed = "aten::batch_norm", "aten::conv_transpose" if transposed else "aten::conv"
-    return all(any(each.startswith(prefix) for each in operators) for prefix in needed)
+    def calls(node: torch.fx.Node, prefix: str) -> bool:
+        return node.op == "call_function" and qualified_op(node).startswith(prefix)
+
+    convolutions = (
+        node for node in graph.nodes if calls(node, "aten::conv_transpose" if transposed else "aten::conv")
+    )
+    return any(calls(reader, "aten::batch_norm") for each in convolutions for reader in each.users)
 
 
 def skip_absent_patterns() -> None:
