@@ -52,6 +52,7 @@ bench: install
 bench-detection: install
 	$(BIN)/python benchmarks/detection.py
 	$(BIN)/python benchmarks/mutations.py
+	$(BIN)/python benchmarks/hunt.py
 
 # MINUTES of CPU time for each of four readers. atheris has wheels for few platforms, so it is in no extra.
 fuzz: install

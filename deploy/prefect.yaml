@@ -35,3 +35,7 @@ deployments:
     entrypoint: etdrift.flows.served.bisect
     parameters: {suite: nightly}
     work_pool: *pool
+  - name: nightly-hunt
+    entrypoint: etdrift.flows.served.hunt
+    parameters: {suite: nightly}
+    work_pool: *pool

@@ -15,6 +15,9 @@ from etdrift.errors import UserError
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
+from etdrift.hunts.result import FaultReport as FaultReport
+from etdrift.hunts.result import Hunt as Hunt
+from etdrift.hunts.search import HuntOptions, hunt_and_notify
 from etdrift.library.in_memory import VerifyOptions, in_memory_suite
 from etdrift.library.result import CallFolder
 from etdrift.library.result import CaseReport as CaseReport
@@ -130,6 +133,35 @@ def advise(
     return adviser.advise(
         os.fspath(suite), model, target, toolchain, Goal(float_sqnr_db, metric), time_budget
     )
+
+
+@kept_random_state()
+def hunt(
+    suite: Location | None = None,
+    *,
+    targets: Names = (),
+    minutes: float | None = None,
+    seed: int | None = None,
+    max_models: int | None = None,
+    models: Names = (),
+    toolchain: str | None = None,
+    store: Location | None = None,
+    jobs: int | None = None,
+    direct: bool = True,
+    dask: str | None = None,
+) -> Hunt:
+    """`etdrift hunt` as a function, with its flags as arguments. It prints nothing."""
+    chosen = _names(models), _names(targets), _names(toolchain or ())
+    run_options = RunOptions(
+        os.fspath(suite or ""), _path(store) or default_store(), *chosen, jobs=_jobs(jobs), dask=dask
+    )
+    options = HuntOptions(run_options, minutes, seed, max_models)
+    if direct and not dask:
+        return hunt_and_notify(options)
+    from etdrift.cli import execution
+
+    execution.check_dask(dask)
+    return execution.hunt(options, direct=False)
 
 
 def connect(store: Location | None = None) -> duckdb.DuckDBPyConnection:

@@ -124,6 +124,14 @@ class FallbackRow:
 
 
 @dataclass(frozen=True)
+class PassRow:
+    """One of the target's own passes."""
+
+    name: str
+    changed: bool  # the operators of the graph, or their arguments
+
+
+@dataclass(frozen=True)
 class NpuLayerRow:
     """Vela's estimate for the operators of one module."""
 
@@ -244,7 +252,9 @@ class CaseResult:
     builds: tuple[BuildRow, ...] = ()
     operators: tuple[OperatorRow, ...] = ()
     npu_layers: tuple[NpuLayerRow, ...] = ()
+    npu_modes: tuple[tuple[str, str], ...] = ()  # each layer with the modes of its commands
     fallbacks: tuple[FallbackRow, ...] = ()
+    passes: tuple[PassRow, ...] = ()
     io: tuple[IoRow, ...] = ()
     counters: Mapping[str, int] = field(default_factory=dict)  # a runner's PMU and memory figures
     seconds: Mapping[str, float] = field(default_factory=dict)  # by step

@@ -1,4 +1,4 @@
-"""The regression flow, and the backfill and bisect flows, which run it once for each toolchain."""
+"""The flows that commands start. Backfill and bisect run the regression flow once for each toolchain."""
 
 import re
 import signal
@@ -16,8 +16,10 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
 from etdrift.case import CaseKey
+from etdrift.flows.hunts import hunt_and_publish
 from etdrift.flows.outcome import conclude, ending, verdict
 from etdrift.history.queries.summary import RunSummary
+from etdrift.hunts.search import HuntOptions
 from etdrift.pipeline.backfill import backfill as backfill_toolchains
 from etdrift.pipeline.bisection.ranges import bisect_toolchains
 from etdrift.pipeline.notifications import notified
@@ -66,7 +68,7 @@ def _describe(suite: str, models: Sequence[str], targets: Sequence[str], toolcha
         if names
     )
     verb = "" if flow_run.flow_name == "regression" else flow_run.flow_name
-    return f"{verb} {suite} {chosen}".strip() + f", {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+    return " ".join(filter(None, (verb, suite, chosen))) + f", {datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 @flow(flow_run_name=run_name, persist_result=False, validate_parameters=False)
@@ -85,6 +87,17 @@ def backfill(options: RunOptions) -> State:
 def bisect(options: RunOptions, good: str, bad: str) -> State:
     """Finds the first toolchain in which a case fails."""
     return conclude(lambda: find_first_bad(options, good, bad))
+
+
+def hunt_name() -> str:
+    run = flow_run.parameters["options"].run
+    return _describe(load_suite(run.suite).name if run.suite else "", (), run.targets, run.toolchains)
+
+
+@flow(flow_run_name=hunt_name, persist_result=False, validate_parameters=False)
+def hunt(options: HuntOptions) -> State:
+    """Generates models, and records the faults that they show."""
+    return conclude(lambda: hunt_and_publish(options))
 
 
 def run_and_publish(options: RunOptions) -> State:

@@ -12,9 +12,12 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 
 from etdrift.errors import UserError
+from etdrift.flows.hunts import hunt_and_publish
 from etdrift.flows.outcome import conclude
 from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish, served_run_name
+from etdrift.flows.regression import hunt as hunt_flow
 from etdrift.flows.upkeep import drop_scheduled_runs
+from etdrift.hunts.search import HuntOptions
 from etdrift.pipeline.notifications import report_breakdown
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.pool.machine import default_jobs
@@ -53,13 +56,20 @@ def regression(
         if run.auto_scheduled and run.deployment_id:
             with get_client(sync_client=True) as client:
                 drop_scheduled_runs(client, run.deployment_id)  # this run covers those that are overdue
+        on_termination = signal.getsignal(signal.SIGTERM)
         trigger = Trigger.SCHEDULE if run.auto_scheduled else Trigger.MANUAL
         try:
             options = _options(suite, trigger, models, targets, toolchains)
         except UserError as error:
             _report_breakdown(run, str(error))
             raise
-        return run_and_publish(options)
+        state = run_and_publish(options)
+        if trigger is Trigger.SCHEDULE and load_suite(options.suite).hunts_nightly:
+            signal.signal(
+                signal.SIGTERM, on_termination
+            )  # the run had stopped listening, to publish in peace
+            hunt_flow(HuntOptions(options), return_state=True)  # its state is its own
+        return state
 
     return _serve(body)
 
@@ -92,6 +102,23 @@ def bisect(suite: str, model: str, target: str, good: str, bad: str) -> State:
     """
     return _serve(
         lambda: find_first_bad(_options(suite, Trigger.BISECT, [model], [target], (), [good, bad]), good, bad)
+    )
+
+
+@flow(flow_run_name=served_run_name, persist_result=False)
+def hunt(
+    suite: str, targets: Sequence[str] = (), minutes: float | None = None, seed: int | None = None
+) -> State:
+    """Generates models, and shrinks those that fail to a short list of distinct faults.
+
+    Args:
+        suite: The suite whose targets to try, and whose models to cut pieces from.
+        targets: Only these targets. With none chosen, those of the suite's `hunt`, or else all.
+        minutes: For new models. By default the suite's, or 10. With 0, it only replays the known faults.
+        seed: With the same history, it gives the same models. By default, a new one.
+    """
+    return _serve(
+        lambda: hunt_and_publish(HuntOptions(_options(suite, Trigger.MANUAL, (), targets, ()), minutes, seed))
     )
 
 

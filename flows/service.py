@@ -36,6 +36,7 @@ _ROLES: dict[str, tuple[Flow[Any, Any], str]] = {
     "on-demand": (served.regression, "Runs the suite now, or a part of it."),
     "backfill": (served.backfill, "Runs the suite in past releases."),
     "bisect": (served.bisect, "Finds the first release in which a case fails."),
+    "hunt": (served.hunt, "Looks for faults in generated models."),
 }
 # How long a submitted form waits for its run to start. Prefect Cloud limits how often it may be asked.
 _OWN_SERVER_POLL_SECONDS = 3
@@ -75,7 +76,8 @@ def _form(suite: Suite, flow: Flow[Any, Any]) -> dict[str, Any]:
     offered = {"suite": (suite.name,), **choices(suite, with_releases=flow is not served.regression)}
     form = parameter_schema(flow).model_dump_for_openapi()
     for name, field in form["properties"].items():
-        field.get("items", field)["enum"] = list(offered[name])
+        if name in offered:
+            field.get("items", field)["enum"] = list(offered[name])
     return form
 
 

@@ -31,15 +31,16 @@ _CLUSTER_GONE = (OSError, CancelledError, ClosedClientError)
 
 
 @contextmanager
-def dask_cluster(address: str, case_tasks: dict[CaseKey, UUID]) -> Iterator[Executor]:
+def dask_cluster(address: str, case_tasks: dict[CaseKey, UUID] | None) -> Iterator[Executor]:
+    """`case_tasks` gets the ids of the cases' tasks in Prefect. With None, they are plain Dask tasks."""
     with DaskTaskRunner(address=address) as runner:
         client = _connect(runner, address)
-        as_tasks = _workers_reach_prefect(client.scheduler_info()["address"])
+        as_tasks = case_tasks is not None and _workers_reach_prefect(client.scheduler_info()["address"])
 
         def start(job: Job) -> Any:
             remote = RemoteJob(job, client.id)
             with _watched(address):
-                if not as_tasks:
+                if case_tasks is None or not as_tasks:
                     return client.submit(run_remote_job, remote, pure=False)
                 future = runner.submit(run_remote_case, {"remote": remote})
             case_tasks[job.case.key] = future.task_run_id

@@ -28,6 +28,7 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary, read_flow_r
 from etdrift.history.queries.timelines import Timeline
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
+from etdrift.hunts.result import Hunt, hunt_markdown
 from etdrift.pipeline.delivery import DELIVERY_SECONDS, DeliveryError, Notifier
 from etdrift.pipeline.served_site import site_links, update_site
 from etdrift.pipeline.suite_run import RunOptions
@@ -64,6 +65,14 @@ def publish(summary: RunSummary, options: RunOptions, case_tasks: Mapping[CaseKe
             artifacts = _Artifacts(summary, store, case_tasks)
             artifacts.trends()
             artifacts.failures()
+
+
+def publish_hunt(hunt: Hunt) -> None:
+    if has_ui():
+        with _warning_on_failure("summary"):
+            MarkdownArtifact(
+                markdown=hunt_markdown(hunt), description="The faults that the hunt saw"
+            ).create()
 
 
 def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:

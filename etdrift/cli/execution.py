@@ -15,6 +15,8 @@ from etdrift.errors import MachineError, StoppedError, UserError, stoppable
 from etdrift.history.queries.summary import RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.store import Store
+from etdrift.hunts.result import Hunt
+from etdrift.hunts.search import HuntOptions, hunt_and_notify
 from etdrift.pipeline import suite_run
 from etdrift.pipeline.notifications import notified
 from etdrift.pipeline.served_site import site_links
@@ -53,12 +55,25 @@ def run_suite(options: RunOptions, direct: bool) -> RunSummary:
         return notified(suite_run.run_suite, options) if direct else run_flow("regression", options)
 
 
-def run_flow(name: Literal["regression", "backfill", "bisect"], options: RunOptions, *more: str) -> Any:
+def hunt(options: HuntOptions, direct: bool) -> Hunt:
+    with (
+        stoppable("interrupted; the faults that were found are in the view `faults`"),
+        local_workers() as workers,
+    ):
+        cases = options.select()[1]
+        if not options.run.dask:
+            workers.warm_up(cases)
+        return hunt_and_notify(options) if direct else run_flow("hunt", options)
+
+
+def run_flow(
+    name: Literal["regression", "backfill", "bisect", "hunt"], options: RunOptions | HuntOptions, *more: str
+) -> Any:
     """Runs the flow of that name, and returns its result.
 
     It uses the configured server, else the one that serves this store, else an embedded one.
     """
-    home = ServerHome(Store.create(options.store))
+    home = ServerHome(Store.create((options.run if isinstance(options, HuntOptions) else options).store))
     with _prefect_set_up(console_level="CRITICAL") as configured, ExitStack() as stack:
         if not configured and (address := home.address()):
             logger.info("This store is being served, so the run shows at %s", address.url)

@@ -28,20 +28,23 @@ def repro(
         typer.Option("--kind", metavar="KIND", help="Which of the case's failures. By default, the gravest."),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Write over the files of a folder.")] = False,
+    no_shrink: Annotated[
+        bool, typer.Option("--no-shrink", help="For an error or a crash, keep the whole model.")
+    ] = False,
     suite: params.SuiteOption = None,
     toolchain: params.ToolchainOption = None,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Write a script that shows a case's failure. It needs only torch and ExecuTorch."""
     from etdrift.history.queries.case_details import find_case
+    from etdrift.hunts.reproducers import shrunk_case
     from etdrift.report.terminal.text import print_sections, text
     from etdrift.repro.search import reproduce
 
     stored = find_case(Store.open(store), model, target, suite, toolchain, run)
     with stoppable("stopped before the reproducer was finished"):
-        reproduction = reproduce(
-            stored, output.expanduser() if output else _new_folder(f"bug-{model}-{target}"), kind, force
-        )
+        folder = output.expanduser() if output else _new_folder(f"bug-{model}-{target}")
+        reproduction = reproduce(stored, folder, kind, force, None if no_shrink else shrunk_case)
     head, *lines = reproduction.summary()
     style = "bold green" if reproduction.shown else "bold red"
     print_sections([[text(head, style), *(text(f"  {line}") for line in lines)]])

@@ -22,6 +22,7 @@ from etdrift.history.storage.redaction import redact
 # The commands of each module here. Each is a function or, if it has subcommands, a Typer.
 _MODULES = {
     "run": ("run", "serve"),
+    "hunt": ("hunt",),
     "queries": ("show", "report", "sql", "trend", "diff"),
     "investigation": ("repro", "advise", "bisect", "backfill"),
     "maintenance": ("accept", "prune", "drop"),

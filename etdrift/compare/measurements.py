@@ -16,6 +16,7 @@ from etdrift.results import (
     NpuLayerRow,
     OperatorRow,
     OutputRow,
+    PassRow,
     PredictionRow,
 )
 from etdrift.support.digests import digest
@@ -113,7 +114,9 @@ class Built:
     flash_bytes: int | None = None
     npu_cycles_estimated: int | None = None
     npu_layers: tuple[NpuLayerRow, ...] = ()
+    npu_modes: tuple[tuple[str, str], ...] = ()  # each layer with the modes of its commands
     fallbacks: tuple[FallbackRow, ...] = ()
+    passes: tuple[PassRow, ...] = ()
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
     cpu_macs: int | None = None

@@ -47,6 +47,7 @@ class Job:
     unless: str | None = None  # it stops as soon as this proves to be its fingerprint
     plain: bool = False  # it takes no shortcuts, whatever the case allows
     audited: bool = False  # its bytes are to be compared with a plain build's, even if it passes
+    once: bool = False  # a failure gets no second try
     confirms: str | None = None  # the `build_digest` of a finished case: only a plain build is left to do
 
     @property
@@ -135,7 +136,7 @@ def discard(result: CaseResult, workers: Workers) -> None:
 def _deserves_second_try(finding: Finding, job: Job) -> bool:
     expected = any(entry.covers(finding.key) for entry in job.case.expected)
     return finding.kind.traits.retried and not (
-        expected or finding.machine_fault or finding.key.identity in job.known
+        expected or job.once or finding.machine_fault or finding.key.identity in job.known
     )
 
 

@@ -60,7 +60,7 @@ async def keep_site_current(store: Store) -> None:
 
 
 def _modified(store: Store) -> list[int]:
-    folders = (store.tables / table for table in ("runs", "acceptances"))
+    folders = (store.tables / table for table in ("runs", "acceptances", "hunts"))
     return [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
 
 

@@ -24,6 +24,8 @@ class SourceSpec(Spec):
     # module:function that copies what MODEL needs into a reproducer's folder, and returns an expression
     # for its factory. By default, a reproducer calls the implementation.
     script: str | None = None
+    # module:function that gives its models' tags, so that a suite can name several by a glob or a tag.
+    catalog: str | None = None
 
     def __post_init__(self) -> None:
         if self.options:

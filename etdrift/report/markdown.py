@@ -81,6 +81,11 @@ def trend_table(lines: Sequence[Timeline], site: SiteLinks | None) -> str:
     return f"{heading}\n\n{_table(['case', *(figure.label for figure in figures)], rows)}\n"
 
 
+def text_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Whatever its cells hold stays text."""
+    return _table(header, ([_code(cell) for cell in row] for row in rows))
+
+
 def _head(summary: RunSummary) -> str:
     facts = ", ".join(map(_code, [f"run {summary.run_id}", *wording.run_facts(summary)]))
     mark = _EXIT_MARKS[summary.exit_status() or (3 if summary.open_elsewhere else 0)]

@@ -20,6 +20,7 @@ _RUINED = (
 )
 _UNBOUNDED = "without history, these are excused however bad they get; put these entries in their place"
 _NAMED = 3
+_IDLE_PASS = "it left these graphs as they were, so this run says nothing of what it does"
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
 _SHORTCUTS_OFF = (
     "with etdrift's shortcuts, these cases built other bytes than a plain script does; "
@@ -111,6 +112,7 @@ def gaps(summary: RunSummary) -> list[Topic]:
         Topic("Passed, but far from eager", ruined, reason=_RUINED),
         Topic("Predictions that differ from eager's", list(_flips(summary))),
         Topic("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
+        *_passes(summary),
         *_fallbacks(summary),
         Topic("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
         *(Topic("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
@@ -150,6 +152,18 @@ def _flips(summary: RunSummary) -> Iterator[Note]:
                 if each.runtime < each.eager
             ]
             yield Note(case.key, text + (f"; accuracy falls most in {', '.join(falls)}" if falls else ""))
+
+
+def _passes(summary: RunSummary) -> Iterator[Topic]:
+    """A pass that changed nothing was not tested, however green its cases are."""
+    rows = ((case.key, row) for case in summary.cases for row in summary.passes.get(case.owner.case_id, ()))
+    for name, cases in wording.grouped((row.name, (key, row.changed)) for key, row in rows).items():
+        changed, total = [Note(key) for key, did in cases if did], wording.counted(len(cases), "case")
+        if changed:
+            yield Topic(f"The pass {name} changed {len(changed):,} of {total}", changed)
+        else:
+            idle = [Note(key) for key, _ in cases]
+            yield Topic(f"The pass {name} changed 0 of {total}", idle, reason=_IDLE_PASS, urgent=True)
 
 
 def _fallbacks(summary: RunSummary) -> Iterator[Topic]:

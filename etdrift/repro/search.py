@@ -17,7 +17,7 @@ from etdrift.history.storage.files import written_aside
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
-from etdrift.pipeline.workers import local_workers
+from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import REPRO, SCRIPTS, ReproService
 from etdrift.registry.backends import BACKENDS, BackendSpec, lowering_keys
 from etdrift.registry.plugins import require_usable
@@ -40,10 +40,18 @@ _STAGES_IN_A_SCRIPT = 12
 
 # One way to write the model into a script: its name, the last stage that the worker must pass, and the call.
 _Strategy = tuple[str, Stage | None, Callable[[ReproService], list[Draft]]]
+# Gives a smaller case with the same failure, and a note that says so.
+Shrink = Callable[[Case, FindingRow, Workers], tuple[StoredCase, str] | None]
+Log = Callable[..., None]
 
 
 def reproduce(
-    stored: StoredCase, output: Path, kind: Kind | None = None, force: bool = False
+    stored: StoredCase,
+    output: Path,
+    kind: Kind | None = None,
+    force: bool = False,
+    shrink: Shrink | None = None,
+    log: Log = logger.info,
 ) -> Reproduction | CompilerReport:
     """Writes the folder even when no draft shows the failure: see `Reproduction.shown`."""
     if stored.summary.in_memory:
@@ -79,7 +87,13 @@ def reproduce(
                 report = _report_to_compiler(attempt, backend, toolchain, folder / "report")
                 _copy(report.folder, output, case, force)
                 return replace(report, folder=output)
-            draft, run = _search(attempt, stored, plan, runner)
+            if shrink and (shrunk := shrink(case, plan.finding, workers)):
+                small = reproduce(shrunk[0], folder / "small", plan.finding.kind, log=log)
+                if isinstance(small, Reproduction) and small.shown:
+                    write_report(small := replace(small, notes=(shrunk[1], *small.notes)))
+                    _copy(small.draft.folder, output, case, force)
+                    return replace(small, draft=replace(small.draft, folder=output))
+            draft, run = _search(attempt, stored, plan, runner, log)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
         notes = tuple(_notes(stored, attempt, plan, draft))
@@ -145,26 +159,26 @@ def _check_output(output: Path, suite_folder: Path, force: bool) -> None:
 
 
 def _search(
-    attempt: Attempt, stored: StoredCase, plan: Plan, runner: RunnerSpec | None
+    attempt: Attempt, stored: StoredCase, plan: Plan, runner: RunnerSpec | None, log: Log
 ) -> tuple[Draft, ScriptRun]:
     """The first draft that shows the failure, or else the first of the whole model."""
     fallback, problem = None, None
     for name, through, make_drafts in _strategies(stored.case, plan):
-        logger.info("Drafting %s", name)
+        log("Drafting %s", name)
         try:
             with _worker(attempt, through) as worker:
                 drafts = make_drafts(worker)
         except (MachineError, RunnerUnavailableError):
             raise
         except EtdriftError as error:
-            logger.info("  not possible: %s", problem := error)
+            log("  not possible: %s", problem := error)
             continue
         if not drafts:
-            logger.info("  no layer is wrong by itself")
+            log("  no layer is wrong by itself")
         for draft in drafts:
             draft = write_script(stored.case, plan, draft, runner)
             run = _run_script(attempt, draft, plan)
-            logger.info("  repro.py %s", describe_ending(run))
+            log("  repro.py %s", describe_ending(run))
             if plan.shown_by(run):
                 return draft, run
             if fallback is None and draft.scope is not Scope.LAYER:

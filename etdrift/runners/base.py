@@ -13,6 +13,7 @@ from etdrift.case import Target
 from etdrift.errors import ProgramError
 from etdrift.pte.program import Program, TensorSpec
 from etdrift.registry.runners import runner_of
+from etdrift.results import PassRow
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Build:
     # The lowered graph of each method. A shipped program has none.
     graphs: Mapping[str, torch.export.ExportedProgram] = field(default_factory=dict)
     compilations: tuple[VelaCompilation, ...] = ()  # one for each partition that Vela compiled
+    passes: tuple[PassRow, ...] = ()
 
     @property
     def vela(self) -> Mapping[bytes, VelaCompilation]:

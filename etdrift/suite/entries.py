@@ -1,8 +1,10 @@
 """Turns a suite's models, toolchains and known failures into the parts of a case."""
 
+import glob
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from pkgutil import resolve_name
 
 from etdrift.case import CodeRef, Expected, ModelSpec, Target, ToolchainSpec
 from etdrift.errors import UserError
@@ -19,6 +21,37 @@ from etdrift.support.variables import REFERENCE, texts_in
 from etdrift.toolchains.releases import known_releases, looks_like_release, parse_release
 
 CURRENT = ToolchainSpec()
+
+
+def expanded(written: Sequence[ModelEntry]) -> list[tuple[int, ModelEntry]]:
+    """An entry for each model, with its position in the file. `zoo:conv*` and `zoo:tag:pooling` give several.
+
+    They leave out a model that has an entry of its own, or that an earlier glob or tag took.
+    """
+    taken, found = {entry.source.casefold() for entry in written}, []
+    for position, entry in enumerate(written):
+        kind, _, pattern = entry.source.partition(":")
+        catalog = SOURCES[kind.lower()].catalog
+        by_tag, tag = pattern.lower().startswith("tag:"), pattern[4:]
+        if not (catalog and (by_tag or glob.has_magic(pattern))):
+            found.append((position, entry))
+            continue
+        at, models = ("models", position), resolve_name(catalog)()
+        if entry.name:
+            raise EntryError(
+                (*at, "name"), f"{entry.source} names several models, so each keeps its own name"
+            )
+        every_tag = sorted({each for tags in models.values() for each in tags})
+        chosen = {*select([tag], every_tag, "tag", (*at, "source"), f"of the {kind}")} if by_tag else set()
+        names = [name for name in models if chosen & {*models[name]}] or select(
+            [pattern], [*models], "model", (*at, "source"), f"of the {kind}"
+        )
+        for name in names:
+            if (source := f"{kind.lower()}:{name}") not in taken:
+                taken.add(source)
+                tags = list(dict.fromkeys([*models[name], *entry.tags]))
+                found.append((position, entry.model_copy(update={"source": source, "tags": tags})))
+    return found
 
 
 def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
@@ -147,12 +180,18 @@ class KnownFailure:
         return named and any(matching(pattern, [toolchain]) for pattern in self.toolchains)
 
 
-def select(patterns: Sequence[str] | None, names: Collection[str], noun: str, at: Location) -> list[str]:
+def select(
+    patterns: Sequence[str] | None,
+    names: Collection[str],
+    noun: str,
+    at: Location,
+    within: str = "of the suite",
+) -> list[str]:
     """The names that match, in their own order. No patterns select all, and each must match something."""
     chosen: set[str] = set()
     for position, pattern in enumerate(patterns or ["*"]):
         if not (found := matching(pattern, names)):
-            problem = f"no {noun} of the suite matches {pattern!r}; {suggestion(pattern, names)}"
+            problem = f"no {noun} {within} matches {pattern!r}; {suggestion(pattern, names)}"
             raise EntryError((*at, position), problem)
         chosen.update(found)
     return [name for name in names if name in chosen]

@@ -1,22 +1,24 @@
 """Loads a suite, and expands it into cases. Every mistake in the file is found while loading."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from pathlib import Path
 
-from etdrift.case import Case, ToolchainSpec
+from etdrift.case import Case, ModelSpec, Source, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import entries, references
 from etdrift.suite.document import Document, Location, read_document
 from etdrift.suite.fields import EntryError, as_name, matching, report, validate
-from etdrift.suite.schema import Destination, Schedule, SuiteFile, TargetEntry
+from etdrift.suite.schema import Destination, HuntEntry, Schedule, SuiteFile, TargetEntry
 from etdrift.suite.settings import case_settings
 from etdrift.suite.targets import CONFIGS, Lineage, built_in_targets, for_toolchain, lineages, resolve_targets
 from etdrift.support.suggestions import suggestion
 
 BUILT_IN_SUITES = ("smoke", "nightly", "operators")
+GENERATED = "generated"  # the source of a hunt's models
 # At two seconds each, these fill more than a night.
 MAX_CASES = 50_000
 # Each entry is matched against every model.
@@ -41,6 +43,10 @@ class Suite:
     known_failures: tuple[entries.KnownFailure, ...] = field(repr=False)
     unused_targets: tuple[str, ...] = ()
     lone_source: bool = False  # it has no file, and offers every built-in target
+    hunt: HuntEntry = field(default_factory=HuntEntry)
+    hunts_nightly: bool = False
+    # For a hunt: a case for each of its targets and each built-in one, with the settings of no model.
+    blank_cases: Callable[[], list[Case]] = field(default=list, repr=False, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -69,6 +75,31 @@ class Suite:
         for spec in specs:
             entries.check_present(spec)
         return [self._in_toolchain(pair, spec) for spec in specs for pair in pairs]
+
+    def hunted_cases(self, targets: Sequence[str], toolchains: Sequence[str]) -> list[Case]:
+        """A glob chooses among the suite's own targets, if any of them fits."""
+        if not (wanted := targets or self.hunt.targets or (() if self.lone_source else self.target_names)):
+            raise UserError("a hunt with no suite needs --target, such as xnnpack-fp32 or ethos-u55-128")
+        blanks = self.blank_cases()
+        groups = sorted({case.target.group for case in blanks if case.target.group})
+        everything = [*(case.target.name for case in blanks), *groups]
+        own = [name for name in everything if name in self.target_names or name in groups]
+        try:
+            chosen = [
+                name
+                for pattern in wanted
+                for name in matching(pattern, own)
+                or entries.select([pattern], everything, "target", (), "that is built in or of the suite")
+            ]
+        except EntryError as error:
+            raise UserError(str(error)) from None
+        spec = self.toolchain(toolchains[0]) if toolchains else self.toolchains[0]
+        entries.check_present(spec)
+        return [
+            self._in_toolchain(case, spec)
+            for case in blanks
+            if {case.target.name, case.target.group} & {*chosen}
+        ]
 
     def cases_in(self, spec: ToolchainSpec) -> list[Case]:
         """Whether or not this machine has the toolchain."""
@@ -116,6 +147,11 @@ def load_suite(suite: str | Path) -> Suite:
     return suite_of(read_document(_find(text, path)))
 
 
+def built_in_suite() -> Suite:
+    """For a hunt with no suite."""
+    return replace(_of_source(f"{GENERATED}:hunt"), name="hunt")
+
+
 def suite_of(document: Document) -> Suite:
     written = validate(SuiteFile, document)
     try:
@@ -146,7 +182,8 @@ def _entry_errors(written: SuiteFile, folder: Path) -> Iterator[EntryError]:
 def _of_source(text: str) -> Suite:
     written = SuiteFile.model_validate({"models": [text], "targets": list(built_in_targets())})
     try:
-        name = entries.model_spec(written.models[0], Path.cwd(), ()).name
+        [(_, first), *others] = entries.expanded(written.models)
+        name = text.partition(":")[0].lower() if others else entries.model_spec(first, Path.cwd(), ()).name
         return replace(_resolve(written, Path.cwd() / f"{name}.yaml"), lone_source=True)
     except EntryError as error:
         raise UserError(f"{text}: {error}") from None
@@ -196,36 +233,54 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
         pairs=tuple(pairs),
         known_failures=known_failures,
         unused_targets=tuple(entry.name for entry in written.targets if entry.name.casefold() not in used),
+        hunt=written.hunt or HuntEntry(),
+        hunts_nightly=written.hunt is not None,
+        blank_cases=partial(_blank_cases, written, name, folder),
     )
+
+
+def _blank_cases(written: SuiteFile, suite: str, folder: Path) -> list[Case]:
+    listed = {lineage.name: lineage for lineage in lineages(written.targets)}
+    every = listed | _unlisted_targets(list(built_in_targets()), list(listed), ())
+    model = ModelSpec(GENERATED, Source(GENERATED, "model"))
+    return [
+        Case(suite, folder, model, target, **case_settings(written, *lineage.entries))
+        for lineage in every.values()
+        for target in resolve_targets(lineage, folder, None)
+    ]
 
 
 def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case]:
     _check_unique("targets", [entry.name for entry in written.targets])
     by_name = {lineage.name: lineage for lineage in lineages(written.targets)}
     listed = list(by_name)
-    models = [entries.model_spec(entry, folder, ("models", i)) for i, entry in enumerate(written.models)]
-    _check_unique("models", [model.name for model in models])
+    positions, listed_models = zip(*entries.expanded(written.models), strict=True)
+    models = [
+        entries.model_spec(entry, folder, ("models", at))
+        for at, entry in zip(positions, listed_models, strict=True)
+    ]
+    _check_unique("models", [model.name for model in models], positions)
     chosen: list[tuple[int, str]] = []
-    for position, entry in enumerate(written.models):
+    for index, (position, entry) in enumerate(zip(positions, listed_models, strict=True)):
         if entry.quantize:
             references.recipe(folder, entry.quantize, ("models", position, "quantize"))
         at = ("models", position, "targets")
         if not (entry.targets or listed):
-            problem = f"{models[position].name} has no targets; give `targets` to it or to the suite"
+            problem = f"{models[index].name} has no targets; give `targets` to it or to the suite"
             raise EntryError(at, f"{problem}, such as [xnnpack-fp32]")
         unlisted = _unlisted_targets(entry.targets or (), listed, at)
         by_name |= unlisted
         names = entries.select(entry.targets, [*listed, *unlisted], "target", at)
-        chosen += [(position, name) for name in names]
+        chosen += [(index, name) for name in names]
         if len(chosen) > most:
             raise EntryError(("models",), f"the suite has more than {MAX_CASES:,} cases; split it")
     # A model's own recipe makes another target of each of the suite's.
-    variants = dict.fromkeys((name, written.models[position].quantize) for position, name in chosen)
+    variants = dict.fromkeys((name, listed_models[index].quantize) for index, name in chosen)
     variants |= dict.fromkeys((name, None) for name in by_name.keys() - {name for name, _ in variants})
     targets = {(name, recipe): resolve_targets(by_name[name], folder, recipe) for name, recipe in variants}
     pairs = []
-    for position, name in chosen:
-        entry, model = written.models[position], models[position]
+    for index, name in chosen:
+        entry, model = listed_models[index], models[index]
         settings = case_settings(written, *by_name[name].entries, entry)
         if model.generate:
             settings.setdefault("timeout", _GENERATION_SECONDS)
@@ -247,9 +302,9 @@ def _unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location)
     return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
 
 
-def _check_unique(section: str, names: Sequence[str]) -> None:
+def _check_unique(section: str, names: Sequence[str], positions: Iterable[int] | None = None) -> None:
     seen: set[str] = set()
-    for position, name in enumerate(names):
+    for position, name in zip(positions or count(), names, strict=False):
         if name.casefold() in seen:
             raise EntryError((section, position), f"two are called {name!r}; give each its own `name`")
         seen.add(name.casefold())

@@ -229,10 +229,24 @@ class ExpectedEntry(Section):
     reason: Text
 
 
+class HuntEntry(Section):
+    """`etdrift serve` hunts after each scheduled run of the suite."""
+
+    shorthand = "minutes"
+    shorthand_schema: ClassVar = {"type": "number"}
+
+    minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 10
+    """For new models. Replaying the known faults comes on top."""
+    targets: Globs | None = None
+    """By default, all of the suite's."""
+    pieces: bool = True
+    """A third of the models are pieces of the suite's own. A hunt then exports each of those once."""
+
+
 class SuiteFile(Settings):
     """An etdrift suite. Paths are relative to this file."""
 
-    nullable = ("retention_days", "schedule", *CHECK_SECTIONS)
+    nullable = ("retention_days", "schedule", "hunt", *CHECK_SECTIONS)
     other_keys = "one that only holds anchors starts with x-"
 
     name: Name | None = None
@@ -246,6 +260,7 @@ class SuiteFile(Settings):
     """Packages to install into the toolchains that are releases."""
     expected: Many[ExpectedEntry] = Field(default=[])
     schedule: Schedule | None = None
+    hunt: HuntEntry | None = None
     retention_days: Annotated[int, Field(ge=1, le=36_500)] | None = 30
     """Days that a run's artifacts are kept; null keeps them for ever."""
     notify: Many[Destination] = Field(default=[])

@@ -70,7 +70,7 @@ def test_prefect_deploys_to_a_process_pool(tmp_path, monkeypatch):
             each["name"]: each for each in json.loads(_run(sys.executable, "-c", _LIST, **options).stdout)
         }
     assert sorted(deployed) == [
-        f"nightly-{role}" for role in ("backfill", "bisect", "on-demand", "scheduled")
+        f"nightly-{role}" for role in ("backfill", "bisect", "hunt", "on-demand", "scheduled")
     ]
     scheduled = deployed["nightly-scheduled"]
     assert scheduled["work_pool_name"] == "etdrift"

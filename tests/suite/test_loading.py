@@ -16,6 +16,7 @@ from etdrift.case import (
 )
 from etdrift.errors import UserError
 from etdrift.findings import Kind
+from etdrift.sources.zoo.spec import tags_of_models
 from etdrift.suite.loading import load_suite
 from etdrift.suite.targets import CONFIGS
 from etdrift.vocabulary import Check, Stage
@@ -65,7 +66,7 @@ def test_full_suite(load, project, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "path", [p for p in CONFIGS.glob("*.yaml") if p.stem not in ("targets", "releases")], ids=str
+    "path", [p for p in CONFIGS.glob("*.yaml") if p.stem not in ("targets", "releases", "zoo")], ids=str
 )
 def test_built_in_suites_load_by_name(path):
     assert load_suite(path.stem).cases()[0].suite == path.stem
@@ -317,3 +318,25 @@ def test_a_name_matches_however_its_accents_are_typed(load):
 def test_a_toolchain_that_is_named_like_a_release_is_still_the_suites(load, name):
     suite = load(MINIMAL + f"toolchains: {{name: {name}, python: /fork/python}}")
     assert suite.toolchain(name) == ToolchainSpec(name, python=Path("/fork/python"))
+
+
+def test_built_in_models_by_glob_or_tag(load):
+    models = '{source: "zoo:conv1d_*", tags: [mine]}, {source: "zoo:conv1d_plain", name: own}'
+    suite = load(f"models: [{models}, 'zoo:tag:attention']\ntargets: [portable]")
+    tags = {case.model.name: case.model.tags for case in suite.cases()}
+    assert tags["conv1d_dynamic"] == ("convolution", "dynamic", "operator", "mine") and tags["own"] == ()
+    assert "conv1d_plain" not in tags and {"sdpa_causal", "multihead_weights"} < tags.keys()
+    assert len(load('models: ["zoo:*"]\ntargets: [portable]').model_names) == len(tags_of_models())
+
+
+@pytest.mark.parametrize(
+    ("entry", "problem"),
+    [
+        ('"zoo:tag:poling"', "no tag of the zoo matches 'poling'; .*pooling"),
+        ('"zoo:cnov*"', "no model of the zoo matches"),
+        ('{source: "zoo:conv*", name: one}', "names several models"),
+    ],
+)
+def test_a_glob_or_tag_that_cannot_work(load, entry, problem):
+    with pytest.raises(UserError, match=problem):
+        load(f"models: [{entry}]\ntargets: [portable]")

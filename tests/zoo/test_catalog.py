@@ -8,6 +8,8 @@ import yaml
 
 from etdrift.case import ModelSpec, Source
 from etdrift.errors import UserError
+from etdrift.sources.zoo.spec import tags_of_models
+from etdrift.suite.loading import load_suite
 from etdrift.worker.models.loading import load_model
 from etdrift.worker.models.model import Model
 from etdrift.worker.reference.eager import flat_inputs, flatten_outputs
@@ -46,7 +48,8 @@ def test_suites_list_the_zoo() -> None:
     families = {name: family.__name__ for family in catalog.OPERATOR_FAMILIES for name in family()}
     assert len(set(catalog.names())) == len(catalog.names())
     assert len(families) >= 150
-    assert {name: entry["tags"][0] for name, entry in entries("operators").items()} == families
+    assert {case.model.name: case.model.tags[0] for case in load_suite("operators").pairs} == families
+    assert set(tags_of_models()) == set(catalog.names())
     assert set(entries("smoke")) < set(entries("nightly")) == set(catalog.ARCHITECTURES)
 
 

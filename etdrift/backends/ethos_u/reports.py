@@ -4,7 +4,8 @@ import csv
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 from etdrift.backends.tosa.graph import TosaGraph, read_tosa
 from etdrift.ethos_u.blob import read_blob
 from etdrift.ethos_u.commands import Operation, decode
-from etdrift.ethos_u.errors import Region
+from etdrift.ethos_u.errors import Region, SimulationError
 from etdrift.results import NpuLayerRow
 
 _GLUE = re.compile("rescale|transpose_default|permute|reshape|view")
@@ -67,12 +68,37 @@ class VelaCompilation:
         own, *later = (each for each in steps if isinstance(each, Operation) and each.place.offset >= offset)
         loads_table = own.unit == "DMA" and own.registers.get("DMA0_DST_REGION") & Region.SHRAM
         served = own if own.unit != "DMA" or loads_table else _reader_of_weights(own, later)
-        if served is None:
-            return None
-        index = bisect_left(self.ranges, served.place.offset, key=lambda each: each.last_offset)
-        if index == len(self.ranges):
-            return None
-        return (self.ranges[index].table_layer if loads_table else self.ranges[index].layer) or None
+        found = served and self._range_of(served)
+        return (found.table_layer if loads_table else found.layer) or None if found else None
+
+    def modes(self) -> Iterator[tuple[str, str]]:
+        """Each kernel operation's layer, and its mode: the settings that choose its path through the NPU."""
+        with suppress(SimulationError):  # the simulation reports it
+            blob = read_blob(self.blob)
+            for step in decode(blob.commands, blob.accelerator.family) if self.ranges else ():
+                if isinstance(step, Operation) and step.unit != "DMA" and (found := self._range_of(step)):
+                    yield found.layer, _mode(step)
+
+    def _range_of(self, operation: Operation) -> CommandRange | None:
+        index = bisect_left(self.ranges, operation.place.offset, key=lambda each: each.last_offset)
+        return self.ranges[index] if index < len(self.ranges) else None
+
+
+def _mode(operation: Operation) -> str:
+    get = operation.registers.get
+    settings = {
+        "ifm": get("IFM_PRECISION") & 0xCF,
+        "ofm": get("OFM_PRECISION") & 0x3EC7,
+        "table": get("ACTIVATION") & 31 > 0,
+    }
+    if operation.unit == "ELEMENTWISE":
+        settings["broadcast"] = get("IFM2_BROADCAST")
+    else:
+        padded = any(get(f"IFM_PAD_{side}") for side in ("TOP", "LEFT", "BOTTOM", "RIGHT"))
+        settings |= {"kernel": get("KERNEL_STRIDE"), "upscale": get("IFM_UPSCALE"), "padded": padded}
+    return " ".join(
+        [operation.place.operation, *(f"{name}={value:#x}" for name, value in settings.items() if value)]
+    )
 
 
 def _reader_of_weights(dma: Operation, later: Iterable[Operation]) -> Operation | None:

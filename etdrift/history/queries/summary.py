@@ -26,7 +26,7 @@ from etdrift.history.storage.runs import find_run, list_runs, planned_keys, read
 from etdrift.history.storage.schema import case_key, from_columns
 from etdrift.history.storage.store import Store
 from etdrift.registry.runners import RUNNERS, Capability
-from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow
+from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow, PassRow
 from etdrift.vocabulary import FailOn, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
@@ -188,6 +188,7 @@ class RunSummary:
     open_elsewhere: Mapping[CaseKey, Sequence[FindingRow]] = field(default_factory=dict)
     unchanged: tuple[UnchangedRow, ...] = ()  # not run again
     fallbacks: Mapping[int, Sequence[FallbackRow]] = field(default_factory=dict)  # on NPUs, by `case_id`
+    passes: Mapping[int, Sequence[PassRow]] = field(default_factory=dict)  # by `case_id`
 
     @property
     def run_id(self) -> str:
@@ -267,6 +268,7 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
         {key: found for key, found in elsewhere.items() if key not in unchanged},
         tuple(unchanged[key] for key in sorted(unchanged)),
         dict(read_rows(database, "fallbacks", on_npu)),
+        dict(read_rows(database, "passes", [case.owner for case in cases])),
     )
 
 

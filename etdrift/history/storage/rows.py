@@ -263,5 +263,79 @@ class AcceptanceRow:
 
 
 @dataclass(frozen=True)
+class HuntRow:
+    """One target of one hunt."""
+
+    hunt_id: str
+    suite: str
+    target: str
+    toolchain: str
+    executorch_version: str
+    started_at: datetime
+    finished_at: datetime
+    seed: int
+    models: int
+    operators: int
+    unchecked: int  # models on which a check broke off
+    changed: int | None  # by the target's own passes, recipe or lowering, if it has any
+    pairs: int  # of operators that the backend has computed, in all hunts so far
+    modes: int  # of an NPU's commands, likewise
+
+
+@dataclass(frozen=True)
+class FaultModelRow:
+    """A shrunk model that shows a fault on one target. A fault's earliest one stands for it."""
+
+    fault_id: str
+    hunt_id: str
+    found_at: datetime
+    written_at: datetime  # a later row of the same model replaces it
+    target: str
+    kind: Kind
+    stage: Stage | None
+    layer: str | None
+    code: str | None
+    check: str | None
+    message: str
+    operators: tuple[str, ...]
+    yours: bool
+    lacking: bool  # the backend only lacks an operator
+    source_text: str
+    # By these, later failures are matched to it: see `hunts.symptoms`.
+    symptom: str
+    culprit: str
+    conditions: tuple[str, ...] = ()
+    pattern: tuple[str, ...] = ()
+    reproduced: bool | None = None
+
+
+@dataclass(frozen=True)
+class SightingRow:
+    """A hunt saw a fault on a target, or saw that it was gone."""
+
+    fault_id: str
+    hunt_id: str
+    seen_at: datetime
+    target: str
+    toolchain: str
+    executorch_version: str
+    seen: bool
+    models: int  # generated ones that had it
+
+
+@dataclass(frozen=True)
+class CoverageRow:
+    """What a hunt adds to the counts of one feature."""
+
+    hunt_id: str
+    written_at: datetime
+    target: str
+    feature: str
+    tried: int
+    reached: int
+    changed: int
+
+
+@dataclass(frozen=True)
 class CommitRow:
     case_id: int

@@ -22,6 +22,7 @@ CASE_TABLES: Mapping[str, type] = {
     "builds": results.BuildRow,
     "operators": results.OperatorRow,
     "fallbacks": results.FallbackRow,
+    "passes": results.PassRow,
     "npu_layers": results.NpuLayerRow,
     "io": results.IoRow,
     "counters": rows.CounterRow,
@@ -39,6 +40,10 @@ TABLES: Mapping[str, type] = {
     "runs": rows.RunRow,
     "acceptances": rows.AcceptanceRow,
     "unchanged": rows.UnchangedRow,
+    "hunts": rows.HuntRow,
+    "fault_models": rows.FaultModelRow,
+    "sightings": rows.SightingRow,
+    "coverage": rows.CoverageRow,
     **CASE_TABLES,
     COMMITS: rows.CommitRow,
 }

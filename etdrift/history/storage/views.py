@@ -46,7 +46,7 @@ def named(file: str) -> Mapping[str, str]:
 
 @cache
 def queries() -> Mapping[str, str]:
-    return {**named("queries"), **named("timelines"), **named("dropping")}
+    return {**named("queries"), **named("timelines"), **named("dropping"), **named("hunts")}
 
 
 def bind(statement: str, values: Mapping[str, object]) -> str:

@@ -14,6 +14,7 @@ from etdrift.case import CaseKey
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import NOTHING
 from etdrift.history.queries.case_details import read_layer_columns
+from etdrift.history.queries.faults import read_faults
 from etdrift.history.queries.figures import Move
 from etdrift.history.queries.summary import open_failures, summarize_run
 from etdrift.history.queries.timelines import Timeline, read_timelines
@@ -190,6 +191,7 @@ class _Site:
             cases = self._kept.get(run.run_id)
             if cases is not None and not self._folder.has(run_page(run.run_id), run, cases):
                 self._write_run(run)
+        self._write_faults()
         shared = {"suites": list(suites.values()), "kept": self._kept, "all_runs": self._runs}
         for name in ("determinism", "index"):
             page = render(name, site=_FROM_THE_TOP, windows=WINDOWS, repeat_marks=REPEAT_MARKS, **shared)
@@ -201,6 +203,12 @@ class _Site:
         self._folder.write("assets/pages.js", assets.page_script())
         if not self._folder.has("assets/charts.js"):
             self._folder.write("assets/charts.js", assets.chart_script())
+
+    def _write_faults(self) -> None:
+        found = {view: read_faults(self._database, view) for view in ("faults", "lacking")}
+        (totals,) = self._database.rows("hunt_totals")
+        page = render("faults", site=_FROM_THE_TOP, hunts=totals if totals["count"] else None, **found)
+        self._folder.write("faults.html", page)
 
     def _write_layers(self) -> None:
         """One file for all the nights on which a case's layers were alike."""

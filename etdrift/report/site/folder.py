@@ -20,7 +20,7 @@ from etdrift.support.digests import digest
 _MANIFEST = ".etdrift-site.json"
 # Any site may have files of these names. The others are named by a digest or by a run's id.
 _COMMON_NAMES = (
-    *("index.html", "determinism.html"),
+    *("index.html", "determinism.html", "faults.html"),
     *("assets/theme.js", "assets/pages.css", "assets/pages.js", "assets/charts.js"),
 )
 _FOLDERS = ("assets", "layers", "nights", "runs", "series")

@@ -93,6 +93,8 @@ def measure_build(
         flash_bytes=sum(compilation.flash_bytes for compilation in compilations) if on_npu else None,
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
+        npu_modes=tuple(dict.fromkeys(mode for compilation in compilations for mode in compilation.modes())),
+        passes=build.passes,
         graph_cpu_ops=graph_cpu_ops if build.graphs else sum(row.cpu for row in operators),
         cpu_macs=cpu_macs(build.program),
         compiler_errors=tuple(error for compilation in compilations for error in compilation.errors),

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from etdrift.backends.ethos_u.vela import watch_vela
 from etdrift.case import Case, CodeRef
 from etdrift.errors import UserError
 from etdrift.pte.reader import read_program
+from etdrift.results import PassRow
 from etdrift.runners.base import Build
 from etdrift.worker import compat
 from etdrift.worker.builder.backend import Backend
+from etdrift.worker.builder.pass_effects import watch_passes
 from etdrift.worker.models.user_code import resolve
 
 
@@ -30,13 +33,15 @@ def lower(
     # Passes edit graphs and weights in place, and the originals are the reference.
     copies = compat.independent_copies(programs)
     keep_outputs = tapped and bool(backend.spec.npu_compiler)
+    changed: set[int] = set()
     with watch_vela(reports, keep_outputs=keep_outputs) as compilations, compat.watch_edge_graphs() as graphs:
         if case.target.lower:
             recipe = resolve(case.target.lower, case.folder)
             result = recipe(copies["forward"] if list(copies) == ["forward"] else copies)
         else:
             passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
-            result = backend.to_edge(copies, passes, tapped)
+            with watch_passes(passes) if reports else nullcontext((passes, changed)) as (passes, changed):
+                result = backend.to_edge(copies, passes, tapped)
         if isinstance(result, EdgeProgramManager):
             passes = [steps.buffer_initializer(result)] if case.target.initialize_buffers else []
             fuses = steps.has_torchao_operators(result)
@@ -49,7 +54,8 @@ def lower(
         )
     with path.open("wb") as file:
         result.write_to_file(file)
-    return Build(path, read_program(path), _save_data(result, path), graphs, tuple(compilations))
+    rows = tuple(PassRow(str(ref), position in changed) for position, ref in enumerate(case.target.passes))
+    return Build(path, read_program(path), _save_data(result, path), graphs, tuple(compilations), rows)
 
 
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:

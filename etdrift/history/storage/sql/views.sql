@@ -146,3 +146,47 @@ CREATE VIEW fixes AS
 SELECT run_id, model, target, toolchain, kind, stage, layer, code, message, since, since_run_id, fixed_by AS cause
 FROM stored.tracked
 WHERE fixed_run_id = run_id;
+
+CREATE VIEW passes AS SELECT * EXCLUDE (case_id) FROM stored.passes;
+
+CREATE VIEW hunts AS SELECT DISTINCT * EXCLUDE (level) FROM files.hunts;
+
+CREATE VIEW sightings AS SELECT DISTINCT * EXCLUDE (level) FROM files.sightings;
+
+CREATE VIEW coverage AS
+SELECT target, feature, sum(tried)::BIGINT AS tried, sum(reached)::BIGINT AS reached, sum(changed)::BIGINT AS changed
+FROM (SELECT DISTINCT * EXCLUDE (level) FROM files.coverage)
+GROUP BY ALL;
+
+-- A fault is fixed once the newest release that was tried has lost it on every target.
+CREATE VIEW stored.hunted AS
+WITH ranked AS (
+    SELECT *, [try_cast(part AS INTEGER) FOR part IN regexp_extract_all(executorch_version, '\d+')[:3]] AS release
+    FROM sightings
+), on_targets AS (
+    SELECT fault_id, arg_max(ranked, (release, seen_at)) AS latest FROM ranked GROUP BY fault_id, target
+), states AS (
+    SELECT
+        fault_id,
+        CASE WHEN NOT bool_or(latest.seen) THEN max(latest.seen_at) END AS fixed_at,
+        CASE WHEN NOT bool_or(latest.seen) THEN arg_max(latest.executorch_version, latest.seen_at) END AS fixed_in
+    FROM on_targets
+    GROUP BY fault_id
+), seen AS (
+    SELECT
+        fault_id, list_sort(list(DISTINCT target)) AS targets, min(seen_at) AS first_seen, max(seen_at) AS last_seen,
+        sum(models)::BIGINT AS times_seen, list_sort(list(DISTINCT executorch_version)) AS releases
+    FROM sightings
+    WHERE seen
+    GROUP BY fault_id
+)
+SELECT
+    fault_id, target, targets, kind, stage, layer, code, message, operators, yours,
+    {root} || 'faults/' || fault_id || '/model.py:model' AS source, {root} || 'faults/' || fault_id AS folder,
+    reproduced, first_seen, last_seen, times_seen, releases, fixed_at, fixed_in, source_text, lacking
+FROM files.fault_models JOIN seen USING (fault_id) JOIN states USING (fault_id)
+QUALIFY row_number() OVER (PARTITION BY fault_id ORDER BY found_at, written_at DESC) = 1;
+
+CREATE VIEW faults AS SELECT * EXCLUDE (lacking) FROM stored.hunted WHERE NOT lacking;
+
+CREATE VIEW lacking AS SELECT * EXCLUDE (lacking) FROM stored.hunted WHERE lacking;
