@@ -123,11 +123,12 @@ def print_hunt(hunt: Hunt, store_flag: str) -> None:
         ],
     }
     unrepeated = f"{counted(hunt.unrepeated, 'failure')} did not show again, and so got no entry"
+    header, cells = _tried(hunt.targets)
     query = "SELECT fault_id, targets, kind, times_seen, source FROM faults WHERE fixed_at IS NULL"
     print_sections(
         [
             [title],
-            _targets(hunt.targets),
+            columns(header, cells, right=range(1, len(header))),
             [text("New faults", "bold"), *new] if new else [],
             *(_listed(heading, faults) for heading, faults in lists.items() if faults),
             [text(unrepeated)] if hunt.unrepeated else [],
@@ -139,7 +140,7 @@ def print_hunt(hunt: Hunt, store_flag: str) -> None:
     )
 
 
-def _targets(rows: Sequence[HuntRow]) -> list[Text]:
+def _tried(rows: Sequence[HuntRow]) -> tuple[list[str], list[list[str]]]:
     shown = {
         "models": "models",
         "operators": "operators",
@@ -156,7 +157,7 @@ def _targets(rows: Sequence[HuntRow]) -> list[Text]:
         [row.target, *("" if getattr(row, name) is None else f"{getattr(row, name):,}" for name in names)]
         for row in rows
     ]
-    return columns(["target", *map(shown.__getitem__, names)], cells, right=range(1, len(names) + 1))
+    return ["target", *map(shown.__getitem__, names)], cells
 
 
 def _explanation(fault: FaultReport) -> Iterator[Text]:
@@ -186,7 +187,7 @@ def _first_line(fault: FaultReport) -> str:
 def hunt_markdown(hunt: Hunt) -> str:
     rows = [(each.triage, each.fault_id, each.target, each.title, _first_line(each)) for each in hunt.faults]
     table = text_table(("triage", "fault", "target", "what", "message"), rows) if rows else ""
-    return f"**{hunt.tally}**, with seed {hunt.seed}\n\n{table}"
+    return f"**{hunt.tally}**, with seed {hunt.seed}\n\n{text_table(*_tried(hunt.targets))}\n\n{table}"
 
 
 def notification_of(hunt: Hunt, site: SiteLinks | None) -> Notification | None:

@@ -101,3 +101,17 @@ print(len(pickle.load(sys.stdin.buffer)))
 """
     sent = subprocess.check_output([sys.executable, "-c", send])
     assert subprocess.check_output([sys.executable, "-c", receive], input=sent) == b"7\n"
+
+
+def test_a_served_suite_hunts_after_its_nightly_and_from_its_form(cluster, tmp_path):
+    keys = {"schedule": "* * * * *", "hunt": {"minutes": 0.02, "pieces": False}}
+    suite = write_suite(tmp_path, name="demo", models=[model("quick")], **QUICK, **keys)
+    with Served(tmp_path, suite, "--dask", cluster.scheduler_address) as served:
+        served.ready()
+        asked = served.ended(served.submit("hunt/demo-hunt", seed=3).json())
+        assert asked["state_name"] == "Completed", served.output
+        found = served.api("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [asked["id"]]}}})
+        assert ["portable" in each["data"] for each in found.json()] == [True]
+        served.until(lambda: sql(served.store, "FROM hunts WHERE seed <> 3"))
+    assert all(row["models"] for row in sql(served.store, "FROM hunts"))
+    assert sql(served.store, "SELECT DISTINCT model FROM cases") == [{"model": "quick"}]
