@@ -59,6 +59,17 @@ def outlier_input():
     return {"module": layers, "inputs": [(outlier,), (torch.randn(4, 16),)]}
 
 
+def unfolded_norm():
+    """The norm follows no convolution, and reads a value that has a second reader."""
+    layers = {"first": nn.Conv2d(4, 4, 3), "norm": nn.BatchNorm2d(4), "second": nn.Conv2d(4, 4, 1)}
+
+    def forward(block, x):
+        shared = block.first(x).relu()
+        return block.second(block.norm(shared)) + shared
+
+    return Function(forward, **layers), (torch.randn(1, 4, 6, 6),)
+
+
 def in_place_residual():
     def residual(block, x):
         result = block.second(block.norm(block.first(x)).relu_())

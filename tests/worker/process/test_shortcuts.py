@@ -39,6 +39,7 @@ BUILDS = {
     "corners.py:minimum_mask": ["xnnpack-int8", "tosa-fp"],
     "corners.py:repeated_value": ["ethos-u55-256", "ethos-u55-64"],
     "corners.py:late_operator": ["xnnpack-fp32"],
+    "corners.py:unfolded_norm": ["xnnpack-int8", "ethos-u55-128"],
 }
 
 
@@ -125,6 +126,22 @@ def test_each_of_xnnpack_s_patterns_has_the_operators_that_the_shortcut_looks_fo
                 torch.fx.symbolic_trace(torch.nn.Identity()), None, None, has_relu, transposed
             )
         assert [may_hold_pattern(each.graph, transposed) for each in made] == [True] * 6
+
+
+@pytest.mark.journeys
+def test_each_pattern_of_a_trained_fold_has_what_the_shortcut_looks_for(monkeypatch):
+    from torchao.quantization.pt2e import qat_utils
+
+    found = []
+    monkeypatch.setattr(
+        qat_utils,
+        "replace_pattern_with_filters",
+        lambda _, pattern, *rest, **keys: found.append(patches.may_hold_trained_fold(pattern.graph)) or [],
+    )
+    exported = torch.export.export(torch.nn.BatchNorm1d(2).eval(), (torch.ones(3, 2),))
+    assert not patches.may_hold_trained_fold(exported.graph)
+    qat_utils._fold_conv_bn_qat(exported.module())
+    assert found == [True] * 48
 
 
 def test_the_installed_sources_are_the_tested_ones():

@@ -199,6 +199,34 @@ def register_kernels_at_once() -> None:
     programs._override_composite_implicit_decomp = override_at_once
 
 
+def may_hold_trained_fold(graph: torch.fx.Graph) -> bool:
+    """Quantization-aware training divides a convolution's result by the scale of its batch norm."""
+    divided = (
+        node.args[0] for node in graph.find_nodes(op="call_function", target=torch.ops.aten.div.Tensor)
+    )
+    return any(str(getattr(each, "target", "")).startswith("aten.conv") for each in divided)
+
+
+def skip_absent_folds() -> None:
+    """For any graph with a batch norm, `convert_pt2e` exports 96 patterns that only training leaves."""
+    training: Any = importlib.import_module("torchao.quantization.pt2e.qat_utils")
+    fold = training._fold_conv_bn_qat_helper
+
+    def fold_if_needed(module: Any, *arguments: Any, **keywords: Any) -> Any:
+        if may_hold_trained_fold(module.graph):
+            return fold(module, *arguments, **keywords)
+        # What it does when no pattern matches.
+        module.graph.eliminate_dead_code()
+        module.recompile()
+        training._duplicate_dequantize_node(module)
+        training._remove_extra_dequantize(module)
+        module.graph.eliminate_dead_code()
+        module.recompile()
+        return module
+
+    training._fold_conv_bn_qat_helper = fold_if_needed
+
+
 # Each with the digests of the files that it patches or stands in for.
 SHORTCUTS = {
     list_operators_once: {
@@ -223,6 +251,7 @@ SHORTCUTS = {
         "torch/fx/graph.py": "299666f69bdd443b",
         "torch/fx/node.py": "b69491bc10fdaa4a",
     },
+    skip_absent_folds: {"torchao/quantization/pt2e/qat_utils.py": "89ad0a9df07b7c02"},
     walk_arguments_directly: {
         "torch/utils/_pytree.py": "024350149252fcd8",
         "torch/fx/immutable_collections.py": "a64fc398c7c024d3",
