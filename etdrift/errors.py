@@ -46,6 +46,7 @@ class ProgramError(EtdriftError):
     def __init__(self, message: str, code: str | None = None) -> None:
         super().__init__(message)
         self.code = code
+        self.layer: str | None = None
 
 
 class ProgramCrashError(ProgramError):

@@ -82,10 +82,11 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
     if isinstance(error, OverrunError | InputWrittenError):
         kind = Kind.BUFFER_OVERFLOW if isinstance(error, OverrunError) else Kind.INPUT_WRITTEN
         return Finding(kind, stage, context + str(error), code=GUARDS)
-    message, code = context + explain_error(error), getattr(error, "code", None)
-    newly_refused, layer = isinstance(error, AmbiguousDataError), None
+    code, layer = getattr(error, "code", None), getattr(error, "layer", None)
+    message = _explain_build(error) if isinstance(error, WorkerError) else explain_error(error)
+    message = context + (f"layer {layer}: " if layer else "") + message
+    newly_refused = isinstance(error, AmbiguousDataError)
     if isinstance(error, WorkerError):
-        message, layer = context + _explain_build(error), error.layer
         newly_refused = error.builds_unchecked or code == FIXED_SIZE
     kind = next((kind for cause, kind in _KINDS.items() if isinstance(error, cause)), Kind.ERROR)
     details = Details(new_in=SAFE_DEFAULTS if newly_refused else None)
@@ -94,7 +95,7 @@ def judge_failure(error: EtdriftError, stage: Stage, context: str = "") -> Findi
 
 
 def _explain_build(error: WorkerError) -> str:
-    sentences = [f"layer {error.layer}: {explain_error(error)}" if error.layer else explain_error(error)]
+    sentences = [explain_error(error)]
     sentences += [f'The quantizer had warned: "{each}"' for each in error.warnings[:_ERRORS_SHOWN]]
     if error.builds_unchecked:
         sentences.append(

@@ -63,9 +63,12 @@ class Failure:
         return found | {f"{_JOINED}: {family}" for family in beside}
 
     def is_like(self, other: "Failure") -> bool:
-        """Whether a smaller model still has this failure. In a command stream, the layer may move."""
-        moved = self.finding.kind is Kind.MISMATCH and self.suspect and other.suspect != self.suspect
-        return other.symptom == self.symptom and not (moved and not self.finding.details.fault_of)
+        """Whether a smaller model still has this failure."""
+        finding = self.finding
+        # A command stream and a quantizer's rewrite merge layers, so the one that they name may move.
+        merges = finding.details.fault_of or finding.stage is Stage.QUANTIZE
+        moved = finding.kind is Kind.MISMATCH and self.suspect and other.suspect != self.suspect
+        return other.symptom == self.symptom and bool(merges or not moved)
 
     def has_cause_of(self, known: FaultModelRow) -> bool:
         """Both are shrunk. One cause may show under fewer or more conditions, but not under other ones."""

@@ -49,6 +49,7 @@ class BackendSpec(Spec):
     set_precision: str | None = None  # module:function that tells its quantizer of `skip` and `int16`
     validate: str | None = None  # module:function that refuses keys which only the toolchain can judge
     arithmetic: str | None = None  # module:function, from a quantized graph to its `Arithmetic`
+    failed_node: str | None = None  # a regular expression for the debug handle in its runtime's errors
     delegate_segments: bool = True  # `extract_delegate_segments` of `to_executorch`
     npu_compiler: str | None = None  # its name. It estimates flash and cycles
     compiler_report: str | None = None  # module:function that writes a bug report for that compiler

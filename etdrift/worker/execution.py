@@ -2,6 +2,7 @@
 
 import gc
 import pkgutil
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +13,14 @@ import torch
 
 from etdrift.case import Target
 from etdrift.compare.measurements import Executed, Slot
-from etdrift.errors import ProgramError, StreamError, UserError
+from etdrift.errors import ProgramError, UserError
 from etdrift.pte.program import Method
+from etdrift.registry.backends import backend_of
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.runners.base import Build, Runner
 from etdrift.support.clock import CLOCK
 from etdrift.worker import compat
+from etdrift.worker.graphs import delegate_calls, is_quantization, layer_name
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.tensors import dtype_name, values_digest
@@ -61,6 +64,23 @@ class Executable:
         runner.threads, runner.deadline = self.threads, self.deadline
         return runner
 
+    def failed_layer(self, error: ProgramError, method: ExportedMethod) -> str | None:
+        """The layer of the operation that a runner or a delegate's message names."""
+        prefix, pattern = method.source.wrapper_prefix, backend_of(self.target).failed_node
+        if error.layer:
+            return error.layer.removeprefix(prefix)
+        named, graph = pattern and re.search(pattern, str(error)), self.build.graphs.get(method.name)
+        if not (named and graph):
+            return None
+        layers = {
+            layer_name(node, prefix)
+            for _, lowered in delegate_calls(graph.graph_module)
+            for node in lowered.original_module.graph.nodes
+            if node.op == "call_function" and not is_quantization(node)
+            if node.meta.get("debug_handle") == int(named[1])
+        }
+        return layers.pop() if len(layers) == 1 else None
+
 
 class SampleRunner:
     """Feeds one method its samples. It loads the method anew wherever state must not reach the next one."""
@@ -76,6 +96,13 @@ class SampleRunner:
 
     def feed(self, samples: Sequence[Sample], call: Call | None = None) -> Iterator[list[Any]]:
         """`call` executes once, in place of the runner's own."""
+        try:
+            yield from self._fed(samples, call)
+        except ProgramError as error:
+            error.layer = self._executable.failed_layer(error, self._method)
+            raise
+
+    def _fed(self, samples: Sequence[Sample], call: Call | None) -> Iterator[list[Any]]:
         method = self._method
         for index, sample in enumerate(samples):
             if self.runner is None or (method.stateful and (index == 0 or not method.source.sequence)):
@@ -83,11 +110,7 @@ class SampleRunner:
             inputs = method.inputs(sample)
             started = time.perf_counter()
             with CLOCK.emulating(any(map(self._executable.runner.has, _EMULATES_IN_PYTHON))):
-                try:
-                    outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
-                except StreamError as error:
-                    error.layer = error.layer and error.layer.removeprefix(method.source.wrapper_prefix)
-                    raise
+                outputs = call(self.runner, inputs) if call else self.runner.call(method.name, inputs)
             self.seconds.append(self.runner.seconds or time.perf_counter() - started)
             if self._executable.runner.has(Capability.COUNTERS):
                 self.counters = self.counters or dict(self.runner.counters)

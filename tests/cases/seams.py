@@ -58,6 +58,14 @@ def reused_conv():
     return _drawn(module, (1, 3, 8, 8), (1, 3, 8, 8))
 
 
+def two_norms(padded=False):
+    """torchao folds the first norm, and drops the second."""
+    layers = [nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.BatchNorm1d(4)]
+    for norm in layers[1:]:
+        nn.init.constant_(norm.weight, 1.5)
+    return _drawn(nn.Sequential(*layers, *[nn.ZeroPad1d(1)] * padded), (1, 4, 4))
+
+
 def two_linears():
     return _drawn(
         nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4)), (4, 8)

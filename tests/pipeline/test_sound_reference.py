@@ -62,7 +62,8 @@ def further(tmp_path_factory):
         model("seams.py:chained_sums", "tosa-int"),
         model("seams.py:windowed_batch", "xnnpack-fp32"),
         model("seams.py:conv_softmax", "xnnpack-fp32"),
-        # torchao takes 20 s to quantize a graph in which a batch norm is left.
+        model("seams.py:two_norms", "xnnpack-int8"),
+        model("seams.py:two_norms", "xnnpack-int8", name="padded_norms", options={"padded": True}),
         model("seams.py:linear_token_norm", "xnnpack-int8"),
     ]
     return run_models(tmp_path_factory.mktemp("further"), models)
@@ -98,6 +99,8 @@ def test_what_is_right_passes(ran, name, target):
         ("two_linears", "forgets_the_bias", ("mismatch", "quantize", "2")),
         ("windowed_batch", "xnnpack-fp32", ("error", "lower", None)),
         ("dynamic_cell", "portable", ("error", "lower", None)),
+        pytest.param("two_norms", "xnnpack-int8", ("mismatch", "quantize", "2"), marks=breadth),
+        pytest.param("padded_norms", "xnnpack-int8", ("mismatch", "quantize", "2"), marks=breadth),
         pytest.param("conv_softmax", "xnnpack-fp32", ("mismatch", "run", "1"), marks=breadth),
     ],
 )
@@ -112,8 +115,8 @@ def test_a_fold_whose_errors_do_not_cancel_fails(ran):
 
 
 def test_a_wrong_rewrite_is_reported_beside_the_error_that_it_leads_to(ran):
-    found = {(row["kind"], row["stage"]) for row in ran.rows("findings", "reused_conv", target="stock")}
-    assert found == {("mismatch", "quantize"), ("error", "run")}
+    found = {(r["kind"], r["stage"], r["layer"]) for r in ran.rows("findings", "reused_conv", target="stock")}
+    assert found == {("mismatch", "quantize", "conv"), ("error", "run", "conv")}
 
 
 @pytest.mark.parametrize(("name", "decibels"), [("offset_group_norm", 43), ("far_off", 15)])

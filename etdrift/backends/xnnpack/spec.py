@@ -20,6 +20,7 @@ SPEC = BackendSpec(
     set_precision="etdrift.backends.xnnpack.lowering:set_precision",
     validate="etdrift.backends.xnnpack.lowering:validate",
     arithmetic="etdrift.backends.xnnpack.arithmetic:xnnpack_arithmetic",
+    failed_node=r"Failed to create [\w ]+ node (\d+)",
     shortcuts="etdrift.backends.xnnpack.shortcuts",
     rehearsals=(Target("float", "xnnpack"), Target("int8", "xnnpack", quantization=Quantization())),
 )

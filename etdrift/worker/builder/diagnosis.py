@@ -35,6 +35,7 @@ from etdrift.worker.graphs import (
     reached_from,
     tensor_of,
     user_inputs,
+    user_outputs,
 )
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.process.isolation import isolated, portable_error
@@ -94,18 +95,39 @@ class _RewriteCheck:
         values: dict[Node, Any] = {}
 
         def keep(node: Node, value: Any, _: Values) -> Any:
-            if node.op == "call_function":
+            if node.op in ("call_function", "placeholder"):
                 values[node] = cloned(value)
             return value
 
         self._run(inputs, keep)
         verdicts = self._verdicts(values)
         output = compat.leaves(self._module.graph.output_node().args)[index]
-        if not isinstance(output, Node) or verdicts.get(output):
+        if not isinstance(output, Node):
             return None
         behind = {output} | reached_from(output, lambda node: verdicts.get(node, False))
-        first = min((node for node in behind if verdicts.get(node) is False), default=None)
-        return layer_name(first, self._method.source.wrapper_prefix) if first else None
+        wrong = (node for node in behind if verdicts.get(node) is False and not verdicts.get(output))
+        first = min(wrong, default=None)
+        computed = [values[node] for node in behind if node in values and node is not first]
+        lost = (
+            node
+            for node in self._gone_before(first, index)
+            if not any(self._compare("", each, values[node]).score.passed for each in computed)
+        )
+        blamed = next(lost, first)
+        return layer_name(blamed, self._method.source.wrapper_prefix) if blamed else None
+
+    def _gone_before(self, first: Node | None, index: int) -> list[Node]:
+        """The exported layers that are gone, and that fed `first`, or with None the output."""
+        graph, exported = self._module.graph, self._method.exported
+        varying = downstream_of(graph, graph.find_nodes(op="placeholder"))
+        if first is None:
+            fed = user_outputs(exported)[index : index + 1]
+        elif varying.issuperset(first.all_input_nodes):
+            fed = call_ends(exported.graph)[call_of(first)].all_input_nodes
+        else:
+            return []  # they may have been folded into its weights
+        layers = (each for each in fed if isinstance(each, Node) and _is_named(each))
+        return [each for each in layers if call_of(each) not in call_ends(graph)]
 
     def _verdicts(self, values: Values) -> dict[Node, bool]:
         """Whether each call ends with its exported value, or with that of a layer that was folded into it."""
