@@ -54,9 +54,9 @@ def measuring(size, **keys):
 def test_checks_run_in_the_order_of_their_findings_and_layers_last(install):
     install()
     names = [each.name for each in checks_of(case(checks=case().checks | {"size"})) if each.name != "export"]
-    assert (
-        " ".join(names)
-        == "outputs tosa simulation determinism bounds calls quantization limits delegation size layers"
+    assert " ".join(names) == (
+        "board outputs cmsis_nn_calls cmsis_nn_kernels tosa simulation determinism bounds calls "
+        "quantization limits delegation size layers"
     )
 
 

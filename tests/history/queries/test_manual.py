@@ -38,10 +38,10 @@ def test_the_page_lists_every_view_and_column(database: Database) -> None:
         first_cells = " ".join(re.findall(r"^\|([^|]+)\|", section, re.M))
         shared = (
             set()
-            if view in ("runs", "packages", "determinism")
+            if view in ("runs", "packages", "determinism", "faults", "sightings", "hunts", "coverage")
             else {"run_id", "model", "target", "toolchain"}
         )
         documented[view] = shared | set(re.findall(r"`(\w+)`", first_cells))
-    documented["latest"] = documented["cases"]
+    documented |= {"latest": documented["cases"], "lacking": documented["faults"]}
     views = [name for (name,) in ask(database, "SHOW TABLES").rows]
     assert documented == {view: set(ask(database, f"FROM {view} LIMIT 0").columns) for view in views}

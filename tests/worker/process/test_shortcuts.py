@@ -172,7 +172,7 @@ def test_an_edited_file_turns_off_what_relies_on_it(cases, workers, tmp_path):
         workers.pool.temporary() as pool,
         pool.child(toolchain, "xnnpack", 1, environment, plain=False) as child,
     ):
-        assert warmed_up(child, False) == (5, 0, None)
+        assert warmed_up(child, False) == (6, 0, None)
 
 
 def forgetful(edit):
@@ -226,5 +226,5 @@ def test_a_suite_decides_whether_its_workers_take_them(workers, tmp_path, on):
     (case,) = load_suite(str(suite)).cases()
     with workers.attempt(case) as attempt:
         taken, rehearsed, failure = warmed_up(attempt.child, not on)
-        assert (taken, bool(rehearsed), failure) == (6 if on else 0, on, None)
+        assert (taken, bool(rehearsed), failure) == (7 if on else 0, on, None)
         assert psutil.Process(attempt.child.pid).parent().num_threads() == 1
