@@ -14,6 +14,7 @@ from etdrift.hunts.shrinker import smaller_failures
 from etdrift.hunts.sketch import Specimen
 from etdrift.hunts.symptoms import Failure, failures, symptoms
 from etdrift.pipeline.job import discard
+from etdrift.report.wording import counted
 from etdrift.repro.search import reproduce
 from etdrift.results import CaseResult
 
@@ -35,7 +36,7 @@ class Filer:
         for row in ledger.models_on(target):
             waiting.setdefault(row.fault_id, []).append(row)
         if waiting:
-            logger.info("Replaying %d known faults on %s", len(waiting), target)
+            logger.info("Replaying %s on %s", counted(len(waiting), "known fault"), target)
         while waiting:  # a fault is gone only if none of its models has it
             batch = [models.pop(0) for models in list(waiting.values())[: 4 * self._bench.slots()]]
             for row, started in [(row, self._start(case, row)) for row in batch]:

@@ -58,12 +58,24 @@ def reused_conv():
     return _drawn(module, (1, 3, 8, 8), (1, 3, 8, 8))
 
 
-def two_norms(padded=False):
+def two_norms(followed=False):
     """torchao folds the first norm, and drops the second."""
     layers = [nn.Conv1d(4, 4, 3), nn.BatchNorm1d(4), nn.BatchNorm1d(4)]
     for norm in layers[1:]:
         nn.init.constant_(norm.weight, 1.5)
-    return _drawn(nn.Sequential(*layers, *[nn.ZeroPad1d(1)] * padded), (1, 4, 4))
+    return _drawn(nn.Sequential(*layers, *[nn.Tanh()] * followed), (1, 4, 4))
+
+
+def twice_read_conv():
+    """The norm is folded into a convolution whose result another layer reads too."""
+
+    def forward(m, x):
+        shared = m.conv(x)
+        return m.tanh(shared), m.norm(shared)
+
+    norm = nn.BatchNorm2d(4)
+    nn.init.constant_(norm.weight, 1.5)
+    return _drawn(Function(forward, conv=nn.Conv2d(4, 4, 3), norm=norm, tanh=nn.Tanh()), (1, 4, 4, 4))
 
 
 def two_linears():

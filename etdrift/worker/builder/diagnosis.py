@@ -136,8 +136,10 @@ class _RewriteCheck:
         verdicts = {}
         for call, node in call_ends(graph).items():
             if node in varying and (partner := partners.get(call)):
-                picked = (each for user in partner.users for each in user.users if is_getitem(each))
-                candidates = [partner, *partner.users, *picked]
+                # A second reader needs the value as it was.
+                folded = list(partner.users) if len(partner.users) == 1 else []
+                picked = (each for user in folded for each in user.users if is_getitem(each))
+                candidates = [partner, *folded, *picked]
                 expected = (values[each] for each in candidates if tensor_of(each) is not None)
                 verdicts[node] = any(self._compare("", values[node], each).score.passed for each in expected)
         return verdicts

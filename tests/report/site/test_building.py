@@ -43,7 +43,7 @@ def test_every_link_leads_to_a_file_and_its_anchor(which, stories, store, tmp_pa
     site = tmp_path / "site"
     etdrift(stores.get(which) or copy_of_format_1(tmp_path / "old"), "report", "--site", site)
     pages = list(site.rglob("*.html"))
-    assert len(pages) == 2 if which == "empty" else len(pages) >= 5
+    assert len(pages) == 3 if which == "empty" else len(pages) >= 5
     for page in pages:
         text = page.read_text()
         assert ODD_NAME not in text
