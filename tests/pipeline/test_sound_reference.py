@@ -64,7 +64,7 @@ def further(tmp_path_factory):
         model("seams.py:conv_softmax", "xnnpack-fp32"),
         model("seams.py:two_norms", "xnnpack-int8"),
         model("seams.py:two_norms", "xnnpack-int8", name="inner_norms", options={"followed": True}),
-        model("seams.py:twice_read_conv", "xnnpack-int8"),
+        model("seams.py:twice_read_conv", "tosa-int"),
         model("seams.py:linear_token_norm", "xnnpack-int8"),
     ]
     return run_models(tmp_path_factory.mktemp("further"), models)
@@ -102,7 +102,7 @@ def test_what_is_right_passes(ran, name, target):
         ("dynamic_cell", "portable", ("error", "lower", None)),
         pytest.param("two_norms", "xnnpack-int8", ("mismatch", "quantize", "2"), marks=breadth),
         pytest.param("inner_norms", "xnnpack-int8", ("mismatch", "quantize", "2"), marks=breadth),
-        pytest.param("twice_read_conv", "xnnpack-int8", ("mismatch", "quantize", "conv"), marks=breadth),
+        pytest.param("twice_read_conv", "tosa-int", ("mismatch", "quantize", "conv"), marks=breadth),
         pytest.param("conv_softmax", "xnnpack-fp32", ("mismatch", "run", "1"), marks=breadth),
     ],
 )
