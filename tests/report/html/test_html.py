@@ -66,7 +66,8 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
 
     coarse = open_case(opened, "coarse")
     assert coarse.locator(".marked").inner_text() == f"culprit: {ODD_NAME} (conv2d)"
-    assert {"exact", "-inf"} <= {*chart_texts(coarse, "decibels")}
+    for label in ("exact", "-inf"):  # the chart may be being redrawn
+        coarse.locator("[data-chart=decibels] text").get_by_text(label, exact=True).first.wait_for()
     coarse.locator("[data-chart=steps] .mark-symbol.role-mark path").last.hover(force=True)
     assert ODD_NAME in opened.locator("#tip").inner_text()
     cells = coarse.locator(".layers .fail td").all_inner_texts()
