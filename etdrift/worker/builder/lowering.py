@@ -40,8 +40,8 @@ def lower(
             result = recipe(copies["forward"] if list(copies) == ["forward"] else copies)
         else:
             passes = [_transform_pass(ref, case.folder) for ref in case.target.passes]
-            with watch_passes(passes) if reports else nullcontext((passes, changed)) as (passes, changed):
-                result = backend.to_edge(copies, passes, tapped)
+            with watch_passes(passes, changed) if reports else nullcontext(passes) as watched:
+                result = backend.to_edge(copies, watched, tapped)
         if isinstance(result, EdgeProgramManager):
             passes = [steps.buffer_initializer(result)] if case.target.initialize_buffers else []
             fuses = steps.has_torchao_operators(result)

@@ -7,26 +7,25 @@ from types import FunctionType
 from typing import Any
 from unittest.mock import patch
 
-from etdrift.worker.graphs import graph_modules, structure_digest
+from torch.export import ExportedProgram
+
+from etdrift.worker.graphs import graph_modules, program_digest, structure_digest
 
 
 @contextmanager
-def watch_passes(passes: Sequence[Any]) -> Iterator[tuple[list[Any], set[int]]]:
-    """Gives the passes to use, and a set that gets the position of each one that changes a graph."""
-    changed: set[int] = set()
+def watch_passes(passes: Sequence[Any], changed: set[int]) -> Iterator[list[Any]]:
+    """Gives the passes to use. The position of each one that changes a graph is added to `changed`."""
 
     def watched(position: int, run: Callable[[], Any], graph: Any) -> Any:
         before, result = _digests(graph), run()
-        after = getattr(result, "graph_module", None) or getattr(result, "exported_program", graph)
+        after = getattr(result, "exported_program", None) or getattr(result, "graph_module", graph)
         if _digests(after) != before:
             changed.add(position)
         return result
 
     def watch(position: int, given: Any, undo: ExitStack) -> Any:
-        if isinstance(given, FunctionType):
+        if not isinstance(original := type(given).__call__, FunctionType):  # a function, method or `partial`
             return wraps(given)(lambda graph: watched(position, lambda: given(graph), graph))
-        if not isinstance(original := type(given).__call__, FunctionType):
-            return given  # such as a `partial`
 
         # ExecuTorch goes by a pass's class, so the object itself must stay.
         def call(self: Any, graph: Any) -> Any:
@@ -38,8 +37,11 @@ def watch_passes(passes: Sequence[Any]) -> Iterator[tuple[list[Any], set[int]]]:
         return given
 
     with ExitStack() as undo:
-        yield [watch(position, each, undo) for position, each in enumerate(passes)], changed
+        yield [watch(position, each, undo) for position, each in enumerate(passes)]
 
 
 def _digests(graph: Any) -> list[str]:
-    return [structure_digest(each.graph) for each in graph_modules(getattr(graph, "graph_module", graph))]
+    """Only a pass over the whole program can reach the weights."""
+    if isinstance(graph, ExportedProgram):
+        return [program_digest(graph), *_digests(graph.graph_module)]
+    return [structure_digest(each.graph) for each in graph_modules(graph)]
