@@ -19,8 +19,13 @@ _LACKING = re.compile(
 )
 _LAYER = re.compile(r"^layer \S+: ")
 _PLACE = re.compile(rf"{re.escape(RAISED_IN)}(\w+, [^:;)]+)")
-# What differs between two models with one error: lists and shapes, names of nodes, and numbers.
-_PARTICULARS = re.compile(r"\[[^\]]*\]|\([^()]*\)|\{[^{}]*\}|%?\b\w+_(default|tensor|scalar)\w*|\b\w*\d\w*\b")
+_CHECK = re.compile(r"Check failed \(.*?\): ")  # these brackets hold a kernel's condition, which is the cause
+# What differs between two models with one error.
+_PARTICULARS = re.compile(
+    r"\[[^\]]*\]|\([^()]*\)|\{[^{}]*\}"  # lists and shapes
+    r"|%?\b\w+_(default|tensor|scalar)\w*|\b[A-Z_]{3,}\b"  # nodes, and TOSA's operators
+    r"|torch\.\w+|\b\w*\d\w*\b"  # dtypes and numbers
+)
 _TELLING_WORDS = 14
 _JOINED = "needs a neighbour"
 
@@ -65,10 +70,9 @@ class Failure:
     def is_like(self, other: "Failure") -> bool:
         """Whether a smaller model still has this failure."""
         finding = self.finding
-        # A command stream and a quantizer's rewrite merge layers, so the one that they name may move.
-        merges = finding.details.fault_of or finding.stage is Stage.QUANTIZE
-        moved = finding.kind is Kind.MISMATCH and self.suspect and other.suspect != self.suspect
-        return other.symptom == self.symptom and bool(merges or not moved)
+        # Quantizing and lowering merge layers, so the one that they name may move.
+        stays = finding.kind is Kind.MISMATCH and finding.stage is Stage.RUN and self.suspect
+        return other.symptom == self.symptom and (not stays or other.suspect == self.suspect)
 
     def has_cause_of(self, known: FaultModelRow) -> bool:
         """Both are shrunk. One cause may show under fewer or more conditions, but not under other ones."""
@@ -109,7 +113,8 @@ def _symptom(finding: Finding, backend: str, on_cpu: Collection[str], delegated:
         None if finding.kind is Kind.CRASH else finding.code
     )  # a corrupt heap ends in one signal or another
     # Who computed it, since several targets may share that.
-    if finding.stage in (Stage.EXPORT, Stage.QUANTIZE):
+    in_torch = finding.kind is Kind.MISMATCH and not (finding.details.fault_of or code == IN_THE_TOSA)
+    if finding.stage in (Stage.EXPORT, Stage.QUANTIZE) or (finding.stage is Stage.LOWER and in_torch):
         maker = str(finding.stage)
     elif (finding.layer or "").partition(".")[0] in on_cpu or not delegated:
         maker, code = "the CPU's kernels", None if code == IN_THE_TOSA else code
@@ -130,7 +135,8 @@ def error_symptom(kind: Kind, message: str) -> str:
 
 def _gist(message: str) -> str:
     """An operator that lacks a kernel is named late, and that name is the cause."""
-    head = message.partition("\n")[0]
+    head = re.split("\n|; ", message)[0]  # the rest of a runtime's log follows from its first entry
+    head = _CHECK.sub(lambda check: re.sub(r"\W", " ", check[0]), head)
     for _ in range(3):  # brackets may be nested
         head = _PARTICULARS.sub(" ", head)
     operators = sorted(set(re.findall(r"\w+::\w+|aten\.\w+", message))) if _LACKING.search(message) else []

@@ -72,6 +72,17 @@ def stored(ledger, view="faults"):
         ("Failed to create convolution node 4", "Failed to create convolution node 17", True),
         ("Failed to create convolution node 4", "Failed to create softmax node 4", False),
         ("Node aten_add_tensor_3 has no user", "Node aten_relu_default has no user", True),
+        ("Unsupported dtype torch.bool for SIGMOID", "Unsupported dtype torch.int32 for FLOOR", True),
+        (
+            "0x12: Check failed (same(a)): ; in aten::a",
+            "0x12: Check failed (same(a)): ; Check failed (b): ",
+            True,
+        ),
+        (
+            "0x12: Check failed (same(a)): ; in aten::a",
+            "0x12: Check failed (is_long(a)): ; in aten::a",
+            False,
+        ),
         ("Missing out variants: {'aten::a'}", "Missing out variants: {'aten::b'}", False),
     ],
 )
@@ -80,6 +91,7 @@ def test_an_errors_symptom_leaves_out_what_is_particular_to_its_model(first, sec
 
 
 IN_TOSA = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad", IN_THE_TOSA)
+IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
 
 
 @pytest.mark.parametrize(
@@ -101,6 +113,8 @@ IN_TOSA = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad", IN_THE_TOSA)
             failure("pad", finding=IN_TOSA, backend="ethos-u"),
             True,
         ),
+        (failure("pad", finding=IN_TORCH), failure("pad", finding=IN_TORCH, on_cpu=["pad"]), True),
+        (failure("pad", finding=IN_TORCH), failure("pad", finding=IN_TOSA), False),
         (failure("add", finding=error("no rank 0")), failure("mul", finding=error("no rank 0")), True),
     ],
 )
