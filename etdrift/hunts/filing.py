@@ -109,7 +109,7 @@ class Filer:
     def _add_if_confirmed(self, case: Case, failure: Failure, yours: bool) -> bool:
         """The readable model is the one that is kept. A new fault must show without our shortcuts too."""
         specimen = self._bench.drawing.finish(failure.specimen.sketch) or failure.specimen
-        is_new = not any(map(failure.has_cause_of, self._ledger.models))
+        is_new = not any(failure.has_cause_of(each, case.target.name) for each in self._ledger.models)
         result = self._run_readable(case, specimen, failure, plain=is_new and not failure.is_lacking)
         try:
             same = next(

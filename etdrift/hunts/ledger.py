@@ -73,7 +73,7 @@ class Ledger:
     ) -> tuple[FaultModelRow, bool]:
         """Files a shrunk model under its fault, and says whether that is a new one."""
         ours = (each for each in self.models if each.yours == yours and not (yours and each.target != target))
-        known = next(filter(failure.has_cause_of, ours), None)
+        known = next((each for each in ours if failure.has_cause_of(each, target)), None)
         finding, sketch, now = failure.finding, failure.specimen.sketch, datetime.now(UTC)
         pattern = tuple(sorted(sketch.features()))
         suffix = digest(failure.symptom, target if yours else "", *pattern)[:6]

@@ -28,6 +28,14 @@ _PARTICULARS = re.compile(
 )
 _TELLING_WORDS = 14
 _JOINED = "needs a neighbour"
+_OTHER_TYPE = re.compile(r"it is (\w+)\[[^\]]*\] where it should be (\w+)\[")
+# Inputs that a backend may fail to look out for. Each of its operators then raises in words of its own.
+_ODD_INPUTS = {
+    "integers": "no floats",
+    "mask": "no floats",
+    "channels_last": "channels_last",
+    "dynamic shapes": "dynamic shapes",
+}
 
 
 @dataclass(frozen=True)
@@ -50,8 +58,9 @@ class Failure:
 
     @property
     def explains_itself(self) -> bool:
-        """An error's text says its cause. Wrong numbers or a crash say only where to look."""
-        return self.finding.kind is Kind.ERROR and not self.finding.details.fault_of
+        """An error's text says its cause, and so does a wrong shape. Wrong numbers say only where to look."""
+        is_error = self.finding.kind is Kind.ERROR and not self.finding.details.fault_of
+        return is_error or bool(_wrong_type(self.finding))
 
     @property
     def culprit(self) -> str:
@@ -74,10 +83,10 @@ class Failure:
         stays = finding.kind is Kind.MISMATCH and finding.stage is Stage.RUN and self.suspect
         return other.symptom == self.symptom and (not stays or other.suspect == self.suspect)
 
-    def has_cause_of(self, known: FaultModelRow) -> bool:
+    def has_cause_of(self, known: FaultModelRow, target: str) -> bool:
         """Both are shrunk. One cause may show under fewer or more conditions, but not under other ones."""
         if known.symptom != self.symptom:
-            return False
+            return not (self.is_lacking or known.lacking) and self._shows_otherwise(known, target)
         ours, theirs = self.conditions(), set(known.conditions)
         if self.explains_itself or (known.culprit, ours) == (self.culprit, theirs):
             return True
@@ -88,6 +97,18 @@ class Failure:
         # Operators of a family share their code.
         family = self.specimen.families.get
         return ours == theirs and family(known.culprit, known.culprit) == family(self.culprit)
+
+    def _shows_otherwise(self, known: FaultModelRow, target: str) -> bool:
+        """Whether it is a further finding of the same model, or another error at the same odd input."""
+        finding = self.finding
+        if known.target == target and self.specimen.sketch.features() == set(known.pattern):
+            return True
+        ours, theirs = (
+            {*map(_ODD_INPUTS.get, each)} - {None} for each in (self.conditions(), known.conditions)
+        )
+        alike = (known.kind, known.stage, known.code) == (Kind.ERROR, finding.stage, finding.code)
+        same_maker = known.target == target or finding.stage is Stage.RUN  # targets share the runtime
+        return finding.kind is Kind.ERROR and alike and same_maker and bool(ours) and ours == theirs
 
 
 def failures(specimen: Specimen, result: CaseResult, backend: str) -> Iterator[Failure]:
@@ -121,7 +142,12 @@ def _symptom(finding: Finding, backend: str, on_cpu: Collection[str], delegated:
     else:
         maker = IN_THE_TOSA if code == IN_THE_TOSA else finding.details.fault_of or backend
         code = None if code in (IN_THE_TOSA, "npu") else code
-    return f"{finding.kind} in {maker}" + (f": {code}" if code else "")
+    return ": ".join(filter(None, (f"{finding.kind} in {maker}", code, _wrong_type(finding))))
+
+
+def _wrong_type(finding: Finding) -> str | None:
+    found = _OTHER_TYPE.search(finding.message) if finding.kind is Kind.MISMATCH else None
+    return found and ("another shape" if found[1] == found[2] else f"{found[1]} for {found[2]}")
 
 
 def error_symptom(kind: Kind, message: str) -> str:

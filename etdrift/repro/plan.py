@@ -72,7 +72,7 @@ class Plan:
             r"[A-Za-z]{4,}", finding.message.partition(RAISED_IN)[0].partition(code)[2] if code else ""
         )[:10]
         same_words = 2 * sum(word in run.output for word in words) >= len(words)
-        return run.exit_code > 0 and (code or "Traceback") in run.output and same_words
+        return run.exit_code > 0 and (code or "Traceback").lower() in run.output.lower() and same_words
 
 
 def reaches(last: Stage | None, stage: Stage) -> bool:

@@ -24,14 +24,14 @@ from tests.history.nights import result
 TARGET = "xnnpack-fp32"
 
 
-def failure(*steps, finding=None, backend="xnnpack", on_cpu=()):
+def failure(*steps, finding=None, backend="xnnpack", on_cpu=(), values="normal"):
     """A chain of operators, each perhaps with attributes as `conv2d.stride`. The last one is wrong."""
     names = [each.partition(".")[0] for each in steps]
     chain = tuple(
         Step(name, name, (before,), dict.fromkeys(each.split(".")[1:], 2))
         for name, before, each in zip(names, ["x", *names], steps, strict=False)
     )
-    specimen = Specimen(Sketch((Root("x", (1, 4)),), chain, (names[-1],)), "", "<code>", FAMILIES)
+    specimen = Specimen(Sketch((Root("x", (1, 4), values),), chain, (names[-1],)), "", "<code>", FAMILIES)
     ran = result(finding or Finding(Kind.MISMATCH, Stage.RUN, "wrong <b>", names[-1]), partitions=1)
     ran = replace(ran, fallbacks=tuple(FallbackRow("forward", each, each, "", "", 1) for each in on_cpu))
     (found,) = failures(specimen, ran, backend)
@@ -91,6 +91,7 @@ def test_an_errors_symptom_leaves_out_what_is_particular_to_its_model(first, sec
 
 
 IN_TOSA = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad", IN_THE_TOSA)
+SHAPED = Finding(Kind.MISMATCH, Stage.QUANTIZE, "it is float32[1] where it should be float32[]")
 IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
 
 
@@ -106,7 +107,7 @@ IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
         (failure("avg_pool2d.padding"), failure("avg_pool2d.padding.stride"), True),
         (failure("conv2d", "mul_scalar"), failure("conv2d", "div_scalar"), True),
         (failure("mul_scalar"), failure("div_scalar"), False),
-        (failure("cumsum"), failure("cumsum", backend="ethos-u"), False),
+        (failure("cumsum"), failure("cumsum.dim", backend="ethos-u"), False),
         (failure("cumsum", on_cpu=["cumsum"]), failure("cumsum", backend="ethos-u", on_cpu=["cumsum"]), True),
         (
             failure("pad", finding=IN_TOSA, backend="tosa"),
@@ -114,7 +115,16 @@ IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
             True,
         ),
         (failure("pad", finding=IN_TORCH), failure("pad", finding=IN_TORCH, on_cpu=["pad"]), True),
-        (failure("pad", finding=IN_TORCH), failure("pad", finding=IN_TOSA), False),
+        (failure("pad", finding=IN_TORCH), failure("conv2d", "pad", finding=IN_TOSA), False),
+        (failure("conv2d", "softmax"), failure("batch_norm", "softmax"), True),
+        (failure("var", finding=SHAPED), failure("mul_scalar", finding=SHAPED), True),
+        (failure("conv2d", finding=error("one output too few")), failure("conv2d"), True),
+        (failure("floor", finding=error("no floor")), failure("tanh", finding=error("no tanh")), False),
+        (
+            failure("floor", finding=error("no floor"), values="integers"),
+            failure("tanh", finding=error("no tanh"), values="mask"),
+            True,
+        ),
         (failure("add", finding=error("no rank 0")), failure("mul", finding=error("no rank 0")), True),
     ],
 )

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from etdrift.backends.ethos_u.reports import VelaCompilation
+from etdrift.checks.outputs.declared import check_declared_outputs
 from etdrift.checks.simulation.measure import find_disagreement
 from etdrift.errors import NotSimulatedError, StreamError
 from etdrift.ethos_u import Simulator
 from etdrift.pte.streams import stream_errors
 from etdrift.runners.base import Build
+from etdrift.worker.graphs import delegate_calls
 from etdrift.worker.session import Session
 
 _FILES = {
@@ -70,4 +72,9 @@ def _faulty_stream(build: Build) -> tuple[VelaCompilation, str] | None:
             pass
         if faults:
             return compilation, "; ".join(faults)
+    for graph in build.graphs.values():
+        for _, lowered in delegate_calls(graph.graph_module):
+            compiled = build.vela.get(bytes(lowered.processed_bytes))
+            if compiled and (fault := check_declared_outputs(lowered, compiled.tosa)):
+                return compiled, fault
     return None

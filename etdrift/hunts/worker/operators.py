@@ -390,3 +390,4 @@ _FAMILIES: Mapping[str, Mapping[str, Operator]] = {
 }
 OPERATORS = {name: each for members in _FAMILIES.values() for name, each in members.items()}
 FAMILIES = {name: family for family, members in _FAMILIES.items() for name in members}
+FAMILIES["batch_norm"] = "window"  # backends compute it as a convolution
