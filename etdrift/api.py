@@ -12,6 +12,8 @@ from etdrift.advice.result import Advice as Advice
 from etdrift.compare.sensitivity import Goal
 from etdrift.errors import EtdriftError as EtdriftError
 from etdrift.errors import UserError
+from etdrift.exports import exporter
+from etdrift.exports.exporter import Export as Export
 from etdrift.history.storage import views
 from etdrift.history.storage.quarantine import quarantine_damaged
 from etdrift.history.storage.store import Store, default_store
@@ -127,12 +129,28 @@ def advise(
     toolchain: str | None = None,
     metric: float | None = None,
     float_sqnr_db: float | None = None,
+    top1_agreement: float | None = None,
     time_budget: float = adviser.DEFAULT_SECONDS,
 ) -> Advice:
     """`etdrift advise` as a function, with its flags as arguments. It prints nothing."""
     return adviser.advise(
-        os.fspath(suite), model, target, toolchain, Goal(float_sqnr_db, metric), time_budget
+        os.fspath(suite), model, target, toolchain, Goal(float_sqnr_db, metric, top1_agreement), time_budget
     )
+
+
+@kept_random_state()
+def export(
+    suite: Location,
+    *,
+    output: Location,
+    model: str | None = None,
+    target: str | None = None,
+    toolchain: str | None = None,
+    force: bool = False,
+) -> Export:
+    """`etdrift export` as a function, with its flags as arguments. It raises if the case fails."""
+    folder = Path(output).expanduser().absolute()
+    return exporter.export(os.fspath(suite), model, target, toolchain, folder, force)
 
 
 @kept_random_state()

@@ -64,6 +64,8 @@ class ModelSpec:
     classes: tuple[str, ...] | Path = ()  # names in the order of the scores, or a file of them
     strict: bool = False  # export through Dynamo
     generate: Generate | None = None
+    feedback: Mapping[str, str] = field(default_factory=dict)  # by input: the output that it gets
+    half: int | None = None  # for advice: which half of the samples to keep, if they can be split
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,7 @@ class Quantization:
     group_size: int | None = None  # of the weights that share a scale; 0 is a whole channel
     weights: Literal["int8", "int4"] = "int8"
     embeddings: Literal["int8", "int4"] | None = None
+    equalize: bool = False  # see `worker.equalizing`
 
 
 @dataclass(frozen=True)

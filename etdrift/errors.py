@@ -20,6 +20,12 @@ class UserError(EtdriftError):
     exit_status = 2
 
 
+class CaseFailedError(EtdriftError):
+    """What was asked for needs a case that passes."""
+
+    exit_status = 1
+
+
 class AmbiguousDataError(UserError):
     """Data that can be read in two ways. Before 0.3.0, etdrift silently chose one of them."""
 

@@ -14,6 +14,7 @@ VELA = "vela"
 COMMAND_STREAM = "command stream"  # it differs from its TOSA, through a fault of Vela or of the simulator
 GUARDS = "guarded memory"  # the code of what only the native runner can see
 IN_THE_TOSA = "tosa"  # the code of a mismatch that the specification's own model shows
+FEEDBACK = "feedback"  # the code of what is found about a state that is fed back
 FINER_CHECKS = "0.2.0"  # the release that began to judge rounding, slices, state and empty checks
 SAFE_DEFAULTS = "0.3.0"  # the release that began to judge by float64, and to fail what went unchecked
 REWRITE = "rewrite"  # the code of a quantizer's or a recipe's change to the float function
@@ -105,6 +106,7 @@ _SCENARIOS = {
     "thread count": Scenario.THREADS,
     REWRITE: Scenario.REWRITE,
     GUARDS: None,
+    FEEDBACK: None,
     FIXED_SIZE: None,
     STATIC_CACHE: None,
     "inputs": None,

@@ -124,6 +124,21 @@ class FallbackRow:
 
 
 @dataclass(frozen=True)
+class TensorRow:
+    """A tensor in one of the program's planned arenas."""
+
+    method: str
+    layer: str  # that writes it
+    shape: str  # with its dtype
+    bytes: int
+    arena: int
+    offset_bytes: int
+    first_instruction: int
+    last_instruction: int
+    at_peak: bool = False  # it is live when the most bytes are
+
+
+@dataclass(frozen=True)
 class PassRow:
     """One of the target's own passes."""
 
@@ -254,6 +269,7 @@ class CaseResult:
     npu_layers: tuple[NpuLayerRow, ...] = ()
     npu_modes: tuple[tuple[str, str], ...] = ()  # each layer with the modes of its commands
     fallbacks: tuple[FallbackRow, ...] = ()
+    memory: tuple[TensorRow, ...] = ()
     passes: tuple[PassRow, ...] = ()
     io: tuple[IoRow, ...] = ()
     counters: Mapping[str, int] = field(default_factory=dict)  # a runner's PMU and memory figures

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import yaml
 
@@ -18,13 +19,23 @@ def example(request, tmp_path):
 
 
 @pytest.mark.parametrize("example", ["keyword_spotter"], indirect=True)
-def test_the_keyword_spotter_meets_its_budget_with_int8_inputs_and_outputs(example):
+def test_the_keyword_spotter_streams_within_its_budget_and_is_exported(example):
     folder, results = example
-    assert [done.returncode for done in results] == [0, 0, 0], results
-    (case,) = sql(folder / ".etdrift", "FROM cases")
+    assert [done.returncode for done in results] == [0] * 6, results
+    (case,) = sql(folder / ".etdrift", "FROM cases WHERE target = 'firmware'")
     assert (case["status"], case["runner"], case["cpu_ops"]) == ("pass", "ethos-u-sim", 0)
     assert 0 < case["sram_bytes"] <= 8192 and case["layers_matched"] >= 3
-    assert "input" in results[-1].stdout and "output" in results[-1].stdout
+    assert "dB over 18 steps" in results[0].stdout and "18 samples verified" in results[-1].stdout
+    manifest = json.loads((folder / "firmware/manifest.json").read_text())
+    state, fed = manifest["methods"]["forward"]["inputs"][1], manifest["methods"]["forward"]["outputs"][1]
+    assert (state["fed_by_output"], state["scale"], state["zero_point"]) == (
+        1,
+        fed["scale"],
+        fed["zero_point"],
+    )
+    assert manifest["sha256"]["model.pte"] == case["pte_digest"] and "build.py" in manifest["sha256"]
+    vectors = np.load(folder / "firmware/vectors.npz")
+    assert np.array_equal(vectors["forward/5/input_1"], vectors["forward/4/output_1"])
 
 
 @pytest.mark.parametrize("example", ["vision_gate"], indirect=True)
@@ -44,13 +55,14 @@ def test_advice_mends_the_outlier_channel(example):
     assert [done.returncode for done in (run, npu, cpu)] == [1, 0, 0], (run, npu, cpu)
     assert "Predictions that differ from eager's" in run.stdout
     assert "the activations of depthwise.0: an outlier channel: 5 " in npu.stdout
-    advice, layers = json.loads(cpu.stdout), ["depthwise.0", "depthwise.1", "pointwise.0", "pointwise.1"]
-    assert advice["quantization"]["skip"] == layers
+    advice = json.loads(cpu.stdout)
+    assert advice["quantization"]["equalize"] and not advice["quantization"]["skip"]
+    assert advice["after"]["pte_bytes"] == advice["before"]["pte_bytes"]
     assert advice["before"]["metric"] < 0.9 <= advice["after"]["metric"]
 
     suite = yaml.safe_load((folder / "suite.yaml").read_text())
     suite["targets"] = ["ethos-u55-128", *yaml.safe_load(npu.stdout.partition("the model's:")[2])]
-    assert suite["targets"][1]["quantization"] == {"int16": layers}
+    assert suite["targets"][1]["quantization"] == {"equalize": True}
     (folder / "suite.yaml").write_text(yaml.safe_dump(suite))
     again = run_documented("etdrift run suite.yaml --direct --target '*-reader'", folder)
     assert again.returncode == 0, again.stdout

@@ -1,4 +1,4 @@
-"""Measures each layer's effect, searches, and then builds and runs the answer."""
+"""Tries equalizing, measures each layer's effect, searches, and then builds and runs the answers."""
 
 import logging
 import time
@@ -8,22 +8,20 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from etdrift.advice.result import Advice, ProgramFigures
+from etdrift.advice.programs import built_and_run, with_options
+from etdrift.advice.result import Advice, Point, ProgramFigures
 from etdrift.advice.search import Raised, Search
-from etdrift.case import Case, Limits, Quantization, Target
+from etdrift.case import Case, Quantization
 from etdrift.compare.sensitivity import Effect, Goal, Quality, Survey
 from etdrift.errors import EtdriftError, MachineError, UserError
-from etdrift.history.analysis.drift import median_sample, worst
 from etdrift.history.storage.redaction import redact, register_secrets
 from etdrift.pipeline.attempt import WorkerLostError
-from etdrift.pipeline.job import Job, discard, run_job
 from etdrift.pipeline.suite_run import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import ADVICE, AdviceService
 from etdrift.registry.backends import Feature, backend_of
 from etdrift.suite.loading import load_suite
 from etdrift.support.variables import read_variables
-from etdrift.vocabulary import Check
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +29,11 @@ DEFAULT_SECONDS = 300.0
 _EFFECTS_SHARE = 0.4  # of the time budget, for measuring each layer's effect; the search has the rest
 _EXPLAINED = 5
 _ROUNDS = 4  # the most answers that are built
-# A program rounds differently from torch, so after a miss the search aims this far above the goal.
-_MARGIN_DB = 1.0
+_WORTH_EQUALIZING_DB = 0.5  # on the median sample
+# A program rounds otherwise than torch, and other samples score otherwise. So after a miss, the search
+# aims this far above the goal.
+_MARGINS = Goal(float_sqnr_db=1.0, metric=0.0, top1_agreement=0.02)
 _PROGRESS_SECONDS = 10
-_CASES_NAMED = 4
 
 
 def advise(
@@ -52,23 +51,23 @@ def advise(
         goal, drop = Goal(case.limits.float_sqnr_db, case.limits.metric), case.limits.metric_drop
         allowed_drop = None if isinstance(drop, str) else drop  # the default limit is no goal
         if goal == Goal() and allowed_drop is None:
-            raise UserError(f"{case.key} has no limit on its accuracy: give --metric or --float-sqnr-db")
+            raise UserError(
+                f"{case.key} has no limit on its accuracy: give --metric, --top1-agreement or --float-sqnr-db"
+            )
+    if not 0 <= (goal.top1_agreement or 0) <= 1:
+        raise UserError(f"the top-1 agreement is {goal.top1_agreement:g}; give a share, such as 0.9")
     if not seconds > 0:
         raise UserError(f"the time budget is {seconds:g} seconds; give more than 0")
     read_variables(case.model)
     register_secrets([case.model.options, case.target.options, case.check_options])
     with local_workers() as workers, ThreadPoolExecutor(1) as aside, closed_on_error(workers):
-        attempt = workers.attempt(case)
+        attempt = workers.attempt(replace(case, model=replace(case.model, half=0)))
         try:
             with attempt:
                 logger.info("Loading and quantizing %s", case.key)
                 worker = attempt.open(ADVICE, attempt.child, 1)
                 worker.load()
-                before = aside.submit(_built_and_run, case, workers)
-                worker.export()
-                survey = worker.survey()
-                goal = _with_metric(goal, allowed_drop, survey.metric_eager, case.model.name)
-                return _Adviser(case, options, workers, worker, survey, goal, seconds, before).advice()
+                return _Adviser(case, options, workers, worker, aside, goal, seconds).advice(allowed_drop)
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
         except EtdriftError as error:
@@ -79,61 +78,106 @@ def advise(
 @dataclass
 class _Adviser:
     case: Case
-    options: Quantization  # the target's
+    options: Quantization  # the target's, with `equalize` once that is known to help
     workers: Workers
     worker: AdviceService
-    survey: Survey
+    aside: ThreadPoolExecutor  # builds programs while the search goes on
     goal: Goal
     seconds: float
-    before: Future[ProgramFigures]
 
     def __post_init__(self) -> None:
+        self._as_given, self._aim = self.options, self.goal
+        self._surveyed: Quantization | None = None
+        self._programs: dict[Quantization, Future[ProgramFigures]] = {}
+        self._qualities: dict[Quantization, Quality] = {}  # by the backend's own quantizer, in torch
+        self._effects: list[Effect] = []
+        self._explains_equalized = self._int16_fails = False
+        self._build(self.options)
+        self.worker.export()
+        self._survey(self.options)
         self._started = self._last_progress = time.monotonic()
-        self._int16_fails = False
-        self._aim = self.goal  # what the search must reach in torch; it rises when a program misses the goal
 
-    def advice(self) -> Advice:
-        survey, goal = self.survey, self.goal
-        self._effects = self._measure_effects()
-        if goal.metric is not None and survey.metric_eager is not None and survey.metric_eager < goal.metric:
-            return self._advice(f"Nothing meets the goal: eager itself has {survey.metric_eager:.4g}.")
-        if goal.met_by(survey.quality) and _meets(goal, self.before.result()):
+    def advice(self, allowed_drop: float | None) -> Advice:
+        self._settle_goal(allowed_drop)
+        goal, eager = self.goal, self._metric_eager
+        if goal.metric is not None and eager is not None and eager < goal.metric:
+            self._measure_effects()
+            return self._advice(f"Nothing meets the goal: eager itself has {eager:.4g}.")
+        if self._aim.met_by(self.survey.quality) and self._meets(self.options):
+            self._measure_effects()
             return self._advice("The target meets the goal as it is.", met=True)
-        advice = None
+        self._choose_equalizing()
+        missed = None
         for misses, raised in enumerate(self._answers()):
-            logger.info("Building and running it with %s", _counted(raised))
-            target = _with_options(self.case.target, raised.applied_to(self.options))
+            options, remedy = raised.applied_to(self.options), self._remedy(raised)
+            logger.info("Building and running it with %s", remedy)
             paused = time.monotonic()
-            after = _built_and_run(replace(self.case, target=target), self.workers)
+            after = self._build(options, here=True).result()
             self._started += time.monotonic() - paused
-            if _meets(goal, after):
-                return self._advice(f"The goal is met with {_counted(raised)}.", target, after, met=True)
+            if goal.met_by(after.quality):
+                return self._advice(f"The goal is met with {remedy}.", options, met=True)
             trouble = "fails" if after.failures else "misses it"
-            verdict = f"The goal is met in torch with {_counted(raised)}, but that program {trouble}."
-            advice = self._advice(verdict, target, after)
+            missed = f"The goal is met in torch with {remedy}, but that program {trouble}.", options
             if after.failures and not raised.int16:
                 break
             self._int16_fails = bool(after.failures)
-            if misses:  # not after the first miss, which raising one more layer often mends more cheaply
-                self._aim = aimed_higher(self._aim, goal, None if after.failures else after.float_sqnr_db)
-        if advice:
-            return advice
+            if misses or self.survey.held_out:  # otherwise one more layer often mends it more cheaply
+                self._aim = aimed_higher(self._aim, goal, after.quality)
+        if missed:
+            return self._advice(*missed)
         if not self._has_time():
             return self._advice(
                 f"Nothing that meets the goal was found in {self.seconds:g} s: raise the budget."
             )
         return self._advice("Nothing meets the goal, short of leaving the whole model in float.")
 
+    def _settle_goal(self, allowed_drop: float | None) -> None:
+        """The goal is for the samples that programs run on, and the aim for those that are searched on."""
+        name, searched = self.case.model.name, self.survey.metric_eager
+        if self.goal.top1_agreement is not None and self.survey.quality.top1_agreement is None:
+            raise UserError(
+                f"it is not known which output of {name} has its scores; give it a `scores_output`"
+            )
+        judged = searched is not None and self.survey.held_out and self._build(self.options).result()
+        self._metric_eager = judged.metric_eager if judged and judged.metric_eager is not None else searched
+        self._aim = self.goal = _with_metric(self.goal, allowed_drop, self._metric_eager, name)
+        if self.goal.metric is not None and searched is not None and self._metric_eager is not None:
+            self._aim = replace(self.goal, metric=round(self.goal.metric + searched - self._metric_eager, 12))
+
+    def _choose_equalizing(self) -> None:
+        """It costs next to nothing, so it comes before any layer is raised."""
+        given, equalized = self.options, replace(self.options, equalize=True)
+        if not given.equalize:
+            logger.info("Trying to equalize it")
+            try:
+                self._survey(equalized)
+                gain = self.survey.quality.median_sqnr_db - self._qualities[given].median_sqnr_db
+            except MachineError:
+                raise
+            except EtdriftError as error:
+                logger.info("  not possible: %s", redact(str(error)))
+                gain = 0.0
+            self.options = equalized if gain >= _WORTH_EQUALIZING_DB else given
+        # If nothing else is needed, the effects are of use only to explain what was wrong.
+        needs_more = self.options is equalized and not self._aim.met_by(self.survey.quality)
+        self._survey(self.options if needs_more else given)
+        self._measure_effects()
+
     def _answers(self) -> Iterator[Raised]:
         """Sets of layers that meet the goal in torch. The next is asked for when a program misses it."""
-        simulated, requantized = self._meeting(self.worker.simulate), self._meeting(self.worker.requantize)
+        if self.options != self._as_given and self._aim.met_by(self._qualities[self.options]):
+            yield Raised()
+            self._survey(self.options)
+            self._measure_effects()
+        self._build(self.options)
+        simulated, requantized = self._meeting(self.worker.simulate), self._meeting(self._requantize)
         has_int16 = backend_of(self.case.target).has(Feature.INT16) and self.options.activations == "int8"
         everything = Raised(skip=frozenset(name for site in self.survey.sites for name in site.layers))
         raised = Raised()
         for _ in range(_ROUNDS):
             if self._int16_fails:
                 has_int16, raised = False, Raised()
-            search = Search(self._effects, self.survey.work, has_int16, self._has_time)
+            search = Search(self._effects, self.survey.work, has_int16, self._has_time, self.survey.weights)
             if (found := search.enough(simulated, raised)) is None:
                 return
             found = search.pruned(simulated, found, kept=raised) if raised == Raised() else found
@@ -143,7 +187,36 @@ class _Adviser:
                 found = search.pruned(requantized, more, kept=found)
             if search.cost(Raised(skip=found.skip)) >= search.cost(everything):
                 return
+            if raised == Raised() and (cheaper := search.better_half(found)):
+                requantized(cheaper)
+                self._build(cheaper.applied_to(self.options))
             yield (raised := found)
+
+    def _survey(self, options: Quantization) -> None:
+        """The worker then works with these options."""
+        if self._surveyed != options:
+            self._surveyed = None  # if this one raises
+            self.survey: Survey = self.worker.survey(with_options(self.case.target, options))
+            self._surveyed, self._qualities[options] = options, self.survey.quality
+
+    def _requantize(self, options: Quantization) -> Quality:
+        self._qualities[options] = self.worker.requantize(options)
+        return self._qualities[options]
+
+    def _build(self, options: Quantization, here: bool = False) -> Future[ProgramFigures]:
+        """Once for any options. `here` does not wait for the builds that were started before."""
+        if options not in self._programs:
+            target = (
+                self.case.target if options == self._as_given else with_options(self.case.target, options)
+            )
+            arguments = replace(self.case, target=target), self.workers
+            self._programs[options] = Future() if here else self.aside.submit(built_and_run, *arguments)
+            if here:
+                self._programs[options].set_result(built_and_run(*arguments))
+        return self._programs[options]
+
+    def _meets(self, options: Quantization) -> bool:
+        return self.goal.met_by(self._build(options).result().quality)
 
     def _meeting(self, measure: Callable[[Quantization], Quality]) -> Callable[[Raised], bool]:
         @cache
@@ -153,15 +226,15 @@ class _Adviser:
             except MachineError:
                 raise
             except EtdriftError as error:  # a quantizer may refuse a mixture
-                logger.info("With %s: %s", _counted(raised), redact(str(error)))
+                logger.info("With %s: %s", self._remedy(raised), redact(str(error)))
                 return None
             metric = "" if quality.metric is None else f", {self.survey.metric_name} {quality.metric:.4g}"
-            self._log_progress(f"Searching: {_counted(raised)} give {quality.sqnr_db:.1f} dB{metric}")
+            self._log_progress(f"Searching: {quality.sqnr_db:.1f} dB{metric} with {self._remedy(raised)}")
             return quality
 
-        return lambda raised: (quality := quality_of(raised)) is not None and self._aim.met_by(quality)
+        return lambda raised: self._aim.met_by(quality_of(raised))
 
-    def _measure_effects(self) -> list[Effect]:
+    def _measure_effects(self) -> None:
         survey, effects = self.survey, []
         affordable = _EFFECTS_SHARE * self.seconds / (survey.seconds_per_sample * max(1, len(survey.sites)))
         samples = max(1, min(survey.samples, int(affordable)))
@@ -176,18 +249,46 @@ class _Adviser:
         order = sorted(range(len(effects)), key=lambda index: effects[index].sqnr_db)
         for index in order[:_EXPLAINED]:
             effects[index] = replace(effects[index], cause=self.worker.explain(index))
-        return [effects[index] for index in order]
+        self._effects = [effects[index] for index in order]
+        self._explains_equalized = self._surveyed != self._as_given
 
-    def _advice(
-        self,
-        verdict: str,
-        target: Target | None = None,
-        after: ProgramFigures | None = None,
-        met: bool = False,
-    ) -> Advice:
-        survey, name, target = self.survey, self.case.model.name, target or self.case.target
-        facts = survey.metric_name, survey.metric_eager, survey.causes, tuple(self._effects)
-        return Advice(name, target, self.goal, met, verdict, *facts, self.before.result(), after)
+    def _advice(self, verdict: str, answer: Quantization | None = None, met: bool = False) -> Advice:
+        survey, points = self.survey, {each: self._point(each) for each in self._programs}
+        return Advice(
+            self.case.model.name,
+            points[answer or self._as_given].target,
+            self.goal,
+            met,
+            verdict,
+            survey.metric_name,
+            self._metric_eager,
+            survey.causes,
+            tuple(self._effects),
+            points[self._as_given].figures,
+            points[answer].figures if answer else None,
+            tuple(points.values()),
+            survey.samples,
+            survey.held_out,
+            self._explains_equalized,
+        )
+
+    def _point(self, options: Quantization) -> Point:
+        given, quality = self._as_given, self._qualities.get(options)
+        figures = replace(
+            self._programs[options].result(), float_macs=quality.float_macs if quality else None
+        )
+        if options == given:
+            return Point("no change", self.case.target, figures)
+        raised = Raised(frozenset(options.int16) - {*given.int16}, frozenset(options.skip) - {*given.skip})
+        return Point(self._remedy(raised), with_options(self.case.target, options), figures)
+
+    def _remedy(self, raised: Raised) -> str:
+        counts = {"int16": len(raised.int16 - raised.skip), "float": len(raised.skip)}
+        parts = ["equalizing"] if self.options != self._as_given else []
+        parts += [
+            f"{count} layer{'' if count == 1 else 's'} in {name}" for name, count in counts.items() if count
+        ]
+        return " and ".join(parts) or "no layer raised"
 
     def _has_time(self) -> bool:
         return time.monotonic() - self._started < self.seconds
@@ -201,14 +302,7 @@ class _Adviser:
 def _one_case(
     suite: str | Path, model: str | None, target: str | None, toolchain: str | None
 ) -> tuple[Case, Quantization]:
-    cases = load_suite(suite).cases(*([name] if name else [] for name in (model, target, toolchain)))
-    if cases[1:]:
-        named = ", ".join(str(case.key) for case in cases[:_CASES_NAMED])
-        named += ", ..." if cases[_CASES_NAMED:] else ""
-        raise UserError(
-            f"advice is for one case, not {len(cases)} ({named}): choose with --model and --target"
-        )
-    (case,) = cases
+    case = load_suite(suite).one_case(model, target, toolchain, "advice")
     if case.model.program:
         raise UserError(f"{case.model.name} is a finished `program`; ask for advice on its source")
     takes_layers = backend_of(case.target).has(Feature.QUANTIZER_OPTIONS)
@@ -232,48 +326,12 @@ def _with_metric(goal: Goal, allowed_drop: float | None, eager: float | None, mo
     return replace(goal, metric=least if goal.metric is None else max(goal.metric, least))
 
 
-def aimed_higher(aim: Goal, goal: Goal, built_sqnr_db: float | None) -> Goal:
-    """Raises the aim by as much as the program fell short of the goal, and by a margin."""
-    if aim.float_sqnr_db is None or goal.float_sqnr_db is None or built_sqnr_db is None:
+def aimed_higher(aim: Goal, goal: Goal, built: Quality | None) -> Goal:
+    """Raises each figure of the aim by as much as the program fell short of the goal, and by a margin."""
+    if built is None:
         return aim
-    shortfall = goal.float_sqnr_db - built_sqnr_db
-    return replace(aim, float_sqnr_db=aim.float_sqnr_db + shortfall + _MARGIN_DB) if shortfall > 0 else aim
-
-
-def _with_options(target: Target, options: Quantization) -> Target:
-    keys, for_int16 = dict(target.options), backend_of(target).keys_for_int16
-    keys |= for_int16(keys) if for_int16 and options.int16 else {}
-    return replace(target, quantization=options, options=keys)
-
-
-def _built_and_run(case: Case, workers: Workers) -> ProgramFigures:
-    unlimited = Limits(metric_drop=None)  # the goal judges the metric
-    plain = replace(case, checks=frozenset({Check.OUTPUTS}), limits=unlimited, allow_idle_target=True)
-    result = run_job(Job(plain), workers)
-    discard(result, workers)
-    figures = result.figures
-    failures = [redact(f"{each.kind}: {each.message}") for each in result.failures]
-    return ProgramFigures(
-        figures.runner,
-        figures.metric_runtime,
-        worst([row.float_sqnr_db for row in result.outputs]),
-        median_sample(result.outputs),
-        figures.npu_cycles_estimated,
-        figures.sram_bytes,
-        figures.flash_bytes,
-        figures.pte_bytes,
-        figures.cpu_ops,
-        figures.cpu_macs,
-        (*failures, *([f"skipped: {result.skip_reason}"] if result.skip_reason else [])),
-    )
-
-
-def _meets(goal: Goal, outcome: ProgramFigures) -> bool:
-    sqnr = outcome.float_sqnr_db
-    return sqnr is not None and not outcome.failures and goal.met_by(Quality(sqnr, outcome.metric))
-
-
-def _counted(raised: Raised) -> str:
-    counts = {"int16": len(raised.int16 - raised.skip), "float": len(raised.skip)}
-    parts = [f"{count} layer{'' if count == 1 else 's'} in {name}" for name, count in counts.items() if count]
-    return " and ".join(parts) or "no layer raised"
+    shortfalls = goal.shortfalls(built).items()
+    higher = {name: vars(aim)[name] + each + vars(_MARGINS)[name] for name, each in shortfalls if each}
+    if "top1_agreement" in higher:
+        higher["top1_agreement"] = min(1.0, higher["top1_agreement"])
+    return replace(aim, **higher)

@@ -42,26 +42,37 @@ class Search:
         work: Mapping[str, int],
         has_int16: bool,
         has_time: Callable[[], bool],
+        weights: Mapping[str, int] | None = None,
     ) -> None:
+        # A share of the weights costs as much as that share of the work, since float ones are larger.
+        per_weight = sum(work.values()) / (sum(weights.values()) or 1) if weights else 0
+        self._size = {layer: round(count * per_weight) for layer, count in (weights or {}).items()}
         self._work, self._has_int16, self._has_time = work, has_int16, has_time
 
         def ordered(moves: Iterable[tuple[Effect, Raised]]) -> list[Raised]:
-            """First the moves that remove the most noise per multiply-add."""
+            """First the moves that remove the most noise for their cost."""
             gains = [(10 ** (-each.sqnr_db / 10) / (1 + self.cost(move)), move) for each, move in moves]
             return [move for _, move in sorted(gains, key=lambda pair: -pair[0])]
 
         in_float = [(each, Raised(skip=frozenset(each.site.layers))) for each in effects]
         wider = [(each, Raised(move.skip)) for each, move in in_float if each.site.part == "activations"]
-        weights = [(each, move) for each, move in in_float if each.site.part == "weights"]
-        moves = ordered([*wider, *weights]) + ordered(in_float) if has_int16 else ordered(in_float)
+        of_weights = [(each, move) for each, move in in_float if each.site.part == "weights"]
+        moves = ordered([*wider, *of_weights]) + ordered(in_float) if has_int16 else ordered(in_float)
         self._moves = [move for move in dict.fromkeys(moves) if move != Raised()]
 
     def cost(self, raised: Raised) -> int:
-        def work(names: frozenset[str]) -> int:
+        def total(amounts: Mapping[str, int], names: frozenset[str]) -> int:
             inside = tuple(f"{name}." for name in names)
-            return sum(amount for layer, amount in self._work.items() if f"{layer}.".startswith(inside))
+            return sum(amount for layer, amount in amounts.items() if f"{layer}.".startswith(inside))
 
-        return work(raised.int16 - raised.skip) + work(raised.skip) * (_OFF_THE_NPU if self._has_int16 else 1)
+        in_float = total(self._work, raised.skip) * (_OFF_THE_NPU if self._has_int16 else 1)
+        return total(self._work, raised.int16 - raised.skip) + in_float + total(self._size, raised.skip)
+
+    def better_half(self, raised: Raised) -> Raised | None:
+        """The first half of an answer's moves, which give the most for their cost."""
+        moves = [move for move in self._moves if move - raised == Raised()]
+        half = reduce(Raised.__or__, moves[: len(moves) // 2], Raised())
+        return None if half in (Raised(), raised) else half
 
     def enough(self, meets: Callable[[Raised], bool], start: Raised) -> Raised | None:
         """Adds moves to `start`, in their order, and finds by bisection how few of them meet the goal."""

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from executorch.exir import ExecutorchBackendConfig
 from executorch.exir.passes.init_mutable_pass import InitializedMutableBufferPass
+from torch.utils._pytree import tree_leaves
 from torchao import quantization as ao
 
 
@@ -29,6 +30,24 @@ def quantize_in_groups(module: torch.nn.Module, options: dict[str, Any], in_floa
         ao.quantize_(module, config, chosen(torch.nn.Embedding, rows))
     linear = ao.Int8DynamicActivationIntxWeightConfig(getattr(torch, options["weights"]), granularity(size))
     ao.quantize_(module, linear, chosen(torch.nn.Linear, size))
+
+
+def share_scales(prepared: Any, pairs: Sequence[tuple[int, int]]) -> None:
+    """Before calibration: makes each pair of an input and an output, by position, end up with one scale."""
+
+    def observers(nodes: Any) -> list[Any]:
+        calls = (node for node in nodes if getattr(node, "op", None) == "call_module")
+        return [prepared.get_submodule(node.target) for node in calls]
+
+    inputs = prepared.graph.find_nodes(op="placeholder")
+    outputs = tree_leaves(prepared.graph.output_node().args)
+    for taken, given in pairs:
+        ends = dict.fromkeys([*observers([outputs[given]]), *observers(inputs[taken].users)])
+        # An observer with a fixed range, as after a tanh, cannot follow another.
+        leader, *followers = sorted(ends, key=lambda each: "Fixed" not in type(each).__name__) or [None]
+        for each in followers:
+            if each.dtype == leader.dtype and "Fixed" not in type(each).__name__:
+                each.forward, each.calculate_qparams = leader.forward, leader.calculate_qparams
 
 
 def buffer_initializer(edge: Any) -> Any:

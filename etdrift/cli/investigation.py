@@ -67,19 +67,27 @@ def advise(
     float_sqnr_db: Annotated[
         float | None, typer.Option(metavar="DB", help="The least SQNR against eager, on the worst sample.")
     ] = None,
+    top1_agreement: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SHARE", help="The least share of predictions that are eager's. It needs no labels."
+        ),
+    ] = None,
     time_budget: Annotated[
         float, typer.Option(metavar="SECONDS", help="For measuring and searching. Builds come on top.")
     ] = 300,
     output_format: params.FormatOption = "text",
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Find the cheapest layers to keep in int16 or float for an accuracy goal: by default, the `limits`."""
+    """Find the cheapest way for an int8 model to reach an accuracy goal: by default, its `limits`."""
     from etdrift.advice import adviser
     from etdrift.advice.result import print_advice
     from etdrift.compare.sensitivity import Goal
 
     with stoppable("stopped before there was any advice"):
-        advice = adviser.advise(suite, model, target, toolchain, Goal(float_sqnr_db, metric), time_budget)
+        advice = adviser.advise(
+            suite, model, target, toolchain, Goal(float_sqnr_db, metric, top1_agreement), time_budget
+        )
     if output_format == "json":
         print(json.dumps(advice.to_dict(), indent=2))
     else:

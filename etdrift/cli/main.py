@@ -25,6 +25,7 @@ _MODULES = {
     "hunt": ("hunt",),
     "queries": ("show", "report", "sql", "trend", "diff"),
     "investigation": ("repro", "advise", "bisect", "backfill"),
+    "export": ("export",),
     "maintenance": ("accept", "prune", "drop"),
     "files": ("check", "inspect"),
     "machine": ("init", "doctor", "runners", "toolchains"),

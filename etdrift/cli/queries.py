@@ -10,7 +10,13 @@ from etdrift.errors import UserError
 from etdrift.history.storage.store import Store
 from etdrift.report.terminal.rows import RowFormat, print_rows
 
-Run = Annotated[str, typer.Argument(help="A run's id, the start or end of one, `latest` or `previous`.")]
+RunOrCase = Annotated[
+    str,
+    typer.Argument(
+        help="A run: its id, the start or end of that, `latest` or `previous`. "
+        "Or a case: MODEL/TARGET for its latest result, or RUN:MODEL/TARGET."
+    ),
+]
 
 
 def show(
@@ -27,12 +33,17 @@ def show(
     print_summary(read_run(opened, run, suite), opened, everything=everything)
 
 
-def diff(before: Run, after: Run, store: params.StoreOption = params.DEFAULT_STORE) -> None:
-    """Compare two runs, case by case."""
+def diff(before: RunOrCase, after: RunOrCase, store: params.StoreOption = params.DEFAULT_STORE) -> None:
+    """Compare two runs case by case, or any two cases layer by layer."""
+    from etdrift.history.queries.case_pairs import names_a_case, pair_cases
     from etdrift.history.queries.differences import diff_runs
+    from etdrift.report.terminal.case_pairs import print_case_pair
     from etdrift.report.terminal.comparisons import print_diff
 
-    print_diff(diff_runs(Store.open(store), before, after))
+    if names_a_case(before) or names_a_case(after):
+        print_case_pair(pair_cases(Store.open(store), before, after))
+    else:
+        print_diff(diff_runs(Store.open(store), before, after))
 
 
 def trend(

@@ -18,6 +18,7 @@ from etdrift.results import (
     OutputRow,
     PassRow,
     PredictionRow,
+    TensorRow,
 )
 from etdrift.support.digests import digest
 from etdrift.vocabulary import BuildStage, Stage
@@ -116,6 +117,7 @@ class Built:
     npu_layers: tuple[NpuLayerRow, ...] = ()
     npu_modes: tuple[tuple[str, str], ...] = ()  # each layer with the modes of its commands
     fallbacks: tuple[FallbackRow, ...] = ()
+    memory: tuple[TensorRow, ...] = ()
     passes: tuple[PassRow, ...] = ()
     byte_shares: tuple[Share, ...] = ()
     sram_shares: tuple[Share, ...] = ()
@@ -182,6 +184,8 @@ class Outputs:
     zero_inputs: bool = False  # every input of every sample is all zeros
     shared_buffers: tuple[str, ...] = ()  # one method writes to these, and another uses them
     has_calls: bool = False
+    streams: tuple[str, ...] = ()  # the methods whose outputs are fed back
+    rescaled_feedback: tuple[str, ...] = ()  # describes each quantized pair of those that has two scales
     generations: tuple[GenerationRow, ...] = ()
     wrapper_departure: Comparison | None = None  # of `generate`'s static cache, from the plain model
 

@@ -1,7 +1,11 @@
 """What a worker measures for `etdrift advise`, and the goal that it is held to."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
+
+# With fewer, each half would say too little.
+LEAST_SAMPLES_TO_SPLIT = 40
 
 
 @dataclass(frozen=True)
@@ -10,17 +14,30 @@ class Quality:
 
     sqnr_db: float  # of the worst output of the worst sample
     metric: float | None = None
+    top1_agreement: float | None = None
+    median_sqnr_db: float = -math.inf
+    float_macs: float | None = None  # the share of the multiply-adds that are left in float
 
 
 @dataclass(frozen=True)
 class Goal:
     float_sqnr_db: float | None = None
     metric: float | None = None
+    top1_agreement: float | None = None
 
-    def met_by(self, quality: Quality) -> bool:
-        if self.metric is not None and not (quality.metric is not None and quality.metric >= self.metric):
-            return False
-        return self.float_sqnr_db is None or quality.sqnr_db >= self.float_sqnr_db
+    def shortfalls(self, quality: Quality) -> dict[str, float | None]:
+        """The figures that it misses, each with the distance, or with None if it was not measured."""
+        pairs = zip(
+            vars(self).items(), (quality.sqnr_db, quality.metric, quality.top1_agreement), strict=True
+        )
+        return {
+            name: None if reached is None or math.isnan(reached) else least - reached
+            for (name, least), reached in pairs
+            if least is not None and not (reached is not None and round(reached - least, 12) >= 0)
+        }
+
+    def met_by(self, quality: Quality | None) -> bool:
+        return quality is not None and not self.shortfalls(quality)
 
     def __str__(self) -> str:
         return " and ".join(f"{name} of {value:g}" for name, value in vars(self).items() if value is not None)
@@ -55,3 +72,5 @@ class Survey:
     samples: int
     seconds_per_sample: float
     causes: tuple[str, ...]  # that lie in no one layer
+    weights: dict[str, int]  # how many each layer has
+    held_out: int  # further samples, which the search does not see

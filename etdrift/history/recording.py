@@ -163,6 +163,7 @@ class Run:
                 replace(each, reason=redact(each.reason)) if each.reason else each for each in result.layers
             ],
             "fallbacks": [replace(each, reason=redact(each.reason)) for each in result.fallbacks],
+            "planned_tensors": result.memory,
             "passes": result.passes,
             "counters": [rows.CounterRow(*item) for item in result.counters.items()],
             "timings": [rows.TimingRow(*item) for item in result.seconds.items()],

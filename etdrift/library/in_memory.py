@@ -29,6 +29,7 @@ class _FactoryKeys(TypedDict, total=False):
     methods: Sequence[str] | Mapping[str, Any]
     calls: Sequence[tuple[str, Any]]
     sequence: bool
+    feedback: Mapping[str, str | int]
     reference: Any
     labels: Any
     scores_output: int

@@ -43,7 +43,7 @@ def lower(attempt: Attempt) -> None:
         built = attempt.built = attempt.worker.lower()
     attempt.finish(Stage.PARTITION, Stage.LOWER)
     rows = tuple(stage.row(1, hash_seed(1)) for stage in built.stages)
-    tables = ("operators", "npu_layers", "npu_modes", "fallbacks", "passes")
+    tables = ("operators", "npu_layers", "npu_modes", "fallbacks", "memory", "passes")
     attempt.update(builds=rows, **{name: getattr(built, name) for name in tables})
     # A figure of the build has the name of its column.
     figures = {name: value for name, value in vars(built).items() if hasattr(attempt.result.figures, name)}

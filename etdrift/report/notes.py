@@ -6,22 +6,22 @@ from typing import NamedTuple
 
 from etdrift.case import CaseKey
 from etdrift.compare.wording import listing
-from etdrift.findings import Kind
+from etdrift.findings import FEEDBACK, Kind
 from etdrift.history.analysis.changes import delta_db
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, TrackedRow, UnchangedRow
 from etdrift.report import wording
+from etdrift.report.memory import describe_peak
 from etdrift.results import Shortcuts
 from etdrift.vocabulary import Status, Triage
 
-_RUINED = (
-    "the backend is right, and quantization itself has lost most of an output; "
-    "look at the calibration, or set `limits: {float_sqnr_db: 20}` to fail on this"
-)
+_FAIL_ON_IT = "To fail on this, set `limits: {float_sqnr_db: 20}`"
+_PEAK = "the planned arenas take most of the SRAM; the view `planned_tensors` and the report have the plan"
 _UNBOUNDED = "without history, these are excused however bad they get; put these entries in their place"
 _NAMED = 3
 _IDLE_PASS = "it left these graphs as they were, so this run says nothing of what it does"
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
+_STREAMS = "how near the program stays to eager while each feeds back its own state"
 _SHORTCUTS_OFF = (
     "with etdrift's shortcuts, these cases built other bytes than a plain script does; "
     "the run went on without them, and its results are those of plain builds"
@@ -80,13 +80,17 @@ def gaps(summary: RunSummary) -> list[Topic]:
         for case in cases
         if summary.run.against and case.figures.runner and not case.row.previous_run_id
     ]
-    ruined = [Note(case.key, f"{case.row.float_sqnr_db:z.1f} dB") for case in cases if case.far_from_eager]
-    lossy = [
-        Note(case.key, notice.message)
+    ruined = wording.grouped(
+        (_why_far(case), Note(case.key, f"{case.row.float_sqnr_db:z.1f} dB"))
+        for case in cases
+        if case.far_from_eager
+    )
+    losses = wording.grouped(
+        (notice.code == FEEDBACK, Note(case.key, notice.message))
         for case in cases
         for notice in case.notices
-        if notice.kind is Kind.PRECISION_LOSS and case.status is Status.PASS
-    ]
+        if notice.kind is Kind.PRECISION_LOSS and (case.status is Status.PASS or notice.code == FEEDBACK)
+    )
     still_open = [
         Note(case.key, wording.placed(each.finding))
         for case in cases
@@ -109,15 +113,52 @@ def gaps(summary: RunSummary) -> list[Topic]:
         Topic("Still open", still_open, reason="this run did not look for these, or they show by chance"),
         Topic("Expected, with no bound", unbounded, reason=_UNBOUNDED),
         Topic("Not checked", unchecked),
-        Topic("Passed, but far from eager", ruined, reason=_RUINED),
+        *(
+            Topic("Passed, but far from eager", each, reason=f"{why}. {_FAIL_ON_IT}")
+            for why, each in ruined.items()
+        ),
         Topic("Predictions that differ from eager's", list(_flips(summary))),
-        Topic("Passed, with sums in float16", lossy, reason=_HALF_SUMS),
+        Topic("Passed, with sums in float16", losses.get(False, []), reason=_HALF_SUMS),
+        Topic("Streams", losses.get(True, []), reason=_STREAMS),
         *_passes(summary),
         *_fallbacks(summary),
+        Topic("At the peak of memory", list(_peaks(summary)), reason=_PEAK),
         Topic("Cores that disagree", list(_core_differences(summary)), reason=_OTHER_KERNELS),
         *(Topic("Run on a stand-in", each, reason=reason) for reason, each in stood_in.items()),
         *(Topic("Skipped", each, reason=reason) for reason, each in wording.grouped(skips).items()),
     )
+
+
+def _why_far(case: CaseSummary) -> str:
+    """The backend is right, so the loss is in what it was given to compute."""
+    target = case.target_keys
+    options = target.get("quantization")
+    if target.get("half"):
+        return "the model loses this in float16, whatever runs it; look for values near 65,504, or long sums"
+    if options and options.get("group_size") is not None:
+        return "rounding the weights loses this; try a smaller `group_size`, or `weights: int8`"
+    if options:
+        return (
+            "rounding to integers loses this, and the backend is right; "
+            "`etdrift advise` finds the layers and the cause, and tries remedies"
+        )
+    if target.get("quantize"):
+        return (
+            "your recipe's quantization loses this, and the backend is right; "
+            "`etdrift advise` finds the layers, on a target with `quantization`"
+        )
+    return (
+        "the backend is right at each layer, so the model came quantized, or it magnifies rounding errors; "
+        "the view `layers` shows where `float_sqnr_db` falls"
+    )
+
+
+def _peaks(summary: RunSummary) -> Iterator[Note]:
+    for case in summary.cases:
+        figures, tensors = case.figures, summary.memory.get(case.owner.case_id)
+        on_npu = figures.npu_cycles_estimated is not None
+        if tensors and on_npu and 2 * (figures.planned_bytes or 0) > (figures.sram_bytes or 0):
+            yield Note(case.key, describe_peak(tensors))
 
 
 def _unchecked(case: CaseSummary) -> Iterator[str]:

@@ -8,7 +8,7 @@ from etdrift.history.queries.case_details import CaseDetails
 from etdrift.history.queries.figures import sqnr_text
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.report.wording import CAVEATS, caveat, grouped
-from etdrift.results import BuildRow, GenerationRow, OutputRow
+from etdrift.results import BuildRow, FallbackRow, GenerationRow, OutputRow
 from etdrift.vocabulary import BuildStage
 
 # The short headings of an NPU's costs.
@@ -117,3 +117,11 @@ def _side_by_side(title: str, builds: dict[str, list[BuildRow]]) -> BuildTable:
 def _largest(errors: Sequence[float | None]) -> str:
     negated = worst([None if error is None else -error for error in errors])
     return "" if negated is None else f"{abs(negated):.3g}"
+
+
+def fallback_rows(rows: Sequence[FallbackRow]) -> list[tuple[str, str, str, str]]:
+    """One for each layer and reason."""
+    layers = grouped(((row.layer, row.reason, row.remedy), row.op) for row in rows)
+    return [
+        (layer, ", ".join(dict.fromkeys(ops)), why, remedy) for (layer, why, remedy), ops in layers.items()
+    ]

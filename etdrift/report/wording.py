@@ -317,7 +317,8 @@ def next_commands(case: CaseSummary) -> dict[str, str]:
         return {"reproduce": f"etdrift repro {names} {shlex.join([*chosen, '--run', case.owner.run_id])}"}
     commands = {"over time": trend_command(case.row.suite, case.key)}
     lost = case.figures.runner and any(is_lost(each.kind, each.code) for each in case.failures)
-    if lost or any(kind.traits.from_history for kind in kinds):
+    # A gate's baselines are in another store, where only a run of its own can be accepted.
+    if (lost or any(kind.traits.from_history for kind in kinds)) and not case.row.lineage.gate:
         only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
         commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
     return commands

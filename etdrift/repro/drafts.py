@@ -61,6 +61,9 @@ class Draft:
     user: UserCode = UserCode()
     needs: tuple[str, ...] = ()  # packages besides torch and ExecuTorch
     skip: tuple[str, ...] = ()  # the modules that stay in float
+    equalizing: tuple[bool, str | None] | None = (
+        None  # the last arguments of `equalize`, if the script calls it
+    )
     precision: str | None = None  # an expression for the `Precision`, if the target has `skip` or `int16`
 
 

@@ -13,7 +13,7 @@ from etdrift.case import Case, Target
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, OUTPUT_SQNR_DB, REWRITE_SQNR_DB
 from etdrift.findings import Scenario
 from etdrift.history.storage.redaction import NAMED_MARK, redactor
-from etdrift.registry.backends import backend_of, lowering_keys, named_files
+from etdrift.registry.backends import BackendSpec, backend_of, lowering_keys, named_files
 from etdrift.registry.runners import Capability, RunnerSpec
 from etdrift.repro.drafts import DATA, GIVEN_PACKAGES, GRAPH_MODULE, OPTIONS, REPORT, SCRIPT, Draft, Scope
 from etdrift.repro.plan import FAULT_MARK, Plan, reaches
@@ -52,7 +52,9 @@ def literal(value: object) -> str:
 @cache
 def templates() -> Environment:
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader("etdrift.repro"), PackageLoader("etdrift", "runners")]),
+        loader=ChoiceLoader(
+            [PackageLoader("etdrift", each) for each in ("repro/templates", "runners", "exports")]
+        ),
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -73,17 +75,22 @@ def title(case: Case, plan: Plan, draft: Draft) -> str:
 def write_script(case: Case, plan: Plan, draft: Draft, runner: RunnerSpec | None) -> Draft:
     """`runner` may be None if the script ends before the run. Adds the backend's packages to `needs`."""
     backend, text = backend_of(case.target), _render(case, plan, draft, runner)
-    try:
-        text, packages = standalone(text, [backend.implementation] if backend.plugin else [])
-    except UnprintableError:
-        if not backend.plugin:
-            raise
-        text, packages = standalone(text)[0], {backend.plugin.package}  # it imports the lowering instead
+    text, packages = standalone_for(backend, text)
     (draft.folder / SCRIPT).write_text(text, encoding="utf-8")
     needs = {*draft.needs, *(packages - GIVEN_PACKAGES)}
     if (plugin := backend.plugin) and plugin.package in needs:
         needs = needs - {plugin.package} | {f"{plugin.name}=={plugin.version}"}
     return replace(draft, needs=tuple(sorted(needs)))
+
+
+def standalone_for(backend: BackendSpec, text: str) -> tuple[str, set[str]]:
+    """The script with the backend's lowering in it, and the packages that this imports."""
+    try:
+        return standalone(text, [backend.implementation] if backend.plugin else [])
+    except UnprintableError:
+        if not backend.plugin:
+            raise
+        return standalone(text)[0], {backend.plugin.package}  # it imports the lowering instead
 
 
 def _render(case: Case, plan: Plan, draft: Draft, runner: RunnerSpec | None) -> str:
@@ -105,7 +112,7 @@ def _render(case: Case, plan: Plan, draft: Draft, runner: RunnerSpec | None) -> 
         draft=draft,
         model_code=_place_model(draft, case),
         target=target,
-        target_entries=_target_entries(target, draft.folder),
+        target_entries=target_entries(target, draft.folder),
         backend=backend_of(target),
         finding=plan.finding,
         check=plan.scenario,
@@ -136,7 +143,7 @@ def _place_model(draft: Draft, case: Case) -> str:
     return options + redactor().name(draft.code)
 
 
-def _target_entries(target: Target, folder: Path) -> list[str]:
+def target_entries(target: Target, folder: Path) -> list[str]:
     """The backend's keys as code, such as `'tosa_spec': 'TOSA-1.0+FP'`. Files that they name are copied."""
     keys = lowering_keys(target)
     for dotted, path in named_files(backend_of(target), target):

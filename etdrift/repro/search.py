@@ -1,7 +1,6 @@
 """Makes a reproducer: drafts from the smallest to the whole model, until one shows the failure."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,6 @@ from etdrift.errors import EtdriftError, MachineError, RunnerUnavailableError, U
 from etdrift.findings import Kind, Scenario
 from etdrift.history.analysis.changes import edited_parts
 from etdrift.history.queries.case_details import StoredCase
-from etdrift.history.storage.files import written_aside
 from etdrift.history.storage.redaction import REDACTED, redact, register_secrets
 from etdrift.history.storage.rows import FindingRow
 from etdrift.pipeline.attempt import Attempt, WorkerLostError
@@ -23,7 +21,8 @@ from etdrift.registry.backends import BACKENDS, BackendSpec, lowering_keys
 from etdrift.registry.plugins import require_usable
 from etdrift.registry.runners import Capability, RunnerSpec, runner_of, script_runner
 from etdrift.repro.bug_report import CompilerReport, Reproduction, write_report
-from etdrift.repro.drafts import REPORT, Draft, Scope, ScriptRun
+from etdrift.repro.drafts import REPORT, SCRIPT, Draft, Scope, ScriptRun
+from etdrift.repro.output import check_output, copy_into
 from etdrift.repro.plan import Plan, describe_ending, reaches
 from etdrift.repro.script import write_script
 from etdrift.results import ToolchainFacts
@@ -68,7 +67,7 @@ def reproduce(
             f"run it: the runner {runner_of(case.target).name} works only inside etdrift. Scripts can show "
             "this backend's failures up to and including the lowering"
         )
-    _check_output(output, case.folder, force)
+    check_output(output, case.folder, force)
     if REDACTED in repr(case.model):
         raise UserError(
             f"the options of {case.model.name} hold a secret that was not stored. Write the option as "
@@ -85,13 +84,13 @@ def reproduce(
         try:
             if backend := _with_faulty_compiler(case, plan):
                 report = _report_to_compiler(attempt, backend, toolchain, folder / "report")
-                _copy(report.folder, output, case, force)
+                copy_into(output, report.folder, case.folder, force)
                 return replace(report, folder=output)
             if shrink and (shrunk := shrink(case, plan.finding, workers)):
                 small = reproduce(shrunk[0], folder / "small", plan.finding.kind, log=log)
                 if isinstance(small, Reproduction) and small.shown:
                     write_report(small := replace(small, notes=(shrunk[1], *small.notes)))
-                    _copy(small.draft.folder, output, case, force)
+                    copy_into(output, small.draft.folder, case.folder, force)
                     return replace(small, draft=replace(small.draft, folder=output))
             draft, run = _search(attempt, stored, plan, runner, log)
         except WorkerLostError as error:
@@ -99,21 +98,8 @@ def reproduce(
         notes = tuple(_notes(stored, attempt, plan, draft))
         found = Reproduction(case, plan, draft, run, toolchain, attempt.result.machine, environment, notes)
         write_report(found)
-        _copy(draft.folder, output, case, force)
+        copy_into(output, draft.folder, case.folder, force)
     return replace(found, draft=replace(draft, folder=output))
-
-
-def _copy(folder: Path, output: Path, case: Case, force: bool) -> None:
-    _check_output(output, case.folder, force)
-    try:
-        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
-            place = output / path.relative_to(folder)
-            if not place.parent.resolve().is_relative_to(output.resolve()):
-                raise UserError(f"{place.parent} is a link that leads out of {output}; name a new folder")
-            with written_aside(place) as aside:  # which replaces a link, and never writes through it
-                shutil.copyfile(path, aside)
-    except OSError as error:
-        raise MachineError(f"cannot write into {output}: {error.strerror or error}") from None
 
 
 def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
@@ -146,16 +132,6 @@ def _choose_failure(stored: StoredCase, kind: Kind | None) -> FindingRow:
             Plan(each).scenario is Scenario.PLAN,
         ),
     )
-
-
-def _check_output(output: Path, suite_folder: Path, force: bool) -> None:
-    existing = next(each for each in (output, *output.parents) if each.exists())
-    if not existing.is_dir():
-        raise UserError(f"{existing} is a file: --output takes a folder")
-    if output.resolve() == suite_folder.resolve():
-        raise UserError(f"{output} is the suite's own folder: give --output a new one")
-    if not force and output.exists() and any(output.iterdir()):
-        raise UserError(f"{output} is not empty: name a new folder, or add --force to write over its files")
 
 
 def _search(
@@ -250,7 +226,7 @@ def _report_to_compiler(
 def _run_script(attempt: Attempt, draft: Draft, plan: Plan) -> ScriptRun:
     with attempt.start_child(1) as child:
         scripts = child.open(SCRIPTS, _STAGES_IN_A_SCRIPT * attempt.case.timeout)
-        run = scripts.run(draft.folder, plan.hash_seed)
+        run = scripts.run(draft.folder / SCRIPT, plan.hash_seed)
     return replace(run, output=redact(run.output))
 
 

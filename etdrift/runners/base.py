@@ -27,6 +27,8 @@ class Build:
     graphs: Mapping[str, torch.export.ExportedProgram] = field(default_factory=dict)
     compilations: tuple[VelaCompilation, ...] = ()  # one for each partition that Vela compiled
     passes: tuple[PassRow, ...] = ()
+    # By method, and by arena and offset: the layers that write there, in turn.
+    writers: Mapping[str, Mapping[tuple[int, int], list[str]]] = field(default_factory=dict)
 
     @property
     def vela(self) -> Mapping[bytes, VelaCompilation]:

@@ -93,6 +93,7 @@ def model_spec(entry: ModelEntry, folder: Path, at: Location) -> ModelSpec:
         program_data=program_data,
         tags=tuple(entry.tags),
         strict=entry.strict,
+        feedback=entry.feedback,
         # A classifier has at least two classes, so a single entry is the name of a file of classes.
         classes=references.existing(folder, names[0], (*at, "classes")) if len(names) == 1 else names,
         **own_keys,

@@ -25,6 +25,7 @@ MAX_CASES = 50_000
 MAX_EXPECTED = 2_000
 # ExecuTorch takes minutes to lower a decoder of 30 layers with dynamic shapes.
 _GENERATION_SECONDS = 3600
+_CASES_NAMED = 4
 _YAML = (".yaml", ".yml")
 
 
@@ -75,6 +76,17 @@ class Suite:
         for spec in specs:
             entries.check_present(spec)
         return [self._in_toolchain(pair, spec) for spec in specs for pair in pairs]
+
+    def one_case(self, model: str | None, target: str | None, toolchain: str | None, what: str) -> Case:
+        """`what` needs it, such as "advice"."""
+        cases = self.cases(*([name] if name else [] for name in (model, target, toolchain)))
+        if cases[1:]:
+            named = ", ".join(str(case.key) for case in cases[:_CASES_NAMED])
+            named += ", ..." if cases[_CASES_NAMED:] else ""
+            raise UserError(
+                f"{what} is for one case, not {len(cases)} ({named}): choose with --model and --target"
+            )
+        return cases[0]
 
     def hunted_cases(self, targets: Sequence[str], toolchains: Sequence[str]) -> list[Case]:
         """A glob chooses among the suite's own targets, if any of them fits."""

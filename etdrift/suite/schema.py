@@ -134,6 +134,8 @@ class ModelEntry(Settings):
     """The names of the classes in the order of the scores, or a .txt file with one on each line."""
     metric: Text | None = None
     """file.py:function in place of top-1 accuracy."""
+    feedback: dict[Text, Text] = Field(default={})
+    """For a streaming model: each input of the state, with the output that it gets from the call before."""
     strict: bool = False
     """Exports with strict=True, as transformers' wrappers with a static cache need."""
     program: Text | None = None
@@ -150,6 +152,8 @@ class QuantizationEntry(Section):
     activations: Annotated[Literal["int8", "int16"], one_of(["int8", "int16"])] = "int8"
     dynamic: bool = case.Quantization.dynamic
     per_channel: bool = case.Quantization.per_channel
+    equalize: bool = case.Quantization.equalize
+    """Rescales channels before quantizing, so that one scale fits them all."""
     skip: Many[Text] = Field(default=[])
     """Layers that stay in float: module paths, or globs over them."""
     int16: Many[Text] = Field(default=[])

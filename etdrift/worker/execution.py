@@ -156,6 +156,17 @@ def execute(
     return Executed(executable.runner.name, tuple(passes), latency, sample_runners[0].counters), results
 
 
+def closed_loop(executable: Executable, method: ExportedMethod) -> tuple[Sample, ...]:
+    """The samples as they are when the program's own outputs are fed back."""
+    _require_fit(executable, method)
+    samples, sample_runner = list(method.source.samples), SampleRunner(executable, method)
+    for step, outputs in enumerate(sample_runner.feed(samples), 1):  # which reads each when it needs it
+        if step < len(samples):
+            samples[step] = method.after(outputs, samples[step])
+    sample_runner.unload()
+    return tuple(samples)
+
+
 def output_digests(method: ExportedMethod, outputs: Sequence[Sequence[Any]]) -> dict[Slot, str]:
     return {
         Slot(method.name, sample, name): values_digest([value])

@@ -117,6 +117,12 @@ def tensor_of(node: Node) -> torch.Tensor | None:
     return value if isinstance(value, torch.Tensor) else None
 
 
+def sizes_of(node: Node) -> list[int]:
+    """A dynamic size counts as the example's."""
+    sizes = getattr(tensor_of(node), "shape", ())
+    return [size if isinstance(size, int) else int(size.node.hint or 1) for size in sizes]
+
+
 def is_contiguous(node: Node) -> bool:
     """Judges by the dim order, as a program declares it. An axis of size 1 may lie anywhere in it."""
     tensor = tensor_of(node)

@@ -5,6 +5,7 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from etdrift.compare.measurements import Executed, Outputs
@@ -14,7 +15,7 @@ from etdrift.registry.checks import CHECKS
 from etdrift.registry.runners import HOST, RUNNERS, Capability, RunnerSpec, runner_of, runner_with
 from etdrift.support.clock import CLOCK
 from etdrift.worker.builder.diagnosis import DiagnosingBuilder
-from etdrift.worker.execution import Executable, ProgramRun, Results, execute, runner_class
+from etdrift.worker.execution import Executable, ProgramRun, Results, closed_loop, execute, runner_class
 from etdrift.worker.process.isolation import isolated
 
 # A runner gets this share of a step's timeout, so that one that hangs does not cost the worker and its build.
@@ -55,10 +56,17 @@ class Session(DiagnosingBuilder):
 
     def run(self, repeats: int) -> Executed:
         try:
-            executed, self.results = self.execute(repeats)
+            return self._run(repeats)
         except NotSimulatedError as error:
             self._not_simulated = str(error)
-            executed, self.results = self.execute(repeats)
+            return self._run(repeats)
+
+    def _run(self, repeats: int) -> Executed:
+        if (first := self.methods[0]).source.links:
+            # Checks then judge each step on the state that the program had, so errors do not add up.
+            samples = isolated(partial(closed_loop, self.executable(), first))
+            self.methods[0] = replace(first, source=replace(first.source, samples=samples))
+        executed, self.results = self.execute(repeats)
         return replace(executed, not_simulated=self._not_simulated)
 
     def run_on_own_runtime(self) -> Executed:
@@ -69,6 +77,10 @@ class Session(DiagnosingBuilder):
         run = ProgramRun(self.build.path, self.results, options)
         timeout = _RUNNER_SHARE * self.case.timeout
         return isolated(lambda: pickle.dumps(pkgutil.resolve_name(implementation)(run)), timeout)
+
+    def write_files(self, writer: str, folder: Path) -> Any:
+        """`writer` is a `module:function` that takes this session and the folder."""
+        return pkgutil.resolve_name(writer)(self, folder)
 
     def execute(self, repeats: int = 1, **changes: Any) -> tuple[Executed, Results]:
         """Runs every sample in a fork. `changes` are to the `Executable`."""

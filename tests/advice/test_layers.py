@@ -3,7 +3,10 @@
 import pytest
 
 import etdrift
-from tests.support import model, run_suite, write_suite
+from etdrift.advice.result import Advice, Point, ProgramFigures, print_advice
+from etdrift.case import Quantization, Target
+from etdrift.compare.sensitivity import Goal
+from tests.support import ROOT, model, run_suite, write_suite
 
 pytestmark = pytest.mark.thorough
 
@@ -61,10 +64,31 @@ def test_a_fused_layer_joins_the_npus_rows(ran):
     [
         (None, {"metric": 0.9}, "one case, not 2"),
         ("xnnpack-fp32", {"metric": 0.9}, "has no `quantization`"),
-        ("xnnpack-int8", {}, "give --metric or --float-sqnr-db"),
+        ("xnnpack-int8", {}, "give --metric, --top1-agreement or --float-sqnr-db"),
     ],
 )
 def test_advice_needs_one_quantized_case_and_a_goal(tmp_path, target, goal, words):
     suite = write_suite(tmp_path, models=[model("models.py:tower", "xnnpack-fp32", "xnnpack-int8")])
     with pytest.raises(etdrift.EtdriftError, match=words):
         etdrift.advise(suite, target=target, **goal)
+
+
+def test_advice_raises_layers_only_for_what_equalizing_leaves(tmp_path):
+    suite = ROOT / "examples/outlier_channel/suite.yaml"
+    advice = etdrift.advise(suite, target="xnnpack-int8", float_sqnr_db=34)
+    stock, equalized, *_ = (point.figures for point in advice.points)
+    assert advice.met and advice.quantization["equalize"] and advice.quantization["skip"]
+    assert equalized.float_sqnr_db > stock.float_sqnr_db + 15 and equalized.pte_bytes == stock.pte_bytes
+    assert stock.float_macs == equalized.float_macs == 0 < advice.after.float_macs < 1
+
+
+def test_an_answer_that_missed_the_goal_is_not_offered(capsys):
+    target = Target("int8", "xnnpack", quantization=Quantization(skip=("head",)))
+    figures = ProgramFigures("host", None, 9.0, 9.0, *[None] * 6, failures=())
+    points = (Point("no change", target, figures), Point("1 layer in float", target, figures))
+    print_advice(
+        Advice("m", target, Goal(20), False, "It misses.", None, None, (), (), figures, figures, points, 8)
+    )
+    printed = capsys.readouterr().out
+    assert "Add this" not in printed and "2: 1 layer in float, which misses the goal" in printed
+    assert "searched on the same 8 samples" in printed

@@ -7,7 +7,7 @@ import pytest
 from etdrift.advice.adviser import aimed_higher
 from etdrift.advice.search import Raised, Search
 from etdrift.case import Quantization
-from etdrift.compare.sensitivity import Effect, Goal, Site
+from etdrift.compare.sensitivity import Effect, Goal, Quality, Site
 
 WORK = {"a": 100, "b": 100, "c": 10_000, "c.inner": 10, "d": 10, "e": 10}
 
@@ -68,5 +68,17 @@ def test_the_users_own_layers_stay():
 
 def test_after_a_near_miss_the_search_aims_past_the_goal():
     goal = Goal(12.0, 0.9)
-    assert aimed_higher(goal, goal, 11.5) == Goal(13.5, 0.9)
-    assert aimed_higher(goal, goal, 12.5) == aimed_higher(goal, goal, None) == goal
+    assert aimed_higher(goal, goal, Quality(11.5, 0.95)) == Goal(13.5, 0.9)
+    assert aimed_higher(goal, goal, Quality(12.5, 0.95)) == aimed_higher(goal, goal, None) == goal
+    agreeing = Goal(top1_agreement=0.9)
+    assert aimed_higher(agreeing, agreeing, Quality(5, top1_agreement=0.5)) == Goal(top1_agreement=1.0)
+
+
+def test_a_layer_with_many_weights_is_dear_in_float():
+    search = Search([], WORK, False, lambda: True, {"a": 1, "b": 999})
+    assert search.cost(Raised(skip=frozenset("b"))) > search.cost(Raised(skip=frozenset("c")))
+
+
+@pytest.mark.parametrize("quality", [None, Quality(math.nan, 1), Quality(30), Quality(30, 0.89)])
+def test_what_was_not_measured_meets_no_goal(quality):
+    assert not Goal(12.0, 0.9).met_by(quality) and Goal(12.0, 0.9).met_by(Quality(math.inf, 0.9))

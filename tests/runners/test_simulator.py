@@ -126,3 +126,7 @@ def test_a_cell_that_stays_in_float_passes_and_is_named(settled):
     settled.assert_healthy("recurrent")
     assert {row["layer"] for row in settled.rows("fallbacks", "recurrent")} == {"gru"}
     assert re.search(r"layer gru \(.*addmm.*\): the quantizer left it in float", settled.stdout)
+    largest = max(
+        settled.rows("planned_tensors", "recurrent"), key=lambda row: (row["at_peak"], row["bytes"])
+    )
+    assert largest["layer"] == "gru" and "bytes are live: gru (" in settled.stdout

@@ -1,7 +1,7 @@
 """Matches a method's outputs against the reference and against eager."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -69,7 +69,7 @@ class OutputMatcher:
         self._qparams = [result_qparams(node) for node in self._nodes]
         self._references, self._mutated = self._run()
         self.reference_outputs = [[each.value for each in references] for references in self._references]
-        self.float_outputs = method.source.float_outputs(self._samples)
+        self.float_outputs = method.source.float_outputs(self._samples, closed_loop=not samples)
         self._quantization_db = self._quantization_loss() if is_quantized(method.program.graph) else None
 
     @cached_property
@@ -108,6 +108,8 @@ class OutputMatcher:
             self._frozen_buffers(),
             not_finite=tuple(name for name, span in spans.items() if span.nothing_finite),
             constant=tuple(name for name, span in spans.items() if span.constant),
+            streams=(method.name,) if method.source.links else (),
+            rescaled_feedback=tuple(self._rescaled_feedback()),
         )
 
     def limits(self) -> dict[str, Score]:
@@ -134,7 +136,10 @@ class OutputMatcher:
     def _quantization_loss(self) -> list[float]:
         """Each output's worst over the samples, since one small sample can be right by luck."""
         method = self.method
-        unquantized = self.float_outputs
+        # What a stream's earlier steps lost must not loosen the limit of this one.
+        unquantized = (
+            method.source.float_outputs(self._samples) if method.source.links else self.float_outputs
+        )
         if method.source.float_module is None and is_quantized(method.exported.graph):
             unquantized = [_without_activation_rounding(method, sample) for sample in self._samples]
         losses = [
@@ -172,6 +177,16 @@ class OutputMatcher:
             return min(scores, key=lambda score: (score.passed, score.sqnr_db))
 
         return find_misplaced(len(self._nodes), fit) if len(self._nodes) > 1 else {}
+
+    def _rescaled_feedback(self) -> Iterator[str]:
+        for link in self.method.source.links:
+            taken, given = self.method.input_qparams.get(link.input), self._qparams[link.output]
+            if taken and given and (taken.scale, taken.zero_point) != (given.scale, given.zero_point):
+                yield (
+                    f"the output `{link.output_name}` has the scale {given.scale:.7g} and the zero point "
+                    f"{given.zero_point}, and the input `{link.input_name}` has {taken.scale:.7g} and "
+                    f"{taken.zero_point}"
+                )
 
     def _frozen_buffers(self) -> tuple[str, ...]:
         """The buffers that only the float graph writes to. A recipe may rename them, so counts decide."""

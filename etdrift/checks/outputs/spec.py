@@ -29,6 +29,7 @@ def _conclude(attempt: Attempt, measured: Mapping[str, Any]) -> None:
     numbers = verdicts.judge_numbers(outputs, taps, measured[CheckName.TOSA], attempt.runner.capabilities)
     attempt.conclude(CheckName.OUTPUTS, numbers)
     attempt.add(verdicts.judge_references(outputs, taps))
+    attempt.add(verdicts.judge_feedback(outputs))
     if attempt.case.model.program:
         attempt.add(verdicts.judge_shipped(outputs.rows))
     attempt.add(verdicts.judge_half_sums(taps, attempt.case.target.cpu))

@@ -13,6 +13,7 @@ from etdrift.compare.limits import QUANTIZATION_MARGIN_DB
 from etdrift.compare.measurements import Comparison, Misplaced, Outputs, TapMeasure, first_wrong
 from etdrift.findings import (
     COMMAND_STREAM,
+    FEEDBACK,
     FINER_CHECKS,
     IN_THE_TOSA,
     SAFE_DEFAULTS,
@@ -105,6 +106,37 @@ def judge_wrapper(departure: Comparison | None) -> Iterator[Finding]:
             f"first at {departure.name}: {wording.describe_error(departure)}"
         )
         yield departure.mismatch(Stage.EXPORT, message, STATIC_CACHE, new_in=SAFE_DEFAULTS)
+
+
+def judge_feedback(outputs: Outputs) -> Iterator[Finding]:
+    if outputs.rescaled_feedback:
+        message = (
+            f"copying the state would corrupt it: {'; '.join(outputs.rescaled_feedback)}. "
+            "Have both ends share one observer, as etdrift does when the target has `quantization`"
+        )
+        yield Finding(
+            Kind.MISMATCH, Stage.QUANTIZE, message, code=FEEDBACK, details=Details(CheckName.QUANTIZATION)
+        )
+    steps: dict[str, list[float]] = {}
+    for row in outputs.rows:
+        if row.method in outputs.streams and row.float_sqnr_db is not None:
+            steps.setdefault(row.output, []).append(row.float_sqnr_db)
+    if any(each[1:] for each in steps.values()):
+        message = "; ".join(
+            f"{wording.outputs([name])} {_describe_steps(each)}" for name, each in steps.items()
+        )
+        yield Finding(Kind.PRECISION_LOSS, Stage.RUN, message, code=FEEDBACK, severity=Severity.NOTICE)
+    elif steps:
+        message = "there is only one sample, so no output was fed back: give the stream's next frames too"
+        yield unchecked(CheckName.OUTPUTS, FEEDBACK, message, partial=True)
+
+
+def _describe_steps(sqnrs: Sequence[float]) -> str:
+    """The median of each quarter of the stream, since single steps scatter."""
+    count = min(len(sqnrs), 4)
+    parts = (sqnrs[len(sqnrs) * at // count : len(sqnrs) * (at + 1) // count] for at in range(count))
+    course = " -> ".join(f"{median(each):z.1f}" for each in parts)
+    return f"goes {course} dB over {len(sqnrs)} steps, and is worst at step {sqnrs.index(min(sqnrs))}"
 
 
 def judge_half_sums(taps: Sequence[TapMeasure], cpu: str | None) -> Iterator[Finding]:

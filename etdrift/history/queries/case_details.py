@@ -18,7 +18,7 @@ from etdrift.history.storage.rows import RunRow
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.upgrades import Columns, upgraded_layers
-from etdrift.results import BuildRow, OutputRow
+from etdrift.results import BuildRow, FallbackRow, OutputRow
 from etdrift.support.suggestions import suggestion
 
 _DAY_NANOSECONDS = 24 * 3600 * 10**9
@@ -32,6 +32,7 @@ class CaseDetails:
     outputs: Sequence[OutputRow]
     builds: Sequence[BuildRow]
     previous_builds: Sequence[BuildRow]  # of the case that it was compared with
+    fallbacks: Sequence[FallbackRow] = ()
 
 
 def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSummary]) -> list[CaseDetails]:
@@ -39,6 +40,7 @@ def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSumma
     eventful = [case for case in cases if case.findings or case.fixes]
     outputs = read_rows(database, "outputs", [case.owner for case in cases])
     builds = read_rows(database, "builds", [case.owner for case in eventful])
+    fallbacks = read_rows(database, "fallbacks", [case.owner for case in cases])
     with _past(database, run) as past:
         previous = read_rows(past, "builds", read_cases(past, _previous_ids(eventful)))
     return [
@@ -47,6 +49,7 @@ def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSumma
             outputs[case.owner.case_id],
             builds[case.owner.case_id],
             previous.get(case.row.previous.previous_id or 0, ()),
+            fallbacks[case.owner.case_id],
         )
         for case in cases
     ]

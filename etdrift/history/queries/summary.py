@@ -1,10 +1,12 @@
 """A run as every summary needs it: terminal, Markdown, JUnit and HTML."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
@@ -26,7 +28,7 @@ from etdrift.history.storage.runs import find_run, list_runs, planned_keys, read
 from etdrift.history.storage.schema import case_key, from_columns
 from etdrift.history.storage.store import Store
 from etdrift.registry.runners import RUNNERS, Capability
-from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow, PassRow
+from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow, PassRow, TensorRow
 from etdrift.vocabulary import FailOn, Status, Triage, Trigger, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
@@ -133,6 +135,12 @@ class CaseSummary:
         return self.status is Status.PASS and sqnr is not None and sqnr < USABLE_SQNR_DB
 
     @property
+    def target_keys(self) -> Mapping[str, Any]:
+        """The fields of its `Target`, as they were stored."""
+        keys: Mapping[str, Any] = json.loads(self.row.definition or "{}").get("target", {})
+        return keys
+
+    @property
     def lost_its_failures(self) -> bool:
         """Whether it failed, and its findings were in a file that is damaged."""
         return self.status in (Status.FAIL, Status.ERROR) and not self.failures
@@ -189,6 +197,7 @@ class RunSummary:
     unchanged: tuple[UnchangedRow, ...] = ()  # not run again
     fallbacks: Mapping[int, Sequence[FallbackRow]] = field(default_factory=dict)  # on NPUs, by `case_id`
     passes: Mapping[int, Sequence[PassRow]] = field(default_factory=dict)  # by `case_id`
+    memory: Mapping[int, Sequence[TensorRow]] = field(default_factory=dict)  # likewise
 
     @property
     def run_id(self) -> str:
@@ -269,6 +278,9 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
         tuple(unchanged[key] for key in sorted(unchanged)),
         dict(read_rows(database, "fallbacks", on_npu)),
         dict(read_rows(database, "passes", [case.owner for case in cases])),
+        dict(
+            read_rows(database, "planned_tensors", [case.owner for case in cases if case.figures.sram_bytes])
+        ),
     )
 
 

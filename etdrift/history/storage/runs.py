@@ -47,7 +47,9 @@ def find_run(database: Database, name: str | None, suite: str | None = None) -> 
     if not name or latest:  # it began a moment ago
         return runs[0]
     if name == "previous":
-        found = [run for run in runs if run.suite == runs[0].suite][1:2]
+        # Of the latest run's suite, if that has an earlier run.
+        if not (found := [run for run in runs if run.suite == runs[0].suite][1:2] or runs[1:2]):
+            raise UserError(f"there is no run before {runs[0].run_id}, so none is `previous`")
     else:
         found = [run for run in runs if run.run_id.startswith(name) or run.run_id.endswith(name)]
     if len(found) == 1:

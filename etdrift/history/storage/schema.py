@@ -22,6 +22,7 @@ CASE_TABLES: Mapping[str, type] = {
     "builds": results.BuildRow,
     "operators": results.OperatorRow,
     "fallbacks": results.FallbackRow,
+    "planned_tensors": results.TensorRow,
     "passes": results.PassRow,
     "npu_layers": results.NpuLayerRow,
     "io": results.IoRow,

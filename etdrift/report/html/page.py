@@ -17,7 +17,7 @@ from etdrift.history.queries.summary import RunSummary, summarize_run
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.report import links, notes, tables, wording
+from etdrift.report import links, memory, notes, tables, wording
 from etdrift.report.files import write_output
 from etdrift.report.html import assets
 from etdrift.report.html.chart_data import MARKS, arrows, layer_record, night_record
@@ -93,7 +93,7 @@ def _environment() -> Environment:
     )
     shared.filters["arrows"] = arrows
     shared.globals.update(wording=wording, notes=notes, tables=tables, links=links, case_moves=case_moves)
-    shared.globals.update(assets=assets, marks=MARKS, version=__version__)
+    shared.globals.update(assets=assets, memory=memory, marks=MARKS, version=__version__)
     return shared
 
 

@@ -108,6 +108,8 @@ def print_diff(difference: RunDifference) -> None:
         checkout = run.git_branch or "", (run.git_commit or "")[:8]
         runs.append([side, run.run_id, run.suite, f"{run.started_at:%Y-%m-%d %H:%M}", *checkout])
     tally = f"{counted(len(difference.differing), 'case')} changed, {difference.same} did not"
+    if not (difference.differing or difference.same):
+        tally = "The runs have no case in common. To compare two of their cases, give each as MODEL/TARGET"
     by_cause: dict[str, list[Text]] = {}
     for case in difference.differing:
         by_cause.setdefault(case.changes.cause, []).extend(_case_lines(case))

@@ -9,13 +9,22 @@ from rich.text import Text
 
 from etdrift.compare.wording import listing
 from etdrift.findings import Kind
+from etdrift.history.queries.figures import case_moves
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus
 from etdrift.history.storage.store import Store
 from etdrift.history.storage.views import literal, named
 from etdrift.report import notes, wording
 from etdrift.report.tables import NPU_COSTS, generation_figures, legend, matrices
-from etdrift.report.terminal.text import GAP, OUTCOME_STYLES, columns, print_sections, stdout_console, text
+from etdrift.report.terminal.text import (
+    GAP,
+    OUTCOME_STYLES,
+    Cell,
+    columns,
+    print_sections,
+    stdout_console,
+    text,
+)
 from etdrift.vocabulary import Triage
 
 # Past these a list is cut, so that 600 cases still fit a few screens. `show --all` cuts nothing.
@@ -39,6 +48,7 @@ def print_summary(
             [_title(summary)],
             *_grid(summary, console.width if console.is_terminal else None, everything),
             *writer.figure_tables(),
+            writer.gate_figures(),
             *writer.failures(),
             *map(writer.topic, (*notes.news(summary), *notes.gaps(summary))),
             writer.ending(),
@@ -71,6 +81,23 @@ class _SummaryWriter:
             if rows:
                 header, cells = list(rows[0]), [list(row.values()) for row in rows]
                 yield self._cut(columns(header, cells, right=range(text_columns, len(header))))
+
+    def gate_figures(self) -> list[Text]:
+        """A change is weighed by what it gains too, and failures name only what it loses."""
+        rows: list[list[Cell]] = [
+            [
+                str(case.key),
+                move.figure.label,
+                *map(move.figure.text, (move.before, move.after)),
+                move.difference,
+                text("better", "green") if move.improved else text("worse", "red"),
+            ]
+            for case in sorted(self._summary.cases, key=lambda case: not case.regressions)
+            for move in case_moves(case.row)
+            if move.visible and self._summary.run.against
+        ]
+        header = ["case", "figure", "baseline", "now", "change", ""]
+        return self._cut(columns(header, rows, right=(2, 3, 4))) if rows else []
 
     def failures(self) -> list[list[Text]]:
         sections = []

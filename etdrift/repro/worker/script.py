@@ -11,7 +11,7 @@ from pathlib import Path
 
 from etdrift.protocol import SCRIPTS
 from etdrift.registry.backends import BACKENDS
-from etdrift.repro.drafts import SCRIPT, ScriptRun
+from etdrift.repro.drafts import ScriptRun
 
 # Enough for a traceback through a pass manager, with its causes.
 _KEPT_LINES = 400
@@ -19,14 +19,17 @@ _KEPT_LINES = 400
 
 @SCRIPTS.implemented_by
 class Scripts:
-    def run(self, folder: Path, hash_seed: int) -> ScriptRun:
+    def run(self, script: Path, hash_seed: int) -> ScriptRun:
         """The process is in the worker's group, so it ends with the worker."""
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, tempfile.TemporaryFile() as output:
+        with (
+            tempfile.TemporaryDirectory(dir=script.parents[1]) as scratch,
+            tempfile.TemporaryFile() as output,
+        ):
             variables = {"PYTHONHASHSEED": str(hash_seed), "PYTHONDONTWRITEBYTECODE": "1", "TMPDIR": scratch}
             paths = (os.environ.get("PYTHONPATH"), _link_plugins(Path(scratch, "plugins")))
             variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             ended = subprocess.run(
-                [sys.executable, folder / SCRIPT],
+                [sys.executable, script],
                 cwd=scratch,
                 env=os.environ | variables,
                 stdout=output,

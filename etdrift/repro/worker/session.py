@@ -55,6 +55,7 @@ class ReproSession(Session):
 
     def draft_graph(self, until: Stage, compares: bool, quantized: bool) -> list[Draft]:
         """Call it after `export`. With `compares` or `quantized`, call `quantize` first too."""
+        self.equalize()
         drafts = []
         for method in self.methods:
             program = method.program if quantized else method.exported
@@ -81,6 +82,7 @@ class ReproSession(Session):
             files = self._new_files()
             code = source_code(self.case, None, None, files)
             return [self._draft(files, Scope.SOURCE, "forward", code, until, quantizes=False)]
+        self.equalize()
         drafts = []
         fitted = sources(self.model, self.case.target.half, self.backend.channels_last_inputs)
         for index, (declared, source) in enumerate(zip(self.model.methods, fitted, strict=True)):
@@ -93,6 +95,8 @@ class ReproSession(Session):
             torch.save(data, files.folder / DATA)
             code = source_code(self.case, self.model, declared, files)
             draft = self._draft(files, Scope.SOURCE, declared.name, code, until, quantizes)
+            if method and method.unequalized and (options := self.case.target.quantization):
+                draft = replace(draft, equalizing=(options.per_channel, self.backend.raised_to(options)))
             draft = replace(draft, sequence=source.sequence)
             drafts.append(self._with_outputs(draft, method, compares) if method else draft)
         return drafts

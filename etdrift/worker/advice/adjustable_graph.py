@@ -20,6 +20,7 @@ from etdrift.worker.graphs import (
     layer_name,
     op_name,
     quantize_params,
+    sizes_of,
     tensor_of,
 )
 
@@ -73,9 +74,12 @@ class AdjustableGraph:
         graph = module.graph
         self._varying = downstream_of(graph, (node for node in graph.nodes if node.op == "placeholder"))
         self.work: Counter[str] = Counter()
+        self.weights: Counter[str] = Counter()
         for node in self._varying:
             if node.op == "call_function" and not is_quantization(node):
-                self.work[self._name(node)] += _work(node)
+                self.work[self._name(node)] += math.prod(_sizes(node)) + _macs(node)
+                constants = (each for each in node.all_input_nodes if each not in self._varying)
+                self.weights[self._name(node)] += sum(math.prod(_sizes(each)) for each in constants)
         tensors: dict[object, RoundedTensor] = {}
         planned = []
         for quantize, dequantize in _pairs(module):
@@ -150,17 +154,25 @@ def _in_int16(values: torch.Tensor, qparams: QuantParams) -> torch.Tensor:
     return (values / step).round().clamp(-_INT16_STEPS, _INT16_STEPS) * step
 
 
-def _work(node: Node) -> int:
-    def sizes(each: Node) -> list[int]:
-        while tensor_of(each) is None and is_quantization(each):
-            each = first_input(each)
-        shape: Any = getattr(tensor_of(each), "shape", ())
-        return [size if isinstance(size, int) else int(size.node.hint or 1) for size in shape]
+def float_macs(module: GraphModule) -> float | None:
+    """The share of a converted graph's multiply-adds that have an operand in float."""
+    macs = {node: _macs(node) for node in module.graph.nodes if node.op == "call_function"}
+    in_float = (
+        count for node, count in macs.items() if not all(map(is_quantization, node.all_input_nodes[:2]))
+    )
+    return sum(in_float) / total if (total := sum(macs.values())) else None
 
+
+def _sizes(node: Node) -> list[int]:
+    while tensor_of(node) is None and is_quantization(node):
+        node = first_input(node)
+    return sizes_of(node)
+
+
+def _macs(node: Node) -> int:
     op, operands = op_name(node), node.all_input_nodes
-    terms = 0
     if op.startswith("conv") and operands[1:]:
-        terms = math.prod(sizes(operands[1])[1:])
-    elif op in ("linear", "matmul", "bmm", "mm"):
-        terms = math.prod(sizes(operands[0])[-1:])
-    return math.prod(sizes(node)) * (1 + terms)
+        return math.prod(_sizes(node)) * math.prod(_sizes(operands[1])[1:])
+    if op in ("linear", "matmul", "bmm", "mm"):
+        return math.prod(_sizes(node)) * math.prod(_sizes(operands[0])[-1:])
+    return 0

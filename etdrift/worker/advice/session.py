@@ -3,23 +3,28 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
-from statistics import fmean
+from dataclasses import replace
+from statistics import fmean, median
 from typing import Any
 
 import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e
 
-from etdrift.case import Quantization
+from etdrift.case import Quantization, Target
+from etdrift.compare.metrics import top_agreement
 from etdrift.compare.sensitivity import Effect, Quality, Survey
 from etdrift.errors import UserError
 from etdrift.protocol import ADVICE
-from etdrift.worker.advice.adjustable_graph import AdjustableGraph
+from etdrift.worker.advice.adjustable_graph import AdjustableGraph, float_macs
+from etdrift.worker.builder.backend import Backend
 from etdrift.worker.builder.building import Builder
 from etdrift.worker.builder.precision import LayerIndex
 from etdrift.worker.builder.quantizing import calibrated
 from etdrift.worker.comparison import sqnr_between
 from etdrift.worker.graphs import QuantParams, is_quantized, user_inputs
+from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.reference.eager import flat_inputs, run_eager
+from etdrift.worker.tensors import to_numpy
 
 _OUTLIER = 8  # times the median channel's range, which leaves that channel 5 bits of 8
 _UNLIKE = 2.5  # times the spread
@@ -29,20 +34,28 @@ _WORST_DB = -100.0  # of an output that is NaN, so that noise can still be added
 
 @ADVICE.implemented_by
 class AdviceSession(Builder):
-    def survey(self) -> Survey:
+    _exported: Sequence[ExportedMethod] = ()
+
+    def survey(self, target: Target) -> Survey:
+        """The later calls are about this target, which may differ from the case's in its quantization."""
+        self.case, self.backend = replace(self.case, target=target), Backend(target)
+        self._exported = self._exported or self.methods
+        self.methods = list(self._exported)
+        self.equalize()
         self._method = method = self.methods[0]
         source, options, metric = method.source, self.case.target.quantization, self.model.metric
         if options is None or is_quantized(method.exported.graph) or source.int8_samples:
             raise UserError(
                 f"advice needs the float model and float samples, and {self.case.model.name} is quantized"
             )
-        self._index = LayerIndex(self.methods)
+        self._index = LayerIndex(self.methods, self.backend.has_int16)
         self._samples = [source.fitted(each) for each in source.samples]
         self._calibration = [source.fitted(each) for each in source.calibration]
         self._eager = source.float_outputs(source.samples)
-        self._graph = AdjustableGraph(self._converted(options), source.wrapper_prefix)
+        in_float = float_macs(converted := self._converted(options))
+        self._graph = AdjustableGraph(converted, source.wrapper_prefix)
         started = time.monotonic()
-        quality = self._quality(self._run(self._graph.module))
+        quality = replace(self._quality(self._run(self._graph.module)), float_macs=in_float)
         seconds = (time.monotonic() - started) / len(self._samples)
         names = [node.name for node in user_inputs(method.exported)]
         data = ([flat_inputs(each) for each in part] for part in (self._samples, self._calibration))
@@ -55,6 +68,8 @@ class AdviceSession(Builder):
             len(self._samples),
             seconds,
             tuple(unlike_calibration(names, *data)),
+            dict(self._graph.weights),
+            self.model.left_out,
         )
 
     def effect(self, site: int, samples: int) -> Effect:
@@ -84,15 +99,18 @@ class AdviceSession(Builder):
 
     def requantize(self, options: Quantization) -> Quality:
         """Unlike `simulate`, runs the backend's quantizer, which may make several layers share a range."""
-        return self._quality(self._run(self._converted(options)))
+        converted = self._converted(options)
+        return replace(self._quality(self._run(converted)), float_macs=float_macs(converted))
 
     def _converted(self, options: Quantization) -> Any:
         quantizer = self.backend.quantizer(options, self._index.precision(options))
-        return convert_pt2e(calibrated(self._method, quantizer, self._calibration), fold_quantize=False)
+        prepared = calibrated(self._method, quantizer, self._calibration, self.case.target.io == "int8")
+        return convert_pt2e(prepared, fold_quantize=False)
 
     def _run(self, module: torch.nn.Module, samples: int | None = None) -> list[list[Any]]:
         state = None if self._method.stateful else set[str]()
-        named = run_eager(module, self._samples[:samples], self._method.source.sequence, state)
+        source = self._method.source
+        named = run_eager(module, self._samples[:samples], source.sequence, state, source.feed)
         return [[value for _, value in outputs] for outputs in named]
 
     def _sqnrs(self, outputs: Sequence[Sequence[Any]]) -> list[float]:
@@ -105,8 +123,12 @@ class AdviceSession(Builder):
         return [min(map(sqnr, got, wanted)) for got, wanted in zip(outputs, self._eager, strict=False)]
 
     def _quality(self, outputs: Sequence[Sequence[Any]]) -> Quality:
-        metric = self.model.metric
-        return Quality(min(self._sqnrs(outputs)), metric.score(outputs) if metric else None)
+        metric, scores, sqnrs = self.model.metric, self._method.source.scores_output, self._sqnrs(outputs)
+        agreement = None
+        if scores is not None:
+            pairs = zip(outputs, self._eager, strict=True)
+            agreement = fmean(top_agreement(to_numpy(a[scores]), to_numpy(b[scores]), 1) for a, b in pairs)
+        return Quality(min(sqnrs), metric.score(outputs) if metric else None, agreement, median(sqnrs))
 
 
 class TensorProfile:

@@ -33,6 +33,7 @@ class Backend:
     def __init__(self, target: Target) -> None:
         self.target, self.spec = target, backend_of(target)
         self.channels_last_inputs = self.spec.has(Feature.CHANNELS_LAST)
+        self.has_int16 = self.spec.has(Feature.INT16)
         self._lowering = importlib.import_module(self.spec.implementation)
 
     def quantizer(self, options: Quantization, precision: Precision) -> Any:
@@ -41,6 +42,14 @@ class Backend:
         if precision and self.spec.set_precision:
             pkgutil.resolve_name(self.spec.set_precision)(quantizer, precision, keys)
         return quantizer
+
+    def raised_to(self, options: Quantization) -> str | None:
+        """The precision that equalizing's multiplications get. With None, it adds none."""
+        tosa_spec = self.target.options.get("tosa_spec")  # of which int16 is an extension
+        lacks_int16 = tosa_spec and "int16" not in tosa_spec.lower()
+        if not self.spec.set_precision or lacks_int16 or options.dynamic:
+            return None
+        return "int16" if self.has_int16 else "float"
 
     def to_edge(self, programs: dict[str, ExportedProgram], passes: list[Any], tapped: bool = False) -> Any:
         # A tapped build ships nowhere, and counts only if it computes what the plain one does.

@@ -17,6 +17,7 @@ from etdrift.results import OperatorRow
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
 from etdrift.vocabulary import BuildStage
+from etdrift.worker.builder.memory_plan import tensor_rows
 from etdrift.worker.graphs import (
     delegate_calls,
     is_quantization,
@@ -57,7 +58,11 @@ def _describe(call: Node, partition: ExportedProgram) -> str:
 
 
 def measure_build(
-    build: Build, target: Target, earlier: Sequence[StageDigest], weights: Sequence[Share]
+    build: Build,
+    target: Target,
+    earlier: Sequence[StageDigest],
+    weights: Sequence[Share],
+    wrapper_prefix: str,
 ) -> Built:
     compilations = build.compilations
     methods = list(build.program.methods.values())
@@ -71,14 +76,24 @@ def measure_build(
     constants = sum(each.flash_bytes for each in compilations if each.constants_in_sram)
     npu_layers = tuple(layer for compilation in compilations for layer in compilation.layers)
     on_npu = bool(compilations) or (bool(backend_of(target).npu_compiler) and knows_memory)
-    sram_shares = [Share("the planned arenas", planned), Share("the NPU's weights and commands", constants)]
+    memory = [
+        row
+        for method in (methods if knows_memory else ())
+        for row in tensor_rows(method, build.writers.get(method.name, {}), wrapper_prefix)
+    ]
+    at_peak: Counter[str] = Counter()
+    for row in memory:
+        at_peak[f"{row.layer} in the planned arenas"] += row.bytes if row.at_peak else 0
+    sram_shares = [
+        *(Share(*each) for each in at_peak.items()),
+        Share("gaps in the planned arenas", planned - at_peak.total()),
+        Share("the NPU's weights and commands", constants),
+    ]
     if scratch:
         sram_shares.append(Share("the NPU's scratch area", scratch))
         sram_shares += [
             Share(f"scratch at {row.layer} ({row.op})", row.sram_bytes or 0) for row in npu_layers
         ]
-    else:
-        sram_shares += [Share(each.origin, each.spec.nbytes) for method in methods for each in method.planned]
     return Built(
         stages=(*earlier, *_stage_digests(build, methods)),
         pte_bytes=build.path.stat().st_size,
@@ -94,6 +109,7 @@ def measure_build(
         npu_cycles_estimated=sum(compilation.cycles for compilation in compilations) if on_npu else None,
         npu_layers=npu_layers,
         npu_modes=tuple(dict.fromkeys(mode for compilation in compilations for mode in compilation.modes())),
+        memory=tuple(memory),
         passes=build.passes,
         graph_cpu_ops=graph_cpu_ops if build.graphs else sum(row.cpu for row in operators),
         cpu_macs=cpu_macs(build.program),

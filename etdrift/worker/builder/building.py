@@ -8,11 +8,10 @@ import traceback
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from etdrift.case import Case
+from etdrift.case import Case, Quantization
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
 from etdrift.pte.reader import read_program
 from etdrift.registry.backends import backend_of, named_files
@@ -165,7 +164,22 @@ class Builder:
     def reference_digest(self) -> str | None:
         return self._fingerprinter.of_reference(self.case, self.model, self.methods)
 
+    def equalize(self) -> None:
+        """Does nothing the second time."""
+        options = self.case.target.quantization
+        for index, method in enumerate(self.methods):
+            if (
+                options
+                and options.equalize
+                and not (method.unequalized or is_quantized(method.exported.graph))
+            ):
+                self.methods[index] = self._equalized(method, options)
+
+    def _equalized(self, method: ExportedMethod, options: Quantization) -> ExportedMethod:
+        return quantizing.equalized(method, options.per_channel, self.backend.raised_to(options))
+
     def quantize(self) -> tuple[IoRow, ...]:
+        self.equalize()
         rows: list[IoRow] = []
         for index, method in enumerate(self.methods):
             method = self._quantized(method)
@@ -182,22 +196,24 @@ class Builder:
         with watch_partitioners() as refusals:
             self.build = self._shipped(shipped) if shipped else self._lower()
         weights = [] if shipped else self._weight_shares()
+        prefix, stages = self.methods[0].source.wrapper_prefix, [] if shipped else self._stages
         built = measure_build(
-            self.build, self.case.target, [] if shipped else self._stages, weights or _file_shares(self.build)
+            self.build, self.case.target, stages, weights or _file_shares(self.build), prefix
         )
-        prefix = self.methods[0].source.wrapper_prefix
         return replace(
             built,
             fallbacks=fallbacks(self.build.graphs, refusals, self.backend.spec, prefix),
             quantized=any(is_quantized(method.program.graph) for method in self.methods),
         )
 
-    @cached_property
+    @property
     def precision(self) -> Precision:
         """Once the model is exported."""
         options = self.case.target.quantization
-        named = options and (options.skip or options.int16) and self.methods
-        return LayerIndex(self.methods).precision(options) if options and named else Precision()
+        named = options and (options.skip or options.int16 or options.equalize) and self.methods
+        if not (options and named):
+            return Precision()
+        return LayerIndex(self.methods, self.backend.has_int16).precision(options)
 
     def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         target = self.case.target
@@ -211,7 +227,7 @@ class Builder:
             return quantizing.with_grouped_weights(method, target.quantization, self.precision.skip.modules)
         if target.quantization:
             quantizer = self.backend.quantizer(target.quantization, self.precision)
-            return quantizing.with_quantizer(method, quantizer, calibration)
+            return quantizing.with_quantizer(method, quantizer, calibration, target.io == "int8")
         return method
 
     def _lower(self) -> Build:

@@ -14,7 +14,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from etdrift.case import Tolerances
+from etdrift.case import Quantization, Tolerances
 from etdrift.compare.limits import REWRITE_SQNR_DB, FloatRule
 from etdrift.compare.measurements import Built, Comparison, Rewrite
 from etdrift.compare.metrics import ordinary
@@ -55,7 +55,7 @@ class _RewriteCheck:
     def __init__(self, module: GraphModule, method: ExportedMethod, tolerances: Tolerances) -> None:
         self._module, self._method, self._limit = module, method, tolerances.export_sqnr_db
         # Each sample starts from the initial state. A lost write to a buffer has a finding of its own.
-        samples = method.source.samples[: 1 if method.source.sequence else _SAMPLES]
+        samples = method.source.samples[: 1 if method.source.sequence and method.stateful else _SAMPLES]
         self._samples = [flat_inputs(method.source.fitted(sample)) for sample in samples]
 
     def rewrites(self) -> Iterator[Rewrite]:
@@ -152,6 +152,16 @@ class DiagnosingBuilder(Builder):
     def rewrites(self) -> tuple[Rewrite, ...]:
         return self._rewrites
 
+    def _equalized(self, method: ExportedMethod, options: Quantization) -> ExportedMethod:
+        result = super()._equalized(method, options)
+        if self._build_number == 1:
+            self._check_rewrite(result.exported.module(check_guards=False), method)
+        return result
+
+    def _check_rewrite(self, module: Any, method: ExportedMethod) -> None:
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            self._rewrites += tuple(_RewriteCheck(module, method, self.case.tolerances).rewrites())
+
     def _quantized(self, method: ExportedMethod) -> ExportedMethod:
         if self._build_number > 1:
             return super()._quantized(method)
@@ -160,8 +170,7 @@ class DiagnosingBuilder(Builder):
         def check(module: GraphModule) -> None:
             # A recipe may train the graph. A part of the model, or a loop's body, has another signature.
             if not training_steps and compat.has_signature_of(module, method.exported):
-                with torch.random.fork_rng(devices=[]), torch.no_grad():
-                    self._rewrites += tuple(_RewriteCheck(module, method, self.case.tolerances).rewrites())
+                self._check_rewrite(module, method)
 
         training = register_optimizer_step_post_hook(lambda *_: training_steps.append(None))
         with training, warnings.catch_warnings(), compat.watch_prepare(check):

@@ -77,8 +77,11 @@ class Fingerprinter:
 
 def _runs_users_code(case: Case, methods: Sequence[ExportedMethod]) -> bool:
     target, model = case.target, case.model
-    if any((*target.passes, target.quantize, target.lower, model.metric, model.preprocess)):
-        return True
+    named = (*target.passes, target.quantize, target.lower, model.metric, model.preprocess)
+    return any(named) or has_own_operators(methods)
+
+
+def has_own_operators(methods: Sequence[ExportedMethod]) -> bool:
     return any(
         compat.is_operator(node.target) and qualified_op(node).partition("::")[0] not in _TOOLCHAIN_OPERATORS
         for method in methods

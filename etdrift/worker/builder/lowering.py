@@ -18,6 +18,7 @@ from etdrift.results import PassRow
 from etdrift.runners.base import Build
 from etdrift.worker import compat
 from etdrift.worker.builder.backend import Backend
+from etdrift.worker.builder.memory_plan import writers_of
 from etdrift.worker.builder.pass_effects import watch_passes
 from etdrift.worker.models.user_code import resolve
 
@@ -55,7 +56,11 @@ def lower(
     with path.open("wb") as file:
         result.write_to_file(file)
     rows = tuple(PassRow(str(ref), position in changed) for position, ref in enumerate(case.target.passes))
-    return Build(path, read_program(path), _save_data(result, path), graphs, tuple(compilations), rows)
+    methods = getattr(result, "methods", ()) if reports else ()
+    writers = {name: writers_of(result.exported_program(name)) for name in methods}
+    return Build(
+        path, read_program(path), _save_data(result, path), graphs, tuple(compilations), rows, writers
+    )
 
 
 def _transform_pass(ref: CodeRef, folder: Path) -> Any:

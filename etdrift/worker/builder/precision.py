@@ -48,8 +48,9 @@ class Precision:
 class LayerIndex:
     """A model's layers, by the names that findings and views give them."""
 
-    def __init__(self, methods: Sequence[ExportedMethod]) -> None:
-        source = methods[0].source
+    def __init__(self, methods: Sequence[ExportedMethod], has_int16: bool) -> None:
+        source, self._has_int16 = methods[0].source, has_int16
+        self._multiplied = [path for method in methods for path in method.multiplied]
         self._prefix = source.wrapper_prefix.rstrip(".")
         nodes = [node for each in methods for node in each.exported.graph.nodes if node.op == "call_function"]
         paths = [name for name, _ in source.module.named_modules()]
@@ -60,7 +61,11 @@ class LayerIndex:
         self._calls = {layer_name(node, self._prefix) for node in nodes} - self._paths.keys()
 
     def precision(self, options: Quantization) -> Precision:
-        return Precision(self._layers(options.skip, "skip"), self._layers(options.int16, "int16"))
+        """The layers that equalizing gave a multiplication get int16 where there is that, and else float."""
+        skip, int16 = ([], self._multiplied) if self._has_int16 else (self._multiplied, [])
+        return Precision(
+            self._layers([*options.skip, *skip], "skip"), self._layers([*options.int16, *int16], "int16")
+        )
 
     def _layers(self, patterns: Sequence[str], key: str) -> Layers:
         found = dict.fromkeys(name for pattern in patterns for name in self._matching(pattern, key))

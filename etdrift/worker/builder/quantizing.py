@@ -9,44 +9,57 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import TensorArgument
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from etdrift.backends.steps import quantize_in_groups
+from etdrift.backends.steps import quantize_in_groups, share_scales
 from etdrift.case import Quantization
 from etdrift.errors import UserError
 from etdrift.results import IoRow
 from etdrift.worker import compat
 from etdrift.worker.builder.exporting import export_like
+from etdrift.worker.builder.int8_io import is_float, return_quantized_outputs, take_quantized_inputs
+from etdrift.worker.equalizing.rescaling import equalize
 from etdrift.worker.graphs import (
-    QuantParams,
-    all_outputs,
-    dequantize_params,
-    first_input,
     functional,
     is_quantized,
-    quantize_params,
-    tensor_of,
     user_inputs,
-    user_outputs,
 )
 from etdrift.worker.models.exported_method import ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.eager import copied, flat_inputs, run_eager, with_inputs
 
 
-def with_quantizer(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> ExportedMethod:
-    converted = convert_pt2e(calibrated(method, quantizer, calibration))
+def with_quantizer(
+    method: ExportedMethod, quantizer: Any, calibration: list[Sample], int8_io: bool
+) -> ExportedMethod:
+    converted = convert_pt2e(calibrated(method, quantizer, calibration, int8_io))
     return with_program(method, export_like(converted, _example(method), method.exported))
 
 
-def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample]) -> Any:
+def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample], int8_io: bool) -> Any:
     module = _own_module(method)
-    # Observers keep their figures in buffers too, which must last from one sample to the next.
-    state = {name for name, _ in module.named_buffers()} if method.stateful else set()
+    calibrate = _calibration_of(module, method, calibration)
     prepared = prepare_pt2e(module, quantizer)
-    run_eager(prepared, calibration, method.source.sequence, state)
+    share_scales(prepared, [(each.input, each.output) for each in method.source.links if int8_io])
+    calibrate(prepared)
     return prepared
+
+
+def equalized(method: ExportedMethod, per_channel: bool, raised_to: str | None) -> ExportedMethod:
+    """Its exported graph is replaced too, since layers are compared with that one's values."""
+    module, source = _own_module(method), method.source
+    calibrate = _calibration_of(module, method, list(map(source.fitted, source.calibration)))
+    multiplied = tuple(equalize(module, calibrate, per_channel, raised_to))
+    program = export_like(module, _example(method), method.exported)
+    return replace(
+        method, exported=program, program=program, unequalized=method.exported, multiplied=multiplied
+    )
+
+
+def _calibration_of(module: Any, method: ExportedMethod, samples: list[Sample]) -> Callable[[Any], Any]:
+    """Call it before observers are added. Their buffers must last from one sample to the next."""
+    state = {name for name, _ in module.named_buffers()} if method.stateful else set()
+    return partial(run_eager, samples=samples, sequence=method.source.sequence, names=state)
 
 
 def with_recipe(
@@ -127,8 +140,8 @@ def with_program(method: ExportedMethod, program: ExportedProgram) -> ExportedMe
 def quantize_io(method: ExportedMethod) -> tuple[ExportedMethod, list[IoRow]]:
     """Moves the first quantize and the last dequantize out of a program, as firmware has it."""
     program = compat.copy_program(method.program)
-    input_qparams = _take_quantized_inputs(program)
-    output_qparams = _return_quantized_outputs(program, method.output_names)
+    input_qparams = take_quantized_inputs(program)
+    output_qparams = return_quantized_outputs(program, method.output_names)
     program.graph_module.recompile()
     if not input_qparams and not output_qparams:
         raise UserError("`io: int8` needs a model with statically quantized inputs or outputs")
@@ -136,7 +149,7 @@ def quantize_io(method: ExportedMethod) -> tuple[ExportedMethod, list[IoRow]]:
     def dequantized(sample: Sample) -> Sample:
         values = flat_inputs(sample)
         for index, qparams in input_qparams.items():
-            values[index] = values[index] if _is_float(values[index]) else qparams.dequantize(values[index])
+            values[index] = values[index] if is_float(values[index]) else qparams.dequantize(values[index])
         return with_inputs(sample, values)
 
     source = method.source
@@ -151,51 +164,3 @@ def quantize_io(method: ExportedMethod) -> tuple[ExportedMethod, list[IoRow]]:
         IoRow(method.name, direction, name, qparams.dtype_name, qparams.scale, qparams.zero_point)
         for direction, name, qparams in ports
     ]
-
-
-def _take_quantized_inputs(program: ExportedProgram) -> dict[int, QuantParams]:
-    taken = {}
-    for index, node in enumerate(user_inputs(program)):
-        if not _is_float(tensor_of(node)) or not node.users:
-            continue
-        readers = [user for user in node.users if tensor_of(user) is not None]
-        found = {quantize_params(user) for user in readers}
-        qparams = found.pop()
-        if qparams is None or found:
-            raise UserError(
-                f"`io: int8` cannot quantize the input {node.name}: "
-                "some operator reads it in float, or with a scale of its own"
-            )
-        taken[index] = qparams
-        node.meta["val"] = readers[0].meta["val"]
-        node.meta.pop("tensor_meta", None)
-        for reader in readers:
-            reader.replace_all_uses_with(node)
-            program.graph.erase_node(reader)
-    return taken
-
-
-def _return_quantized_outputs(program: ExportedProgram, names: tuple[str, ...]) -> dict[str, QuantParams]:
-    taken = {}
-    results, specs = all_outputs(program), program.graph_signature.output_specs
-    first = len(results) - len(names)
-    for position, (name, node) in enumerate(zip(names, user_outputs(program), strict=True), first):
-        if not isinstance(node, torch.fx.Node) or not _is_float(tensor_of(node)):
-            continue
-        qparams = dequantize_params(node)
-        if qparams is None:
-            raise UserError(
-                f"`io: int8` cannot quantize the output {name}: the operator that makes it is float"
-            )
-        taken[name] = qparams
-        results[position] = first_input(node)
-        specs[position] = replace(specs[position], arg=TensorArgument(results[position].name))
-    program.graph.output_node().args = (tuple(results),)
-    for node in list(program.graph.nodes):
-        if dequantize_params(node) and not node.users:
-            program.graph.erase_node(node)
-    return taken
-
-
-def _is_float(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.is_floating_point()

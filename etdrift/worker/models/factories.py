@@ -20,7 +20,8 @@ from etdrift.worker.models.samples import as_sample, as_samples, describe
 from etdrift.worker.models.user_code import resolve
 
 _METHOD_KEYS = ("inputs", "calibration", "dynamic_shapes")
-_KEYS = ("module", *_METHOD_KEYS, "methods", "calls", "sequence", "reference", "labels", "scores_output")
+_CALL_KEYS = ("methods", "calls", "sequence", "feedback")
+_KEYS = ("module", *_METHOD_KEYS, *_CALL_KEYS, "reference", "labels", "scores_output")
 
 
 def users_factory(ref: CodeRef, folder: Path) -> Any:
@@ -107,10 +108,20 @@ def _from_dict(result: Mapping[str, Any], origin: str) -> Model:
         calls=calls,
         methods=_methods(model.module, result, origin),
         sequence=bool(result.get("sequence")),
+        feedback=_feedback(result.get("feedback") or {}, origin),
         reference=None if reference is None else _in_eval_mode(reference, "reference", origin),
         scores_output=result.get("scores_output"),
         labels=result.get("labels"),
     )
+
+
+def _feedback(given: Any, origin: str) -> dict[str, str]:
+    if not isinstance(given, Mapping):
+        raise UserError(
+            f"{origin} gave {describe(given)} as `feedback`, which is a dict from an input's name to the "
+            'output that it gets, such as {"state": 1}.'
+        )
+    return {str(name): str(output) for name, output in given.items()}
 
 
 def _calls(module: torch.nn.Module, calls: Any, origin: str) -> tuple[tuple[str, Sample], ...]:

@@ -22,7 +22,8 @@ from etdrift.support.digests import digest
 from etdrift.support.variables import resolved_options
 from etdrift.worker.models import files
 from etdrift.worker.models.factories import call_factory, from_result
-from etdrift.worker.models.labels import suite_labels
+from etdrift.worker.models.halves import half_of
+from etdrift.worker.models.labels import Labels, suite_labels
 from etdrift.worker.models.metrics import top1_accuracy, user_metric
 from etdrift.worker.models.model import Metric, Model, ModelMethod, Preprocessor, Sample
 from etdrift.worker.models.samples import Input, Interface, as_sample, check_call, describe
@@ -37,10 +38,19 @@ def load_model(spec: ModelSpec, folder: Path, *, int8_io: bool = False) -> Model
     """With `int8_io`, int8 samples may stand for float inputs: see `ModelMethod.int8_samples`."""
     _seed()
     model = _from_source(spec, folder)
+    if feedback := dict(spec.feedback or model.feedback):
+        code = digest(model.code_digest, json.dumps(feedback, sort_keys=True))
+        model = replace(model, feedback=feedback, sequence=True, code_digest=code)
     first, *others = model.methods
     first = _with_suite_data(first, model, spec, folder, int8_io)
     methods = tuple(_completed(method, model.module, spec.name, int8_io) for method in (first, *others))
-    metric = _metric(spec, model, first, folder)
+    labels = suite_labels(spec, model.labels, first.files)
+    # The steps of a sequence belong together, and a metric with no labels may go by the samples' places.
+    can_split = not (model.sequence or (spec.metric and labels.values is None))
+    if spec.half is not None and can_split and (halved := half_of(methods[0], labels, spec.half)):
+        model = replace(model, left_out=len(first.samples) - len(halved[0].samples))
+        (first, labels), methods = halved, (halved[0], *methods[1:])
+    metric = _metric(spec, model, first, labels, folder)
     scores_output = 0 if model.scores_output is None and metric and not spec.metric else model.scores_output
     model = replace(model, methods=methods, metric=metric, scores_output=scores_output, strict=spec.strict)
     return replace(model, calls=tuple(_checked_calls(model, spec.name)))
@@ -97,7 +107,8 @@ def _with_suite_data(
 
     def reader(examples: tuple[Sample, ...], int8_io: bool = False) -> DataReader:
         interface = Interface(function, examples[0], method.dynamic_shapes, int8_io) if examples else None
-        return DataReader(function, interface, model.preprocessor, preprocess, (spec.labels, spec.classes))
+        not_samples = spec.labels, spec.classes
+        return DataReader(function, interface, model.preprocessor, preprocess, not_samples, model.feedback)
 
     samples, calibration, names = method.samples, method.calibration, method.files
     if spec.inputs:
@@ -140,8 +151,9 @@ def _completed(method: ModelMethod, module: torch.nn.Module, model_name: str, in
     return replace(method, samples=samples, calibration=calibration)
 
 
-def _metric(spec: ModelSpec, model: Model, method: ModelMethod, folder: Path) -> Metric | None:
-    labels = suite_labels(spec, model.labels, method.files)
+def _metric(
+    spec: ModelSpec, model: Model, method: ModelMethod, labels: Labels, folder: Path
+) -> Metric | None:
     fitted = labels, len(method.samples), model.scores_output or 0
     if spec.metric:
         return user_metric(resolve(spec.metric, folder), spec.metric.name, *fitted)
@@ -155,6 +167,7 @@ class DataReader:
     preprocessor: Preprocessor
     preprocess: Callable[[Path], Any] | None = None
     not_samples: Collection[object] = ()  # the files of labels and of classes
+    fed_back: Collection[str] = ()  # a file may leave these inputs out, and they are then the example's
 
     def samples(self, path: Path) -> tuple[tuple[Sample, ...], tuple[str, ...]]:
         """The samples of a file or a folder, and for each sample the name of its file."""
@@ -192,12 +205,18 @@ class DataReader:
         inputs = [wanted for wanted in self.interface.inputs if isinstance(wanted.example, Tensor)]
         if isinstance(value, list) and len(value) == len(inputs) > 1 and all(map(torch.is_tensor, value)):
             given = [Sample(tuple(value))]
+        if given and not _holds_all(given[0], inputs):
+            inputs = [wanted for wanted in inputs if wanted.name not in self.fed_back]
         return [
-            _with_tensors(self.interface.example, tensors)
+            _with_tensors(self.interface, dict(zip((each.name for each in inputs), tensors, strict=True)))
             for sample in given
             for part, group in _assigned(sample, self.interface, inputs, origin).items()
             for tensors in _rows(group, inputs, part, has_layout)
         ]
+
+
+def _holds_all(sample: Sample, inputs: list[Input]) -> bool:
+    return sum(map(torch.is_tensor, flat_inputs(sample))) == len(inputs)
 
 
 def _is_unnamed(sample: Sample) -> bool:
@@ -289,9 +308,6 @@ def _split(tensor: Tensor, wanted: Input, origin: str) -> list[Tensor]:
     raise UserError(f"{origin} holds {describe(tensor)}, but the model takes {wanted}. {remedy}")
 
 
-def _with_tensors(example: Sample, tensors: tuple[Tensor, ...]) -> Sample:
+def _with_tensors(interface: Interface, tensors: dict[str, Tensor]) -> Sample:
     """The example with these tensors in place of its own. Its other arguments stay."""
-    remaining = iter(tensors)
-    return with_inputs(
-        example, [next(remaining) if isinstance(v, Tensor) else v for v in flat_inputs(example)]
-    )
+    return with_inputs(interface.example, [tensors.get(each.name, each.example) for each in interface.inputs])

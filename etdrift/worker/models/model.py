@@ -91,6 +91,7 @@ class Model:
     module: torch.nn.Module
     methods: tuple[ModelMethod, ...]
     sequence: bool = False  # the samples are successive calls that share state
+    feedback: Mapping[str, str] = field(default_factory=dict)  # of the first method: each input's output
     calls: tuple[tuple[str, Sample], ...] = ()  # methods in the order that one loaded program gets them
     reference: torch.nn.Module | None = None  # the float model of one that is already quantized
     exported: torch.export.ExportedProgram | None = None  # a .pt2 file's, used as it is
@@ -100,5 +101,6 @@ class Model:
     scores_output: int | None = None  # the flat output that holds class or token scores, if known
     wrapper_prefix: str = ""  # of module paths, where etdrift wrapped the user's module
     generation: Generation | None = None
+    left_out: int = 0  # the samples in the other half: see `ModelSpec.half`
     strict: bool = False  # it is exported through Dynamo
     code_digest: str = ""  # of the user's factory and classes, not of their whole file

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -86,13 +86,22 @@ def preserved_buffers(module: torch.nn.Module, names: set[str] | None = None) ->
 
 @torch.no_grad()
 def run_eager(
-    module: torch.nn.Module, samples: Sequence[Sample], sequence: bool, names: set[str] | None = None
+    module: torch.nn.Module,
+    samples: Sequence[Sample],
+    sequence: bool,
+    names: set[str] | None = None,
+    feed: Callable[[Sample, Sequence[Any]], Sample] | None = None,
 ) -> list[list[tuple[str, Any]]]:
-    """Each sample's named outputs. `names` narrows the buffers that are put back afterwards."""
-    results = []
+    """Each sample's named outputs.
+
+    `names` narrows the buffers that are put back afterwards. `feed` puts the last outputs into a sample.
+    """
+    results: list[list[tuple[str, Any]]] = []
     for calls in [samples] if sequence else [[sample] for sample in samples]:
         with preserved_buffers(module, names):
             for sample in map(copied, calls):
+                if feed and results:
+                    sample = feed(sample, [value for _, value in results[-1]])
                 torch.manual_seed(0)
                 outputs = flatten_outputs(module(*sample.args, **sample.kwargs))
                 results.append([(name, cloned(value)) for name, value in outputs])

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from etdrift.case import Quantization
 from etdrift.cli.main import create_app
 from etdrift.errors import UserError
 from etdrift.history.queries.case_details import find_case
@@ -112,9 +113,39 @@ def test_diff(old: Store) -> None:
     assert "0 cases changed, 2 did not" in etdrift(old, "diff", "previous", "latest")
 
 
+def test_diff_of_two_cases_with_other_models_and_targets(tmp_path: Path) -> None:
+    store = Store.create(tmp_path)
+    first = record_run(store, [(case("a", "x"), result(db=40.0, cpu_ops=3))])
+    record_run(store, [(replace(case("b", "y"), suite="other"), result(db=25.0, cpu_ops=1))])
+    printed = etdrift(store, "diff", f"{first.run_id}:a/x", "b/y")
+    assert re.search(r"operators on the CPU +3 +1 +-2", printed)
+    assert re.search(r"blocks.0.act +40.0 dB +25.0 dB", printed)
+    assert "no case in common" in etdrift(store, "diff", "previous", "latest")
+
+
+def test_a_gate_shows_gains_and_offers_no_accept(tmp_path: Path) -> None:
+    nightly, gate = Store.create(tmp_path / "nightly"), Store.create(tmp_path / "gate")
+    record_run(nightly, [(case(), result(cpu_ops=3))])
+    record_run(gate, [(case(), result(cpu_ops=2, pte_bytes=20_000))], against=nightly.path)
+    printed = etdrift(gate, "show")
+    assert re.search(r"operators on the CPU +3 +2 .*better", printed) and "cost_increase" in printed
+    assert "etdrift accept" not in printed
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [({"half": True}, "in float16"), ({"quantization": Quantization()}, "`etdrift advise` finds")],
+)
+def test_far_from_eager_gives_the_targets_reason(tmp_path: Path, keys: dict, words: str) -> None:
+    planned = replace(case(), target=replace(case().target, **keys))
+    record_run(store := Store.create(tmp_path), [(planned, result(db=2.0))])
+    assert words in etdrift(store, "show")
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["diff", "cnn/xnnpack-int8", "latest"], "'latest' is no case"),
         (["sql", "PIVOT cases ON target USING count(*)"], "PIVOT needs its columns listed"),
         (["trend", "cn", "xnnpack-int8"], "did you mean 'cnn'"),
         (["trend", "cnn", "xnnpack-int8", "--layer", "haed"], "did you mean 'head'"),

@@ -43,6 +43,8 @@ CREATE VIEW operators AS SELECT * EXCLUDE (case_id) FROM stored.operators;
 
 CREATE VIEW fallbacks AS SELECT * EXCLUDE (case_id) FROM stored.fallbacks;
 
+CREATE VIEW planned_tensors AS SELECT * EXCLUDE (case_id) FROM stored.planned_tensors;
+
 CREATE VIEW npu_layers AS SELECT * EXCLUDE (case_id) FROM stored.npu_layers;
 
 CREATE VIEW io AS SELECT * EXCLUDE (case_id) FROM stored.io;

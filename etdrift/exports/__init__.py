@@ -1,0 +1,1 @@
+"""`etdrift export`: a case that passed, as files that firmware can use."""

@@ -1,0 +1,1 @@
+"""Writes the files that need the model or its tensors."""

@@ -1,0 +1,54 @@
+"""Real exports. The keyword spotter's, in tests/test_examples.py, also has its bundle verified."""
+
+import hashlib
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import etdrift as library
+from tests.support import CASES, etdrift, model, write_suite
+
+pytestmark = pytest.mark.thorough
+
+
+def test_the_script_builds_the_tested_bytes_with_equalizing_and_raised_layers(tmp_path):
+    target = {"name": "even", "extends": "xnnpack-int8", "quantization": {"equalize": True, "skip": ["2"]}}
+    suite = write_suite(
+        tmp_path, models=[model("streams.py:uneven", "even")], targets=[target], checks=["outputs"]
+    )
+    done = library.export(suite, output=tmp_path / "out")
+    script, tested = (done.folder / "build.py").read_text(), (done.folder / "model.pte").read_bytes()
+    assert "equalize(module" in script and "equalized_0" in script and "etdrift" not in script
+    assert hashlib.sha256(tested).hexdigest() == done.manifest["sha256"]["model.pte"]
+    assert any(each.startswith("layers: ") for each in done.manifest["not_checked"])
+    assert np.load(done.folder / "vectors.npz")["forward/3/output_0"].shape == (1, 8, 6, 6)
+    (done.folder / "model.pte").unlink()
+    subprocess.run([sys.executable, "build.py"], cwd=done.folder, check=True)
+    assert (done.folder / "model.pte").read_bytes() == tested
+
+
+def test_a_case_that_fails_is_refused_even_if_that_is_expected(tmp_path):
+    target = {
+        "name": "theirs",
+        "extends": "xnnpack-int8",
+        "io": "int8",
+        "quantize": f"{CASES}/streams.py:plain_recipe",
+    }
+    models, expected = [model("streams.py:integrator", "theirs")], [{"kind": "mismatch", "reason": "planted"}]
+    suite = write_suite(tmp_path, models=models, targets=[target], checks=["outputs"], expected=expected)
+    done = etdrift("export", suite, "--output", tmp_path / "out")
+    assert done.returncode == 1 and "nothing was exported" in done.stderr and "corrupt" in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_with_files_is_left_alone(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/model.pte").write_text("mine")
+    done = etdrift("export", "zoo:relu_plain", "--target", "portable", "--output", tmp_path / "out")
+    assert (
+        done.returncode == 2
+        and "--force" in done.stderr
+        and (tmp_path / "out/model.pte").read_text() == "mine"
+    )
