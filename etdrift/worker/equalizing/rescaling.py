@@ -25,8 +25,8 @@ _POWERS = (0.25, 0.5, 0.75, 1.0)
 # Of the median channel's range. A channel that calibration found nearly dead may wake up on other data.
 _LEAST_RANGE = 0.05
 _PEAK_TO_RMS = 4
-# A multiplication costs time, so it must gain a whole bit.
-_LEAST_GAIN_DB, _LEAST_GAIN_WITH_MULTIPLICATION_DB = 0.5, 6.0
+# A multiplication costs time, so it must gain more. With 6 dB, MobileNetV3-small ends 5 dB worse.
+_LEAST_GAIN_DB, _LEAST_GAIN_WITH_MULTIPLICATION_DB = 0.5, 2.0
 
 
 def equalize(
