@@ -18,6 +18,14 @@ models:
   - {source: "zoo:tag:half", targets: &float ["portable*", "xnnpack-fp32*"]}
   - {source: "zoo:log_of_nan", tags: [activation], targets: *float}
   - "zoo:tag:operator"
+  - {source: "zoo:tag:on-portable", targets: [portable]}
+  - {source: "zoo:tag:on-xnnpack-fp32", targets: [xnnpack-fp32]}
+  - {source: "zoo:tag:on-xnnpack-int8", targets: [xnnpack-int8]}
+  - {source: "zoo:tag:on-xnnpack-int8-dynamic", targets: [xnnpack-int8-dynamic]}
+  - {source: "zoo:tag:on-tosa-fp", targets: [tosa-fp]}
+  - {source: "zoo:tag:on-tosa-int", targets: [tosa-int]}
+  - {source: "zoo:tag:on-ethos-u55-128", targets: [ethos-u55-128]}
+  - {source: "zoo:tag:on-ethos-u85-256", targets: [ethos-u85-256]}
 
 expected:
   - model: [add_channels_last_mixed, batch_norm2d_channels_last, cat_channels_last, mul_channels_last,
@@ -147,3 +155,196 @@ expected:
     kind: error
     stage: lower
     reason: The partitioner keeps the linear in the branch whole, and then does not delegate it
+
+  # Found by hunts
+  - model: log_softmax_channels_last
+    kind: mismatch
+    stage: run
+    bound: 0 dB
+    reason: The portable kernel reads a channels_last input as contiguous
+  - model: unsqueeze_channels_last
+    kind: mismatch
+    stage: run
+    bound: -6 dB
+    reason: The portable kernel leaves the values in the order of its channels_last input
+  - model: mul_scalar_rank0_fp16
+    kind: mismatch
+    stage: lower
+    bound: -inf dB
+    reason: A float16 tensor of rank 0 becomes float32 when a number is added to it, or multiplies it
+  - model: relu6_hardtanh
+    kind: mismatch
+    stage: run
+    bound: -32 dB
+    reason: Of two clamps after a product, the first is lost
+  - model: add_alpha_broadcast
+    kind: mismatch
+    stage: run
+    bound: 70 steps
+    reason: A quantized sum ignores alpha
+  - model: cat_pad_beside_elu
+    kind: mismatch
+    stage: run
+    bound: -1 dB
+    reason: The padded tensor is all zeros
+  - model: conv1d_batch_norm_twice
+    kind: mismatch
+    stage: quantize
+    bound: 6 dB
+    reason: prepare_pt2e folds the first norm into the convolution, and drops the second
+  - model: conv2d_batch_norm_second_reader
+    kind: mismatch
+    stage: quantize
+    bound: 18 dB
+    reason: prepare_pt2e folds the norm in, so the convolution's other reader gets normalized values
+  - model: max_indices_alone
+    kind: mismatch
+    stage: quantize
+    bound: -3 dB
+    reason: Arm's quantizer returns the largest values in place of their indices
+  - model: avg_pool2d_divisor_ceil
+    kind: mismatch
+    stage: quantize
+    bound: -1 dB
+    reason: With ceil_mode and divisor_override, Arm's quantizer scales the result wrongly
+  - model: mul_scalar_rank0
+    kind: mismatch
+    stage: quantize
+    bound: -inf dB
+    reason: Arm's quantizer gives a result of rank 0 the shape [1]
+  - model: relu6_neg
+    kind: mismatch
+    stage: lower
+    bound: 140 steps
+    reason: The negation of a ReLU6 has a wrong scale in the TOSA
+  - model: linear_relu_where
+    kind: mismatch
+    stage: lower
+    bound: 130 steps
+    reason: A ReLU is lost before a where with a signed tensor, as in cat_relu6_signed
+  - model: conv2d_channels_last_to_pixel
+    kind: error
+    stage: run
+    reason: The delegate gives a 1x1 result of a channels_last input the wrong shape (0x10)
+  - model: conv2d_pad
+    kind: error
+    stage: run
+    reason: XNNPACK cannot create the pad after a quantized convolution
+  - model: conv2d_depthwise_shared
+    kind: error
+    stage: run
+    reason: XNNPACK cannot create a quantized depthwise convolution that is called twice
+  - model: conv1d_transposed_grouped_cat
+    kind: error
+    stage: run
+    reason: XNNPACK cannot create the transposed convolution before a quantized cat
+  - model: linear_pool_unsqueeze
+    kind: error
+    stage: run
+    reason: XNNPACK cannot create the node for the unsqueeze
+  - model: pool_batch_norm_sdpa
+    kind: error
+    stage: run
+    reason: The delegate cannot propagate its input shapes
+  - model: conv2d_transposed_linear
+    kind: error
+    stage: run
+    reason: XNNPACK cannot create the transpose between the two layers
+  - model: avg_pool2d_kernel1_ceil
+    kind: error
+    stage: run
+    reason: The TOSA is invalid
+  - model: max_values
+    kind: error
+    stage: lower
+    reason: It is delegated as amax, which needs keepdim
+  - model: prelu_rank3
+    kind: error
+    stage: lower
+    reason: ChannelsLastTaggedReshapePass asserts
+  - model: batch_norm_twice
+    kind: error
+    stage: lower
+    reason: DecomposeBatchNorm raises a KeyError
+  - model: permute_output_batch_norm
+    kind: error
+    stage: lower
+    reason: ChannelsLastTaggedReshapePass raises a KeyError
+  - model: conv2d_linear
+    kind: error
+    stage: lower
+    reason: Lowering finds only one of the linear's input and weight quantized
+  - model: cat_mask_and_float
+    kind: error
+    stage: quantize
+    reason: The quantizer observes an input of cat that is no float
+  - model: addmm_parameter
+    kind: error
+    stage: quantize
+    reason: ReplaceScalarWithTensorByProfilePass raises if the bias is a parameter
+  - model: conv2d_transposed_grouped_narrowing
+    kind: error
+    stage: quantize
+    reason: The weight's scales do not fit its channels
+  - model: group_norm_dynamic
+    kind: error
+    stage: quantize
+    reason: DecomposeVarPass raises
+  - model: permute_rms_norm_matmul
+    kind: error
+    stage: quantize
+    reason: A pass takes a view of a tensor that is not contiguous
+  - model: sigmoid_avg_pool2d
+    kind: error
+    stage: lower
+    reason: The pooling is delegated in float
+  - model: tanh_where
+    kind: error
+    stage: lower
+    reason: One branch of the where is int8, and the other float
+  - model: max_pool2d_integers
+    kind: error
+    stage: lower
+    reason: An operator on integers or booleans is delegated, though TOSA has none for them
+  - model: softplus_beside_sqrt
+    kind: error
+    stage: lower
+    reason: A pass traces the quantized softplus again, with integers
+  - model: stack_rank0_parameter
+    kind: error
+    stage: lower
+    reason: UnsqueezeScalarPlaceholdersPass gives the two tensors different ranks
+  - model: batch_norm1d_rank2
+    kind: error
+    stage: lower
+    reason: FuseBatchNorm2dPass makes a 2D convolution of it
+  - model: transpose_of_one_axis
+    kind: error
+    stage: lower
+    reason: An input is also an output of the TOSA graph, which Vela refuses
+  - model: cat_slice_drops_input
+    kind: error
+    stage: lower
+    reason: Vela removes an input that the slice leaves out, and ExecuTorch's backend then raises
+  - model: conv2d_returned_and_read
+    kind: [error, output_order]
+    stage: lower
+    reason: Vela removes a transpose and its inverse, though the first one's result is an output
+  - model: masked_fill_beside_conv1d
+    kind: mismatch
+    stage: lower
+    bound: 255 steps
+    reason: Vela gives the selection's input the shape that the convolution sees
+  - model: chunk_add
+    kind: mismatch
+    stage: lower
+    bound: 255 steps
+    reason: Vela broadcasts the rows of a slice that has four
+  - model: cat_maximum
+    kind: error
+    stage: lower
+    reason: Vela writes both halves of the cat to its start
+  - model: maximum_squeeze_batch_norm
+    kind: error
+    stage: lower
+    reason: Vela's rescale has the shape of one tensor, and the strides of another

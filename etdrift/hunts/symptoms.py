@@ -23,11 +23,13 @@ _CHECK = re.compile(r"Check failed \(.*?\): ")  # these brackets hold a kernel's
 # What differs between two models with one error.
 _PARTICULARS = re.compile(
     r"\[[^\]]*\]|\([^()]*\)|\{[^{}]*\}"  # lists and shapes
-    r"|%?\b\w+_(default|tensor|scalar)\w*|\b[A-Z_]{3,}\b"  # nodes, and TOSA's operators
+    r"|%?\b\w+_(default|tensor|scalar)\w*|\b[A-Z_]{2,}\b"  # nodes, and TOSA's operators
     r"|torch\.\w+|\b\w*\d\w*\b"  # dtypes and numbers
 )
 _TELLING_WORDS = 14
 _JOINED = "needs a neighbour"
+# An NPU's compiler merges these into the operator beside them, so a fault in that shows with many operators.
+_MERGED = {f"{_JOINED}: slice", f"{_JOINED}: join"}
 _OTHER_TYPE = re.compile(r"it is (\w+)\[[^\]]*\] where it should be (\w+)\[")
 # Inputs that a backend may fail to look out for. Each of its operators then raises in words of its own.
 _ODD_INPUTS = {
@@ -92,16 +94,21 @@ class Failure:
             return True
         if not (ours and theirs):  # it fails for some shapes, which says nothing of other faults
             return False
+        if self.finding.details.fault_of and ours & theirs & _MERGED:
+            return True
         if known.culprit == self.culprit:
             return ours <= theirs or theirs <= ours
         # Operators of a family share their code.
         family = self.specimen.families.get
+        ours, theirs = ({each.rpartition(".")[2] for each in side} for side in (ours, theirs))
         return ours == theirs and family(known.culprit, known.culprit) == family(self.culprit)
 
     def _shows_otherwise(self, known: FaultModelRow, target: str) -> bool:
         """Whether it is a further finding of the same model, or another error at the same odd input."""
         finding = self.finding
-        if known.target == target and self.specimen.sketch.features() == set(known.pattern):
+        # Where several operators must meet, even two backends that raise are likely to share the code.
+        both_raise = known.kind is finding.kind is Kind.ERROR and len(known.operators) > 1
+        if (known.target == target or both_raise) and self.specimen.sketch.features() == set(known.pattern):
             return True
         ours, theirs = (
             {*map(_ODD_INPUTS.get, each)} - {None} for each in (self.conditions(), known.conditions)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from etdrift.zoo import operators
 from etdrift.zoo.data import Draws, untrained
 from etdrift.zoo.digits import depthwise_cnn
+from etdrift.zoo.hunted import hunted
 from etdrift.zoo.rows import Factory
 
 
@@ -175,7 +176,7 @@ ARCHITECTURES: Mapping[str, Factory] = {
 # Each function of `operators` gives a family's table.
 OPERATOR_FAMILIES = [
     each for each in vars(operators).values() if getattr(each, "__module__", None) == operators.__name__
-]
+] + [hunted]
 
 
 def find(name: str) -> Factory | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from etdrift.findings import IN_THE_TOSA, Finding, Kind
+from etdrift.findings import COMMAND_STREAM, IN_THE_TOSA, Details, Finding, Kind
 from etdrift.history.queries.faults import read_faults
 from etdrift.history.storage.compaction import merge
 from etdrift.history.storage.database import Database
@@ -92,6 +92,7 @@ def test_an_errors_symptom_leaves_out_what_is_particular_to_its_model(first, sec
 
 IN_TOSA = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad", IN_THE_TOSA)
 SHAPED = Finding(Kind.MISMATCH, Stage.QUANTIZE, "it is float32[1] where it should be float32[]")
+IN_STREAM = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", details=Details(fault_of=COMMAND_STREAM))
 IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
 
 
@@ -117,6 +118,13 @@ IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
         (failure("pad", finding=IN_TORCH), failure("pad", finding=IN_TORCH, on_cpu=["pad"]), True),
         (failure("pad", finding=IN_TORCH), failure("conv2d", "pad", finding=IN_TOSA), False),
         (failure("conv2d", "softmax"), failure("batch_norm", "softmax"), True),
+        (failure("conv1d.stride"), failure("conv2d.stride"), True),
+        (failure("conv1d.stride"), failure("conv2d.padding"), False),
+        (
+            failure("chunk", "add", finding=replace(IN_STREAM, layer="add")),
+            failure("slice", "softmax", finding=replace(IN_STREAM, layer="softmax")),
+            True,
+        ),
         (failure("var", finding=SHAPED), failure("mul_scalar", finding=SHAPED), True),
         (failure("conv2d", finding=error("one output too few")), failure("conv2d"), True),
         (failure("floor", finding=error("no floor")), failure("tanh", finding=error("no tanh")), False),

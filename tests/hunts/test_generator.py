@@ -125,6 +125,13 @@ def test_a_model_shrinks_to_what_its_failure_needs(needed):
     assert max(size for root in small.roots for size in root.shape) <= 4
 
 
+def test_a_second_reader_shrinks_to_an_output():
+    steps = (Step("relu", "relu", ("x",)), Step("tanh", "tanh", ("relu",)), Step("neg", "neg", ("relu",)))
+    branched = Sketch((Root("x", (2, 4)),), steps, ("tanh", "neg"))
+    small = shrunk(branched, {"relu > tanh", "relu.readers"}.issubset)
+    assert small.operators == ("relu", "tanh") and set(small.outputs) == {"relu", "tanh"}
+
+
 def test_an_ill_conditioned_model_is_refused():
     steps = (Step("exp", "exp", ("x",)), Step("again", "exp", ("exp",)))
     with pytest.raises(InvalidError):

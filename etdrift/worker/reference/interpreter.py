@@ -58,7 +58,7 @@ class Interpreter:
             if spec.kind is OutputKind.USER_OUTPUT:
                 outputs.append(cloned(result))
             elif spec.kind is OutputKind.BUFFER_MUTATION and spec.target:
-                self._state[spec.target] = result.clone()
+                self._state[spec.target] = _written(self._state[spec.target], result)
             elif spec.kind is OutputKind.USER_INPUT_MUTATION and spec.target:
                 written[spec.target] = result
         names = (node.name for node in counts)
@@ -79,6 +79,12 @@ def run_flat(module: torch.fx.GraphModule, inputs: Sequence[Any], visit: Visitor
     arguments = dict(zip(module.graph.find_nodes(op="placeholder"), map(cloned, inputs), strict=True))
     results = _Walk(module, arguments, {}, visit).run(enable_io_processing=False)
     return [cloned(each) for each in compat.leaves(results)]
+
+
+def _written(buffer: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """A graph leaves the cast and the broadcast of a `copy_` to whoever writes its result back."""
+    fits = (value.dtype, value.shape) == (buffer.dtype, buffer.shape)
+    return value.clone() if fits else torch.empty_like(buffer).copy_(value)
 
 
 def _writes(value: Any) -> int:
