@@ -348,3 +348,29 @@ expected:
     kind: error
     stage: lower
     reason: Vela's rescale has the shape of one tensor, and the strides of another
+  - model: addmm_beta
+    kind: mismatch
+    stage: run
+    bound: 10 dB
+    reason: addmm of parameters is wrong if beta is not 1
+  - model: sdpa_rank3_other_length
+    kind: error
+    stage: quantize
+    reason: The decomposition takes the lengths of rank-3 inputs for their heads
+  - model: tanh_cumsum
+    kind: error
+    stage: lower
+    reason: The sum becomes a convolution with int8 inputs and float weights
+  - model: stack_parameter
+    kind: error
+    stage: lower
+    reason: The parameter stays in float inside the delegate
+  - model: amin_last
+    kind: mismatch
+    stage: lower
+    bound: 255 steps
+    reason: Every value of the result is the first one
+  - model: conv2d_add_parameter_conv2d
+    kind: buffer_overflow
+    stage: lower
+    reason: An operation writes into the constants

@@ -23,8 +23,8 @@ _CHECK = re.compile(r"Check failed \(.*?\): ")  # these brackets hold a kernel's
 # What differs between two models with one error.
 _PARTICULARS = re.compile(
     r"\[[^\]]*\]|\([^()]*\)|\{[^{}]*\}"  # lists and shapes
-    r"|%?\b\w+_(default|tensor|scalar)\w*|\b[A-Z_]{2,}\b"  # nodes, and TOSA's operators
-    r"|torch\.\w+|\b\w*\d\w*\b"  # dtypes and numbers
+    r"|%?\b\w+_(default|tensor|scalar)\w*|TOSA-\S+|\b[A-Z_]{2,}\b"  # nodes, and TOSA's names
+    r"|`[^`]*`|torch\.\w+|\b\w*\d\w*\b"  # names, dtypes and numbers
 )
 _TELLING_WORDS = 14
 _JOINED = "needs a neighbour"
@@ -37,6 +37,7 @@ _ODD_INPUTS = {
     "mask": "no floats",
     "channels_last": "channels_last",
     "dynamic shapes": "dynamic shapes",
+    "shared weights": "shared weights",
 }
 
 
@@ -60,9 +61,9 @@ class Failure:
 
     @property
     def explains_itself(self) -> bool:
-        """An error's text says its cause, and so does a wrong shape. Wrong numbers say only where to look."""
+        """Errors, wrong shapes and builds that differ say their cause. Wrong numbers say where to look."""
         is_error = self.finding.kind is Kind.ERROR and not self.finding.details.fault_of
-        return is_error or bool(_wrong_type(self.finding))
+        return is_error or self.finding.kind is Kind.NONDETERMINISTIC_BUILD or bool(_wrong_type(self.finding))
 
     @property
     def culprit(self) -> str:
@@ -92,11 +93,17 @@ class Failure:
         ours, theirs = self.conditions(), set(known.conditions)
         if self.explains_itself or (known.culprit, ours) == (self.culprit, theirs):
             return True
+        # In a command stream, the neighbours only decide whether a compiler's mistake with an operator shows.
+        if self.finding.details.fault_of and (self.suspect is None or known.culprit == self.culprit):
+            return True
         if not (ours and theirs):  # it fails for some shapes, which says nothing of other faults
             return False
         if self.finding.details.fault_of and ours & theirs & _MERGED:
             return True
         if known.culprit == self.culprit:
+            # A backend's mistake with an operator shows beside many others. A user's pass looks for one.
+            if not known.yours:
+                ours, theirs = ({each.partition(":")[0] for each in side} for side in (ours, theirs))
             return ours <= theirs or theirs <= ours
         # Operators of a family share their code.
         family = self.specimen.families.get
@@ -137,6 +144,8 @@ def _with_symptoms(result: CaseResult, backend: str) -> Iterator[tuple[Finding, 
 def _symptom(finding: Finding, backend: str, on_cpu: Collection[str], delegated: bool) -> str:
     if finding.kind is Kind.ERROR and not finding.details.fault_of:
         return error_symptom(finding.kind, finding.message)
+    if finding.kind is Kind.NONDETERMINISTIC_BUILD:
+        return f"{finding.kind} at {finding.stage}"
     code = (
         None if finding.kind is Kind.CRASH else finding.code
     )  # a corrupt heap ends in one signal or another
@@ -168,7 +177,7 @@ def error_symptom(kind: Kind, message: str) -> str:
 
 def _gist(message: str) -> str:
     """An operator that lacks a kernel is named late, and that name is the cause."""
-    head = re.split("\n|; ", message)[0]  # the rest of a runtime's log follows from its first entry
+    head = re.split(r"\n|[;.] ", message)[0]  # the rest follows from the first sentence
     head = _CHECK.sub(lambda check: re.sub(r"\W", " ", check[0]), head)
     for _ in range(3):  # brackets may be nested
         head = _PARTICULARS.sub(" ", head)

@@ -49,6 +49,14 @@ def _in_xnnpack() -> dict[str, Factory]:
         "prelu_rank3": row(nn.PReLU(), (1, 2, 4)),
         "batch_norm_twice": row(nn.Sequential(nn.BatchNorm1d(3), nn.BatchNorm1d(3)), (1, 3, 3)),
         "conv2d_channels_last_to_pixel": row(nn.Conv2d(2, 4, 3, 2, 1), channels_last(1, 2, 2, 1)),
+        "addmm_beta": row(
+            Block(
+                lambda block, x: torch.addmm(block.bias, x, block.weight, beta=0.5),
+                weight=nn.Parameter(torch.ones(4, 5)),
+                bias=nn.Parameter(torch.ones(5)),
+            ),
+            (1, 4),
+        ),
         "add_alpha_broadcast": row(lambda x, y: torch.add(y, x, alpha=2.5), (4,), (1,)),
         "cat_pad_beside_elu": row(pad_beside_elu, (1, 4, 4, 1), (1, 4, 4, 1), (1, 8, 4, 1)),
         "conv2d_pad": row(nn.Sequential(nn.Conv2d(4, 4, 3), nn.ZeroPad2d((1, 1, 0, 0))), IMAGE),
@@ -100,6 +108,9 @@ def _in_a_quantizer() -> dict[str, Factory]:
         "conv2d_batch_norm_second_reader": row(
             Block(second_reader, conv=nn.Conv2d(4, 4, 3), norm=nn.BatchNorm2d(4)), IMAGE
         ),
+        "sdpa_rank3_other_length": row(
+            lambda x, y: functional.scaled_dot_product_attention(x, y, y), (1, 8, 16), (1, 4, 16)
+        ),
         "max_indices_alone": row(lambda x: x.max(-1)[1], (1, *IMAGE)),
         "avg_pool2d_divisor_ceil": row(nn.AvgPool2d(2, ceil_mode=True, divisor_override=3), (1, 4, 4, 1)),
         "mul_scalar_rank0": row(lambda x: x * 2.0, ()),
@@ -129,6 +140,11 @@ def _in_arms_lowering() -> dict[str, Factory]:
             mask(*IMAGE),
         ),
         "sigmoid_avg_pool2d": row(nn.Sequential(nn.Sigmoid(), nn.AvgPool2d(2)), IMAGE),
+        "tanh_cumsum": row(lambda x: x.tanh().cumsum(-1), (1, 4, 3)),
+        "stack_parameter": row(
+            Block(lambda block, x: torch.stack([x, block.other], -1), other=nn.Parameter(torch.ones(ROWS))),
+            ROWS,
+        ),
         "tanh_where": row(larger_or_half, IMAGE, IMAGE),
         "max_pool2d_integers": row(nn.MaxPool2d(2), indices(12, 1, 2, 3, 4)),
         "softplus_beside_sqrt": row(
@@ -161,6 +177,16 @@ def _in_vela() -> dict[str, Factory]:
         ),
         "masked_fill_beside_conv1d": row(
             Block(filled_beside_convolution, conv=nn.Conv1d(3, 4, 3)), (2, 4, 3), mask(2, 4, 3)
+        ),
+        "amin_last": row(lambda x: x.amin(-1), (1, 4, 2, 3)),
+        "conv2d_add_parameter_conv2d": row(
+            Block(
+                lambda block, x: block.second(block.first(x) + block.offsets),
+                first=nn.Conv2d(3, 4, 2, padding=1),
+                offsets=nn.Parameter(torch.ones(1, 4, 5, 3)),
+                second=nn.Conv2d(4, 4, 3, groups=4),
+            ),
+            (1, 3, 4, 2),
         ),
         "cat_maximum": row(lambda x, y, z: torch.maximum(torch.cat([x, y], 1), z), ROWS, ROWS, (1, 8, 4)),
         "chunk_add": row(lambda x, y: x.chunk(2, -1)[0] + y, IMAGE, (2, 1, 4, 4, 2)),

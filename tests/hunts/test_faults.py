@@ -83,6 +83,7 @@ def stored(ledger, view="faults"):
             "0x12: Check failed (is_long(a)): ; in aten::a",
             False,
         ),
+        ("TOSA-1.0+INT lacks it", "TOSA-1.0+INT+int16+cf lacks it", True),
         ("Missing out variants: {'aten::a'}", "Missing out variants: {'aten::b'}", False),
     ],
 )
@@ -93,6 +94,7 @@ def test_an_errors_symptom_leaves_out_what_is_particular_to_its_model(first, sec
 IN_TOSA = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad", IN_THE_TOSA)
 SHAPED = Finding(Kind.MISMATCH, Stage.QUANTIZE, "it is float32[1] where it should be float32[]")
 IN_STREAM = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", details=Details(fault_of=COMMAND_STREAM))
+UNSTEADY = Finding(Kind.NONDETERMINISTIC_BUILD, Stage.PARTITION, "differs")
 IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
 
 
@@ -101,7 +103,7 @@ IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
     [
         (failure("conv2d", "softmax"), failure("max_pool2d", "softmax"), True),
         (failure("conv2d", "softmax"), failure("conv2d", "softmax.dim"), True),
-        (failure("conv2d", "softmax"), failure("permute", "softmax"), False),
+        (failure("conv2d", "softmax"), failure("permute", "softmax"), True),
         (failure("conv2d", "softmax"), failure("conv2d", "mean"), False),
         (failure("softmax"), failure("conv2d", "softmax"), False),
         (failure("avg_pool2d.padding"), failure("avg_pool2d.ceil_mode"), False),
@@ -125,6 +127,7 @@ IN_TORCH = Finding(Kind.MISMATCH, Stage.LOWER, "wrong", "pad")
             failure("slice", "softmax", finding=replace(IN_STREAM, layer="softmax")),
             True,
         ),
+        (failure("add", finding=UNSTEADY), failure("mul", finding=UNSTEADY, backend="tosa"), True),
         (failure("var", finding=SHAPED), failure("mul_scalar", finding=SHAPED), True),
         (failure("conv2d", finding=error("one output too few")), failure("conv2d"), True),
         (failure("floor", finding=error("no floor")), failure("tanh", finding=error("no tanh")), False),
@@ -150,6 +153,11 @@ def test_a_fault_that_needs_the_users_code_is_not_the_backends(hunt):
         True,
         False,
     ]
+
+
+def test_a_users_pass_has_a_fault_for_each_neighbour(hunt):
+    ledger = hunt()
+    assert all(ledger.add(failure(each, "relu"), TARGET, True, None)[1] for each in ("conv2d", "add"))
 
 
 def test_a_missing_kernel_is_counted_apart(hunt):

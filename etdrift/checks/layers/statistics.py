@@ -120,6 +120,9 @@ class TapStatistics:
             return bool(distance <= 0.5 + (limit if width is None else width))
 
         if not unlike(got, wanted):
+            # No integer stands for NaN, as from 0 / 0 after rounding, so a kernel may give any.
+            if (undefined := unrounded.isnan()).any():
+                got, unrounded = (each.where(~undefined, wanted) for each in (got, unrounded))
             if not (draws or explains(unrounded)):
                 other = next(filter(explains, expectation.alternatives), None)
                 if other is not None:
