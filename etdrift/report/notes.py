@@ -19,6 +19,7 @@ _FAIL_ON_IT = "To fail on this, set `limits: {float_sqnr_db: 20}`"
 _PEAK = "the planned arenas take most of the SRAM; the view `planned_tensors` and the report have the plan"
 _UNBOUNDED = "without history, these are excused however bad they get; put these entries in their place"
 _NAMED = 3
+_LEAST_PEAK_BYTES = 4096  # less is no concern on any board with an NPU
 _IDLE_PASS = "it left these graphs as they were, so this run says nothing of what it does"
 _HALF_SUMS = "a true loss on these cores, and no fault of the backend; keep the layers in float32 to avoid it"
 _STREAMS = "how near the program stays to eager while each feeds back its own state"
@@ -157,7 +158,11 @@ def _peaks(summary: RunSummary) -> Iterator[Note]:
     for case in summary.cases:
         figures, tensors = case.figures, summary.memory.get(case.owner.case_id)
         on_npu = figures.npu_cycles_estimated is not None
-        if tensors and on_npu and 2 * (figures.planned_bytes or 0) > (figures.sram_bytes or 0):
+        if (
+            tensors
+            and on_npu
+            and (figures.planned_bytes or 0) > max(_LEAST_PEAK_BYTES, (figures.sram_bytes or 0) / 2)
+        ):
             yield Note(case.key, describe_peak(tensors))
 
 

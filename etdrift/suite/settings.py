@@ -33,7 +33,7 @@ from etdrift.support.suggestions import suggestion
 # A check's section stands beside these keys of a suite, a model and a target, so it cannot have their names.
 ENTRY_KEYS = (
     *("name", "models", "targets", "toolchains", "requires", "expected", "schedule", "retention_days"),
-    "hunt",
+    *("hunt", "feedback"),
     *("source", "options", "tags", "inputs", "calibration", "preprocess", "labels", "classes", "metric"),
     *("strict", "program", "program_data", "extends", "backend", "half", "quantization", "quantize", "io"),
     *("passes", "partitioner", "lower", "initialize_buffers", "check_ir_validity", "runner", "notify"),

@@ -11,7 +11,12 @@ from etdrift.worker.graphs import QuantParams
 
 @pytest.mark.parametrize(("runtime", "passes"), [([10, 127, 30], True), ([10, 0, 127], False)])
 def test_a_nan_may_be_quantized_to_anything_and_its_neighbours_may_not(runtime, passes):
-    tap = Mock(layer="div", qparams=QuantParams(0.1, 0, -128, 127, torch.int8), operators=frozenset({"div"}))
+    tap = Mock(
+        layer="div",
+        random=False,
+        qparams=QuantParams(0.1, 0, -128, 127, torch.int8),
+        operators=frozenset({"div"}),
+    )
     expected = Expectation(
         torch.tensor([10, 0, 30], dtype=torch.int8), Conditioning(), torch.tensor([1, torch.nan, 3])
     )

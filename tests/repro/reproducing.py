@@ -54,7 +54,9 @@ class Bench:
             found.case, found.toolchain, self.workers.pool, found.environment, self.folder / "fixed"
         )
         with attempt:
-            return attempt.child.open(WARM_SCRIPTS, 600).run(found.draft.folder, 1, {"FAULTS_ARE_FIXED": "1"})
+            return attempt.child.open(WARM_SCRIPTS, 600).run(
+                found.draft.folder / "repro.py", 1, {"FAULTS_ARE_FIXED": "1"}
+            )
 
 
 @contextmanager

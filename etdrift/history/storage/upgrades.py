@@ -32,7 +32,7 @@ _VELA_KEYS = {
 }
 # The options of quantization, limits and drift that 0.1 did not have.
 _LATER = frozenset(
-    {"int16", "group_size", "weights", "embeddings"}
+    {"int16", "group_size", "weights", "embeddings", "equalize"}
     | {"kl", "kl_percent", "perplexity", "perplexity_percent", "top1_agreement", "first_departure"}
 )
 # Begins the stamp of a site's file in its manifest. 0.2 signed no file, and its stamps lack this.
