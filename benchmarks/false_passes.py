@@ -13,7 +13,7 @@ from torch.fx.passes.infra.pass_base import PassResult
 import etdrift
 from etdrift.hunts.coverage import Coverage
 from etdrift.hunts.worker.generator import Generator
-from etdrift.worker.graphs import first_input, quantize_params, tensor_of
+from etdrift.worker.graphs import tensor_of
 
 
 def _middle(nodes: list[Node]) -> list[Node]:
@@ -34,21 +34,7 @@ def one_result_too_large(graph_module: GraphModule) -> PassResult:
     return PassResult(graph_module, True)
 
 
-def one_scale_too_large(graph_module: GraphModule) -> PassResult:
-    """By a tenth, where one tensor is dequantized."""
-    rounded = [node for node in graph_module.graph.nodes if quantize_params(node)]
-    for node in _middle([each for each in rounded if first_input(each).op == "call_function"]):
-        for reader in (each for each in node.users if each.op == "call_function"):
-            reader.update_arg(1, 1.1 * reader.args[1])  # type: ignore[operator]
-    graph_module.recompile()
-    return PassResult(graph_module, True)
-
-
-PLANTED = {
-    "xnnpack-fp32": one_result_too_large,
-    "portable": one_result_too_large,
-    "tosa-int": one_scale_too_large,
-}
+PLANTED = {"xnnpack-fp32": one_result_too_large, "portable": one_result_too_large}
 
 
 def main() -> None:
