@@ -39,8 +39,8 @@ def fewer_steps(sketch: Sketch, suspect: str | None) -> Iterator[Reduction]:
     for step in sketch.steps:
         if not any(step.name in each.reads for each in sketch.steps):
             # It may matter only that a value has a second reader, which an output is too.
-            kept = tuple(each for each in sketch.steps if each is not step)
-            returned = replace(sketch, steps=kept, outputs=(*sketch.outputs, *step.reads))
+            others = tuple(each for each in sketch.steps if each is not step)
+            returned = replace(sketch, steps=others, outputs=(*sketch.outputs, *step.reads))
             yield f"bypass {step.name} by outputs", restricted(returned, layout, set(names) - {step.name})
     for name in sketch.outputs:
         if any(name in step.reads for step in sketch.steps):
