@@ -78,8 +78,8 @@ def export(
             discard(result, workers)
     if problem:
         raise EtdriftError(
-            f"{output} has the tested program and its vectors, but no {contents.BUILD_SCRIPT}, since that "
-            f"{problem}. It gets the exported graph and your passes' Python files, and nothing else"
+            f"{output} has the tested program and its vectors, but no {contents.BUILD_SCRIPT}: a trial run "
+            f"of that script {problem}. Check that your passes or lowering read no other files"
         )
     return Export(output, json.loads(text))
 

@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from etdrift.case import ModelSpec
 from etdrift.errors import AmbiguousDataError, UserError
@@ -37,6 +38,11 @@ class Labels:
     file: Path | None = None
     lines: tuple[int, ...] = ()  # of each value, in a text file
     counts_folders: bool = False  # a class's index is only its folder's place among the others
+
+    @property
+    def is_list(self) -> bool:
+        is_array = isinstance(self.values, np.ndarray | torch.Tensor) and self.values.ndim > 0
+        return is_array or isinstance(self.values, list | tuple)
 
     def place(self, position: int | None = None) -> str:
         """The file and line of a label, as the start of a message."""

@@ -59,17 +59,14 @@ def user_metric(
     function: Callable[[Any, Any], Any], name: str, labels: Labels, sample_count: int, scores_output: int = 0
 ) -> Metric:
     values = labels.values
-    is_list = isinstance(values, list | tuple) or (
-        isinstance(values, np.ndarray | torch.Tensor) and values.ndim
-    )
-    if is_list:  # a metric that zips would leave the last samples out, and say nothing
+    if labels.is_list:  # a metric that zips would leave the last samples out, and say nothing
         _require_enough(labels, len(values), sample_count)
 
     def score(outputs: Outputs) -> float:
         shapes = [getattr(each, "shape", ()) for each in outputs[0]]
         # Scores may lie along any axis but the batch's, and one score tells two classes apart.
         _require_every_folder(labels, [size for shape in shapes for size in shape[1:] or shape if size > 1])
-        if is_list and labels.file and all(map(np.isscalar, values)):
+        if labels.is_list and labels.file and all(map(np.isscalar, values)):
             _require_a_fit(labels, outputs)
         try:
             value = function([sample[0] if len(sample) == 1 else tuple(sample) for sample in outputs], values)

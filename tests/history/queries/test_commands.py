@@ -18,6 +18,7 @@ from etdrift.history.queries.figures import sparkline
 from etdrift.history.queries.summary import read_run
 from etdrift.history.storage.store import Store
 from etdrift.report.terminal.summary import print_summary
+from etdrift.results import TensorRow
 from tests.history.nights import case, copy_of_format_1, night, query, record_run, result
 
 
@@ -121,6 +122,13 @@ def test_diff_of_two_cases_with_other_models_and_targets(tmp_path: Path) -> None
     assert re.search(r"operators on the CPU +3 +1 +-2", printed)
     assert re.search(r"blocks.0.act +40.0 dB +25.0 dB", printed)
     assert "no case in common" in etdrift(store, "diff", "previous", "latest")
+
+
+def test_the_summary_names_the_layer_that_fills_an_npus_memory(tmp_path: Path) -> None:
+    figures = {"planned_bytes": 50_000, "sram_bytes": 51_000, "npu_cycles_estimated": 9}
+    tensors = (TensorRow("forward", "gru", "float32[12500]", 50_000, 1, 0, 0, 1, at_peak=True),)
+    record_run(store := Store.create(tmp_path), [(case(), replace(result(**figures), memory=tensors))])
+    assert "bytes are live: gru (50,000)" in etdrift(store, "show")
 
 
 def test_a_gate_shows_gains_and_offers_no_accept(tmp_path: Path) -> None:
