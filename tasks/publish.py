@@ -5,7 +5,7 @@ import base64
 import inspect
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from uuid import UUID
@@ -24,9 +24,9 @@ from prefect.utilities.urls import url_for
 
 from etdrift.case import CaseKey
 from etdrift.history.queries.case_details import timelines_up_to
-from etdrift.history.queries.summary import CaseSummary, RunSummary, read_flow_run
+from etdrift.history.queries.summary import CaseSummary, RunSummary, summarize_run
 from etdrift.history.queries.timelines import Timeline
-from etdrift.history.storage.runs import reading
+from etdrift.history.storage.runs import list_runs, reading
 from etdrift.history.storage.store import Store
 from etdrift.hunts.result import Hunt, hunt_markdown
 from etdrift.pipeline.delivery import DELIVERY_SECONDS, DeliveryError, Notifier
@@ -34,7 +34,7 @@ from etdrift.pipeline.served_site import site_links, update_site
 from etdrift.pipeline.suite_run import RunOptions
 from etdrift.report import wording
 from etdrift.report.html.plots import figure_plot_png, layer_plot_png
-from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown, trend_table
+from etdrift.report.markdown import case_markdown, matrix_markdown, summary_markdown, text_table, trend_table
 from etdrift.report.notification import Notification
 from etdrift.vocabulary import Trigger
 
@@ -78,11 +78,15 @@ def publish_hunt(hunt: Hunt) -> None:
 def publish_unfinished(options: RunOptions, case_tasks: Mapping[CaseKey, UUID]) -> None:
     """Publishes what a stopped run had finished. Prefect kills it in half a minute, so there are no plots."""
     with _warning_on_failure("summary"):
-        store = Store.open(options.store) if has_ui() else None
-        if store and flow_run.id and (summary := read_flow_run(store, flow_run.id)):
-            artifacts = _Artifacts(summary, store, case_tasks)
-            artifacts.tables()
-            artifacts.failures(plots=False)
+        if not has_ui():
+            return
+        with reading(store := Store.open(options.store)) as database:
+            run = next((each for each in list_runs(database) if each.flow_run_id == flow_run.id), None)
+            if not run:
+                return
+            artifacts = _Artifacts(summarize_run(database, run), store, case_tasks)
+        artifacts.tables()
+        artifacts.failures(plots=False)
 
 
 @contextmanager
@@ -111,7 +115,8 @@ class _Artifacts:
         self._create(
             "summary", "What is new, and why", summary_markdown(self.summary, self._store_flag, self._site)
         )
-        self._create("matrix", "Each model on each target", matrix_markdown(self.summary))
+        matrix = "\n".join([matrix_markdown(self.summary), *_not_run_tables(self.summary.not_run)])
+        self._create("matrix", "Each model on each target", matrix)
 
     def trends(self) -> None:
         if self._lines:
@@ -157,6 +162,16 @@ class _Artifacts:
         MarkdownArtifact(
             markdown=markdown, key=key, description=description, task_run_id=task_run_id
         ).create()
+
+
+def _not_run_tables(keys: Sequence[CaseKey]) -> Iterator[str]:
+    """The cases that a stopped run did not get to, laid out as its matrix is."""
+    for toolchain in dict.fromkeys(key.toolchain for key in keys):
+        cells = {(key.model, key.target): "not run" for key in keys if key.toolchain == toolchain}
+        models, targets = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+        rows = ([model, *(cells.get((model, target), "-") for target in targets)] for model in models)
+        where = "" if toolchain == "current" else f" in {toolchain}"
+        yield f"### Not run{where}\n\n{text_table(['model', *targets], rows)}\n"
 
 
 def notifier(flow_run_id: str | UUID | None) -> Notifier:
