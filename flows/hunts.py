@@ -6,6 +6,7 @@ from prefect.client.schemas.objects import State
 from prefect.runtime import flow_run
 
 from etdrift.flows.outcome import ending
+from etdrift.flows.pausing import pausable
 from etdrift.hunts.search import HuntOptions, hunt_and_notify
 from etdrift.pipeline.suite_run import Executor, RunOptions, thread_executor
 from etdrift.pipeline.workers import Workers
@@ -13,7 +14,7 @@ from etdrift.tasks.publish import notifier, publish_hunt
 
 
 def hunt_and_publish(options: HuntOptions) -> State:
-    found = hunt_and_notify(options, _executor, notifier(flow_run.id))
+    found = hunt_and_notify(options, pausable(_executor), notifier(flow_run.id))
     publish_hunt(found)
     return ending(found, found.exit_status, f"{found.tally}. Hunt {found.hunt_id}")
 

@@ -43,6 +43,12 @@ def ending(result: object, exit_status: int, message: str) -> State:
     return Failed(name=name, message=message, data=UnsuccessfulError(message, result))
 
 
+def failure(error: EtdriftError) -> State:
+    message = redact(str(error))
+    get_run_logger().error(message)
+    return Failed(message=message, data=error)
+
+
 def conclude(body: Callable[[], State]) -> State:
     """Runs a flow's body. Its progress goes to the flow run's log, and our errors show with no traceback."""
     filter_logs()
@@ -55,9 +61,7 @@ def conclude(body: Callable[[], State]) -> State:
     try:
         return body()
     except EtdriftError as error:
-        message = redact(str(error))
-        get_run_logger().error(message)
-        return Failed(message=message, data=error)
+        return failure(error)
     except Exception as error:  # Prefect would store its text with any secret that is in it
         get_run_logger().exception("The run ended with an error that etdrift does not know")
         return Failed(message=redact(repr(error)), data=error)

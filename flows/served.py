@@ -13,10 +13,12 @@ from prefect.context import FlowRunContext
 
 from etdrift.errors import UserError
 from etdrift.flows.hunts import hunt_and_publish
-from etdrift.flows.outcome import conclude
-from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish, served_run_name
+from etdrift.flows.naming import served_run_name
+from etdrift.flows.outcome import conclude, failure
+from etdrift.flows.pausing import following_pauses
+from etdrift.flows.regression import fill_history, find_first_bad, run_and_publish
 from etdrift.flows.regression import hunt as hunt_flow
-from etdrift.flows.upkeep import drop_scheduled_runs
+from etdrift.flows.upkeep import drop_duplicates, drop_scheduled_runs
 from etdrift.hunts.search import HuntOptions
 from etdrift.pipeline.notifications import report_breakdown
 from etdrift.pipeline.suite_run import RunOptions
@@ -53,16 +55,14 @@ def regression(
         context = FlowRunContext.get()
         assert context and context.flow_run
         run = context.flow_run
-        if run.auto_scheduled and run.deployment_id:
-            with get_client(sync_client=True) as client:
-                drop_scheduled_runs(client, run.deployment_id)  # this run covers those that are overdue
         on_termination = signal.getsignal(signal.SIGTERM)
         trigger = Trigger.SCHEDULE if run.auto_scheduled else Trigger.MANUAL
         try:
             options = _options(suite, trigger, models, targets, toolchains)
         except UserError as error:
+            state = failure(error)  # first, so that the log starts with the mistake
             _report_breakdown(run, str(error))
-            raise
+            return state
         state = run_and_publish(options)
         if trigger is Trigger.SCHEDULE and load_suite(options.suite).hunts_nightly:
             signal.signal(
@@ -163,7 +163,21 @@ def _serve(body: Callable[[], State]) -> State:
     if SERVE_PID in os.environ:
         os.setpgid(0, 0)  # Ctrl-C is for `etdrift serve`, which cancels its runs in good order
         threading.Thread(target=_end_with, args=(int(os.environ[SERVE_PID]),), daemon=True).start()
-    return conclude(body)
+
+    def served() -> State:
+        context = FlowRunContext.get()
+        assert context and context.flow_run
+        if not (deployment := context.flow_run.deployment_id):
+            return body()
+        with get_client(sync_client=True) as client:  # this run covers the equal ones that wait
+            if context.flow_run.auto_scheduled:
+                drop_scheduled_runs(client, deployment)
+            else:
+                drop_duplicates(client, [deployment], starting=[context.flow_run])
+        with following_pauses(context):
+            return body()
+
+    return conclude(served)
 
 
 def _end_with(pid: int) -> None:

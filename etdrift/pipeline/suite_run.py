@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from etdrift.case import IN_MEMORY, Case, CaseKey
@@ -75,6 +75,7 @@ class Executor:
     slots: Callable[[], int]  # how many it takes at once, which a cluster may change as it goes
     result: Callable[[Any], CaseResult] = methodcaller("result")  # of such a future, once it is done
     record: Callable[[Run, Case, CaseResult, Workers], None] = record
+    is_paused: Callable[[], bool] = lambda: False  # while it is, `start` waits
 
 
 OpenExecutor = Callable[[RunOptions, Workers], AbstractContextManager[Executor]]
@@ -146,15 +147,24 @@ def as_finished(schedule: Schedule, executor: Executor) -> Iterator[tuple[Case, 
     started: dict[CaseKey, Any] = {}
     finished: SimpleQueue[Job] = SimpleQueue()
 
+    def has_room(finishing: int) -> bool:
+        if executor.is_paused():
+            return not started  # wait in `start` only when no case is left to record
+        return len(started) - finishing < executor.slots()
+
     def fill(finishing: int) -> None:
-        while schedule.waiting and len(started) - finishing < executor.slots():
+        while schedule.waiting and has_room(finishing):
             job = schedule.waiting.popleft()
             started[job.case.key] = pending = executor.start(job)
             pending.add_done_callback(partial(lambda job, _: finished.put(job), job))
 
     fill(0)
     while started:
-        job = finished.get()
+        try:
+            job = finished.get(timeout=1)
+        except Empty:
+            fill(0)  # a pause may have ended, or the cluster grown
+            continue
         fill(1)  # first, so that no core idles while this case is recorded
         yield from schedule.settle(job, executor.result(started.pop(job.case.key)))
         fill(0)
