@@ -1,5 +1,6 @@
 """Which runs are news."""
 
+import shutil
 from dataclasses import replace
 from datetime import timedelta
 
@@ -13,7 +14,7 @@ from etdrift.pipeline.suite_run import RunOptions
 from etdrift.vocabulary import Trigger
 from tests.flows.harness import model, receiver
 from tests.history.nights import MISMATCH, NO_NETWORK, case, record_run, result, unloaded
-from tests.support import write_suite
+from tests.support import CASES, etdrift, sql, write_suite
 
 
 @pytest.fixture
@@ -74,6 +75,29 @@ def test_a_suite_that_no_longer_loads_is_still_reported(tmp_path):
         suite = write_suite(tmp_path, modles=[], notify={"webhook": url})
         report_breakdown(delivery.Notifier(), "nightly", suite, "unknown key modles", tmp_path / "store")
     assert [body["text"] for _, body in received] == ["etdrift nightly: could not finish\nunknown key modles"]
+
+
+@pytest.mark.thorough
+def test_a_hunt_sends_a_fault_when_it_is_new_and_when_it_is_fixed(tmp_path):
+    """The first model of a hunt is a piece of the suite's, in which the pass goes wrong."""
+    passes, store = tmp_path / "hunted.py", tmp_path / "store"
+    shutil.copy(CASES / "hunted.py", passes)
+    target = {"name": "mine", "extends": "portable", "passes": ["hunted.py:drops_relu_after_convolution"]}
+    with receiver() as (url, received):
+        suite = write_suite(
+            tmp_path, name="nightly", models="hunted.py:small_cnn", targets=[target], notify={"webhook": url}
+        )
+        hunt = "hunt", suite, "--direct", "--jobs=1", "--store", store
+        assert etdrift(*hunt, "--seed=1", "--max-models=1").returncode == 1
+        assert etdrift(*hunt, "--minutes=0").returncode == 0  # it is known now
+        passes.write_text(f"{passes.read_text()}\n\ndef drops_relu_after_convolution(module):\n    pass\n")
+        assert etdrift(*hunt, "--minutes=0").returncode == 0
+    (_, new), (_, fixed) = received
+    fault = sql(store, "SELECT fault_id FROM faults")[0]["fault_id"]
+    assert new["subject"] == "etdrift nightly: the hunt found 1 new fault"
+    assert f"New: {fault} on mine: mismatch at lower of conv2d > relu" in new["text"]
+    assert fixed["subject"] == "etdrift nightly: 1 fixed"
+    assert [each["model"] for each in (*new["new_failures"], *fixed["fixes"])] == [fault, fault]
 
 
 @pytest.fixture
