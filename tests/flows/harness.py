@@ -165,6 +165,9 @@ class Served(Command):
         found = self.api("/flow_runs/filter", {"flow_runs": wanted}).json()
         return [run for run in found if not states or run["state_type"] in states]
 
+    def state(self, run):
+        return self.api(f"/flow_runs/{run['id']}").json()["state_name"]
+
     def reaches(self, run, *states):
         def state():
             current = self.api(f"/flow_runs/{run['id']}").json()

@@ -17,6 +17,7 @@ from etdrift.history.storage.store import Store
 from etdrift.server.home import ServerHome
 from tests.browser import browser  # noqa: F401
 from tests.flows.harness import QUICK, Gate, Served, all_ended, environment, model, receiver
+from tests.flows.prefect_ui import PrefectUi, logged_in
 from tests.support import CASES, etdrift_process, sql
 
 pytestmark = pytest.mark.journeys
@@ -56,16 +57,8 @@ def site(tmp_path_factory):
 
 @pytest.fixture
 def ui(site, browser):  # noqa: F811
-    login = dict(zip(("username", "password"), site.served.password.split(":"), strict=True))
-    context = browser.new_context(viewport={"width": 1280, "height": 900}, http_credentials=login)
-    context.set_default_timeout(180_000)
-    page = context.new_page()
-    page.goto(site.served.url)
-    page.locator("input[type=password]").fill(site.served.password)
-    page.keyboard.press("Enter")
-    page.wait_for_url("**/dashboard*")
-    yield page
-    context.close()
+    with logged_in(browser, site.served) as ui:
+        yield ui.page
 
 
 def _overdue(served):
@@ -138,20 +131,6 @@ def test_a_form_takes_no_path_and_no_package(site):
     assert "'./python' is not among the served toolchains" in site.served.ended(run)["state"]["message"]
 
 
-def _submitted(ui, served):
-    """As a user would, it presses again if nothing was sent, or the busy server refused it."""
-    from playwright.sync_api import TimeoutError as NoAnswerError
-
-    answers = []
-    ui.on("response", lambda each: each.ok or answers.append((each.url, each.status)))
-    for _ in range(5):
-        with suppress(NoAnswerError), ui.expect_response("**/create_flow_run", timeout=60_000):
-            ui.get_by_role("button", name="Submit").click(timeout=30_000)
-        if runs := served.runs(ON_DEMAND):
-            return runs
-    pytest.fail(f"the form started no run: {answers}\n{ui.locator('body').inner_text()}")
-
-
 def test_log_in_submit_the_form_and_read_the_result(site, ui):
     served = site.served
     _make_block(served, f"{site.hook}/block")
@@ -161,8 +140,7 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_role("option", name="wrong").click()
     ui.keyboard.press("Escape")
     ui.get_by_label("Run Name").fill("Try the wrong pass")
-    (run,) = _submitted(ui, served)
-    ui.goto("about:blank")  # an open page keeps the server busy
+    (run,) = PrefectUi(ui, served).submit(ON_DEMAND)
     run = served.ended(run)
     assert (run["state_type"], run["state_name"]) == ("FAILED", "Regressed")
     assert run["name"] == "Try the wrong pass"
