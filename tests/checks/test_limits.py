@@ -17,7 +17,7 @@ def judged(limits, built=VELA, cycles=None, measured=None, figures=SCORED):
     return [
         *limits_check.judge_size(limits, built),
         *limits_check.judge_cycles(limits, built, cycles),
-        *limits_check.judge_loss(limits, (measured or outputs()).rows, with_added_noise(taps(50, 49, 30))),
+        *limits_check.judge_loss(limits, (measured or outputs()).rows),
         *limits_check.judge_metric(limits, figures),
     ]
 
@@ -57,8 +57,9 @@ def test_a_metric_of_nan_is_over_both_limits():
     assert len(judged({"metric": 0.5, "metric_drop": 0.5}, figures=figures)) == 2
 
 
-def test_the_layer_that_adds_the_most_noise_comes_first():
-    assert "the most: c (down to 30.0 dB), a " in judged({"float_sqnr_db": 40})[0].message
+def test_added_noise_is_what_a_layer_has_beyond_those_that_feed_it():
+    added = [row.added_noise for row in with_added_noise(taps(40, 50, 30))]
+    assert added == pytest.approx([1e-4, 0, 1e-3 - 1e-5])
 
 
 @pytest.mark.parametrize(

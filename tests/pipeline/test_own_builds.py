@@ -154,7 +154,7 @@ def test_accuracy_is_given_for_eager_quantized_and_runtime(ran):
 def test_a_budget_gives_the_figure_and_the_largest_contributors(ran, limit):
     failure = ran.failure("tight", code=limit)
     assert failure["kind"] == "over_budget"
-    words = {"float_sqnr_db": "add the most", "metric": "eager 1"}.get(limit, "The largest")
+    words = {"float_sqnr_db": "etdrift advise", "metric": "eager 1"}.get(limit, "The largest")
     assert words in failure["message"]
 
 

@@ -14,7 +14,7 @@ from etdrift.compare.measurements import WORSE, Built, worst_prompt
 from etdrift.findings import SAFE_DEFAULTS, Details, Finding, FindingKey, Kind
 from etdrift.pipeline.attempt import Attempt
 from etdrift.registry.checks import CheckSpec
-from etdrift.results import CaseResult, Figures, GenerationRow, LayerRow, OutputRow
+from etdrift.results import CaseResult, Figures, GenerationRow, OutputRow
 from etdrift.vocabulary import CheckName, Stage
 
 _LISTED = 3
@@ -45,7 +45,7 @@ def judge_cycles(limits: Limits, built: Built, measured: int | None) -> Iterator
     yield from _at_most("npu_cycles", limits.npu_cycles, cycles, shares.items(), source)
 
 
-def judge_loss(limits: Limits, outputs: Sequence[OutputRow], layers: Sequence[LayerRow]) -> Iterator[Finding]:
+def judge_loss(limits: Limits, outputs: Sequence[OutputRow]) -> Iterator[Finding]:
     if limits.float_sqnr_db is None:
         return
     scored = [(row.float_sqnr_db, row) for row in outputs if row.float_sqnr_db is not None]
@@ -58,9 +58,9 @@ def judge_loss(limits: Limits, outputs: Sequence[OutputRow], layers: Sequence[La
             f"float_sqnr_db is {sqnr:.1f}, limit {limits.float_sqnr_db:g} "
             f"({wording.output_label(row.output, row.method)}, sample {row.sample})"
         )
-        if lossiest := _lossiest(layers):
-            message += f". The layers that add the most: {lossiest}"
         stage = Stage.RUN if row.quantization_sqnr_db is None else Stage.QUANTIZE
+        if stage is Stage.QUANTIZE:
+            message += ". `etdrift advise` finds the layers that lose the most"
         yield _over_budget("float_sqnr_db", stage, sqnr, limits.float_sqnr_db, message)
 
 
@@ -134,15 +134,6 @@ def _unmeasured(name: str, stage: Stage, reason: str) -> Finding:
     return Finding(Kind.ERROR, stage, message, code=name)
 
 
-def _lossiest(layers: Sequence[LayerRow]) -> str:
-    added: dict[str, tuple[float, float]] = {}
-    for row in layers:
-        if row.added_noise and row.float_sqnr_db is not None:
-            added[row.layer] = max(added.get(row.layer, (0.0, 0.0)), (row.added_noise, row.float_sqnr_db))
-    ranked = sorted(added.items(), key=lambda each: -each[1][0])[:_LISTED]
-    return ", ".join(f"{layer} (down to {sqnr:.1f} dB)" for layer, (_, sqnr) in ranked)
-
-
 def _after_lower(attempt: Attempt) -> None:
     attempt.add(judge_size(attempt.case.limits, attempt.built), CheckName.LIMITS)
 
@@ -155,7 +146,7 @@ def _after_run(attempt: Attempt) -> None:
 def _conclude(attempt: Attempt, _: Mapping[str, Any]) -> None:
     limits, result = attempt.case.limits, attempt.result
     if SPEC.applies(attempt.case, result) or attempt.outputs.metrics:  # a metric has a limit by default
-        attempt.add(judge_loss(limits, result.outputs, result.layers), CheckName.LIMITS)
+        attempt.add(judge_loss(limits, result.outputs), CheckName.LIMITS)
         attempt.add(judge_generations(limits, result.generations), CheckName.LIMITS)
         attempt.conclude(CheckName.LIMITS, judge_metric(limits, result.figures))
 
