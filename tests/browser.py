@@ -6,6 +6,7 @@ and runs in Firefox too with `pytestmark = IN_BOTH`.
 """
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,6 +16,7 @@ _NAMES = {
     "firefox": ("firefox-esr", "firefox"),
 }
 IN_BOTH = pytest.mark.parametrize("browser", _NAMES, indirect=True)
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 # Left to itself the browser calls its maker's hosts at every start. With these it reaches only loopback.
 _FLAGS = (
     "--disable-gpu",
@@ -49,10 +51,35 @@ def browser(request):
         launched.close()
 
 
+@contextmanager
+def opened_tab(browser, **device):
+    with browser.new_context(**device) as context:
+        context.set_default_timeout(_PATIENCE_MS)
+        expect.set_options(timeout=_PATIENCE_MS)
+        yield context.new_page()
+
+
 @pytest.fixture
 def page(browser):
-    context = browser.new_context(viewport={"width": 1280, "height": 900})
-    context.set_default_timeout(_PATIENCE_MS)
-    expect.set_options(timeout=_PATIENCE_MS)
-    yield context.new_page()
-    context.close()
+    with opened_tab(browser, viewport={"width": 1280, "height": 900}) as tab:
+        yield tab
+
+
+def type_into(field, text):
+    """Replaces what it holds by key presses. `fill` would work in a field that swallows them."""
+    field.click()
+    field.page.keyboard.press("Control+a")
+    field.page.keyboard.press("Backspace")
+    field.page.keyboard.type(text)
+
+
+def on_screen(target):
+    """Waits until its middle is in the window, with nothing drawn over it."""
+    expect(target).to_be_in_viewport()
+    target.page.wait_for_function(
+        """each => {
+            const { x, y, width, height } = each.getClientRects()[0];
+            return each.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        }""",
+        arg=target.element_handle(),
+    )

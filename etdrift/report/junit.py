@@ -10,6 +10,7 @@ from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FindingRow, RunStatus, UnchangedRow
 from etdrift.report import wording
 from etdrift.report.files import write_output
+from etdrift.report.notes import accepted_how
 from etdrift.support.text import printable
 from etdrift.vocabulary import Status
 
@@ -53,6 +54,8 @@ def _test(case: CaseSummary) -> TestCase:
         test.result = [_result(case)]
     elif case.lost_its_failures:
         test.result = [Error(f"its status is {case.status}, and its findings were in a damaged file", "lost")]
+    elif case.accepted:
+        test.result = [Skipped(printable(accepted_how(case)), "accepted")]
     elif case.status is Status.SKIPPED:
         test.result = [Skipped(printable(case.row.skip_reason or ""))]
     notes = [_explanation(notice) for notice in case.notices]

@@ -20,7 +20,7 @@ from etdrift.vocabulary import Triage
 COMMENT_BYTES = 60_000
 _EXPLAINED_CASES = 10
 _FINDINGS_OF_A_CASE = 3
-_MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "skipped": "⏭️", "expected": "☑️"}
+_MARKS = {"pass": "✅", "fail": "❌", "error": "❌", "skipped": "⏭️", "expected": "☑️", "accepted": "☑️"}
 _EXIT_MARKS = {0: "✅", 1: "❌", 3: "⚠️"}
 _TREND_NIGHTS = 20
 _TREND_FIGURES = ("float_sqnr_db", "metric_runtime", "pte_bytes", "npu_cycles_estimated")
@@ -76,7 +76,9 @@ def trend_table(lines: Sequence[Timeline], site: SiteLinks | None) -> str:
         for figure in figures:
             values = line.figures.get(figure.name, ())[-_TREND_NIGHTS:]
             bars = sparkline(values, figure).replace(" ", "·")
-            rows[-1].append(f"{bars} {figure.text(values[-1])}" if values else "")
+            label = line.figure(figure.name).label
+            named = f" {_code(label)}" if label != figure.label else ""  # cases may have different metrics
+            rows[-1].append(f"{bars} {figure.text(values[-1])}{named}" if values else "")
     heading = f"Each figure over its last {_TREND_NIGHTS} runs, and its latest value."
     return f"{heading}\n\n{_table(['case', *(figure.label for figure in figures)], rows)}\n"
 

@@ -59,6 +59,8 @@ def news(summary: RunSummary) -> list[Topic]:
             fixes.append((fix.fixed_by, Note(case.key, fixed_what(fix) + since)))
     return _filled(
         *_by_cause("Fixed", fixes, good=True),
+        Topic("No longer skipped", [Note(case.key) for case in cases if case.resumed], good=True),
+        Topic("Accepted", [Note(case.key, accepted_how(case)) for case in cases if case.accepted], good=True),
         Topic("Expected to fail, but did not: take these out of `expected`", passing),
         *_by_cause("Changes within their limits", _changes(cases)),
         Topic("New series", edited),
@@ -248,6 +250,15 @@ def _core_differences(summary: RunSummary) -> Iterator[Note]:
         elif ours is not None and theirs is not None:
             text += f"; {ours:z.1f} dB against {theirs:z.1f}"
         yield Note(case.key, text)
+
+
+def accepted_how(case: CaseSummary) -> str:
+    row = case.acceptance
+    assert row is not None
+    what = listing(list(dict.fromkeys(each.kind for each in case.accepted)))
+    return (
+        f"{what}, accepted by {row.accepted_by} on {row.accepted_at:%Y-%m-%d}: {' '.join(row.reason.split())}"
+    )
 
 
 def fixed_what(fix: TrackedRow) -> str:

@@ -11,6 +11,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import urlsplit
 
+from etdrift.compare.wording import listing
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.redaction import redact
 from etdrift.history.storage.rows import FindingRow
@@ -61,19 +62,24 @@ def notification_for(summary: RunSummary, site: SiteLinks | None = None) -> Noti
     failures = ((case, each) for case in summary.cases for each in case.failures)
     new = [(case, each, each.cause) for case, each in failures if each.triage is Triage.NEW]
     fixed = [(case, fix.finding, fix.fixed_by) for case in summary.cases for fix in case.fixes]
+    resumed = [(case, each.finding, None) for case in summary.cases for each in case.resumed]
     unfinished = _why_unfinished(summary)
     topics = [
         (new, counted(len({case.key for case, *_ in new}), "new failure")),
         (fixed, f"{len({case.key for case, *_ in fixed})} fixed"),
+        (resumed, f"{len(resumed)} no longer skipped"),
         (unfinished, "could not finish"),
     ]
     if not (words := [text for present, text in topics if present]):
         return None
     subject = f"etdrift {summary.run.suite}: {', '.join(words)}"
-    lines = [subject, *_lines("New", new), *_lines("Fixed", fixed), *filter(None, [unfinished])]
+    lines = [subject, *_lines("New", new), *_lines("Fixed", fixed)]
+    if resumed:
+        lines.append(f"No longer skipped: {listing([str(case.key) for case, *_ in resumed])}")
+    lines += filter(None, [unfinished])
     report_url = site.run(summary.run_id) if site else None
     lines += filter(None, [f"Run {summary.run_id}: {tally(summary)}", report_url])
-    new_items, fixed_items = (tuple(_item(*each) for each in found) for found in (new, fixed))
+    new_items, fixed_items = (tuple(_item(*each) for each in found) for found in (new, fixed + resumed))
     text = printable("\n".join(lines))
     return Notification(
         subject, text, summary.run.suite, summary.run_id, new_items, fixed_items, unfinished, report_url
@@ -112,7 +118,8 @@ def _item(case: CaseSummary, finding: FindingRow, cause: str | None) -> Item:
 
 def _lines(label: str, found: list[tuple[CaseSummary, FindingRow, str | None]]) -> list[str]:
     lines = [
-        f"{label}: {case.key}, {finding.title}" + (f" (changed: {explained(cause)})" if cause else "")
+        f"{label}: {case.key}, {finding.first_line if finding.is_skip else finding.title}"
+        + (f" (changed: {explained(cause)})" if cause else "")
         for case, finding, cause in found[:_MOST_LINES]
     ]
     return lines + ([f"and {len(found) - _MOST_LINES} more"] if len(found) > _MOST_LINES else [])

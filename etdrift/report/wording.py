@@ -13,10 +13,10 @@ from typing import TypeVar
 import yaml
 
 from etdrift.case import CaseKey, DriftLimits
-from etdrift.findings import IDLE_TARGET, Kind
+from etdrift.findings import IDLE_TARGET, FindingKey, Kind
 from etdrift.history.analysis.changes import NOTHING, describe_cause
 from etdrift.history.analysis.drift import bound_for
-from etdrift.history.analysis.observation import is_lost
+from etdrift.history.analysis.observation import is_acceptable
 from etdrift.history.queries.summary import CaseSummary, RunSummary
 from etdrift.history.storage.rows import FIRST_RUN, FindingRow, RunStatus, UnchangedRow
 from etdrift.history.storage.store import Store, default_store
@@ -87,7 +87,7 @@ def cases_by_urgency(summary: RunSummary) -> list[CaseSummary]:
 def is_notable(case: CaseSummary) -> bool:
     """Whether it is anything but a plain pass of an unchanged model."""
     edited = case.row.new_series not in (None, FIRST_RUN)
-    said = case.findings or case.fixes or case.unseen or case.row.expected_passing
+    said = case.findings or case.fixes or case.resumed or case.unseen or case.row.expected_passing
     return bool(said or edited or case.far_from_eager or case.status is not Status.PASS)
 
 
@@ -100,7 +100,9 @@ def most_urgent(case: CaseSummary) -> FindingRow:
 
 
 def outcome(case: CaseSummary) -> str:
-    """The status, or `expected` when that is all that failed."""
+    """The status, or `expected` or `accepted` when that is all that failed."""
+    if case.accepted and not case.failures:
+        return "accepted"
     return "expected" if case.failed_as_expected else case.status.value
 
 
@@ -123,6 +125,7 @@ def tally(summary: RunSummary) -> str:
         Status.FAIL: "failed",
         Status.ERROR: "erred",
         "expected": "failed as expected",
+        "accepted": "accepted",
         Status.SKIPPED: "skipped",
     }
     words[Status.PASS] += f" ({said})" if (said := caveats(summary)) else ""
@@ -147,7 +150,7 @@ def last_result(row: UnchangedRow) -> str:
 
 def headline(finding: FindingRow) -> str:
     """Such as "mismatch at run, known since 2026-03-02"."""
-    what = f"{finding.kind} at {finding.stage}" if finding.stage else str(finding.kind)
+    what = finding.what
     if finding.triage is None:
         return f"{what}, a fault of the machine"
     if finding.triage in (Triage.NEW, Triage.EXPECTED) or finding.since is None:
@@ -179,8 +182,10 @@ def explained(cause: str) -> str:
 def verdict(summary: RunSummary) -> str:
     """The few words that a report opens with."""
     others, dropped = len(summary.open_elsewhere), summary.run.dropped_cases
+    accepted = sum(outcome(case) == "accepted" for case in summary.cases)
     parts = (
         _gravest(summary),
+        accepted and f"{counted(accepted, 'case')} accepted",
         others and f"{counted(others, 'other case')} still failing",
         summary.unchanged and f"{counted(len(summary.unchanged), 'case')} not run again",
         dropped and f"{counted(dropped, 'case')} dropped from history",
@@ -221,6 +226,8 @@ def _gravest(summary: RunSummary) -> str:
         return "nothing ran"
     if summary.open_elsewhere or summary.run.dropped_cases:
         return "no new failure"
+    if not triages and any(case.accepted for case in summary.cases):
+        return "no open failure"
     return "no unexpected failure" if triages else "no failure"
 
 
@@ -308,20 +315,27 @@ def near(path: Path) -> Path:
 
 
 def next_commands(case: CaseSummary) -> dict[str, str]:
-    """The commands to offer for a case, by their purpose. Drift and budgets have no reproducer."""
-    model, target, toolchain = case.key
-    kinds = {each.kind for each in case.failures if not each.machine_fault}
-    chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
-    names = shlex.join([model, target])
-    if any(each.key.scenario for each in case.failures if not each.machine_fault) and not case.in_memory:
-        return {"reproduce": f"etdrift repro {names} {shlex.join([*chosen, '--run', case.owner.run_id])}"}
-    commands = {"over time": trend_command(case.row.suite, case.key)}
-    lost = case.figures.runner and any(is_lost(each.kind, each.code) for each in case.failures)
+    """The commands to offer for a case, by their purpose."""
+    failures = [each.key for each in case.failures if not each.machine_fault]
+    found = failure_commands(
+        case.key, case.owner.run_id, failures, in_memory=case.in_memory, gate=case.row.lineage.gate
+    )
+    return found if "reproduce" in found else {"over time": trend_command(case.row.suite, case.key), **found}
+
+
+def failure_commands(
+    key: CaseKey, run_id: str, failures: Sequence[FindingKey], *, in_memory: bool, gate: bool
+) -> dict[str, str]:
+    """Drift and budgets have no reproducer."""
+    model, target, toolchain = key
+    if any(each.scenario for each in failures) and not in_memory:
+        chosen = [] if toolchain == "current" else ["--toolchain", toolchain]
+        return {"reproduce": shlex.join(["etdrift", "repro", model, target, *chosen, "--run", run_id])}
     # A gate's baselines are in another store, where only a run of its own can be accepted.
-    if (lost or any(kind.traits.from_history for kind in kinds)) and not case.row.lineage.gate:
+    if any(is_acceptable(each.kind, each.code) for each in failures) and not gate:
         only = shlex.join(["--model", model, "--target", target, "--toolchain", toolchain])
-        commands["if intended"] = f"etdrift accept {case.owner.run_id} {only} --reason WHY"
-    return commands
+        return {"if intended": f"etdrift accept {run_id} {only} --reason WHY"}
+    return {}
 
 
 def trend_command(suite: str, key: CaseKey) -> str:

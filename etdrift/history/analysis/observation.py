@@ -7,12 +7,11 @@ from etdrift.case import Case
 from etdrift.findings import FINER_CHECKS, LOST, Details, Finding, FindingKey, Kind
 from etdrift.history.storage import upgrades
 from etdrift.history.storage.records import CaseRecord
-from etdrift.history.storage.rows import FindingRow
+from etdrift.history.storage.rows import SKIPPED, FindingRow
 from etdrift.registry.checks import CHECKS
 from etdrift.results import CaseResult, CheckRow
 from etdrift.vocabulary import CheckName, LayerStatus, Outcome, Severity, Stage, Status
 
-SKIPPED = "skipped"  # the code of the failure of a case that no longer runs
 SWITCHED_OFF = "switched off in the suite"
 
 
@@ -81,6 +80,11 @@ def lost_checks(earlier: CaseRecord, now: CaseRecord) -> Iterator[Finding]:
 
 def is_lost(kind: Kind, code: str | None) -> bool:
     return kind is Kind.UNCHECKED and (code == SKIPPED or (code or "").startswith(LOST))
+
+
+def is_acceptable(kind: Kind, code: str | None) -> bool:
+    """Whether accepting its run settles a failure. It settles drift, cost and a lost check."""
+    return kind.traits.from_history or (is_lost(kind, code) and code != SKIPPED)
 
 
 def got_as_far_as(record: CaseRecord, finding: FindingRow) -> bool:

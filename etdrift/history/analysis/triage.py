@@ -110,7 +110,9 @@ class Triager:
         after, report = transition(self._state(entry), self._why_absent(entry, failures, looked))
         if report is Report.FIXED:
             cause = what_changed(self.baselines.last_with(entry), self.record).cause
-            return replace(entry, fixed_run_id=self.record.owner.run_id, fixed_by=cause)
+            return replace(
+                entry, fixed_run_id=self.record.owner.run_id, fixed_by=None if finding.is_skip else cause
+            )
         if report is Report.NOTHING:
             return None if after is State.NONE else entry
         if report is Report.FLAKY:

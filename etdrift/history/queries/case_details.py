@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from etdrift.case import Case, CaseKey
@@ -17,7 +18,7 @@ from etdrift.history.storage.records import read_cases, read_records, read_rows
 from etdrift.history.storage.rows import RunRow
 from etdrift.history.storage.runs import find_run, reading
 from etdrift.history.storage.store import Store
-from etdrift.history.storage.upgrades import Columns, upgraded_layers
+from etdrift.history.storage.upgrades import Columns
 from etdrift.results import BuildRow, FallbackRow, OutputRow
 from etdrift.support.suggestions import suggestion
 
@@ -37,7 +38,7 @@ class CaseDetails:
 
 def read_case_details(database: Database, run: RunRow, cases: Sequence[CaseSummary]) -> list[CaseDetails]:
     """In the order of `cases`. Only a case with a finding or a fix can have builds that differ."""
-    eventful = [case for case in cases if case.findings or case.fixes]
+    eventful = [case for case in cases if case.findings or case.fixes or case.accepted]
     outputs = read_rows(database, "outputs", [case.owner for case in cases])
     builds = read_rows(database, "builds", [case.owner for case in eventful])
     fallbacks = read_rows(database, "fallbacks", [case.owner for case in cases])
@@ -62,7 +63,7 @@ def read_layer_columns(database: Database, models: Mapping[int, str]) -> Iterato
         some = ids[start : start + _CASES_AT_ONCE]
         table = database.arrow("layer_columns", ids=some, models={models[each] for each in some})
         for columns in slices(table, ["case_id"]):
-            yield columns["case_id"][0], upgraded_layers(columns)
+            yield columns["case_id"][0], columns
 
 
 def timelines_up_to(
@@ -72,15 +73,17 @@ def timelines_up_to(
     if not summary.cases:
         return
     run, keys = summary.run, {case.owner.case_id: case.key for case in summary.cases}
-    span = {"from_id": max(keys) - days * _DAY_NANOSECONDS, "to_id": max(keys)}
+    read = partial(
+        read_timelines, from_id=max(keys) - days * _DAY_NANOSECONDS, to_id=max(keys), with_run=run.run_id
+    )
     earlier: dict[CaseKey, Timeline] = {}
     with _past(database, run) as past:
         if past is not database:
             # A gate's suite need not have the name of the nightly one.
             compared = read_cases(past, _previous_ids(summary.cases)).values()
             suite = next((row.suite for row in compared), run.suite)
-            earlier = {line.key: line for line in read_timelines(past, suite, with_run=run.run_id, **span)}
-    for line in read_timelines(database, run.suite, with_run=run.run_id, **span):
+            earlier = {line.key: line for line in read(past, suite)}
+    for line in read(database, run.suite):
         for case_id in keys.keys() & line["case_id"]:
             yield keys[case_id], line.after(earlier[line.key]) if line.key in earlier else line
 

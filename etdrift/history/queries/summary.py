@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.compare.limits import OUTPUT_SQNR_DB, USABLE_SQNR_DB
 from etdrift.findings import Kind
-from etdrift.history.analysis.observation import is_incomplete
+from etdrift.history.analysis.observation import is_acceptable, is_incomplete
 from etdrift.history.storage.artifacts import TENSORS
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import CaseRecord, case_ids, read_records, read_rows
 from etdrift.history.storage.rows import (
+    AcceptanceRow,
     CaseRow,
     FindingRow,
     Owner,
@@ -49,6 +50,10 @@ class CaseSummary:
     tensors_path: Path | None = None
     checks: tuple[CheckRow, ...] = ()
     unseen: tuple[TrackedRow, ...] = ()  # failures that are still open, and that this run did not have
+    resumed: tuple[TrackedRow, ...] = ()  # the skip that this run has ended, which is no fix
+    # The failures that `etdrift accept` has settled since. They are no longer among `findings`.
+    accepted: tuple[FindingRow, ...] = ()
+    acceptance: AcceptanceRow | None = None
 
     @property
     def key(self) -> CaseKey:
@@ -108,7 +113,7 @@ class CaseSummary:
             return Verdict.INCONCLUSIVE
         if self.skipped:
             return Verdict.SKIPPED
-        return Verdict.EXCUSED if self.failures else Verdict.PASSED
+        return Verdict.EXCUSED if self.failures or self.accepted else Verdict.PASSED
 
     @property
     def stand_in(self) -> str | None:
@@ -143,7 +148,7 @@ class CaseSummary:
     @property
     def lost_its_failures(self) -> bool:
         """Whether it failed, and its findings were in a file that is damaged."""
-        return self.status in (Status.FAIL, Status.ERROR) and not self.failures
+        return self.status in (Status.FAIL, Status.ERROR) and not (self.failures or self.accepted)
 
 
 @dataclass(frozen=True)
@@ -251,7 +256,12 @@ def read_flow_run(store: Store, flow_run_id: str) -> RunSummary | None:
 
 def summarize_run(database: Database, run: RunRow) -> RunSummary:
     ids = case_ids(database, run.run_id).values()
-    cases = tuple(sorted(summarize_cases(database, ids), key=lambda case: case.row.position))
+    acceptances = {
+        row["case_id"]: from_columns(AcceptanceRow, row)
+        for row in database.rows("acceptances_of_run", run_id=run.run_id)
+    }
+    found = (_after(acceptances.get(case.owner.case_id), case) for case in summarize_cases(database, ids))
+    cases = tuple(sorted(found, key=lambda case: case.row.position))
     has_cores = any(case.row.cpu for case in cases)
     differences = database.rows("core_differences", run_id=run.run_id) if has_cores else []
     has_metrics = any(case.figures.metric_name for case in cases)
@@ -284,6 +294,19 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     )
 
 
+def _after(acceptance: AcceptanceRow | None, case: CaseSummary) -> CaseSummary:
+    if acceptance is None:
+        return case
+    accepted = tuple(each for each in case.regressions if is_acceptable(each.kind, each.code))
+    return replace(
+        case,
+        findings=tuple(each for each in case.findings if each not in accepted),
+        unseen=tuple(each for each in case.unseen if each.reference_id is None),
+        accepted=accepted,
+        acceptance=acceptance,
+    )
+
+
 def open_failures(
     database: Database, suite: str, until: datetime, but_run: str | None = None
 ) -> dict[CaseKey, list[FindingRow]]:
@@ -301,15 +324,17 @@ def summarize_cases(database: Database, ids: Collection[int]) -> list[CaseSummar
 
 def summarize_case(store: Store, record: CaseRecord) -> CaseSummary:
     row, run_id = record.row, record.owner.run_id
+    ended = [each for each in record.tracked if each.fixed_run_id == run_id]
     return CaseSummary(
         record.owner,
         row,
         tuple(record.findings),
-        tuple(each for each in record.tracked if each.fixed_run_id == run_id),
+        tuple(each for each in ended if not each.finding.is_skip),
         store.existing(row.log_file),
         store.existing(row.artifact_folder and f"{row.artifact_folder}/{TENSORS}"),
         tuple(record.checks),
         tuple(each for each in record.still_open if each.seen_run_id != run_id),
+        tuple(each for each in ended if each.finding.is_skip),
     )
 
 

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from etdrift.case import CaseKey
+from etdrift.case import IN_MEMORY, CaseKey
 from etdrift.findings import Kind
 from etdrift.history.analysis.changes import MAIN_PACKAGES, NOTHING
-from etdrift.history.queries.figures import FIGURES, Move
+from etdrift.history.queries.figures import FIGURES, Figure, Move
 from etdrift.history.storage import upgrades
 from etdrift.history.storage.database import Database
 from etdrift.history.storage.records import case_ids
@@ -22,9 +22,14 @@ from etdrift.history.storage.views import queries
 if TYPE_CHECKING:
     import pyarrow
 
+    from etdrift.history.queries.memo import Memo
+
 NOT_RUN = "not_run"  # the status of a case that an interrupted run did not get to
 LATEST_ID = 2**63 - 1
 _LINE = ("suite", "model", "target", "line")
+# A backfill's releases come first, whenever it ran.
+_ORDER = [*((name, "ascending") for name in _LINE), ("backfilled", "descending"), ("case_id", "ascending")]
+_BITS = ("outputs", "layers", "program", "io")
 
 
 @dataclass(frozen=True)
@@ -53,9 +58,27 @@ class Timeline:
     def started_at(self, night: int) -> datetime:
         return datetime.fromtimestamp(self["started_at"][night] / 1e6, UTC)
 
+    @property
+    def span(self) -> tuple[datetime, datetime]:
+        """Its earliest and its latest start. A backfill that ran later still comes first."""
+        times = self["started_at"]
+        return self.started_at(times.index(min(times))), self.started_at(times.index(max(times)))
+
     def after(self, past: "Timeline") -> "Timeline":
         columns = {name: [*past[name], *values] for name, values in self.columns.items()}
         return replace(self, columns=columns, versions={**past.versions, **self.versions})
+
+    def figure(self, name: str) -> Figure:
+        """A metric is labelled with its own name, such as top1."""
+        figure = FIGURES[name]
+        if not name.startswith("metric"):
+            return figure
+        metric = next(filter(None, reversed(self["metric_name"])), "metric")
+        return replace(figure, label=figure.label.replace("metric", metric))
+
+    def other_bits(self, night: int) -> list[str]:
+        """The parts whose bits differ from those of the night before."""
+        return [each for each in self["changed"][night] or () if each in _BITS]
 
     @cached_property
     def figures(self) -> Mapping[str, Sequence[Any]]:
@@ -89,22 +112,22 @@ class Timeline:
                 value, note = upgrades.comparable_value(self.columns, name, before, night)
                 if note:
                     notes[night].append(note)
-                if (move := Move(FIGURES[name], values[before], value)).visible:
+                if (move := Move(self.figure(name), values[before], value)).visible:
                     moves[night].append(move)
         for before, night in _steps([None if each == NOT_RUN else each for each in self["status"]]):
             notes[night].append(f"{self['status'][before]} -> {self['status'][night]}")
         for night, (edit, changed) in enumerate(zip(self["new_series"], self["changed"], strict=True)):
             if night and edit and edit != FIRST_RUN:
                 notes[night].append("a new series")
-            if bits := [each for each in changed or () if each in ("outputs", "layers", "program", "io")]:
+            if changed and (bits := self.other_bits(night)):
                 where = f" (first at layer {self['layer'][night]})" if self["layer"][night] else ""
                 notes[night].append(f"other {', '.join(bits)}{where}")
         return [
-            Change(night, moves[night], notes[night], self._cause(night))
+            Change(night, moves[night], notes[night], self._cause(night, bool(moves[night])))
             for night in sorted({*moves, *notes})
         ]
 
-    def _cause(self, night: int) -> str:
+    def _cause(self, night: int, moved: bool) -> str:
         failures = self["failures"][night] or ()
         edit = self["new_series"][night]
         causes = (
@@ -113,7 +136,7 @@ class Timeline:
             next((each["cause"] for each in failures if each["triage"] == "new"), None),
             self["fixed_by"][night] != NOTHING and self["fixed_by"][night],
             edit != FIRST_RUN and edit and edit.partition(";")[0].removeprefix("changed "),
-            self.upgrades.get(night),
+            self.upgrades.get(night) if moved else None,  # it explains no flaky pass, nor a skip's end
         )
         return next(filter(None, causes), "")
 
@@ -125,12 +148,18 @@ def read_timelines(
     from_id: int = 0,
     to_id: int = LATEST_ID,
     with_run: str | None = None,
+    memo: "Memo | None" = None,
 ) -> Iterator[Timeline]:
     """A gate is left out unless it is `with_run`, or no run is named and its case has had only gates."""
     values = _parameters(database, suite, from_id, to_id)
     values |= {"model": None, "run_id": with_run, "lone_gates": with_run is None}
     versions = _versions(database)
-    for columns in slices(database.arrow("nights", queries()["every_line"], **values), _LINE):
+
+    def read(new_id: int) -> "pyarrow.Table":
+        return database.arrow("nights", queries()["every_line"], new_id=new_id, **values)
+
+    table = memo.rows("nights", database.arrow("every_line", **values), read) if memo else read(from_id)
+    for columns in slices(table.sort_by(_ORDER), _LINE):
         yield _timeline(columns, versions)
 
 
@@ -138,7 +167,7 @@ def read_timeline(
     database: Database, suite: str, key: CaseKey, linked_runs: Sequence[str], *, gates: bool
 ) -> Timeline:
     """`linked_runs` count whatever their toolchain. For one case, Arrow is not worth its import."""
-    values = _parameters(database, suite, 0, LATEST_ID) | key._asdict()
+    values = _parameters(database, suite, 0, LATEST_ID) | key._asdict() | {"new_id": 0}
     rows = database.rows("nights", queries()["one_line"], linked_runs=linked_runs, gates=gates, **values)
     return _timeline({name: [row[name] for row in rows] for name in rows[0]}, _versions(database))
 
@@ -164,7 +193,7 @@ def _parameters(database: Database, suite: str | None, from_id: int, to_id: int)
             missed += [{"run_id": run.run_id, **key._asdict()} for key in keys]
     repeat_checks = {kind.traits.check for kind in Kind if kind.traits.unsteady}
     values = {"suite": suite, "from_id": from_id, "to_id": to_id, "missed": json.dumps(missed)}
-    return values | {"figures": list(FIGURES), "repeat_checks": repeat_checks}
+    return values | {"figures": list(FIGURES), "repeat_checks": repeat_checks, "in_memory": f'"{IN_MEMORY}"'}
 
 
 def _versions(database: Database) -> dict[str, dict[str, str]]:

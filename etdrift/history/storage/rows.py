@@ -15,6 +15,7 @@ from etdrift.results import Figures
 from etdrift.vocabulary import BuildStage, Severity, Stage, Status, Triage, Trigger
 
 FIRST_RUN = "first run"  # the `new_series` of a case that has no past
+SKIPPED = "skipped"  # the code of the failure of a case that no longer runs
 
 
 class RunStatus(StrEnum):
@@ -170,6 +171,14 @@ class FindingRow:
     expected_reason: str | None = None
     details: str | None = None  # as JSON
 
+    def __post_init__(self) -> None:
+        if self.is_skip:  # its reason is in the message, and whatever else changed that night is not to blame
+            object.__setattr__(self, "cause", None)
+
+    @property
+    def is_skip(self) -> bool:
+        return (self.kind, self.code) == (Kind.UNCHECKED, SKIPPED)
+
     @property
     def fails(self) -> bool:
         return self.severity is Severity.FAILURE
@@ -185,8 +194,13 @@ class FindingRow:
     @property
     def title(self) -> str:
         """Such as "mismatch in layer head" or "error at lower"."""
-        if self.layer:
-            return f"{self.kind} in layer {self.layer}"
+        return f"{self.kind} in layer {self.layer}" if self.layer else self.what
+
+    @property
+    def what(self) -> str:
+        """Such as "mismatch at run"."""
+        if self.is_skip:
+            return SKIPPED
         return f"{self.kind} at {self.stage}" if self.stage else self.kind
 
     @property

@@ -4,7 +4,6 @@ Stored files are never rewritten. A column that an old file lacks reads as its f
 """
 
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -32,7 +31,7 @@ _VELA_KEYS = {
 }
 # The options of quantization, limits and drift that 0.1 did not have.
 _LATER = frozenset(
-    {"int16", "group_size", "weights", "embeddings", "equalize"}
+    {"int16", "group_size", "weights", "embeddings", "equalize", "correct_bias"}
     | {"kl", "kl_percent", "perplexity", "perplexity_percent", "top1_agreement", "first_departure"}
 )
 # Begins the stamp of a site's file in its manifest. 0.2 signed no file, and its stamps lack this.
@@ -137,23 +136,6 @@ def upgraded_nights(nights: Columns) -> Columns:
         **nights,
         "repeated": [len(built or ()) > 1 if known is None else known for known, built in pairs],
     }
-
-
-def upgraded_layers(layers: Columns) -> Columns:
-    """0.1 did not record the noise that a layer adds, so each is taken to be fed by the one before."""
-    from etdrift.compare.limits import noise_power  # NumPy is slow to import
-
-    if any(each is not None for each in layers["added_noise"]):
-        return layers
-    added: list[float | None] = []
-    inherited = 0.0
-    for sqnr in layers["float_sqnr_db"]:
-        if sqnr is None or math.isnan(sqnr):
-            added.append(None)
-        else:
-            added.append(max(0.0, noise_power(sqnr) - inherited))
-            inherited = noise_power(sqnr)
-    return {**layers, "added_noise": added}
 
 
 def is_unsigned_site_file(name: str, manifest: Mapping[str, str] | None) -> bool:

@@ -15,7 +15,10 @@ from etdrift.support.user_cache import user_cache
 
 _FOLDER = Path(__file__).parent / "assets"
 # A page in a folder cannot import modules, so these are joined into one script.
-_SCRIPTS = ("basics", "cursor", "charts", "layers", "nights", "heat_map", "report", "series", "grid", "start")
+_SCRIPTS = (
+    *("basics", "places", "cursor", "charts", "layers", "nights", "heat_map", "memory"),
+    *("report", "series", "grid", "start"),
+)
 
 
 def source(name: str) -> str:

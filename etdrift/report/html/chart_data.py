@@ -6,12 +6,15 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from etdrift.history.queries.figures import FIGURES, Figure, Move
+from etdrift.findings import Kind
+from etdrift.history.analysis.observation import is_acceptable
+from etdrift.history.queries.figures import Figure, Move
 from etdrift.history.queries.timelines import NOT_RUN, Change, Timeline
+from etdrift.history.storage.rows import FindingRow
 from etdrift.history.storage.upgrades import Columns
 from etdrift.report import wording
 from etdrift.support.text import printable
-from etdrift.vocabulary import LayerStatus, Status, Triage
+from etdrift.vocabulary import LayerStatus, Severity, Stage, Status, Triage
 
 # A night in one letter, which is also its class in the style sheet.
 MARKS = {
@@ -21,10 +24,12 @@ MARKS = {
     "s": "skipped",
     "x": "not run",
     "e": "failed as expected",
+    "a": "failed, and was accepted",
     "c": "passed, with a change",
     "u": "passed, not fully checked",
     "p": "passed",
 }
+_ACCEPTED = "accepted"
 _FAILURES_OF_A_NIGHT = 5
 _FAILED = (Status.FAIL.value, Status.ERROR.value)
 # The names of a layer chart's series.
@@ -47,10 +52,30 @@ def night_marks(line: Timeline) -> str:
             marks[change.night] = marks[change.night].replace("p", "c")
     for night, (failures, unchecked) in enumerate(zip(line["failures"], line["unchecked"], strict=True)):
         if failures:
-            marks[night] = _failure_mark({each["triage"] for each in failures}, marks[night])
+            marks[night] = _failure_mark(
+                {_label(line, night, each) for each in night_failures(line, night) if not each.is_skip},
+                marks[night],
+            )
         elif unchecked:
             marks[night] = marks[night].replace("p", "u")
     return "".join(marks)
+
+
+def night_failures(line: Timeline, night: int) -> list[FindingRow]:
+    """The most urgent first, with only the columns that a timeline has."""
+    return [
+        FindingRow(
+            Kind(each["kind"]),
+            Severity.FAILURE,
+            each["stage"] and Stage(each["stage"]),
+            each["layer"],
+            each["code"],
+            each["message"],
+            each["triage"] and Triage(each["triage"]),
+            cause=each["cause"],
+        )
+        for each in line["failures"][night] or ()
+    ]
 
 
 def failed_nights(line: Timeline) -> list[int]:
@@ -61,16 +86,16 @@ def night_record(line: Timeline) -> dict[str, Any]:
     return {
         "run": line["run_id"],
         "time": [micros // 10**6 for micros in line["started_at"]],
+        "backfills": sum(line["backfilled"]),
         "marks": night_marks(line),
         "failed": failed_nights(line),
         "version": line["executorch_version"],
-        "failures": {night: _failures(each) for night, each in enumerate(line["failures"]) if each},
+        "failures": {night: _failures(line, night) for night, each in enumerate(line["failures"]) if each},
         "upgrades": {night: printable(text) for night, text in line.upgrades.items()},
         "skipped": {night: printable(reason) for night, reason in enumerate(line["skip_reason"]) if reason},
         "firstChanged": {night: printable(layer) for night, layer in enumerate(line["layer"]) if layer},
         "figures": {name: figure_record(line, name) for name in line.figures},
         "changes": list(map(_change_record, line.changes)),
-        "counts": failure_counts(line),
     }
 
 
@@ -89,7 +114,7 @@ def _change_record(change: Change) -> dict[str, Any]:
 
 
 def figure_record(line: Timeline, name: str) -> dict[str, Any]:
-    figure = FIGURES[name]
+    figure = line.figure(name)
     decibels = figure.unit == "dB"
     values = numbers(line.figures[name], digits=2 if decibels else 9 if name == "kl" else 5)
     moved = {
@@ -98,9 +123,8 @@ def figure_record(line: Timeline, name: str) -> dict[str, Any]:
         if _has_moved(figure, line.figures[name], change)
     }
     noted = sorted({**line.upgrades, **moved}.items())
-    metric = next(filter(None, reversed(line["metric_name"])), "metric")
     return {
-        "label": printable(figure.label.replace("metric", metric)),
+        "label": printable(figure.label),
         "unit": figure.unit,
         "value": values,
         "notedAt": [night for night, _ in noted],
@@ -112,7 +136,10 @@ def figure_record(line: Timeline, name: str) -> dict[str, Any]:
 
 def failure_counts(line: Timeline) -> list[str]:
     kinds = Counter(
-        kind for failures in line["failures"] if failures for kind in {each["kind"] for each in failures}
+        kind
+        for night, failures in enumerate(line["failures"])
+        if failures
+        for kind in {each.what if each.is_skip else each.kind for each in night_failures(line, night)}
     )
     runs = wording.counted(len(line) - line["status"].count(NOT_RUN), "run")
     return [f"{kind} in {count:,} of {runs}" for kind, count in sorted(kinds.items())]
@@ -120,26 +147,38 @@ def failure_counts(line: Timeline) -> list[str]:
 
 def _has_moved(figure: Figure, values: Sequence[Any], change: Change) -> bool:
     if figure.notable or figure.unit in ("ms", "s"):  # a timing differs every night
-        return any(each.figure is figure for each in change.moves)
+        return any(each.figure == figure for each in change.moves)
     before, after = values[change.night - 1], values[change.night]
     return None not in (before, after) and Move(figure, before, after).visible
 
 
-def _failure_mark(triages: set[str | None], otherwise: str) -> str:
-    if Triage.NEW in triages:
+def _label(line: Timeline, night: int, failure: FindingRow) -> str | None:
+    """Its triage, unless it has been accepted since."""
+    settled = line["accepted"][night] and is_acceptable(failure.kind, failure.code)
+    return _ACCEPTED if settled and failure.triage is not Triage.EXPECTED else failure.triage
+
+
+def _failure_mark(labels: set[str | None], otherwise: str) -> str:
+    if Triage.NEW in labels:
         return "n"
     if otherwise == "s":
         return otherwise
-    return "e" if triages == {Triage.EXPECTED} else "k" if triages & {Triage.KNOWN, Triage.FLAKY} else "m"
+    if labels & {Triage.KNOWN, Triage.FLAKY}:
+        return "k"
+    return "m" if None in labels else "a" if _ACCEPTED in labels else "e"
 
 
-def _failures(failures: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def _failures(line: Timeline, night: int) -> list[dict[str, str]]:
     return [
         {
-            name: value and printable(wording.explained(value) if name == "cause" else value)
-            for name, value in each.items()
+            "title": printable(
+                f"{each.what}{f', layer {each.layer}' if each.layer else ''} "
+                f"({_label(line, night, each) or 'a fault of the machine'})"
+            ),
+            "message": printable(each.message),
+            "cause": arrows(wording.explained(each.cause or "")),
         }
-        for each in failures[:_FAILURES_OF_A_NIGHT]
+        for each in night_failures(line, night)[:_FAILURES_OF_A_NIGHT]
     ]
 
 
@@ -180,7 +219,7 @@ def layer_record(layers: Columns) -> dict[str, Any]:
         "limit": decibels[LIMIT],
         "steps": steps,
         "stepLimit": step_limits,
-        "loss": _loss_shares(layers) if quantized else [],
+        "quantized": quantized,
         "hasSteps": steps.count(None) < len(steps),
         "stepTicks": step_ticks([*steps, *step_limits]),
         "stepSeries": [LOCAL, LIMIT, *([OVER] if any(in_steps[at] for at in over) else [])],
@@ -199,13 +238,6 @@ def _labels(layers: Columns) -> list[str]:
     if len(set(layers["method"])) > 1:
         names = [f"{method}: {name}" for method, name in zip(layers["method"], names, strict=True)]
     return list(map(_text, names))
-
-
-def _loss_shares(layers: Columns) -> list[Any]:
-    """Each layer's share, in percent, of all the noise that the layers add against eager."""
-    added = layers["added_noise"]
-    total = math.fsum(filter(None, added)) or 1
-    return numbers((None if each is None else 100 * each / total for each in added), digits=1)
 
 
 def numbers(values: Iterable[Any], digits: int = 2, nan: float = -INFINITE) -> list[Any]:

@@ -16,6 +16,7 @@ OUTCOME_STYLES = {
     "error": "bold red",
     "skipped": "yellow",
     "expected": "dim",
+    "accepted": "green",
 }
 
 

@@ -126,7 +126,7 @@ STORIES: Mapping[str, Sequence[Night]] = {
         PASS,
         Night(SKIPPED, "skipped, new unchecked"),
         Night(SKIPPED, "skipped, known unchecked"),
-        Night(result(), "pass, fixed unchecked"),
+        Night(result(), "pass, runs again"),
     ],
     "a stream that faults loses no check": [
         PASS,
@@ -220,7 +220,7 @@ STORIES: Mapping[str, Sequence[Night]] = {
         Night(unloaded(BROKEN), "error, new error, open mismatch"),
         Night(NO_LAYERS, "pass, fixed error, open mismatch", OUTPUTS_ONLY),
         Night(SKIPPED, "skipped, new unchecked, open mismatch"),
-        Night(result(MISMATCH), "fail, known mismatch, fixed unchecked"),
+        Night(result(MISMATCH), "fail, known mismatch, runs again"),
     ],
     "machine fault": [PASS, *[Night(unloaded(NO_NETWORK), "error, machine error")] * 2, PASS],
     "expected": [
@@ -305,6 +305,7 @@ def said(summary: CaseSummary) -> str:
     words += [f"{each.triage or 'machine'} {each.kind}" for each in summary.failures]
     words += [f"notice {each.kind}" for each in summary.notices]
     words += [f"fixed {each.finding.kind}" for each in summary.fixes]
+    words += ["runs again" for _ in summary.resumed]
     words += [f"open {each.finding.kind}" for each in summary.unseen]
     words += ["expected passes" for _ in summary.row.expected_passing]
     return ", ".join(words + [each for each in [summary.row.new_series] if each and each != "first run"])

@@ -71,7 +71,7 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
     coarse.locator("[data-chart=steps] .mark-symbol.role-mark path").last.hover(force=True)
     assert ODD_NAME in opened.locator("#tip").inner_text()
     cells = coarse.locator(".layers .fail td").all_inner_texts()
-    assert (cells[1], cells[4:6]) == (ODD_NAME, ["7 steps", "1 step"])
+    assert (cells[0], cells[3:5]) == (ODD_NAME, ["7 steps", "1 step"])
 
     assert "order 2" in open_case(opened, "unsteady").locator(".builds .differs").inner_text()
     assert "It failed in 1 of 3 runs" in open_case(opened, ODD_NAME).locator(".trend").inner_text()

@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 from etdrift.case import DriftLimits
 from etdrift.cli.main import create_app
 from etdrift.errors import UserError
+from etdrift.history.acceptance import Selection, accept
 from etdrift.history.queries.timelines import read_timelines
 from etdrift.history.storage.runs import reading
-from etdrift.history.storage.store import Store
 from etdrift.report import notes, wording
 from etdrift.report.html.chart_data import INFINITE, value_axis
 from etdrift.report.links import run_page
@@ -30,11 +30,6 @@ def etdrift(store, *arguments):
     )
     assert done.exit_code == 0, done.output
     return done.stdout
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store.create(tmp_path / "store")
 
 
 @pytest.mark.parametrize("which", ["nightly", "gate", "format 1", "empty"])
@@ -69,6 +64,33 @@ def test_a_further_night_writes_what_changed_and_a_dropped_run_loses_its_page(st
     write_site(store, site)
     assert [(site / run_page(each)).exists() for each in runs] == [True, False]
     assert (site / "CNAME").exists() and (site / "runs/notes.txt").exists()
+
+
+def test_a_site_that_is_kept_up_equals_one_that_is_built_anew(store, tmp_path):
+    def pages(name):
+        write_site(store, tmp_path / name)
+        return {
+            str(each.relative_to(tmp_path / name)): each.read_text()
+            for each in (tmp_path / name).rglob("[!.]*.*")
+        }
+
+    def damage(file):
+        file.write_bytes(file.read_bytes()[:200])
+
+    runs = [night(store, result(db=db)).owner.run_id for db in (40, 39, 30)]
+    pages("kept")
+    events = (
+        lambda: night(store, result(MISMATCH, db=30)),
+        lambda: accept(store, runs[2], Selection(), "intended"),
+        lambda: etdrift(store, "drop", runs[1], "--yes"),
+        lambda: damage(min((store.tables / "layers").glob("0-*"))),
+        lambda: damage(tmp_path / "kept/.etdrift-site.nights.arrow"),
+    )
+    for number, event in enumerate(events):
+        event()
+        kept, anew = pages("kept"), pages(f"anew-{number}")
+        assert kept.keys() == anew.keys()
+        assert [name for name in anew if kept[name] != anew[name]] == []
 
 
 def test_a_folder_with_another_index_is_refused(store, tmp_path):

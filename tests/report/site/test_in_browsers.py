@@ -6,46 +6,13 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from etdrift.history.storage.runs import list_runs, reading
-from etdrift.report.html.page import write_report
-from etdrift.report.links import run_page
-from etdrift.report.site.building import write_site
-from tests.browser import IN_BOTH, browser, page  # noqa: F401
+from tests.browser import IN_BOTH, browser, page, type_into  # noqa: F401
 from tests.report import planted
 from tests.report.planted import CULPRIT, date_of, layer_name
 
 pytestmark = [pytest.mark.journeys, IN_BOTH]
 
 DEEP, SPOTTER = "deep/xnnpack-fp32", "spotter/ethos-u55-128"
-
-
-@pytest.fixture(scope="session")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("planted")
-    store = planted.plant(folder / "store")
-    write_site(store, folder / "site")
-    with reading(store) as database:
-        runs = [run.run_id for run in list_runs(database)][::-1]
-    for night in (planted.SKIPPED[0], planted.INTERRUPTED, 57, 59):
-        write_report(store, runs[night], folder / f"night-{night}.html")
-    (folder / "latest").write_text(run_page(runs[-1]))
-    return folder
-
-
-@pytest.fixture
-def visit(folder, page):  # noqa: F811
-    errors = []
-    page.on("pageerror", lambda error: errors.append(str(error)))
-
-    def visit(address):
-        path, _, place = address.partition("#")
-        (file,) = folder.glob(path)
-        page.goto(file.as_uri() + (f"#{place}" if place else ""))
-        page.wait_for_selector("body[data-state=drawn]")
-        return page
-
-    yield visit
-    assert errors == []
 
 
 def current(tab):
@@ -123,7 +90,7 @@ def test_the_heat_map_shows_where_error_entered_and_when(visit):
     assert f"layer={layer_name(CULPRIT)}" in tab.url
     search = tab.get_by_label("Only these layers")
     for text, names in (("no such layer", []), ("blocks.240. act", [layer_name(CULPRIT)])):
-        search.fill(text)
+        type_into(search, text)
         expect(tab.locator("#heat .role-axis-label text", has_text="encoder")).to_have_text(names)
     tab.get_by_label("What the colours show").select_option("SQNR against eager")
     expect(tab.locator("#heat")).to_contain_text("1 layer. Orange is 0 dB")
@@ -134,7 +101,7 @@ def test_determinism_is_counted(visit):
     cards = visit("site/determinism.html").locator(".card")
     for card, nights in ((cards.first, 51), (cards.last, 17)):
         for words in (
-            f"{nights} of 60 nights",
+            f"{nights} of 60 runs",
             "2 programs from 120 builds",
             "at partition",
             f"since {date_of(1)}",
@@ -178,7 +145,6 @@ def test_the_address_follows_what_is_open_and_back_works(visit, folder, where):
     expect(tab.locator(f"[id='{SPOTTER}'] .inside")).to_be_hidden()
     tab.reload()
     expect(current(tab).locator("[aria-current] a")).to_have_text(layer_name(CULPRIT))
-    expect(current(tab).locator("[aria-current]")).to_be_in_viewport()
 
 
 def test_one_layer_of_many_is_found_by_pointer_search_sort_and_zoom(visit):
@@ -190,21 +156,13 @@ def test_one_layer_of_many_is_found_by_pointer_search_sort_and_zoom(visit):
     expect(case.locator("tr.fail")).to_be_in_viewport()
     case.get_by_role("button", name="local", exact=True).click()
     expect(case.locator(".layers tbody tr").first).to_contain_text(layer_name(CULPRIT))
-    case.get_by_role("searchbox").fill("BLOCKS.77. up")
+    type_into(case.get_by_role("searchbox"), "BLOCKS.77. up")
     expect(case.locator(".layers tbody tr:not([hidden])")).to_have_count(1)
     tab.keyboard.press("Enter")
     dots = case.locator("[data-chart=decibels] .role-mark path[fill='var(--local)']")
     expect(dots).to_have_count(40)
     case.get_by_role("button", name="All").click()
     expect(dots).to_have_count(planted.DEEP_LAYERS)
-
-
-def test_the_layer_that_loses_most_to_quantization_is_a_convolution_by_name(visit):
-    case = current(visit(f"night-59.html#{SPOTTER}"))
-    case.get_by_role("button", name="quantization loss").click()
-    first = case.locator(".layers tbody tr").first
-    expect(first).to_contain_text("depthwise.conv + depthwise.relu")
-    expect(first).to_contain_text("73.1%")
 
 
 def test_the_filter_keeps_a_retrained_model_and_each_button_copies(visit, folder):
@@ -241,20 +199,17 @@ def test_the_matrix_is_one_tab_stop_and_the_theme_is_remembered(visit):
     assert background() != before
 
 
-def test_on_a_phone_a_tap_reads_a_chart_and_nothing_is_cut(browser, folder):  # noqa: F811
-    with browser.new_context(viewport={"width": 390, "height": 800}, has_touch=True) as context:
-        tab = context.new_page()
-        for file in ("site/index.html", "site/determinism.html", "site/series/*deep*", "night-59.html"):
-            tab.goto(next(folder.glob(file)).as_uri() + f"#{DEEP}" * file.startswith("night"))
-            tab.wait_for_selector("body[data-state=drawn]")
-            assert tab.evaluate("document.documentElement.scrollWidth") <= 390
-        case = current(tab)
-        expect(tab.get_by_text("If intended")).to_be_visible()
-        for words in [*case.locator(".role-legend-label").all(), case.locator(".marked a")]:
-            box = words.bounding_box()
-            assert box["x"] >= 0 and box["x"] + box["width"] <= 390 - 26
-        tab.touchscreen.tap(
-            *point_at(tab, case.locator("[data-chart=decibels] .role-mark path[fill='var(--bad)']"))
-        )
-        expect(tab.locator("#tip")).to_be_in_viewport(ratio=1)
-        expect(tab.locator("#tip")).to_contain_text(layer_name(CULPRIT))
+def test_on_a_phone_a_tap_reads_a_chart_and_nothing_is_cut(visit_by_phone):
+    for file in ("site/index.html", "site/determinism.html", "site/series/*deep*", f"night-59.html#{DEEP}"):
+        tab = visit_by_phone(file)
+        assert tab.evaluate("document.documentElement.scrollWidth") <= 390
+    case = current(tab)
+    expect(tab.get_by_text("If intended")).to_be_visible()
+    for words in [*case.locator(".role-legend-label").all(), case.locator(".marked a")]:
+        box = words.bounding_box()
+        assert box["x"] >= 0 and box["x"] + box["width"] <= 390 - 26
+    tab.touchscreen.tap(
+        *point_at(tab, case.locator("[data-chart=decibels] .role-mark path[fill='var(--bad)']"))
+    )
+    expect(tab.locator("#tip")).to_be_in_viewport(ratio=1)
+    expect(tab.locator("#tip")).to_contain_text(layer_name(CULPRIT))

@@ -94,6 +94,9 @@ WHERE standing_id = case_id AND NOT gate AND series = $series AND model = $model
 -- name: accepted
 SELECT series, toolchain, arg_max(case_id, accepted_at) AS case_id FROM files.acceptances GROUP BY ALL;
 
+-- name: acceptances_of_run
+FROM files.acceptances WHERE run_id = $run_id ORDER BY accepted_at;
+
 -- name: find_case
 WITH found AS (
     SELECT case_id, run_id, toolchain
@@ -121,9 +124,7 @@ WITH past AS (
     FROM stored.cases
     SEMI JOIN past USING (run_id)
     WHERE NOT gate AND started_at >= (
-        SELECT coalesce(max(started_at) FILTER (
-            whole_suite AND status = 'finished' AND against IS NULL AND dropped_cases = 0
-        ), min(started_at)) FROM past
+        SELECT coalesce(max(started_at), '-infinity') FROM stored.whole_runs SEMI JOIN past USING (run_id)
     )
     GROUP BY model, target, toolchain
     HAVING arg_max(run_id, case_id) IS DISTINCT FROM $run_id

@@ -133,6 +133,20 @@ GROUP BY suite, model, target, toolchain;
 
 CREATE VIEW latest AS FROM cases SEMI JOIN stored.latest USING (case_id);
 
+-- A case that such a run lacks has left the suite.
+CREATE VIEW stored.whole_runs AS
+FROM runs
+SEMI JOIN (SELECT run_id, count(*) AS planned_cases FROM stored.cases GROUP BY run_id) USING (run_id, planned_cases)
+WHERE whole_suite AND status = 'finished' AND against IS NULL AND trigger NOT IN ('backfill', 'bisect');
+
+CREATE VIEW stored.departed AS
+SELECT max(case_id) AS case_id
+FROM stored.cases
+JOIN (SELECT suite, max(started_at) AS whole_at FROM stored.whole_runs GROUP BY suite) USING (suite)
+WHERE NOT gate AND run_id NOT IN (SELECT run_id FROM runs WHERE trigger = 'backfill')
+GROUP BY suite, model, target, toolchain, whole_at
+HAVING max(started_at) < whole_at;
+
 CREATE VIEW open_failures AS
 SELECT
     t.run_id, t.model, t.target, t.toolchain, c.suite, t.kind, t.stage, t.layer, t.code, t.triage, t.message,
@@ -140,6 +154,7 @@ SELECT
 FROM stored.tracked AS t
 JOIN stored.cases AS c USING (case_id)
 SEMI JOIN stored.latest USING (case_id)
+ANTI JOIN stored.departed USING (case_id)
 WHERE t.fixed_run_id IS NULL
     -- Accepting a run settles its drift and cost at once.
     AND NOT (t.reference_id IS NOT NULL AND t.case_id IN (SELECT case_id FROM files.acceptances));

@@ -19,9 +19,23 @@ function searchBox(label, changed) {
   return element("input", { type: "search", placeholder: label, ariaLabel: label, oninput: changed });
 }
 
+// Pages write a case as "model / target", and commands as "model/target".
 function matches(text, search) {
-  const name = text.toLowerCase();
-  return search.value.toLowerCase().split(/\s+/).every((word) => name.includes(word));
+  const plain = (words) => words.toLowerCase().replace(/\s*\/\s*/g, "/");
+  return plain(search.value).split(/\s+/).every((word) => plain(text).includes(word));
+}
+
+const drawings = new Set(); // the promises of what is being drawn
+const pause = () => new Promise((resume) => setTimeout(resume));
+
+function drawing(promise) {
+  drawings.add(promise);
+  return promise.finally(() => drawings.delete(promise));
+}
+
+async function allDrawn() {
+  do await Promise.all(drawings).then(pause);
+  while (drawings.size);
 }
 
 function valueText(value, unit = "dB") {
@@ -76,6 +90,12 @@ function rove(table) {
     }
   });
   return (link = table.querySelector("tr:not([hidden]) td a")) => enter(link);
+}
+
+// As the macro of this name in parts.jinja.
+function commandLine(label, text) {
+  const parts = [element("span", { className: "muted" }, label), element("code", {}, text), element("button", { type: "button" }, "Copy")];
+  return element("p", { className: "command" }, ...parts);
 }
 
 async function copyCommand(button) {

@@ -26,7 +26,7 @@ class Chart {
 
   draw(record = this.record) {
     this.record = record;
-    return (this.drawing = this.drawing.then(() => record === this.record && this.embed(record)));
+    return (this.drawing = drawing(this.drawing.then(() => record === this.record && this.embed(record))));
   }
 
   async embed(record) {

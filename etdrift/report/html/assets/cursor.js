@@ -17,12 +17,11 @@ function showTip([title, ...lines], { left, top, bottom }) {
 // A tap only reads a place whose `choose` leaves the page; a second tap goes there.
 function addCursor(surface, { label, bounds, pick, box, describe, choose, start, leaves = false }) {
   const outline = element("div", { className: "cursor", hidden: true });
-  Object.assign(surface, { tabIndex: 0, role: "application", ariaLabel: `${label}. The arrow keys read it, and Enter chooses.` });
+  Object.assign(surface, { tabIndex: 0, role: "application", ariaLabel: `${label}. The arrow keys read it${choose ? ", and Enter chooses" : ""}.` });
   surface.classList.add("readable");
   surface.append(outline);
-  let place = null;
-  let tapped = null;
-  let touch = false;
+  let place = null; // it counts only while the outline shows
+  let pressed = null;
 
   function show(next, scroll = false) {
     hideCursor();
@@ -38,21 +37,24 @@ function addCursor(surface, { label, bounds, pick, box, describe, choose, start,
 
   function pointed(event) {
     const { left, top } = surface.getBoundingClientRect();
-    return event.target.closest("a") ? null : pick(event.clientX - left, event.clientY - top);
+    const onLink = event.pointerType !== "touch" && event.target.closest("a");
+    return onLink ? null : pick(event.clientX - left, event.clientY - top);
   }
 
-  surface.addEventListener("pointerdown", (event) => (touch = event.pointerType === "touch"));
+  surface.addEventListener("pointerdown", (event) => (pressed = event));
   surface.addEventListener("pointermove", (event) => event.pointerType !== "touch" && show(pointed(event)));
   surface.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && hideCursor());
   surface.addEventListener("blur", () => outline.hidden || hideCursor());
   surface.addEventListener("focus", () => surface.matches(":focus-visible") && show(start?.() ?? [bounds()[1][0], 0], true));
   surface.addEventListener("click", (event) => {
-    const next = pointed(event);
-    if (!next) return;
+    // A browser moves a finger's click to the nearest link, which may be another row's.
+    const touch = pressed?.pointerType === "touch";
+    const [next, shown] = [pointed(touch ? pressed : event), !outline.hidden && String(place)];
+    if (touch) event.preventDefault();
     show(next);
-    if (!(touch && leaves) || String(place) === tapped) choose?.(place);
-    else tip.append(muted("Tap again to open it"));
-    tapped = String(place);
+    if (outline.hidden) return;
+    if (touch && leaves && String(place) !== shown) showTip([...describe(place), "Tap again to open it"], outline.getBoundingClientRect());
+    else choose?.(place);
   });
   surface.addEventListener("keydown", (event) => {
     const steps = {
@@ -62,7 +64,7 @@ function addCursor(surface, { label, bounds, pick, box, describe, choose, start,
     const step = steps[event.key];
     const flat = bounds()[0][1] === bounds()[1][1];
     if (event.key === "Escape") hideCursor();
-    else if (event.key === "Enter" && place) choose?.(place);
+    else if (event.key === "Enter" && !outline.hidden) choose?.(place);
     else if (step && !event.altKey && !(flat && step[1])) {
       event.preventDefault();
       show((place ?? bounds()[1]).map((value, axis) => value + step[axis]), true);

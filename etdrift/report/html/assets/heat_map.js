@@ -8,7 +8,7 @@ const SHADES = 50; // neighbouring nights of one shade are one cell, so that a y
 const audible = (value) => Math.min(value, NOISE_FLOOR_DB);
 // Each gives a shade from -1, much better, to 1, much worse. `first` is the layer's figure on its first night here.
 const HEAT_MODES = {
-  "loss against eager since the first night": {
+  "loss against eager since the first run": {
     scale: "Orange lost and blue gained, by up to 10 dB. Figures above 80 dB count as equal.",
     shade: (layers, at, first) => (layers.eager[at] === null ? null : (audible(first) - audible(layers.eager[at])) / 10),
   },
@@ -41,7 +41,7 @@ class HeatMap {
       choose: ([night, row]) => choose(night, this.rows[row].key),
       start: null,
     };
-    this.chart = new Chart("heat", { label: "Layers by nights", tickPixels: 120, cursor });
+    this.chart = new Chart("heat", { label: "Layers by run", tickPixels: 120, cursor });
     holder.replaceChildren(element("div", { className: "bar start" }, this.mode, this.search), this.chart.frame, this.scale);
   }
 
@@ -99,7 +99,7 @@ class HeatMap {
     const state = this.states.get(this.nights.layers[night]);
     const at = state?.at.get(row.key);
     const [date, ...rest] = describeNight(this.nights, night);
-    if (at === undefined) return [`${row.label} (${row.op})`, date, "not matched on this night"];
+    if (at === undefined) return [`${row.label} (${row.op})`, date, "not matched in this run"];
     const columns = layerColumns(state.layers);
     const figures = ["status", "local", "limit", "against eager"].map((name) => columns[name].text(at) && `${name}: ${columns[name].text(at)}`);
     return [`${row.label} (${row.op})`, date, ...figures, `against eager at first: ${valueText(row.first)}`, rest.at(-1)];

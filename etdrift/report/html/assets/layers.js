@@ -14,26 +14,23 @@ function layerColumns(layers) {
   const inSteps = (at) => layers.steps[at] !== null;
   const text = (name) => ({ value: (at) => layers[name][at] ?? "", text: (at) => layers[name][at] ?? "" });
   const decibels = (name) => ({ number: true, value: (at) => layers[name][at], text: (at) => valueText(layers[name][at]) });
-  const judged = (steps, db) => (at) => (inSteps(at) ? valueText(layers[steps][at], "steps") : valueText(layers[db][at]));
-  // Steps and decibels sort together by how far a layer is from its limit.
-  const margin = (at) =>
-    inSteps(at)
-      ? -20 * Math.log10(layers.steps[at] / (layers.stepLimit[at] || 1) || 1e-9)
-      : layers.local[at] === null ? null : layers.local[at] - (layers.limit[at] ?? 0);
-  const loss = (at) => layers.loss[at];
+  const inItsUnit = (steps, db) => ({
+    number: true,
+    value: (at) => (inSteps(at) ? layers[steps][at] : layers[db][at]),
+    text: (at) => (inSteps(at) ? valueText(layers[steps][at], "steps") : valueText(layers[db][at])),
+    unit: inSteps,
+    largestFirst: layers.hasSteps,
+  });
   return {
-    "#": { number: true, value: (at) => at, text: (at) => String(at + 1) },
     layer: text("layer"),
     op: text("op"),
     status: { ...text("status"), value: (at) => ["fail", "ambiguous", "uncompared", "pass"].indexOf(layers.status[at]) },
-    local: { number: true, value: margin, text: judged("steps", "local") },
-    limit: { number: true, value: (at) => (inSteps(at) ? layers.stepLimit : layers.limit)[at], text: judged("stepLimit", "limit") },
+    local: inItsUnit("steps", "local"),
+    limit: inItsUnit("stepLimit", "limit"),
     accumulated: decibels("accumulated"),
     "against eager": decibels("eager"),
-    ...(layers.loss.length && {
-      "quantization loss": { number: true, value: (at) => (loss(at) === null ? null : -loss(at)), text: (at) => (loss(at) === null ? "" : `${loss(at).toFixed(1)}%`) },
-    }),
     dtype: text("dtype"),
+    "#": { number: true, value: (at) => at, text: (at) => String(at + 1) },
     note: text("reason"),
   };
 }
@@ -46,7 +43,7 @@ class LayerPanel {
     this.marked = layers.culprit ?? this.find(firstChanged);
     this.charts = [...(layers.hasSteps ? ["steps"] : []), "decibels"].map((name) => this.chart(name));
     this.search = searchBox("Find a layer", () => this.filter());
-    this.search.onkeydown = (event) => event.key === "Enter" && this.table.querySelector("tbody tr:not([hidden]) a")?.click();
+    this.search.addEventListener("keydown", (event) => event.key === "Enter" && this.table.querySelector("tbody tr:not([hidden]) a")?.click());
     this.count = element("span", { className: "muted" });
     const zoom = (textContent, factor) => element("button", { type: "button", textContent, onclick: () => this.zoom(factor) });
     const zooms = this.index.length > ZOOMED_LAYERS / 2 && element("span", { className: "buttons" }, zoom("Zoom in", 1 / 4), zoom("Zoom out", 4), zoom("All", Infinity));
@@ -54,7 +51,7 @@ class LayerPanel {
       element("div", { className: "bar" }, element("h3", {}, "Error by layer"), zooms),
       muted(
         "Local error is what a layer alone added, and is judged. Accumulated error is the backend's, with the layers before.",
-        layers.loss.length > 0 && " Against eager has quantization in it, and the table gives each layer's share of that loss.",
+        layers.quantized && " Against eager includes quantization, whose loss often shows after the layer that causes it: etdrift advise finds that layer.",
       ),
       this.markedLine(),
       ...this.charts.map((chart) => chart.frame),
@@ -88,7 +85,7 @@ class LayerPanel {
       describe: (at) => [this.title(at), ...shown.map(([heading, column]) => column.text(at) && `${heading}: ${column.text(at)}`)],
       choose: (at) => {
         this.clicked = at;
-        this.rows[at].querySelector("a").click();
+        go(this.address(this.keys[at]), false);
       },
       snaps: (at) => this.layers.status[at] === "fail" || at === this.marked,
       start: () => this.chosen ?? this.marked ?? 0,
@@ -102,7 +99,8 @@ class LayerPanel {
       cell("th", column, element("button", { type: "button", onclick: () => this.sort(heads, position, column) }, heading)),
     );
     this.rows = this.index.map((at) => {
-      const link = element("a", { href: this.address(this.keys[at]), tabIndex: -1 }, this.layers.layer[at]);
+      const breakable = this.layers.layer[at].split(/(?<=\.)/).flatMap((part, number) => [number > 0 && element("wbr"), part]);
+      const link = element("a", { href: this.address(this.keys[at]), tabIndex: -1 }, ...breakable);
       const cells = columns.map(([heading, column]) => cell("td", column, heading === "layer" ? link : column.text(at)));
       return element("tr", { className: this.layers.status[at] }, ...cells);
     });
@@ -112,12 +110,14 @@ class LayerPanel {
     return this.table;
   }
 
-  // The first click puts the worst first.
-  sort(heads, position, { value }) {
-    const reversed = heads[position].ariaSort === "ascending";
-    heads.forEach((head, each) => (head.ariaSort = each !== position ? null : reversed ? "descending" : "ascending"));
-    const order = (a, b) => (a === null) - (b === null) || (reversed ? -1 : 1) * ((a > b) - (a < b));
-    this.body.append(...this.index.toSorted((a, b) => order(value(a), value(b))).map((at) => this.rows[at]));
+  // The first click puts the worst first. Steps and decibels are sorted apart, so each way begins with the worst of one.
+  sort(heads, position, { value, unit = () => 0, largestFirst }) {
+    const before = heads[position].ariaSort;
+    const descending = before ? before === "ascending" : largestFirst;
+    heads.forEach((head, each) => (head.ariaSort = each !== position ? null : descending ? "descending" : "ascending"));
+    const compare = (a, b) => (descending ? -1 : 1) * ((a > b) - (a < b));
+    const order = (a, b) => (value(a) === null) - (value(b) === null) || compare(unit(a), unit(b)) || compare(value(a), value(b));
+    this.body.append(...this.index.toSorted(order).map((at) => this.rows[at]));
     this.scroller.scrollTop = 0;
     this.enter();
   }
@@ -165,4 +165,16 @@ class LayerPanel {
     if (far) await this.zoom(ZOOMED_LAYERS / (this.window[1] - this.window[0] + 1));
     else if (!this.charts[0].record) await this.draw();
   }
+}
+
+// Shows the layer that an address names, if any, in the `panel` of a `section`. Gives the function that scrolls there.
+async function followLayer(section, panel, key) {
+  if (panel) await panel.show(key);
+  const link = panel?.rows?.[panel.chosen]?.querySelector("a");
+  if (key && !link) sayMissing(`This case has no layer "${key}" in this run.`);
+  return () => {
+    if (!(link && section.contains(document.activeElement))) jumpTo(section.querySelector(":scope > summary") ?? section);
+    const { top, bottom } = link?.getBoundingClientRect() ?? {};
+    if (top < 0 || bottom > innerHeight) link.scrollIntoView({ block: "center" });
+  };
 }

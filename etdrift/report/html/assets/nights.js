@@ -1,20 +1,16 @@
 // A case over its nights: a chart of one figure, and the table of its changes.
 
 function dateLabels(times) {
-  const oneWeek = times.at(-1) - times[0] < 7 * 24 * 3600;
+  const oneWeek = Math.max(...times) - Math.min(...times) < 7 * 24 * 3600;
   return times.map((time) => (oneWeek ? timeText(time).slice(5) : timeText(time).slice(0, 10)));
-}
-
-function failureText({ kind, stage, layer, triage }) {
-  return `${kind}${stage ? ` at ${stage}` : ""}${layer ? `, layer ${layer}` : ""} (${triage ?? "the machine's"})`;
 }
 
 function describeNight(nights, night, ...lines) {
   const change = nights.changes.find((each) => each.night === night);
   return [
-    `${timeText(nights.time[night])}: ${MARKS[nights.marks[night]]}`,
+    `${timeText(nights.time[night])}${night < nights.backfills ? ", a backfill" : ""}: ${MARKS[nights.marks[night]]}`,
     ...lines,
-    ...(nights.failures[night] ?? []).map(failureText),
+    ...(nights.failures[night] ?? []).map((failure) => failure.title),
     ...(change?.moves.map((move) => move.text) ?? []),
     change?.cause ? `cause: ${change.cause}` : nights.upgrades[night] && `new: ${nights.upgrades[night]}`,
   ];
@@ -23,7 +19,7 @@ function describeNight(nights, night, ...lines) {
 function figureChart(nights, name, choose, start) {
   const figure = nights.figures[name];
   const chart = new Chart("figure", {
-    label: `${figure.label}, night by night`,
+    label: `${figure.label}, run by run`,
     tickPixels: 95,
     describe: (night) => describeNight(nights, night, `${figure.label}: ${valueText(figure.value[night], figure.unit) || "not measured"}`),
     snaps: (night) => figure.moved[figure.notedAt.indexOf(night)],
@@ -51,8 +47,8 @@ function changeTable(nights, last, address) {
       element("td", { className: "prose" }, cause),
     );
   });
-  const head = element("tr", {}, ...["night", `what moved (${counted(changes.length, "change")})`, "cause"].map((text) => element("th", {}, text)));
-  const table = element("table", { className: "changes" }, head, ...rows);
+  const head = element("tr", {}, ...["run", `what moved (${counted(changes.length, "change")})`, "cause"].map((text) => element("th", {}, text)));
+  const table = element("table", { className: "stacked changes" }, head, ...rows);
   rove(table)();
   return element("div", { className: "scroll short" }, table);
 }

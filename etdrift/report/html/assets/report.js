@@ -21,9 +21,11 @@ async function drawTrend(section) {
     return chart.drawNights(0, last);
   };
   const failed = nights.failed.slice(0, last + 1).filter(Boolean).length;
+  const skipped = nights.marks.slice(0, last + 1).split("s").length - 1;
   holder.append(
     element("div", { className: "bar" }, element("h3", {}, "Trend"), figure),
-    muted(`It failed in ${failed || "none"} of ${counted(last + 1, "run")}${failed ? ", which are red" : ""}. A dotted line marks a change or an upgrade.`),
+    own < 0 ? muted("This run is no part of the series below, which has the suite's own runs.") : "",
+    muted(`It failed in ${failed || "none"} of ${counted(last + 1, "run")}${failed ? ", which are red" : ""}${skipped ? `, and was skipped in ${skipped}` : ""}. A dotted line marks a change or an upgrade.`),
     place,
     changeTable(nights, last, address),
   );
@@ -34,6 +36,7 @@ async function drawCase(section) {
   const holder = section.querySelector(".layers");
   const { layers, changed } = section.dataset;
   const address = (key) => `#${section.id}?layer=${encodeURIComponent(key)}`;
+  section.querySelectorAll(".arena").forEach(readArena);
   const panel = layers && new LayerPanel(holder, await loadRecord(`layers/${layers}`), address, changed);
   if (panel) await panel.show(null);
   else holder.append(element("h3", {}, "Error by layer"), muted("No layer was matched in this run."));
@@ -43,7 +46,7 @@ async function drawCase(section) {
 }
 
 function drawn(section) {
-  if (!panels.has(section)) panels.set(section, drawCase(section).catch((error) => section.append(muted(error.message))));
+  if (!panels.has(section)) panels.set(section, drawing(drawCase(section).catch((error) => section.append(muted(error.message)))));
   return panels.get(section);
 }
 
@@ -68,19 +71,13 @@ function startReport() {
     document.getElementById("shown").textContent = shown < cases.length ? `${shown} of ${cases.length}` : "";
   }
 
-  // Back closes what the address had opened.
-  async function follow(back) {
+  async function follow() {
     const [id, query] = location.hash.slice(1).split("?");
-    const section = cases.find((each) => each.id === id) ?? null;
-    const arrived = section !== current || !section?.open;
-    if (back && current && arrived) current.open = false;
+    const section = cases.find((each) => decoded(each.id) === decoded(id)) ?? null;
     point(section);
-    if (!section) return;
+    if (!section) return followId("case");
     Object.assign(section, { hidden: false, open: true });
-    const layer = new URLSearchParams(query).get("layer");
-    await (await drawn(section))?.show?.(layer);
-    if (arrived && section === current) section.scrollIntoView();
-    if (arrived && layer) section.querySelector(".layers [aria-current]")?.scrollIntoView({ block: "nearest" });
+    return followLayer(section, await drawn(section), new URLSearchParams(query).get("layer"));
   }
 
   function point(section) {
@@ -89,23 +86,16 @@ function startReport() {
   }
 
   document.addEventListener("click", (event) => {
-    const link = event.target.closest("a[href^='#']");
     const section = event.target.closest(".case > summary")?.parentElement;
-    if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
-      event.preventDefault();
-      if (link.hash !== location.hash) history.pushState(null, "", link.hash);
-      if (!link.closest(".case")) point(null);
-      follow(false).then(() => link.closest(".case") || current?.querySelector("summary").focus({ preventScroll: true }));
-    } else if (section && (!section.open || section === current)) {
+    if (section && (!section.open || section === current)) {
+      remember();
       point(section.open ? null : section);
       history.pushState(null, "", current ? `#${section.id}` : location.pathname + location.search);
     }
   });
   for (const section of cases) section.addEventListener("toggle", () => section.open && !section.hidden && drawn(section));
-  addEventListener("popstate", () => follow(true));
   filter.addEventListener("input", applyFilter);
   onlyNotable.addEventListener("change", applyFilter);
   applyFilter();
-  // The cases above it that start open must have their height first.
-  Promise.all(panels.values()).then(() => follow(false));
+  return follow;
 }

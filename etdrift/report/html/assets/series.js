@@ -8,15 +8,18 @@ function nightFacts(nights, night, caseAnchor) {
     element(
       "div",
       { className: "finding failure" },
-      element("b", {}, failureText(failure)),
+      element("b", {}, failure.title),
       element("p", { className: "message" }, failure.message),
-      failure.cause && muted(`changed when it began: ${failure.cause.replaceAll(" -> ", " → ")}`),
+      failure.cause && muted(`changed when it began: ${failure.cause}`),
     );
   return [
     element("h3", {}, describeNight(nights, night)[0]),
     muted(`Run ${nights.run[night]} `, nights.version[night] && `· ExecuTorch ${nights.version[night]} `, page && "· ", page),
     ...(nights.failures[night] ?? []).map(finding),
-    nights.skipped[night] ? element("p", { className: "message" }, nights.skipped[night]) : "",
+    nights.skipped[night] && !nights.failures[night]?.some(({ message }) => message.includes(nights.skipped[night]))
+      ? element("p", { className: "message" }, nights.skipped[night])
+      : "",
+    nights.reproduce[night] ? commandLine("Reproduce", nights.reproduce[night]) : "",
   ];
 }
 
@@ -27,7 +30,7 @@ async function startSeries() {
   const windowChoice = document.querySelector(".window");
   const first = () => Math.max(0, last + 1 - windowChoice.value);
   const address = (night, layer) => `#${new URLSearchParams({ run: nights.run[night], ...(layer && { layer }) })}`;
-  const choose = (night, layer) => (location.hash = address(night, layer));
+  const choose = (night) => go(address(night), false);
   let chosen = last;
   let shown = null; // the night whose layers are drawn, and their panel
 
@@ -44,10 +47,11 @@ async function startSeries() {
 
   const [strip, ticks, pointer] = ["strip", "ticks", "chosen"].map((className) => element("span", { className }));
   const outcomes = element("div", {}, strip, pointer);
-  document.getElementById("outcomes").append(ticks, outcomes);
+  const grid = document.getElementById("outcomes");
+  grid.append(ticks, outcomes);
   const nightWidth = () => strip.clientWidth / (last + 1 - first());
   addCursor(outcomes, {
-    label: "The outcome of each night",
+    label: "The outcome of each run",
     bounds: () => [[first(), 0], [last, 0]],
     pick: (x) => [first() + Math.floor(x / nightWidth()), 0],
     box: ([night]) => ({ left: (night - first()) * nightWidth(), top: 0, width: nightWidth(), height: strip.clientHeight }),
@@ -57,15 +61,13 @@ async function startSeries() {
   });
 
   const heat = document.getElementById("heat");
-  const showLayer = (night, layer) => {
-    choose(night, layer);
-    document.getElementById("night").scrollIntoView({ block: "nearest" });
-  };
-  const heatMap = nights.layers.some(Boolean) && new HeatMap(heat, nights, showLayer);
-  if (!heatMap) heat.append(muted("No night matched its layers."));
+  const heatMap = nights.layers.some(Boolean) && new HeatMap(heat, nights, (night, layer) => go(address(night, layer)));
+  if (!heatMap) heat.append(muted("No run matched its layers."));
 
   function markNight() {
     Object.assign(pointer, { hidden: chosen < first() }).style.left = `${(100 * (chosen - first() + 0.5)) / (last + 1 - first())}%`;
+    const more = element("a", { href: address(chosen) }, "Its findings and layers");
+    document.getElementById("choice").replaceChildren(element("b", {}, describeNight(nights, chosen)[0]), " · ", more);
     for (const { chart, figure, value } of charts) {
       chart.mark(chosen);
       value.textContent = valueText(figure.value[chosen], figure.unit) || "not measured";
@@ -74,11 +76,12 @@ async function startSeries() {
 
   async function drawWindow() {
     drawStrip(strip, nights.marks.slice(first()));
-    drawDates(ticks, nights.time, first());
+    drawDates(grid, nights.time, first());
+    grid.scrollLeft = grid.scrollWidth;
     markNight();
     for (const { chart } of charts) {
       await chart.drawNights(first(), last);
-      await new Promise((resume) => setTimeout(resume)); // so that each shows as it is done
+      await pause(); // so that each shows as it is done
     }
     if (heatMap) await heatMap.draw(first(), last);
   }
@@ -88,8 +91,7 @@ async function startSeries() {
     const found = nights.run.indexOf(place.get("run"));
     const night = (chosen = found < 0 ? last : found);
     markNight();
-    const gone = found < 0 && place.has("run") ? element("p", { className: "worse" }, `This series has no run ${place.get("run")}. The latest is shown.`) : "";
-    document.querySelector("#night .facts").replaceChildren(gone, ...nightFacts(nights, night, main.dataset.case));
+    document.querySelector("#night .facts").replaceChildren(...nightFacts(nights, night, main.dataset.case));
     if (shown?.night !== night) {
       const holder = document.querySelector("#night .layers");
       const layers = nights.layers[night] && (await loadRecord(`layers/${nights.layers[night]}`));
@@ -97,12 +99,14 @@ async function startSeries() {
       if (!layers) holder.replaceChildren(muted("No layer was matched in this run."));
       shown = { night, panel: layers && new LayerPanel(holder, layers, (key) => address(night, key), nights.firstChanged[night]) };
     }
-    await shown.panel?.show(place.get("layer"));
+    const reveal = await followLayer(document.getElementById("night"), shown.panel, place.get("layer"));
+    if (found < 0 && place.has("run")) sayMissing(`This series has no run "${place.get("run")}". The latest is shown.`);
+    if (found >= 0 || place.has("layer")) return reveal;
+    return place.has("run") ? null : followId("part");
   }
 
-  addEventListener("hashchange", follow);
-  addEventListener("resize", () => drawDates(ticks, nights.time, first()));
-  windowChoice.addEventListener("change", drawWindow);
-  await Promise.all([drawWindow(), follow()]);
-  if (location.hash.includes("layer=")) document.getElementById("night").scrollIntoView();
+  addEventListener("resize", () => drawDates(grid, nights.time, first()));
+  windowChoice.addEventListener("change", () => drawing(drawWindow()));
+  drawing(drawWindow());
+  return follow;
 }
