@@ -1,6 +1,5 @@
 """What the hunts on one target have tried, and from that, what is most worth trying next."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +9,8 @@ from etdrift.hunts.sketch import INPUT, Sketch, pair
 _MODE = " runs as "
 # How much likelier a pair becomes if the user's code changed every model that had it.
 _FAVOUR = 12
+_CHANGED_TRY = 0.25  # what a model that the user's code changed counts towards having tried a pair enough
+_UNTRIED = 0.3  # is added to the tries, so the first one counts far more than the later ones
 # A known fault's pattern still gets through now and then, so that one which is too wide is found out.
 _MOST_AVOIDANCE = 0.97
 
@@ -50,16 +51,18 @@ class Coverage:
         reached = Counter({feature for feature, hit in features if hit})
         return cls(tried, reached, tried.copy() if changed else Counter())
 
-    def appeal(self, producer: str, op: str) -> float:
-        """By how much to multiply an operator's weight, after that producer."""
+    def appeal(self, producer: str, op: str, commonness: float) -> float:
+        """The weight with which an operator is drawn after that producer."""
         both = pair(producer, op)
-        novelty = 1 / math.sqrt(1 + self.tried[both])
+        tries = self.tried[both] - (1 - _CHANGED_TRY) * self.changed[both]
+        # Squared, so that common pairs that are still untried come first. Rare ones follow as those are done.
+        need = (commonness / (_UNTRIED + tries)) ** 2
         # An operator that always falls back is still worth a little, since it cuts partitions.
         taken = max(0.15, (self.reached[op] + 1) / (self.tried[op] + 1))
         # The share of results that were seen once estimates the chance of a new one (Good and Turing).
         new_modes = 1 + 4 * self.rare_modes[op] / (self.tried[op] + 1)
         favour = 1 + _FAVOUR * (self.changed[both] / (self.tried[both] + 1)) ** 2
-        return (1 if favour > _FAVOUR / 2 else novelty) * taken * new_modes * favour
+        return need * taken * new_modes * favour
 
     def avoidance(self, pattern: Collection[str]) -> float:
         """The chance of refusing a step that completes a known fault's pattern."""

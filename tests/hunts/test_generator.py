@@ -77,10 +77,15 @@ def test_a_known_faults_pattern_is_avoided_unless_it_seldom_shows_the_fault():
 
 def test_what_is_worth_trying_next():
     both = pair("add", "relu")
-    fresh = Coverage().appeal("add", "relu")
-    assert Coverage(tried=Counter({both: 8})).appeal("add", "relu") == pytest.approx(fresh / 3)
-    assert Coverage(tried=Counter(relu=50)).appeal("add", "relu") < fresh / 5  # it always fell back
-    assert Coverage(tried=Counter({both: 8}), changed=Counter({both: 8})).appeal("add", "relu") > 5 * fresh
+
+    def appeal(commonness=4, **counts):
+        return Coverage(**counts).appeal("add", "relu", commonness)
+
+    assert appeal() > appeal(1) > appeal(tried=Counter({both: 8}))
+    assert appeal(tried=Counter(relu=50)) < appeal() / 5  # it always fell back
+    assert appeal(tried=Counter({both: 3}), changed=Counter({both: 3})) > 20 * appeal(
+        tried=Counter({both: 3})
+    )
     new_modes = Coverage()
     new_modes.add(Coverage.of_model(CHAIN, {"relu"}, [("relu", "POOL table")], changed=False))
     assert new_modes.rare_modes == {"relu": 1} and new_modes.counts() == {"pairs": 0, "modes": 1}

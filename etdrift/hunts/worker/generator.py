@@ -92,7 +92,7 @@ class Generator:
         value = layout.values[first]
         producer = next((step.op for step in sketch.steps if step.name == first), INPUT)
         weights = {
-            op: each.weight * self._coverage.appeal(producer, op)
+            op: self._coverage.appeal(producer, op, each.weight)
             for op, each in OPERATORS.items()
             if value.dim() in each.ranks and (op != "embedding" or value.dtype == torch.int64)
         }
