@@ -6,7 +6,6 @@ from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
-from etdrift.errors import FIXED_SIZE
 from etdrift.vocabulary import CheckName, Severity, Stage
 
 AT_THE_BOUNDS, PAST_THE_BOUNDS = "at the bounds", "past the bounds"
@@ -107,7 +106,6 @@ _SCENARIOS = {
     REWRITE: Scenario.REWRITE,
     GUARDS: None,
     FEEDBACK: None,
-    FIXED_SIZE: None,
     STATIC_CACHE: None,
     "inputs": None,
     "calls": None,

@@ -4,7 +4,7 @@ import re
 import signal
 from dataclasses import dataclass
 
-from etdrift.errors import RAISED_IN
+from etdrift.errors import FIXED_SIZE, RAISED_IN
 from etdrift.findings import PAST_THE_BOUNDS, Kind, Scenario
 from etdrift.history.storage.rows import FindingRow
 from etdrift.repro.drafts import ScriptRun
@@ -40,6 +40,10 @@ class Plan:
         return self.finding.code == PAST_THE_BOUNDS
 
     @property
+    def fixes_a_size(self) -> bool:
+        return self.finding.code == FIXED_SIZE
+
+    @property
     def shapes(self) -> list[list[list[int]]]:
         """The shapes of each call that probed the bounds. The first comes again, to resize buffers back."""
         calls = self.finding.data.shapes or []
@@ -57,7 +61,7 @@ class Plan:
         if scenario is Scenario.BOUNDS:
             refused = not self.past_bounds and "RuntimeError" in run.output
             return run.exit_code < 0 or FAULT_MARK in run.output or refused
-        if scenario is not Scenario.FINISHES:
+        if scenario is not Scenario.FINISHES or self.fixes_a_size:
             return FAULT_MARK in run.output
         if finding.kind is Kind.TIMEOUT:
             return "Timeout (" in run.output
