@@ -82,6 +82,7 @@ class Quantization:
     weights: Literal["int8", "int4"] = "int8"
     embeddings: Literal["int8", "int4"] | None = None
     equalize: bool = False  # see `worker.equalizing`
+    correct_bias: bool = False  # see `worker.builder.bias_correction`
 
 
 @dataclass(frozen=True)

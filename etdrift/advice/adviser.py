@@ -1,4 +1,4 @@
-"""Tries equalizing, measures each layer's effect, searches, and then builds and runs the answers."""
+"""Tries the free remedies, measures each layer's effect, searches, and then builds and runs the answers."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from etdrift.advice.programs import built_and_run, with_options
-from etdrift.advice.result import Advice, Point, ProgramFigures
+from etdrift.advice.result import FREE_REMEDIES, Advice, Point, ProgramFigures
 from etdrift.advice.search import Raised, Search
 from etdrift.case import Case, Quantization
 from etdrift.compare.sensitivity import Effect, Goal, Quality, Survey
@@ -29,10 +29,12 @@ DEFAULT_SECONDS = 300.0
 _EFFECTS_SHARE = 0.4  # of the time budget, for measuring each layer's effect; the search has the rest
 _EXPLAINED = 5
 _ROUNDS = 4  # the most answers that are built
-_WORTH_EQUALIZING_DB = 0.5  # on the median sample
+_LEAST_GAIN_DB = 0.5  # on the median sample, for which a free remedy is kept
 # A program rounds otherwise than torch, and other samples score otherwise. So after a miss, the search
 # aims this far above the goal.
 _MARGINS = Goal(float_sqnr_db=1.0, metric=0.0, top1_agreement=0.02)
+# Of an answer's cost. To drop a cheaper layer saves little, and fits the answer to the samples of the search.
+_LEAST_PRUNED_SHARE = 0.1
 _PROGRESS_SECONDS = 10
 
 
@@ -78,7 +80,7 @@ def advise(
 @dataclass
 class _Adviser:
     case: Case
-    options: Quantization  # the target's, with `equalize` once that is known to help
+    options: Quantization  # the target's, with the free remedies that are known to help
     workers: Workers
     worker: AdviceService
     aside: ThreadPoolExecutor  # builds programs while the search goes on
@@ -91,7 +93,7 @@ class _Adviser:
         self._programs: dict[Quantization, Future[ProgramFigures]] = {}
         self._qualities: dict[Quantization, Quality] = {}  # by the backend's own quantizer, in torch
         self._effects: list[Effect] = []
-        self._explains_equalized = self._int16_fails = False
+        self._explains_remedied = self._int16_fails = False
         self._build(self.options)
         self.worker.export()
         self._survey(self.options)
@@ -106,10 +108,10 @@ class _Adviser:
         if self._aim.met_by(self.survey.quality) and self._meets(self.options):
             self._measure_effects()
             return self._advice("The target meets the goal as it is.", met=True)
-        self._choose_equalizing()
+        self._choose_free_remedies()
         missed = None
         for misses, raised in enumerate(self._answers()):
-            options, remedy = raised.applied_to(self.options), self._remedy(raised)
+            remedy = self._remedy(options := raised.applied_to(self.options))
             logger.info("Building and running it with %s", remedy)
             paused = time.monotonic()
             after = self._build(options, here=True).result()
@@ -144,23 +146,24 @@ class _Adviser:
         if self.goal.metric is not None and searched is not None and self._metric_eager is not None:
             self._aim = replace(self.goal, metric=round(self.goal.metric + searched - self._metric_eager, 12))
 
-    def _choose_equalizing(self) -> None:
-        """It costs next to nothing, so it comes before any layer is raised."""
-        given, equalized = self.options, replace(self.options, equalize=True)
-        if not given.equalize:
-            logger.info("Trying to equalize it")
+    def _choose_free_remedies(self) -> None:
+        """They cost next to nothing, so they come before any layer is raised."""
+        for key, words in FREE_REMEDIES.items():
+            before = self._qualities[self.options]
+            if vars(self.options)[key] or (self.options != self._as_given and self._aim.met_by(before)):
+                continue
+            logger.info("Trying %s", words)
             try:
-                self._survey(equalized)
-                gain = self.survey.quality.median_sqnr_db - self._qualities[given].median_sqnr_db
+                self._survey(tried := Quantization(**vars(self.options) | {key: True}))
             except MachineError:
                 raise
             except EtdriftError as error:
                 logger.info("  not possible: %s", redact(str(error)))
-                gain = 0.0
-            self.options = equalized if gain >= _WORTH_EQUALIZING_DB else given
+                continue
+            if self.survey.quality.median_sqnr_db - before.median_sqnr_db >= _LEAST_GAIN_DB:
+                self.options = tried
         # If nothing else is needed, the effects are of use only to explain what was wrong.
-        needs_more = self.options is equalized and not self._aim.met_by(self.survey.quality)
-        self._survey(self.options if needs_more else given)
+        self._survey(self._as_given if self._aim.met_by(self._qualities[self.options]) else self.options)
         self._measure_effects()
 
     def _answers(self) -> Iterator[Raised]:
@@ -173,18 +176,19 @@ class _Adviser:
         simulated, requantized = self._meeting(self.worker.simulate), self._meeting(self._requantize)
         has_int16 = backend_of(self.case.target).has(Feature.INT16) and self.options.activations == "int8"
         everything = Raised(skip=frozenset(name for site in self.survey.sites for name in site.layers))
-        raised = Raised()
+        raised, least_share = Raised(), _LEAST_PRUNED_SHARE if self.survey.held_out else 0
         for _ in range(_ROUNDS):
             if self._int16_fails:
                 has_int16, raised = False, Raised()
             search = Search(self._effects, self.survey.work, has_int16, self._has_time, self.survey.weights)
             if (found := search.enough(simulated, raised)) is None:
                 return
-            found = search.pruned(simulated, found, kept=raised) if raised == Raised() else found
+            if not simulated(raised):  # or it would end at the answer that has just missed
+                found = search.pruned(simulated, found, raised, least_share)
             if not requantized(found):
                 if (more := search.enough(requantized, found)) is None:
                     return
-                found = search.pruned(requantized, more, kept=found)
+                found = search.pruned(requantized, more, found, least_share)
             if search.cost(Raised(skip=found.skip)) >= search.cost(everything):
                 return
             if raised == Raised() and (cheaper := search.better_half(found)):
@@ -221,15 +225,18 @@ class _Adviser:
     def _meeting(self, measure: Callable[[Quantization], Quality]) -> Callable[[Raised], bool]:
         @cache
         def quality_of(raised: Raised) -> Quality | None:
+            remedy = self._remedy(options := raised.applied_to(self.options))
             try:
-                quality = measure(raised.applied_to(self.options))
+                quality = measure(options)
             except MachineError:
                 raise
             except EtdriftError as error:  # a quantizer may refuse a mixture
-                logger.info("With %s: %s", self._remedy(raised), redact(str(error)))
+                logger.info("With %s: %s", remedy, redact(str(error)))
                 return None
             metric = "" if quality.metric is None else f", {self.survey.metric_name} {quality.metric:.4g}"
-            self._log_progress(f"Searching: {quality.sqnr_db:.1f} dB{metric} with {self._remedy(raised)}")
+            if self.goal.top1_agreement is not None:
+                metric += f", top-1 agreement {quality.top1_agreement:.4g}"
+            self._log_progress(f"Searching: {quality.sqnr_db:.1f} dB{metric} with {remedy}")
             return quality
 
         return lambda raised: self._aim.met_by(quality_of(raised))
@@ -250,7 +257,7 @@ class _Adviser:
         for index in order[:_EXPLAINED]:
             effects[index] = replace(effects[index], cause=self.worker.explain(index))
         self._effects = [effects[index] for index in order]
-        self._explains_equalized = self._surveyed != self._as_given
+        self._explains_remedied = self._surveyed != self._as_given
 
     def _advice(self, verdict: str, answer: Quantization | None = None, met: bool = False) -> Advice:
         survey, points = self.survey, {each: self._point(each) for each in self._programs}
@@ -269,7 +276,7 @@ class _Adviser:
             tuple(points.values()),
             survey.samples,
             survey.held_out,
-            self._explains_equalized,
+            self._explains_remedied,
         )
 
     def _point(self, options: Quantization) -> Point:
@@ -279,16 +286,21 @@ class _Adviser:
         )
         if options == given:
             return Point("no change", self.case.target, figures)
-        raised = Raised(frozenset(options.int16) - {*given.int16}, frozenset(options.skip) - {*given.skip})
-        return Point(self._remedy(raised), with_options(self.case.target, options), figures)
+        return Point(self._remedy(options), with_options(self.case.target, options), figures)
 
-    def _remedy(self, raised: Raised) -> str:
-        counts = {"int16": len(raised.int16 - raised.skip), "float": len(raised.skip)}
-        parts = ["equalizing"] if self.options != self._as_given else []
+    def _remedy(self, options: Quantization) -> str:
+        given = self._as_given
+        counts = {
+            "int16": len(options.int16) - len(given.int16),
+            "float": len(options.skip) - len(given.skip),
+        }
+        parts = [
+            words for key, words in FREE_REMEDIES.items() if vars(options)[key] != vars(self._as_given)[key]
+        ]
         parts += [
             f"{count} layer{'' if count == 1 else 's'} in {name}" for name, count in counts.items() if count
         ]
-        return " and ".join(parts) or "no layer raised"
+        return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:]))) or "no layer raised"
 
     def _has_time(self) -> bool:
         return time.monotonic() - self._started < self.seconds

@@ -17,6 +17,8 @@ from etdrift.report.wording import counted
 from etdrift.suite.document import map_values
 
 _EFFECTS_SHOWN = 8
+# The options that cost a program next to nothing, in the order that they are tried.
+FREE_REMEDIES = {"equalize": "equalizing", "correct_bias": "bias correction"}
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Advice:
     points: tuple[Point, ...] = ()  # every program that was built, the target as it is first
     searched_samples: int = 0
     held_out_samples: int = 0  # on which the programs ran; with 0, they ran on the others
-    effects_are_equalized: bool = False  # they are what is left after equalizing
+    effects_are_remaining: bool = False  # they are what is left after the free remedies
 
     @property
     def quantization(self) -> dict[str, Any]:
@@ -113,7 +115,7 @@ def _changed_keys(target: Target) -> dict[str, Any]:
     options, for_int16 = _quantization(target), backend_of(target).keys_for_int16
     keys = for_int16(dict(target.options)) if for_int16 and (options["int16"] or options["equalize"]) else {}
     return keys | {
-        "quantization": {key: options[key] for key in ("equalize", "skip", "int16") if options[key]}
+        "quantization": {key: options[key] for key in (*FREE_REMEDIES, "skip", "int16") if options[key]}
     }
 
 
@@ -146,7 +148,7 @@ def _effects(advice: Advice) -> list[Text]:
     rows = [[each.site.layer, each.site.part, sqnr_text(each.sqnr_db), _score(each.metric)] for each in shown]
     if all(each.metric is None for each in shown):
         header, rows = header[:-1], [row[:-1] for row in rows]
-    when = " after equalizing" if advice.effects_are_equalized else ""
+    when = " that the free remedies leave" if advice.effects_are_remaining else ""
     title = text(
         f"The most harmful of {len(advice.effects)} roundings{when}, each with all else in float", "bold"
     )

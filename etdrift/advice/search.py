@@ -1,6 +1,7 @@
 """Searches for the cheapest layers to raise. It measures nothing itself."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -17,6 +18,10 @@ class Raised:
 
     int16: frozenset[str] = frozenset()
     skip: frozenset[str] = frozenset()
+
+    @property
+    def layers(self) -> frozenset[str]:
+        return self.int16 | self.skip
 
     def __or__(self, other: "Raised") -> "Raised":
         return Raised(self.int16 | other.int16, self.skip | other.skip)
@@ -48,25 +53,39 @@ class Search:
         per_weight = sum(work.values()) / (sum(weights.values()) or 1) if weights else 0
         self._size = {layer: round(count * per_weight) for layer, count in (weights or {}).items()}
         self._work, self._has_int16, self._has_time = work, has_int16, has_time
-
-        def ordered(moves: Iterable[tuple[Effect, Raised]]) -> list[Raised]:
-            """First the moves that remove the most noise for their cost."""
-            gains = [(10 ** (-each.sqnr_db / 10) / (1 + self.cost(move)), move) for each, move in moves]
-            return [move for _, move in sorted(gains, key=lambda pair: -pair[0])]
-
-        in_float = [(each, Raised(skip=frozenset(each.site.layers))) for each in effects]
-        wider = [(each, Raised(move.skip)) for each, move in in_float if each.site.part == "activations"]
-        of_weights = [(each, move) for each, move in in_float if each.site.part == "weights"]
-        moves = ordered([*wider, *of_weights]) + ordered(in_float) if has_int16 else ordered(in_float)
+        moves = [*self._ordered(effects, int16=False)]
+        if has_int16:  # then float means leaving the NPU, which comes last
+            activations = [each for each in effects if each.site.part == "activations"]
+            of_weights = self._ordered([each for each in effects if each.site.part == "weights"], int16=False)
+            moves = [*self._ordered(activations, int16=True), *of_weights, *moves]
         self._moves = [move for move in dict.fromkeys(moves) if move != Raised()]
 
-    def cost(self, raised: Raised) -> int:
-        def total(amounts: Mapping[str, int], names: frozenset[str]) -> int:
-            inside = tuple(f"{name}." for name in names)
-            return sum(amount for layer, amount in amounts.items() if f"{layer}.".startswith(inside))
+    def _ordered(self, effects: Sequence[Effect], int16: bool) -> Iterator[Raised]:
+        """Each move removes the most noise for what it adds to the cost of those before it."""
+        noise: defaultdict[Raised, float] = defaultdict(float)  # by the move that removes it
+        for each in effects:
+            layers = frozenset(each.site.layers)
+            noise[Raised(layers) if int16 else Raised(skip=layers)] += 10 ** (-each.sqnr_db / 10)
+        near = defaultdict(list)  # by layer, the moves that it is part of
+        for need in noise:
+            for layer in need.layers:
+                near[layer].append(need)
+        done = Raised()
 
-        in_float = total(self._work, raised.skip) * (_OFF_THE_NPU if self._has_int16 else 1)
-        return total(self._work, raised.int16 - raised.skip) + in_float + total(self._size, raised.skip)
+        def worth(move: Raised) -> float:
+            added = move - done
+            touched = dict.fromkeys(need for layer in sorted(added.layers) for need in near[layer])
+            removed = sum(noise[need] for need in touched if not (need - done - added).layers)
+            return removed / (1 + self.cost(added))
+
+        while waiting := [move for move in noise if (move - done).layers]:
+            yield (best := max(waiting, key=worth))
+            done |= best
+
+    def cost(self, raised: Raised) -> int:
+        off_the_npu = _OFF_THE_NPU if self._has_int16 else 1
+        in_float = (self._work.get(each, 0) * off_the_npu + self._size.get(each, 0) for each in raised.skip)
+        return sum(self._work.get(each, 0) for each in raised.int16 - raised.skip) + sum(in_float)
 
     def better_half(self, raised: Raised) -> Raised | None:
         """The first half of an answer's moves, which give the most for their cost."""
@@ -91,12 +110,18 @@ class Search:
             too_few, count = (too_few, middle) if meets(first(middle)) else (middle, count)
         return first(count)
 
-    def pruned(self, meets: Callable[[Raised], bool], raised: Raised, kept: Raised) -> Raised:
-        """Drops each layer that the goal does not need, the most costly first. Those in `kept` stay."""
+    def pruned(
+        self, meets: Callable[[Raised], bool], raised: Raised, kept: Raised, least_share: float = 0
+    ) -> Raised:
+        """Drops each layer that the goal does not need, the most costly first.
+
+        Those in `kept` stay, and so do those with less than `least_share` of the cost.
+        """
         spare = raised - kept
         layers = [Raised(int16=frozenset([name])) for name in sorted(spare.int16)]
         layers += [Raised(skip=frozenset([name])) for name in sorted(spare.skip)]
         for layer in sorted(layers, key=self.cost, reverse=True):
-            if self._has_time() and meets(raised - layer):
+            worth_trying = self.cost(layer) >= least_share * self.cost(raised)
+            if worth_trying and self._has_time() and meets(raised - layer):
                 raised -= layer
         return raised

@@ -71,7 +71,10 @@ def export(
             problem = _add_build_script(case, files, workers)
             text = json.dumps(manifest(case, result, files.methods, files.folder), indent=2)
             (files.folder / contents.MANIFEST).write_text(text + "\n", encoding="utf-8")
+            outdated = _outdated_files(output, files.folder)
             copy_into(output, files.folder, case.folder, force)
+            for path in outdated:
+                path.unlink()
         except WorkerLostError as error:
             raise MachineError(str(error)) from None
         finally:
@@ -82,6 +85,17 @@ def export(
             f"of that script {problem}. Check that your passes or lowering read no other files"
         )
     return Export(output, json.loads(text))
+
+
+def _outdated_files(output: Path, new: Path) -> list[Path]:
+    """Those of an earlier export that the new one lacks. A file that somebody has changed since stays."""
+    try:
+        digests = dict(json.loads((output / contents.MANIFEST).read_bytes())["sha256"])
+    except (OSError, ValueError, KeyError, TypeError):  # the folder has no export
+        return []
+    present = {path.relative_to(output).as_posix(): path for path in output.rglob("*") if path.is_file()}
+    lacking = (name for name in digests if name in present and not (new / name).exists())
+    return [present[name] for name in lacking if file_digest(present[name]) == digests[name]]
 
 
 def _require_pass(case: Case, result: CaseResult) -> None:

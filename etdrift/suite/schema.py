@@ -1,4 +1,4 @@
-"""A suite file as it is written. The docstrings are what an editor shows."""
+"""A suite file as it is written. An editor and the manual show the docstrings."""
 
 import re
 from datetime import UTC, datetime
@@ -31,14 +31,15 @@ _CRON_WORDS = {
 
 
 class Schedule(Section):
-    """When the suite should run. `etdrift serve` starts it then, and a turn with no run is reported."""
+    """When the suite should run."""
 
     shorthand = "cron"
 
     cron: Text
-    """Minute, hour, day of the month, month and day of the week."""
+    """Five fields, as Debian's cron reads them, or a word such as `@daily`. `L`, `LW`, `5L` and `5#2` work
+    too."""
     timezone: Text = "UTC"
-    """An IANA name, such as Europe/Oslo."""
+    """An IANA name, such as `Europe/Oslo`."""
 
     def turns(self, after: datetime) -> CronSim:
         return CronSim(
@@ -73,11 +74,11 @@ class Destination(Section):
     """Where news of a run goes. Exactly one key is set."""
 
     block: Text | None = None
-    """A Prefect notification block, such as slack-webhook/nightly."""
+    """A Prefect notification block, such as `slack-webhook/nightly`."""
     webhook_env: Text | None = None
-    """The environment variable that holds a webhook's URL, or one of Apprise's."""
+    """The environment variable that holds a webhook's URL, or one of Apprise's URLs."""
     webhook: Annotated[Text | None, Field(repr=False)] = None
-    """A webhook's URL. Prefer webhook_env if it is a secret."""
+    """A webhook's URL. Use `webhook_env` if the URL is a secret."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -114,56 +115,67 @@ class ModelEntry(Settings):
     other_keys = "each model is an entry of a list: `- {name: ..., source: ...}`"
 
     name: Name | None = None
-    """By default, the last part of the source."""
+    """Its name in history. By default, the last part of the source."""
     source: Text
-    """file.py:factory, file.py, package.module:factory, model.pt2, zoo:, timm:, torchvision: or hf:."""
+    """Where the model comes from: `file.py:factory`, `package.module:factory`, `file.py`, `model.pt2`, or a
+    name after `zoo:`, `timm:`, `torchvision:` or `hf:`."""
     options: Keywords = Field(default={})
-    """Keyword arguments of the source. ${env:NAME} in a value is read from the environment."""
+    """Keyword arguments of the source. `${env:NAME}` in a value is read from the environment."""
     tags: Annotated[Many[Name], WORDS] = Field(default=[])
+    """Names by which `--tag` selects the model."""
     targets: Globs | None = None
-    """In place of all the suite's targets: names, globs, or other built-in targets."""
+    """The names or globs of its targets, in place of all the suite's. It may also name a built-in target
+    that the suite does not list."""
     inputs: Text | None = None
     """A file or folder of samples to test with."""
     calibration: Text | None = None
     """A file or folder of samples to quantize with."""
     preprocess: Text | None = None
-    """file.py:function that turns the input files into arguments."""
+    """A `file.py:function` that turns an input file into the model's arguments."""
     labels: Text | None = None
-    """A file with the right answer for each input, or the inputs' folder, with a folder for each class."""
+    """A file with the right answer for each input. Or the inputs' folder, if that has a folder for each
+    class."""
     classes: Many[Text] = Field(default=[])
-    """The names of the classes in the order of the scores, or a .txt file with one on each line."""
+    """The names of the classes in the order of the scores, or a `.txt` file with one on each line."""
     metric: Text | None = None
-    """file.py:function in place of top-1 accuracy."""
+    """A `file.py:function` that scores the outputs, in place of top-1 accuracy."""
     feedback: dict[Text, Text] = Field(default={})
-    """For a streaming model: each input of the state, with the output that it gets from the call before."""
+    """For a streaming model: each input that holds state, and the output that it gets from the call
+    before."""
     strict: bool = False
-    """Exports with strict=True, as transformers' wrappers with a static cache need."""
+    """Exports with `strict=True`, which transformers' wrappers with a static cache need."""
     program: Text | None = None
-    """A finished .pte file to test against the source."""
+    """A finished `.pte` file, which is tested against the source."""
     program_data: Text | None = None
-    """The program's .ptd file; by default, the one of the same name beside it."""
+    """That program's `.ptd` file. By default, the one of the same name beside it."""
     quantize: Text | None = None
-    """file.py:function or none. Overrides the quantization of every target."""
+    """A recipe or `none`, as on a target. It overrides the quantization of every target."""
 
 
 class QuantizationEntry(Section):
     """Options of the backend's own quantizer."""
 
     activations: Annotated[Literal["int8", "int16"], one_of(["int8", "int16"])] = "int8"
+    """`int8`, or `int16` on TOSA, Ethos-U and VGF."""
     dynamic: bool = case.Quantization.dynamic
+    """Finds the ranges of activations at run time. Only XNNPACK can do that."""
     per_channel: bool = case.Quantization.per_channel
+    """Gives each output channel's weights a scale of their own."""
     equalize: bool = case.Quantization.equalize
     """Rescales channels before quantizing, so that one scale fits them all."""
+    correct_bias: bool = case.Quantization.correct_bias
+    """Shifts each layer's bias, so that rounding does not move the means of its channels."""
     skip: Many[Text] = Field(default=[])
     """Layers that stay in float: module paths, or globs over them."""
     int16: Many[Text] = Field(default=[])
-    """Layers with 16-bit activations, on TOSA, Ethos-U and VGF."""
+    """Layers that get 16-bit activations, on TOSA, Ethos-U and VGF."""
     group_size: Count | None = None
-    """Quantizes linear layers as export_llm does, with a scale for so many weights; 0 for each channel."""
+    """Quantizes linear layers as `export_llm` does, with one scale for this many weights. 0 gives one scale
+    to each channel."""
     weights: Annotated[Literal["int8", "int4"], one_of(["int8", "int4"])] = "int8"
-    """With `group_size`."""
+    """With `group_size`: `int8` or `int4`."""
     embeddings: Annotated[Literal["int8", "int4"], one_of(["int8", "int4"])] | None = None
-    """With `group_size`: quantizes the embedding tables too."""
+    """With `group_size`: `int8` or `int4` quantizes the embedding tables too."""
 
     @property
     def has_int16(self) -> bool:
@@ -175,30 +187,39 @@ class TargetEntry(Settings):
     shorthand = "name"
 
     name: Name
+    """Its name in history. With a built-in target's name, the entry adds options to that target."""
     extends: Name | None = None
-    """A target of this suite, or a built-in one."""
+    """The target to start from: one of this suite, or else a built-in one. Mappings are merged key by key,
+    and lists are replaced."""
     backend: (
         Annotated[str, one_of(BACKENDS.names), Field(json_schema_extra={"enum": [*BACKENDS.names]})] | None
     ) = None
+    """For a target that extends none: `portable`, `xnnpack`, `tosa`, `ethos-u`, `vgf`, `cortex-m`, or a
+    plug-in's."""
     half: bool = False
     """Casts the model and its inputs to float16."""
     quantization: QuantizationEntry | None = None
+    """Quantizes with the backend's own quantizer. `{}` takes its defaults."""
     quantize: Text | None = None
-    """file.py:function, from (module, calibration) to a module; or none."""
+    """Your recipe, in place of that quantizer: a `file.py:function` from `(module, calibration)` to a
+    module. `none` leaves the model in float."""
     io: Annotated[Literal["float", "int8"], one_of(["float", "int8"])] = "float"
-    """int8 leaves the program's inputs and outputs quantized."""
+    """`int8` makes the program take and return quantized tensors."""
     passes: Many[Text] = Field(default=[])
-    """Each is file.py:name, handed to ExecuTorch as a transform pass."""
+    """Your transform passes, each as `file.py:name`."""
     partitioner: Keywords = Field(default={})
     """Keyword arguments of the backend's partitioner."""
     lower: Text | None = None
-    """file.py:function, from an exported program to an ExecuTorch program."""
+    """Your lowering: a `file.py:function` from an exported program to an ExecuTorch program. It replaces
+    `passes` and `partitioner`."""
     initialize_buffers: bool = False
     """Stores the initial values of mutated buffers in the program."""
     check_ir_validity: bool | None = None
-    """ExecuTorch's `_check_ir_validity`. By default, as the backend documents it."""
+    """ExecuTorch's `_check_ir_validity`. By default it is as the backend documents it: on for portable and
+    XNNPACK, and off for Arm's backends."""
     runner: Annotated[Name, AfterValidator(str.lower)] | None = None
-    """What executes the program, in place of the backend's default. A runner's own key may imply it."""
+    """What executes the program, in place of the backend's default. The keys `cpu`, `fvp` and `command`
+    choose their runner themselves."""
 
 
 class ToolchainEntry(Section):
@@ -208,29 +229,36 @@ class ToolchainEntry(Section):
     shorthand_schema: ClassVar = {"type": ["string", "number"]}
 
     name: Text | None = None
+    """Its name in history."""
     release: Text | None = None
-    """Such as "1.2.0". etdrift builds its environment."""
+    """A release of ExecuTorch, such as `"1.2.0"`. etdrift builds an environment for it."""
     python: Text | None = None
-    """A Python that has ExecuTorch. Nothing is installed there."""
+    """The path of a Python that has ExecuTorch. Nothing is installed there."""
     requires: Many[Package] = Field(default=[])
-    """Added to the suite's, for a release."""
+    """For a release: packages to install, on top of the suite's."""
 
 
 class ExpectedEntry(Section):
     """A known failure. It excuses one failure of each of its kinds, in each of its cases."""
 
     model: Globs | None = None
+    """Names or globs. By default, every model."""
     target: Globs | None = None
+    """Names or globs. By default, every target."""
     toolchain: Globs | None = None
+    """Names or globs. By default, every toolchain."""
     kind: Annotated[Many[Annotated[Kind, one_of(Kind)]], Field(min_length=1), WORDS]
+    """The finding's kind. A list excuses one failure of each kind."""
     stage: Annotated[Stage, one_of(Stage)] | None = None
+    """The finding's stage. By default, any."""
     layer: Text | None = None
-    """A module's path. A glob excuses a failure in each layer that it matches."""
+    """The finding's layer. By default, any. A glob excuses one failure in each layer that it matches."""
     code: Text | None = None
-    """The finding's code: an error code, an exception's type or a figure's name."""
+    """The finding's code: an error code, an exception's type or a figure's name. By default, any."""
     bound: Bound | None = None
-    """The worst figure that is excused, with its unit, such as `77 dB`. By default, history decides."""
+    """The worst figure that is excused, with its unit, such as `77 dB`, `7 steps` or `300000 pte_bytes`."""
     reason: Text
+    """Why the failure is accepted."""
 
 
 class HuntEntry(Section):
@@ -240,11 +268,12 @@ class HuntEntry(Section):
     shorthand_schema: ClassVar = {"type": "number"}
 
     minutes: Annotated[float, Field(gt=0, le=24 * 60)] = 10
-    """For new models. Replaying the known faults comes on top."""
+    """The time for new models. Replaying the known faults comes on top."""
     targets: Globs | None = None
-    """By default, all of the suite's."""
+    """The targets to hunt on. By default, all of the suite's."""
     pieces: bool = True
-    """A third of the models are pieces of the suite's own. A hunt then exports each of those once."""
+    """Whether a third of the models are pieces of the suite's own. Every hunt then exports each of those
+    once."""
 
 
 class SuiteFile(Settings):
@@ -254,20 +283,25 @@ class SuiteFile(Settings):
     other_keys = "one that only holds anchors starts with x-"
 
     name: Name | None = None
-    """By default, the file's stem."""
+    """History is kept under this name. By default, the file's name without its suffix."""
     models: Annotated[Many[ModelEntry], Field(min_length=1)]
+    """The models to test. A source alone is a whole entry."""
     targets: Annotated[Many[TargetEntry], WORDS] = Field(default=[])
-    """For each model that does not name its own."""
+    """The targets of each model that names none of its own."""
     toolchains: Many[ToolchainEntry] = Field(default=[])
-    """By default, current."""
+    """The releases of ExecuTorch to test in. By default, `current`: the one beside etdrift."""
     requires: Many[Package] = Field(default=[])
     """Packages to install into the toolchains that are releases."""
     expected: Many[ExpectedEntry] = Field(default=[])
+    """Known failures, which do not fail the run."""
     schedule: Schedule | None = None
+    """When `etdrift serve` runs the suite. A scheduled run that did not take place is reported."""
     hunt: HuntEntry | None = None
+    """Has `etdrift serve` hunt for faults after each scheduled run."""
     retention_days: Annotated[int, Field(ge=1, le=36_500)] | None = 30
-    """Days that a run's artifacts are kept; null keeps them for ever."""
+    """How many days a run's programs and logs are kept. `null` keeps them for ever."""
     notify: Many[Destination] = Field(default=[])
+    """Where news of a run goes."""
 
     @model_validator(mode="wrap")  # so that it comes before the check of keys
     @classmethod

@@ -211,11 +211,9 @@ def _quantization_conflicts(target: TargetEntry, backend: BackendSpec) -> Iterat
         yield "quantization", "`weights` and `embeddings` need a `group_size`; extend xnnpack-8da4w"
     if quantization.group_size is not None and not quantization.dynamic:
         yield "quantization", "`group_size` is for dynamic activations; extend xnnpack-8da4w"
-    if quantization.group_size is not None and quantization.equalize:
-        yield (
-            "quantization",
-            "`equalize` cannot go with `group_size`, which quantizes before export",
-        )
+    for key in ("equalize", "correct_bias"):
+        if quantization.group_size is not None and getattr(quantization, key):
+            yield "quantization", f"`{key}` cannot go with `group_size`, which quantizes before export"
     if target.half:
         yield "half", "a model is either cast to float16 or quantized"
     if quantization.dynamic and not backend.has(Feature.DYNAMIC_QUANTIZATION):

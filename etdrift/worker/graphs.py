@@ -287,3 +287,12 @@ def program_digest(program: ExportedProgram) -> str:
     constants = (stored.get(spec.target or "") for spec in program.graph_signature.input_specs)
     tensors = values_digest(value for value in constants if isinstance(value, torch.Tensor))
     return digest(structure_digest(program.graph), tensors)
+
+
+def replace_parameter(module: GraphModule, path: str, values: torch.Tensor) -> None:
+    """With a new tensor of the old one's layout, since another name may be tied to the old one."""
+    parent, _, name = path.rpartition(".")
+    old = getattr(owner := module.get_submodule(parent), name)
+    new = torch.empty_like(old, requires_grad=False).copy_(values.reshape(old.shape))
+    is_parameter = isinstance(old, torch.nn.Parameter)
+    setattr(owner, name, torch.nn.Parameter(new, old.requires_grad) if is_parameter else new)

@@ -9,7 +9,7 @@ from etdrift.advice.search import Raised, Search
 from etdrift.case import Quantization
 from etdrift.compare.sensitivity import Effect, Goal, Quality, Site
 
-WORK = {"a": 100, "b": 100, "c": 10_000, "c.inner": 10, "d": 10, "e": 10}
+WORK = {"a": 100, "b": 100, "c": 10_000, "d": 10, "e": 10}
 
 
 def effect(layers, sqnr, part="activations"):
@@ -46,6 +46,11 @@ def test_the_cheapest_layers_that_meet_the_goal(effects, goal, skip):
     assert found(effects, goal) == Raised(skip=frozenset(skip))
 
 
+def test_a_layer_that_is_paid_for_already_makes_its_other_tensor_cheap():
+    search = Search([effect("cd", 0), effect("ce", 30), effect("a", 25)], WORK, False, lambda: True)
+    assert search.enough(lambda raised: len(raised.skip) > 2, Raised()) == Raised(skip=frozenset("cde"))
+
+
 def test_on_an_npu_only_weights_need_float():
     effects = [effect("ab", 3), effect("d", 10, "weights"), effect("e", 50, "weights")]
     assert found(effects, 30, has_int16=True) == Raised(frozenset("ab"), frozenset("d"))
@@ -57,8 +62,9 @@ def test_a_goal_out_of_reach_or_of_time_has_no_answer():
     assert found(effects, 30, has_time=lambda: False) is None
 
 
-def test_a_module_costs_what_is_inside_it_too():
-    assert Search([], WORK, False, lambda: True).cost(Raised(skip=frozenset("c"))) == 10_010
+def test_cheap_layers_can_be_spared_the_pruning():
+    search, raised = Search([], WORK, False, lambda: True), Raised(skip=frozenset("acd"))
+    assert search.pruned(lambda left: "a" in left.skip, raised, Raised(), 0.1) == Raised(skip=frozenset("ad"))
 
 
 def test_the_users_own_layers_stay():

@@ -42,3 +42,14 @@ def uneven():
         last.weight.div_(factors)
     samples = [(torch.randn(1, 3, 8, 8),) for _ in range(4)]
     return {"module": nn.Sequential(first, nn.Hardswish(), last), "inputs": samples}
+
+
+def lopsided():
+    """Its features vary little around 1, so the errors of its coarse weights add up to an offset."""
+    layer = nn.Linear(64, 8)
+    with torch.no_grad():
+        layer.weight[:, 0] = 10
+    samples = [1 + 0.2 * torch.randn(4, 64) for _ in range(8)]
+    for each in samples:
+        each[:, 0] = 0
+    return {"module": layer, "inputs": samples}

@@ -92,6 +92,16 @@ def test_other_failures_keep_the_whole_graph(bench, source, keys, kind, said):
 
 
 @slow
+@slow
+def test_a_script_equalizes_and_corrects_biases_as_its_target_does(bench):
+    options = {"equalize": True, "correct_bias": True}
+    found = bench.reproduce(TOWER, "xnnpack-int8", quantization=options, **fault("wrong_in_company"))
+
+    script = (found.draft.folder / "repro.py").read_text()
+    assert "equalize(module" in script and "correct_biases(prepared" in script
+    assert_shown_until_fixed(bench, found)
+
+
 def test_a_hang_ends_with_its_stack(bench):
     found = bench.reproduce("hostile.py:healthy", "portable", timeout=5, **fault("hangs"))
 
@@ -118,6 +128,7 @@ def test_a_build_that_depends_on_the_hash_seed_is_built_again(bench):
         ),
         pytest.param("models.py:cache_of_ones", ["outputs"], Scope.GRAPH, "FAULT: output 0", marks=slow),
         pytest.param("models.py:channels_last_concat", ["outputs"], Scope.GRAPH, "0x12", marks=slow),
+        pytest.param("zoo:lstm_cell_dynamic", ["outputs"], Scope.GRAPH, "FAULT: fixed size", marks=slow),
         ("models.py:differs_when_exported", ["outputs"], Scope.SOURCE, "FAULT: output 0"),
         ("hostile.py:unexportable", ["outputs"], Scope.SOURCE, "GuardOnDataDependentSymNode"),
         pytest.param("hostile.py:segfaults", ["outputs"], Scope.SOURCE, "Segmentation fault", marks=slow),

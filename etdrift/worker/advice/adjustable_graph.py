@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any
@@ -11,9 +11,9 @@ import torch
 from torch.fx import GraphModule, Node
 
 from etdrift.compare.sensitivity import Site
-from etdrift.worker.builder.precision import Precision
+from etdrift.worker.builder.bias_correction import channel_means, own_biases
+from etdrift.worker.builder.precision import OWN_OPERATORS, Precision
 from etdrift.worker.graphs import (
-    QuantParams,
     downstream_of,
     first_input,
     is_quantization,
@@ -42,17 +42,23 @@ class FakeQuantizer(torch.nn.Module):
         self.level = Level.AS_IT_IS
         self.watcher: Callable[[torch.Tensor], None] | None = None
         self.qparams = quantize_params(quantize)
+        self.peak = 0.0  # of an activation on the calibration samples, which 16 bits need not clip
         self._steps: tuple[Any, Any] = quantize.target, dequantize.target
         self._is_weight = is_weight
         self._rounded: torch.Tensor | None = None
+
+    def note_peak(self, values: torch.Tensor) -> None:
+        if self.qparams and values.numel() and not self._is_weight:
+            self.peak = max(self.peak, float(values.nan_to_num(0, 0, 0).abs().max()))
 
     def forward(self, values: torch.Tensor, to_integers: Any, to_reals: Any) -> Any:
         if self.watcher:
             self.watcher(values)
         if self.level is Level.FLOAT:
             return values if self._is_weight else values.clone()  # its reader may work in place
-        if self.level is Level.INT16 and self.qparams and not self._is_weight:
-            return _in_int16(values, self.qparams)
+        if self.level is Level.INT16 and self.peak:
+            step = self.peak / _INT16_STEPS
+            return (values / step).round().clamp(-_INT16_STEPS, _INT16_STEPS) * step
         if self._rounded is not None:
             return self._rounded
         rounded = self._steps[1](self._steps[0](values, *to_integers), *to_reals)
@@ -60,7 +66,16 @@ class FakeQuantizer(torch.nn.Module):
         return rounded
 
 
-@dataclass
+class BiasShift(torch.nn.Module):
+    """Stands for a correction of the bias of the layer before it."""
+
+    shift: torch.Tensor | None = None
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        return values if self.shift is None else values - self.shift.to(values.dtype)
+
+
+@dataclass(eq=False)
 class RoundedTensor:
     site: Site
     producers: list[Node]  # the quantized operators that compute it
@@ -73,6 +88,8 @@ class AdjustableGraph:
         self.module, self._prefix = module, wrapper_prefix
         graph = module.graph
         self._varying = downstream_of(graph, (node for node in graph.nodes if node.op == "placeholder"))
+        layers = (layer_name(node, wrapper_prefix) for node in graph.nodes if node.op == "call_function")
+        self._parents = {name[:at] for name in layers for at, each in enumerate(name) if each == "."}
         self.work: Counter[str] = Counter()
         self.weights: Counter[str] = Counter()
         for node in self._varying:
@@ -89,7 +106,7 @@ class AdjustableGraph:
                 continue
             producers = [] if is_weight else _quantized_producer(first_input(quantize))
             owner = readers[0] if is_weight else (producers or [first_input(quantize)])[0]
-            site = Site(self._name(owner), "weights" if is_weight else "activations", ())
+            site = Site(layer_name(owner, wrapper_prefix), "weights" if is_weight else "activations", ())
             tensor = tensors.setdefault(owner if is_weight else quantize, RoundedTensor(site, producers))
             tensor.readers.append((rounding := FakeQuantizer(quantize, dequantize, is_weight), readers))
             planned.append((quantize, dequantize, rounding))
@@ -103,12 +120,41 @@ class AdjustableGraph:
                 arguments = quantize.args[0], quantize.args[1:], dequantize.args[1:]
                 dequantize.replace_all_uses_with(graph.call_module(name, arguments))
         graph.eliminate_dead_code(lambda node: not is_quantization(node))
+        self._shifts = {layer: BiasShift() for layer in own_biases(module)}
+        for layer, shift in self._shifts.items():
+            module.add_submodule(name := f"shift_of_{layer.name}", shift)
+            readers = list(layer.users)
+            with graph.inserting_after(layer):
+                shifted = graph.call_module(name, (layer,))
+            for reader in readers:
+                reader.replace_input_with(layer, shifted)
         module.recompile()
 
-    def round_only(self, chosen: RoundedTensor | None) -> None:
+    def channel_means(
+        self, samples: Sequence[Any], wanted: Mapping[Node, torch.Tensor] | None = None
+    ) -> dict[Node, torch.Tensor]:
+        """With `wanted`, the biases are corrected to give those means. Without, they are as in float."""
+        for each in self._shifts.values():
+            each.shift = None
+        means = channel_means(self.module, samples, wanted)
+        for layer, mean in (wanted or {}).items():
+            self._shifts[layer].shift = means[layer] - mean
+        return means
+
+    def find_peaks(self, calibrate: Callable[[GraphModule], Any]) -> None:
+        """Call it before any layer is raised to int16."""
+        self.round_only([])
+        roundings = [rounding for tensor in self.tensors for rounding, _ in tensor.readers]
+        for each in roundings:
+            each.watcher = each.note_peak
+        calibrate(self.module)
+        for each in roundings:
+            each.watcher = None
+
+    def round_only(self, chosen: Sequence[RoundedTensor]) -> None:
         for tensor in self.tensors:
             for rounding, _ in tensor.readers:
-                rounding.level = Level.AS_IT_IS if tensor is chosen else Level.FLOAT
+                rounding.level = Level.AS_IT_IS if tensor in chosen else Level.FLOAT
 
     def raise_layers(self, precision: Precision) -> None:
         """A tensor gets the lowest precision of the layers that write and read it."""
@@ -121,7 +167,9 @@ class AdjustableGraph:
                 rounding.level = min(map(level, (*tensor.producers, *readers)), default=Level.AS_IT_IS)
 
     def _name(self, node: Node) -> str:
-        return layer_name(node, self._prefix)
+        """As `skip` and `int16` take it, and such that no layer lies inside another."""
+        name = layer_name(node, self._prefix)
+        return name + OWN_OPERATORS if name in self._parents else name
 
     def _quantized_reader(self, node: Node) -> list[Node]:
         """Empty for an operator that is in float already."""
@@ -146,12 +194,6 @@ def _quantized_producer(node: Node) -> list[Node]:
     fused = op_name(node) in _CLAMPS and not is_quantization(first_input(node))
     unit = [first_input(node), node] if fused else [node]
     return unit if not is_quantization(node) and any(map(is_quantization, unit[0].all_input_nodes)) else []
-
-
-def _in_int16(values: torch.Tensor, qparams: QuantParams) -> torch.Tensor:
-    reach = max(qparams.highest - qparams.zero_point, qparams.zero_point - qparams.lowest) * qparams.scale
-    step = reach / _INT16_STEPS
-    return (values / step).round().clamp(-_INT16_STEPS, _INT16_STEPS) * step
 
 
 def float_macs(module: GraphModule) -> float | None:

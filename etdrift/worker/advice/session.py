@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from statistics import fmean, median
 from typing import Any
 
@@ -29,12 +30,14 @@ from etdrift.worker.tensors import to_numpy
 _OUTLIER = 8  # times the median channel's range, which leaves that channel 5 bits of 8
 _UNLIKE = 2.5  # times the spread
 _PROFILED_SAMPLES = 32
+_FEWEST_CORRECTING_SAMPLES = 4
 _WORST_DB = -100.0  # of an output that is NaN, so that noise can still be added up
 
 
 @ADVICE.implemented_by
 class AdviceSession(Builder):
     _exported: Sequence[ExportedMethod] = ()
+    _float_means: dict[int | None, Any]  # by the number of samples
 
     def survey(self, target: Target) -> Survey:
         """The later calls are about this target, which may differ from the case's in its quantization."""
@@ -52,11 +55,16 @@ class AdviceSession(Builder):
         self._samples = [source.fitted(each) for each in source.samples]
         self._calibration = [source.fitted(each) for each in source.calibration]
         self._eager = source.float_outputs(source.samples)
-        in_float = float_macs(converted := self._converted(options))
+        # The corrections follow from what is rounded, so they are made anew for each choice of that.
+        in_float = float_macs(converted := self._converted(replace(options, correct_bias=False)))
         self._graph = AdjustableGraph(converted, source.wrapper_prefix)
+        if self.backend.has_int16:
+            self._graph.find_peaks(partial(run_eager, samples=self._calibration, sequence=source.sequence))
+        self._corrects_biases, self._float_means = options.correct_bias, {}
+        self._choose(partial(self._graph.round_only, self._graph.tensors))
         started = time.monotonic()
         quality = replace(self._quality(self._run(self._graph.module)), float_macs=in_float)
-        seconds = (time.monotonic() - started) / len(self._samples)
+        seconds = (time.monotonic() - started) / len(self._samples) * (1 + options.correct_bias)
         names = [node.name for node in user_inputs(method.exported)]
         data = ([flat_inputs(each) for each in part] for part in (self._samples, self._calibration))
         return Survey(
@@ -75,7 +83,7 @@ class AdviceSession(Builder):
     def effect(self, site: int, samples: int) -> Effect:
         """Of rounding one tensor alone. The metric is measured only if all the samples are used."""
         tensor = self._graph.tensors[site]
-        self._graph.round_only(tensor)
+        self._choose(partial(self._graph.round_only, [tensor]), max(samples, _FEWEST_CORRECTING_SAMPLES))
         outputs = self._run(self._graph.module, samples)
         noise = fmean(10 ** (-each / 10) for each in self._sqnrs(outputs))
         metric = self._quality(outputs).metric if samples >= len(self._samples) else None
@@ -87,14 +95,14 @@ class AdviceSession(Builder):
         if tensor.site.part == "weights" and not rounding.qparams:  # each channel has a scale of its own
             return None
         profile = TensorProfile(rounding.qparams, (0,) if tensor.site.part == "weights" else (1, -1))
-        self._graph.round_only(None)
+        self._choose(partial(self._graph.round_only, []), 1)
         rounding.watcher = profile.add
         self._run(self._graph.module, _PROFILED_SAMPLES)
         rounding.watcher = None
         return profile.cause()
 
     def simulate(self, options: Quantization) -> Quality:
-        self._graph.raise_layers(self._index.precision(options))
+        self._choose(partial(self._graph.raise_layers, self._index.precision(options)))
         return self._quality(self._run(self._graph.module))
 
     def requantize(self, options: Quantization) -> Quality:
@@ -102,9 +110,20 @@ class AdviceSession(Builder):
         converted = self._converted(options)
         return replace(self._quality(self._run(converted)), float_macs=float_macs(converted))
 
+    def _choose(self, set_roundings: Callable[[], None], samples: int | None = None) -> None:
+        """Sets what is rounded, and corrects the biases for that on so many calibration samples."""
+        calls = list(map(flat_inputs, self._calibration[:samples]))
+        if self._corrects_biases and samples not in self._float_means:
+            self._graph.round_only([])
+            self._float_means[samples] = self._graph.channel_means(calls)
+        set_roundings()
+        if self._corrects_biases:
+            self._graph.channel_means(calls, self._float_means[samples])
+
     def _converted(self, options: Quantization) -> Any:
         quantizer = self.backend.quantizer(options, self._index.precision(options))
-        prepared = calibrated(self._method, quantizer, self._calibration, self.case.target.io == "int8")
+        target = replace(self.case.target, quantization=options)
+        prepared = calibrated(self._method, quantizer, self._calibration, target)
         return convert_pt2e(prepared, fold_quantize=False)
 
     def _run(self, module: torch.nn.Module, samples: int | None = None) -> list[list[Any]]:

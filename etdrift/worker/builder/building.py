@@ -227,7 +227,7 @@ class Builder:
             return quantizing.with_grouped_weights(method, target.quantization, self.precision.skip.modules)
         if target.quantization:
             quantizer = self.backend.quantizer(target.quantization, self.precision)
-            return quantizing.with_quantizer(method, quantizer, calibration, target.io == "int8")
+            return quantizing.with_quantizer(method, quantizer, calibration, target)
         return method
 
     def _lower(self) -> Build:

@@ -50,7 +50,8 @@ def _writer(node: Node, position: int) -> str:
         return _writer(first_input(node), node.args[1])  # type: ignore[arg-type]
     if qualified_op(node) == "executorch_call_delegate":
         lowered: Any = getattr(node.graph.owning_module, str(first_input(node).target))
-        return _writer(all_outputs(lowered.original_module)[position], 0)
+        if isinstance(result := all_outputs(lowered.original_module)[position], Node):
+            return _writer(result, 0)
     if node.op == "placeholder":
         return f"input {node.name}"
     return (

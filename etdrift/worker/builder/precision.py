@@ -12,11 +12,13 @@ from etdrift.support.suggestions import suggestion_sentence
 from etdrift.worker.graphs import layer_name, module_path
 from etdrift.worker.models.exported_method import ExportedMethod
 
+OWN_OPERATORS = ".forward"  # after a module's path, it leaves out the modules inside that one
+
 
 @dataclass(frozen=True)
 class Layers:
     modules: tuple[str, ...] = ()  # as the graph has their paths; each with all that is inside it
-    calls: frozenset[str] = frozenset()  # operators of the top module, which has no path
+    calls: frozenset[str] = frozenset()  # by layer name: operators that a module calls itself
     wrapper_prefix: str = ""
 
     def __bool__(self) -> bool:
@@ -58,7 +60,8 @@ class LayerIndex:
         self._paths = {
             path.removeprefix(f"{self._prefix}."): path for path in paths if path and path != self._prefix
         }
-        self._calls = {layer_name(node, self._prefix) for node in nodes} - self._paths.keys()
+        layers = {layer_name(node, self._prefix) for node in nodes}
+        self._calls = {name + OWN_OPERATORS if name in self._paths else name: name for name in layers}
 
     def precision(self, options: Quantization) -> Precision:
         """The layers that equalizing gave a multiplication get int16 where there is that, and else float."""
@@ -70,12 +73,13 @@ class LayerIndex:
     def _layers(self, patterns: Sequence[str], key: str) -> Layers:
         found = dict.fromkeys(name for pattern in patterns for name in self._matching(pattern, key))
         modules = tuple(self._paths[name] for name in found if name in self._paths)
-        return Layers(modules, frozenset(self._calls.intersection(found)), self._prefix)
+        calls = frozenset(self._calls[name] for name in found if name in self._calls)
+        return Layers(modules, calls, self._prefix)
 
     def _matching(self, pattern: str, key: str) -> list[str]:
-        names = [*self._paths, *sorted(self._calls)]
+        names = [*self._paths, *sorted(name for name in self._calls if not name.endswith(OWN_OPERATORS))]
         for spelling in (pattern, pattern.removeprefix(f"{self._prefix}.")):
-            if spelling in names:
+            if spelling in names or spelling in self._calls:
                 return [spelling]
             if found := [each for each in names if fnmatchcase(each, spelling)]:
                 return found

@@ -12,10 +12,11 @@ from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from etdrift.backends.steps import quantize_in_groups, share_scales
-from etdrift.case import Quantization
+from etdrift.case import Quantization, Target
 from etdrift.errors import UserError
 from etdrift.results import IoRow
 from etdrift.worker import compat
+from etdrift.worker.builder.bias_correction import correct_biases
 from etdrift.worker.builder.exporting import export_like
 from etdrift.worker.builder.int8_io import is_float, return_quantized_outputs, take_quantized_inputs
 from etdrift.worker.equalizing.rescaling import equalize
@@ -30,18 +31,20 @@ from etdrift.worker.reference.eager import copied, flat_inputs, run_eager, with_
 
 
 def with_quantizer(
-    method: ExportedMethod, quantizer: Any, calibration: list[Sample], int8_io: bool
+    method: ExportedMethod, quantizer: Any, calibration: list[Sample], target: Target
 ) -> ExportedMethod:
-    converted = convert_pt2e(calibrated(method, quantizer, calibration, int8_io))
+    converted = convert_pt2e(calibrated(method, quantizer, calibration, target))
     return with_program(method, export_like(converted, _example(method), method.exported))
 
 
-def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample], int8_io: bool) -> Any:
+def calibrated(method: ExportedMethod, quantizer: Any, calibration: list[Sample], target: Target) -> Any:
     module = _own_module(method)
     calibrate = _calibration_of(module, method, calibration)
     prepared = prepare_pt2e(module, quantizer)
-    share_scales(prepared, [(each.input, each.output) for each in method.source.links if int8_io])
+    share_scales(prepared, [(each.input, each.output) for each in method.source.links if target.io == "int8"])
     calibrate(prepared)
+    if target.quantization and target.quantization.correct_bias:
+        correct_biases(prepared, list(map(flat_inputs, calibration)))
     return prepared
 
 

@@ -18,7 +18,7 @@ from etdrift.worker.equalizing.groups import (
     channel_groups,
     scaled_parameters,
 )
-from etdrift.worker.graphs import arguments_of, first_input, module_path, sizes_of
+from etdrift.worker.graphs import arguments_of, first_input, module_path, replace_parameter, sizes_of
 
 # A power of 1 suits the activations best, and 0 the reader's weights.
 _POWERS = (0.25, 0.5, 0.75, 1.0)
@@ -119,7 +119,8 @@ def _rescale(module: GraphModule, group: ChannelGroup, factors: Tensor, wrapped:
     for reader in group.readers:
         if absorbs_scale(reader):
             weight = _grouped_weight(module, reader, len(factors))
-            _store(module, arguments_of(reader)["weight"], weight * factors.reshape(len(weight), 1, -1, 1))
+            path = arguments_of(reader)["weight"].target
+            replace_parameter(module, path, weight * factors.reshape(len(weight), 1, -1, 1))
         else:
             source = first_input(reader)
             axis = group.axes[source if source in group.axes else first_input(source)]
@@ -127,23 +128,14 @@ def _rescale(module: GraphModule, group: ChannelGroup, factors: Tensor, wrapped:
                 reader.update_arg(0, _multiplied(module, source, factors, axis, reader, wrapped))
     for writer in group.writers:
         for parameter in scaled_parameters(writer):
-            values = attrgetter(str(parameter.target))(module).detach()
-            _store(module, parameter, values.reshape(len(factors), -1) / factors[:, None])
+            values = attrgetter(path := str(parameter.target))(module).detach()
+            replace_parameter(module, path, values.reshape(len(factors), -1) / factors[:, None])
         if not scaled_parameters(writer):
             users = list(writer.users)
             with module.graph.inserting_before(writer.next):
                 product = _multiplied(module, writer, 1 / factors, group.axes[writer], writer, wrapped)
             for user in users:
                 user.replace_input_with(writer, product)
-
-
-def _store(module: GraphModule, parameter: Node, values: Tensor) -> None:
-    """As a new tensor with the old one's layout, since another name may be tied to the old one."""
-    path, _, name = str(parameter.target).rpartition(".")
-    old = getattr(owner := module.get_submodule(path), name)
-    new = torch.empty_like(old, requires_grad=False).copy_(values.reshape(old.shape))
-    is_parameter = isinstance(old, torch.nn.Parameter)
-    setattr(owner, name, torch.nn.Parameter(new, old.requires_grad) if is_parameter else new)
 
 
 def _multiplied(
