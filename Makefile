@@ -6,7 +6,7 @@ EXTRAS := hub,dask,vgf,dev
 INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install run test test-thorough test-journeys test-samples test-releases check bench bench-detection fuzz constraints
+.PHONY: install run test test-thorough test-journeys test-samples test-releases check docs bench bench-detection fuzz constraints
 
 install: $(INSTALLED)
 
@@ -42,6 +42,10 @@ check: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the suite's schema, and the parts of the manual that come from the code.
+docs: install
+	$(BIN)/python docs/generate.py
 
 bench: install
 	$(BIN)/python benchmarks/throughput.py

@@ -17,7 +17,8 @@ def followed(tmp_path_factory):
         (folder / name).symlink_to(ROOT / name)
     # An install from here would point the venv at this folder.
     prefix = "export MAKEFLAGS=INSTALLED=; "
-    commands = shell_commands(ROOT / "README.md")
+    commands = [line.partition("#")[0].strip() for line in shell_commands(ROOT / "README.md")]
+    commands.remove("make test")  # which is what runs this
     return folder, {command: run_documented(prefix + command, folder) for command in commands}
 
 

@@ -1,11 +1,10 @@
 """Follows the tutorial, and holds the manual's lists to the code."""
 
 import re
+import runpy
 
 import pytest
-import typer
 
-from etdrift.cli.main import create_app
 from etdrift.findings import Kind
 from tests.support import ROOT, run_documented
 
@@ -31,10 +30,14 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
     assert ([done.returncode for done in results], shown) == ([0, 1, 0, 0], 2)
 
 
-@pytest.mark.parametrize(
-    ("page", "names"),
-    [("commands", list(typer.main.get_command(create_app()).commands)), ("findings", list(Kind))],
-)
-def test_a_page_to_look_things_up_has_them_all(page, names):
-    first_cells = " ".join(re.findall(r"^\|([^|]+)\|", (ROOT / f"docs/{page}.md").read_text(), re.M))
-    assert [name for name in names if f"`{name}`" not in first_cells] == []
+def test_every_kind_of_finding_is_explained():
+    first_cells = " ".join(re.findall(r"^\|([^|]+)\|", (ROOT / "docs/findings.md").read_text(), re.M))
+    assert [name for name in Kind if f"`{name}`" not in first_cells] == []
+
+
+def test_the_generated_parts_of_the_manual_are_current():
+    current = runpy.run_path(str(ROOT / "docs/generate.py"))["current"]
+    pages = [page for page in ROOT.glob("docs/*.md") if "<!-- generated" in page.read_text()]
+    assert pages and [page.name for page in pages if current(page) != page.read_text()] == [], (
+        "run: make docs"
+    )

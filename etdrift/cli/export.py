@@ -14,7 +14,9 @@ def export(
     output: Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.")],
     model: params.ModelOption = None,
     target: params.TargetOption = None,
-    toolchain: Annotated[str | None, typer.Option(metavar="X", help="In place of the suite's.")] = None,
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="X", help="The toolchain to use, in place of the suite's.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Write over the files of a folder.")] = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:

@@ -11,7 +11,9 @@ from etdrift.history.storage.store import Store
 def hunt(
     suite: Annotated[
         str | None,
-        typer.Argument(help="A suite, for its own targets and for pieces of its models.", show_default=False),
+        typer.Argument(
+            help="A suite whose targets to hunt on, and whose models to cut pieces from.", show_default=False
+        ),
     ] = None,
     target: Annotated[
         list[str] | None,
@@ -22,13 +24,13 @@ def hunt(
     minutes: Annotated[
         float | None,
         typer.Option(
-            min=0, metavar="N", help="For new models; 10 by default. 0 only replays the known faults."
+            min=0, metavar="N", help="How long to try new models; 10 by default. 0 only replays known faults."
         ),
     ] = None,
     seed: Annotated[
         int | None,
         typer.Option(
-            min=0, max=2**63 - 1, metavar="N", help="With the same history, it gives the same models."
+            min=0, max=2**63 - 1, metavar="N", help="The same seed and history give the same models."
         ),
     ] = None,
     max_models: Annotated[
@@ -37,7 +39,9 @@ def hunt(
     model: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Cut pieces only from these models of the suite.")
     ] = None,
-    toolchain: Annotated[str | None, typer.Option(metavar="X", help="In place of the suite's first.")] = None,
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="X", help="The toolchain to use, in place of the suite's first.")
+    ] = None,
     jobs: params.JobsOption = None,
     direct: params.DirectOption = False,
     dask: params.DaskOption = None,

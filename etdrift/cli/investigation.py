@@ -60,7 +60,9 @@ def advise(
     suite: params.SuiteArgument,
     model: params.ModelOption = None,
     target: params.TargetOption = None,
-    toolchain: Annotated[str | None, typer.Option(metavar="X", help="In place of the suite's.")] = None,
+    toolchain: Annotated[
+        str | None, typer.Option(metavar="X", help="The toolchain to use, in place of the suite's.")
+    ] = None,
     metric: Annotated[
         float | None, typer.Option(metavar="X", help="The least metric to reach, such as 0.95 for top-1.")
     ] = None,
@@ -74,7 +76,8 @@ def advise(
         ),
     ] = None,
     time_budget: Annotated[
-        float, typer.Option(metavar="SECONDS", help="For measuring and searching. Builds come on top.")
+        float,
+        typer.Option(metavar="SECONDS", help="The time for measuring and searching. Builds come on top."),
     ] = 300,
     output_format: params.FormatOption = "text",
     store: params.StoreOption = params.DEFAULT_STORE,
@@ -140,7 +143,7 @@ def bisect(
     build: Annotated[
         str | None,
         typer.Option(
-            metavar="COMMAND", help="Run in each commit's files first. If it fails, that is skipped."
+            metavar="COMMAND", help="A command that builds each commit. A commit where it fails is skipped."
         ),
     ] = None,
     jobs: params.JobsOption = None,

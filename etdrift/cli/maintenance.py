@@ -125,7 +125,11 @@ def prune(
     older_than: Annotated[
         int | None,
         typer.Option(
-            "--older-than", metavar="DAYS", min=0, max=_MOST_DAYS, help="In place of each suite's retention."
+            "--older-than",
+            metavar="DAYS",
+            min=0,
+            max=_MOST_DAYS,
+            help="Use this age in place of each suite's `retention_days`.",
         ),
     ] = None,
     yes: _YesOption = False,

@@ -36,12 +36,14 @@ TargetsOption = Annotated[
 ]
 JobsOption = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Cases at once. By default, what cores and memory allow."),
+    typer.Option(
+        min=1, metavar="N", help="How many cases run at once. By default, what cores and memory allow."
+    ),
 ]
 DaskOption = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run the cases on the Dask cluster with this scheduler.")
 ]
-DirectOption = Annotated[bool, typer.Option("--direct", help="Run the same steps with no Prefect.")]
+DirectOption = Annotated[bool, typer.Option("--direct", help="Run without Prefect, which starts sooner.")]
 ModelOption = Annotated[str | None, typer.Option(metavar="NAME", help="The case's model.")]
 TargetOption = Annotated[str | None, typer.Option(metavar="NAME", help="The case's target.")]
 FormatOption = Annotated[Literal["text", "json"], typer.Option("--format", help="How to print the result.")]

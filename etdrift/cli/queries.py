@@ -22,7 +22,7 @@ RunOrCase = Annotated[
 def show(
     run: params.RunArgument = None,
     suite: params.SuiteOption = None,
-    everything: Annotated[bool, typer.Option("--all", help="Cut no list and no message short.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Print long lists and messages in full.")] = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
     """Show what failed in a run, since when, and what changed."""
@@ -50,7 +50,8 @@ def trend(
     model: params.ModelArgument,
     target: params.TargetArgument,
     layer: Annotated[
-        str | None, typer.Option("--layer", metavar="PATH", help="A module's path, in place of the outputs.")
+        str | None,
+        typer.Option("--layer", metavar="PATH", help="Show this module's figures, and not the outputs'."),
     ] = None,
     figures: Annotated[
         list[str] | None,

@@ -21,7 +21,7 @@ def run(
     toolchain: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="X", help="In place of the suite's: one of its names, a release, or a Python's path."
+            metavar="X", help="Use this toolchain: a name in the suite, a release, or the path of a Python."
         ),
     ] = None,
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only models with this tag.")] = None,
@@ -33,13 +33,11 @@ def run(
     ] = False,
     against: Annotated[
         Path | None,
-        typer.Option(metavar="STORE", help="Take baselines and triage from this store, read-only."),
+        typer.Option(metavar="STORE", help="Compare with the history in this store, and leave it unchanged."),
     ] = None,
     changed: Annotated[
         bool,
-        typer.Option(
-            "--changed", help="Only the cases that could have changed since they last ran, here or --against."
-        ),
+        typer.Option("--changed", help="Run only the cases that could have changed since their last result."),
     ] = False,
     fail_on: Annotated[
         list[FailOn] | None,
@@ -103,7 +101,8 @@ def serve(
         typer.Argument(metavar="SUITE...", help="Suite files, or smoke, nightly or operators."),
     ],
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="Of the UI, on 127.0.0.1. 0 takes a free one.")
+        int,
+        typer.Option(min=0, max=65535, metavar="N", help="The UI's port on 127.0.0.1. 0 takes a free one."),
     ] = 4200,
     jobs: params.JobsOption = None,
     dask: params.DaskOption = None,

@@ -1,4 +1,4 @@
-"""The JSON Schema for editors. `python -m etdrift.suite.json_schema` writes the published file anew."""
+"""The JSON Schema for editors. `make docs` writes the published file anew."""
 
 import json
 from typing import Any
@@ -30,7 +30,3 @@ def schema_text() -> str:
     schema = SuiteFile.model_json_schema(schema_generator=_Generator)
     head = {"$schema": _Generator.schema_dialect, "patternProperties": {r"^(x-|\.)": {}}}
     return json.dumps(head | schema | {"title": "etdrift suite"}, indent=1) + "\n"
-
-
-if __name__ == "__main__":
-    SCHEMA_FILE.write_text(schema_text())

@@ -101,20 +101,22 @@ class LayerTolerances(Section):
     nullable = True
 
     local_sqnr_db: float | None = None
-    """The least SQNR of what one float layer adds."""
+    """The least SQNR that one float layer may have, given the runtime's own inputs to it."""
     local_steps: Amount | None = None
-    """The most steps that one quantized layer adds."""
+    """The most steps by which one quantized layer may be off, given the runtime's own inputs to it."""
 
 
 class Tolerances(LayerTolerances):
     """How far a runtime may be from the reference. The defaults depend on the dtype."""
 
     output_sqnr_db: float | None = None
-    """The least SQNR of an output, where layers cannot be matched."""
+    """The least SQNR of an output. It applies only where layers cannot be matched."""
     export_sqnr_db: float | None = None
-    """The least SQNR of the exported graph against eager."""
+    """The least SQNR of the exported graph against eager. It also holds the quantizer's float graph to the
+    exported one."""
     layers: dict[str, LayerTolerances] | None = None
-    """Overrides, by glob over module paths."""
+    """Other limits for some layers, as in `{"blocks.*.act": {local_sqnr_db: 70}}`. A glob also covers the
+    layers inside a module, and the last match wins."""
 
 
 class Limits(Section):
@@ -123,23 +125,27 @@ class Limits(Section):
     nullable = True
 
     sram_bytes: Bytes | None = None
+    """The most SRAM that the program may need."""
     pte_bytes: Bytes | None = None
+    """The largest size of the program's file."""
     cpu_ops: Count | None = None
+    """The most operators that may stay outside the delegates."""
     npu_cycles: Count | None = None
+    """The most cycles of the NPU: a device's count, or else Vela's estimate."""
     float_sqnr_db: float | None = None
     """The least SQNR of an output against eager."""
     metric: float | None = None
     """The least value of the model's metric on the runtime."""
     metric_drop: Fall | None = case.Limits.metric_drop
-    """The most that the metric may fall from eager to the runtime. auto goes by the number of samples."""
+    """The most that the metric may fall from eager to the runtime. `auto` goes by the number of samples."""
     kl: Amount | None = None
     """With `generate`: the most mean KL divergence from eager, on any prompt."""
     perplexity: Amount | None = None
-    """The most perplexity of eager's text."""
+    """With `generate`: the highest perplexity that the runtime may give eager's text."""
     top1_agreement: Amount | None = None
-    """The least share of steps at which the best token is eager's."""
+    """With `generate`: the least share of steps at which the best token is eager's."""
     first_departure: Count | None = None
-    """How many tokens must be eager's before one departs."""
+    """With `generate`: how many tokens must be eager's before one differs."""
 
 
 class Drift(Section):
@@ -148,34 +154,50 @@ class Drift(Section):
     nullable = True
 
     sqnr_db: Amount | None = case.DriftLimits.sqnr_db
+    """The most dB that an SQNR may fall."""
     cpu_ops: Count | None = case.DriftLimits.cpu_ops
+    """The most operators that may move to the CPU."""
     pte_bytes_percent: Amount | None = case.DriftLimits.pte_bytes_percent
+    """The most that the program's file may grow."""
     planned_bytes_percent: Amount | None = case.DriftLimits.planned_bytes_percent
+    """The most that its planned memory may grow."""
     npu_cycles_percent: Amount | None = case.DriftLimits.npu_cycles_percent
+    """The most that the NPU's cycles may grow."""
     metric: Fall | None = case.DriftLimits.metric
-    """auto goes by the number of samples."""
+    """The most that the metric may fall. `auto` goes by the number of samples."""
     latency_percent: Amount | None = case.DriftLimits.latency_percent
+    """The most that latency may grow."""
     kl_percent: Amount | None = case.DriftLimits.kl_percent
+    """With `generate`: the most that the KL divergence may grow."""
     perplexity_percent: Amount | None = None
+    """With `generate`: the most that perplexity may grow."""
     top1_agreement: Amount | None = None
+    """With `generate`: the most that the share of agreeing tokens may fall."""
     first_departure: Count | None = None
+    """With `generate`: by how many tokens the text may depart sooner."""
 
 
 @partial(with_keys_of, "Settings", [CHECKS], reserved=(*ENTRY_KEYS, *_SPEC_KEYS, *vars(case.Case)))
 class Settings(Section):
     checks: Annotated[Many[_CheckName], WORDS] | None = None
-    """What to check; by default, everything but plug-ins. Outputs are always checked."""
+    """Any of `outputs`, `layers`, `determinism` and `bounds`, and plug-ins' checks. By default, those four.
+    Outputs are always checked."""
     tolerances: Tolerances = Tolerances()
+    """How far the runtime may be from the reference."""
     limits: Limits = Limits()
+    """Budgets for memory, size, cycles and accuracy."""
     drift: Drift = Drift()
+    """How far a case may fall behind its earlier results."""
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = case.Case.timeout
-    """Seconds for each stage of a case."""
+    """Seconds for each stage of a case. With `generate` the default is 3600. Emulation gets ten times as
+    long on top."""
     tap_budget_bytes: PositiveBytes = case.Case.tap_budget_bytes
-    """Bytes of intermediate tensors in one build; more are split over several builds."""
+    """The most bytes of intermediate tensors that one build returns. More are split over several builds."""
     shortcuts: bool = case.Case.shortcuts
-    """Whether to cache what torch and ExecuTorch repeat for every build. The programs are the same."""
+    """`false` builds each case alone and with torch and ExecuTorch untouched, which is slower."""
     allow_idle_target: bool = case.Case.allow_idle_target
-    """Lets a case pass in which the target delegated nothing, or quantized nothing."""
+    """A case fails if its target delegated nothing or quantized nothing, since it then did not test that
+    target. `true` makes that a notice."""
 
 
 Settings.shared_keys = frozenset(Settings.model_fields)

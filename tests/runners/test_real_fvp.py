@@ -1,4 +1,4 @@
-"""Needs Corstone-300 on PATH, and a runner built for ethos-u55-128 with Shared_Sram: see docs/arm.md."""
+"""Needs Corstone-300 on PATH, and a runner built for ethos-u55-128 with Shared_Sram: see docs/boards.md."""
 
 import os
 from pathlib import Path

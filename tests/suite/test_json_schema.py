@@ -15,7 +15,7 @@ VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
 
 
 def test_the_published_file_is_current():
-    assert json.loads(schema_text()) == SCHEMA, "run: python -m etdrift.suite.json_schema"
+    assert json.loads(schema_text()) == SCHEMA, "run: make docs"
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,10 @@ def _release(value: object) -> str:
 
 class Keys(Section):
     core: Annotated[str, one_of(CORES), Field(json_schema_extra={"enum": [*CORES]})] | None = None
-    """The Cortex-M core that the program is lowered for and runs on. The default is cortex-m55."""
+    """Cortex-M: the core that the program is lowered for and checked against. By default, `cortex-m55`."""
     cmsis_nn: Annotated[str, BeforeValidator(_release)] | None = None
-    """The release of CMSIS-NN in the firmware, such as 8.0.0. Faults that it has fixed are not reported."""
+    """Cortex-M: the release of CMSIS-NN in the firmware, such as `8.0.0`. Faults that it has fixed are not
+    reported."""
 
 
 SPEC = BackendSpec(

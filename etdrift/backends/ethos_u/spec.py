@@ -40,21 +40,25 @@ class BoardMemory(Section):
     """The memory that the firmware gives the NPU. By default it is that of ExecuTorch's own runner."""
 
     scratch_bytes: Bytes | None = None
-    """For one partition's feature maps. The default is 2 MiB, or 64 MiB in a Dedicated_Sram mode."""
+    """The area for one partition's feature maps. By default 2 MiB, or 64 MiB in a `Dedicated_Sram` mode."""
     fast_scratch_bytes: Bytes | None = None
-    """The SRAM cache of a Dedicated_Sram mode. The default is the size in the mode's name, or 384 KiB."""
+    """The NPU's cache in SRAM, which only a `Dedicated_Sram` mode has. By default the size in the mode's
+    name, or else 384 KiB."""
 
 
 class Keys(Section):
     accelerator: Annotated[Accelerator, one_of(get_args(Accelerator))] | None = None
+    """Ethos-U: the NPU, such as `ethos-u55-128`."""
     system_config: Name | None = None
-    """A System_Config of Vela's, such as Ethos_U55_High_End_Embedded."""
+    """Ethos-U: a `System_Config` of Vela's, such as `Ethos_U55_High_End_Embedded`."""
     memory_mode: Name | None = None
-    """A Memory_Mode of Vela's, such as Shared_Sram."""
+    """Ethos-U: a `Memory_Mode` of Vela's, such as `Shared_Sram`."""
     vela_flags: Many[Text] = Field(default=[])
+    """Ethos-U: further flags for Vela."""
     vela_config: Text | None = None
-    """An .ini file in place of Vela's own."""
+    """Ethos-U: an `.ini` file in place of Vela's own."""
     board_memory: BoardMemory | None = None
+    """Ethos-U: the memory that your firmware gives the NPU."""
 
 
 def _rules(target: Any) -> Iterator[Conflict]:

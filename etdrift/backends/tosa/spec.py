@@ -14,7 +14,7 @@ _TOSA_SPEC = re.compile(r"TOSA-\d+\.\d+(\.\d+)?(\+\w+)+")
 
 class Keys(Section):
     tosa_spec: Text | None = None
-    """Such as TOSA-1.0+INT+int16."""
+    """TOSA and VGF: the profile and its extensions, such as `TOSA-1.0+INT+int16`."""
 
 
 def _rules(target: Any) -> Iterator[Conflict]:

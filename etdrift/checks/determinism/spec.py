@@ -20,6 +20,8 @@ MAX_REPEATS = 100
 
 
 class DeterminismEntry(Section):
+    """How hard the `determinism` check looks."""
+
     builds: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.builds
     """How often the program is built."""
     repeats: Annotated[int, Field(ge=1, le=MAX_REPEATS)] = case.Determinism.repeats

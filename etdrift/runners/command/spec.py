@@ -23,6 +23,7 @@ class CommandEntry(Section):
     shorthand_schema: ClassVar = {"type": ["string", "array"], "items": {"type": ["string", "number"]}}
 
     arguments: Annotated[Many[Text], Field(min_length=1)] | None = None
+    """The command and its arguments, which may hold placeholders such as `{program}`."""
     time_limit: Seconds = 300
     """Seconds for one execution."""
 

@@ -16,15 +16,15 @@ class FvpEntry(Section):
     shorthand = "elf"
 
     elf: Text | None = None
-    """ExecuTorch's arm_executor_runner, built for semihosting."""
+    """ExecuTorch's `arm_executor_runner`, built for semihosting."""
     executable: Text | None = None
-    """By default, the target's usual FVP on PATH."""
+    """The FVP, or a script that starts it. By default, the target's usual FVP on `PATH`."""
     fast: bool = False
-    """Drops NPU timing, and so npu_cycles."""
+    """Drops the NPU's timing, and with it `npu_cycles` and the other counters."""
     time_limit: Seconds = 300
     """Seconds for one execution."""
     file_pool_bytes: PositiveBytes = 60 * 2**20  # the default of the ELF's build script
-    """The room that the ELF has for the program and its inputs."""
+    """The room that the ELF was built with, for the program and its inputs."""
 
 
 def _rules(target: Any) -> Iterator[Conflict]:

@@ -20,7 +20,7 @@ def _check_runtime(text: str) -> str:
 
 class Keys(Section):
     runtime: Annotated[Text, AfterValidator(_check_runtime)] | None = None
-    """A release such as "1.5.1", whose C++ libraries execute the program."""
+    """Portable and XNNPACK: a release such as `"1.5.1"`, whose C++ libraries execute the program."""
 
 
 SPEC = RunnerSpec(

@@ -15,7 +15,8 @@ from etdrift.support.cores import CORES, THIS_CPU
 
 class Keys(Section):
     cpu: Annotated[Many[Annotated[Text, one_of([*CORES, THIS_CPU])]], WORDS] = Field(default=[])
-    """Arm cores for QEMU, such as cortex-a76, or native for this CPU. Each of several is NAME@CORE."""
+    """Portable and XNNPACK: the Arm cores to emulate, such as `cortex-a76`, or `native` for this CPU. With
+    several, each becomes a target `NAME@CORE`."""
 
 
 def _rules(target: Any) -> Iterator[Conflict]:

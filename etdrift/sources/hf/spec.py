@@ -17,13 +17,14 @@ class GenerateEntry(Section):
     """Exports an hf: decoder with a static KV cache, and generates greedily."""
 
     prompts: Annotated[Many[Annotated[str, Field(min_length=1)]], Field(max_length=1000)] = Field(default=[])
-    """Texts, or a .txt file with one on each line. By default, two built-in ones."""
+    """Up to 1,000 texts, or a `.txt` file with one on each line. By default, two built-in ones."""
     tokens: Annotated[Positive, Field(le=4096)] = Generate.tokens
-    """How many to generate for each prompt."""
+    """How many tokens to generate for each prompt, up to 4,096."""
 
 
 class Keys(Section):
     generate: GenerateEntry | None = None
+    """For an `hf:` language model: has it generate text with a KV cache."""
 
 
 def _rules(model: Any) -> Iterator[Conflict]:
