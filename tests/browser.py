@@ -28,7 +28,11 @@ _FLAGS = (
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost, EXCLUDE 127.0.0.1",
 )
-_FIREFOX_SETTINGS = {"network.dns.disabled": True, "network.proxy.type": 0}
+_FIREFOX_SETTINGS = {
+    "network.dns.disabled": True,
+    "network.proxy.type": 0,
+    "browser.sessionhistory.max_total_viewers": 0,  # Back then loads the page again
+}
 # On a busy machine a large page takes far longer than Playwright's 30 seconds.
 _PATIENCE_MS = 180_000
 

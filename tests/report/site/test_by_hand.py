@@ -100,7 +100,7 @@ def test_a_link_to_a_run_brings_that_run_to_the_screen(visit, folder):
     tab = visit(f"{SERIES}#run={run_of(folder, 7)}")
     on_screen(tab.locator("#night h3", has_text=date_of(7)))
     for _ in range(2):  # also when the address already names it
-        tab.get_by_role("link", name="Its first run").press("Enter")
+        tab.get_by_role("link", name="Its first run").first.press("Enter")
         on_screen(tab.locator("#night h3", has_text=date_of(DEEP_BREAKS)))
         tab.keyboard.press("Home")
         on_screen(tab.locator("h1"))
@@ -113,7 +113,7 @@ def test_a_series_has_the_command_that_reproduces_its_failure(visit, folder):
 
     tab = visit(SERIES)
     on_screen(tab.locator("main > .command", has_text=command(59)))
-    tab.get_by_role("link", name="Its first run").click()
+    tab.get_by_role("link", name="Its first run").first.click()
     tab.locator("#night .command", has_text=command(DEEP_BREAKS)).get_by_role("button").click()
     type_into(search := tab.get_by_label("Only these layers"), "")
     tab.keyboard.press("Control+v")

@@ -71,12 +71,13 @@ WITH chosen AS MATERIALIZED (
     SELECT
         c.suite, c.model, c.target, line, c.toolchain, case_id, c.run_id, c.started_at, c.status, c.skip_reason,
         c.runner, c.executorch_version, c.environment, c.series, c.new_series, c.metric_name, c.graph_cpu_ops,
-        c.sram_constant_bytes, c.gate, backfilled, accepted, contains(c.definition, $in_memory) AS in_memory,
+        c.sram_constant_bytes, c.gate, backfilled, accepted, in_memory,
         COLUMNS(lambda name: name IN $figures),
         d.changed, d.layer, d.delta_db, d.cause, fixed_by, failures, programs,
         coalesce(found.unchecked, false) OR coalesce(checked.unchecked, false) AS unchecked,
         repeated
-    FROM files.cases AS c
+    -- A definition is too long to carry through the joins.
+    FROM (SELECT *, contains(definition, $in_memory) AS in_memory FROM files.cases) AS c
     JOIN members USING (case_id, level)
     LEFT JOIN (FROM files.drift WHERE case_id >= $new_id) AS d USING (case_id, level)
     LEFT JOIN found USING (case_id)
