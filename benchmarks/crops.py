@@ -1,4 +1,4 @@
-"""A pretrained MobileNetV3-small with crops of ten photographs, for `etdrift advise`. It needs scikit-image."""
+"""A pretrained MobileNetV3-small and crops of ten photographs, for `etdrift advise`. Needs scikit-image."""
 
 import skimage
 import timm

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from etdrift.advice.programs import built_and_run, with_options
 from etdrift.advice.result import FREE_REMEDIES, Advice, Point, ProgramFigures
@@ -154,7 +155,7 @@ class _Adviser:
                 continue
             logger.info("Trying %s", words)
             try:
-                self._survey(tried := Quantization(**vars(self.options) | {key: True}))
+                self._survey(tried := replace(self.options, **dict[str, Any]({key: True})))
             except MachineError:
                 raise
             except EtdriftError as error:

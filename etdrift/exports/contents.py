@@ -41,6 +41,7 @@ class Recipe:
     user: UserCode
     quantizes: bool  # otherwise the saved graphs are ready to be lowered
     imports: tuple[str, ...] = ()  # expressions that register the model's own operators
+    output_types: tuple[str, ...] = ()  # the classes that the saved graphs return
     steps: Mapping[str, Mapping[str, object]] | None = None  # by method: the arguments of its quantizing
     precision: str | None = None  # an expression
     equalizing: tuple[bool, str | None] | None = None  # the last arguments of `equalize`

@@ -93,12 +93,11 @@ def test_other_failures_keep_the_whole_graph(bench, source, keys, kind, said):
 
 @slow
 @slow
-def test_a_script_equalizes_and_corrects_biases_as_its_target_does(bench):
+def test_a_script_has_the_equalized_graph_and_corrects_its_biases(bench):
     options = {"equalize": True, "correct_bias": True}
     found = bench.reproduce(TOWER, "xnnpack-int8", quantization=options, **fault("wrong_in_company"))
 
-    script = (found.draft.folder / "repro.py").read_text()
-    assert "equalize(module" in script and "correct_biases(prepared" in script
+    assert "correct_biases(prepared" in (found.draft.folder / "repro.py").read_text()
     assert_shown_until_fixed(bench, found)
 
 

@@ -8,6 +8,7 @@ from torch.export import ExportedProgram
 
 from etdrift.case import CodeRef
 from etdrift.exports.contents import CALIBRATION, SOURCES, Recipe, Written
+from etdrift.exports.worker.output_types import output_types
 from etdrift.exports.worker.vectors import write_vectors
 from etdrift.registry import sources
 from etdrift.repro.worker.source import UserFiles
@@ -29,6 +30,7 @@ def write_files(session: Session, folder: Path) -> Written:
 def _recipes(session: Session, folder: Path) -> Iterator[Recipe]:
     """A script can quantize only what is quantized as a graph. The second form starts after that step."""
     target, methods = session.case.target, session.methods
+    types = tuple({name: None for each in methods for name in output_types(each.program.call_spec.out_spec)})
     came_quantized = any(is_quantized(method.exported.graph) for method in methods)
     if (target.quantization or target.quantize) and not (target.has_grouped_weights or came_quantized):
         floats = {method.name: method.unequalized or method.exported for method in methods}
@@ -40,6 +42,7 @@ def _recipes(session: Session, folder: Path) -> Iterator[Recipe]:
             files.target_code(quantizes=True, lowers=True),
             quantizes=True,
             imports=imports,
+            output_types=types,
             steps={method.name: _steps(method, target.io == "int8") for method in methods},
             precision=repr(precision) if precision else None,
             equalizing=(options.per_channel, session.backend.raised_to(options))
@@ -47,7 +50,7 @@ def _recipes(session: Session, folder: Path) -> Iterator[Recipe]:
             else None,
         )
     files, imports = _saved(session, {method.name: method.program for method in methods}, folder / "ready")
-    yield Recipe(files.folder, files.target_code(quantizes=False, lowers=True), False, imports)
+    yield Recipe(files.folder, files.target_code(quantizes=False, lowers=True), False, imports, types)
 
 
 def _saved(
