@@ -374,3 +374,20 @@ expected:
     kind: buffer_overflow
     stage: lower
     reason: An operation writes into the constants
+  - model: softmax_mean_layer_norm
+    kind: error
+    stage: lower
+    reason: Vela leaves out a wait, so a DMA may overwrite the second batch of an input that is still being read
+  - model: batch_norm_one_channel_last
+    kind: error
+    stage: run
+    reason: The delegate cannot propagate its input shapes
+  - model: softmax_channels_last_dynamic
+    kind: error
+    stage: lower
+    code: fixed size
+    reason: The lowering fixes the dynamic size at the example's
+  - model: conv2d_replicate_channels_last
+    kind: error
+    stage: run
+    reason: A portable kernel of the padding refuses operands with different dim orders

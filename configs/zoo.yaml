@@ -252,3 +252,7 @@ fault:
   stack_parameter: [hunted, on-ethos-u55-128]
   amin_last: [hunted, on-ethos-u55-128]
   conv2d_add_parameter_conv2d: [hunted, on-ethos-u55-128]
+  softmax_mean_layer_norm: [hunted, on-ethos-u55-128]
+  batch_norm_one_channel_last: [hunted, on-xnnpack-fp32]
+  softmax_channels_last_dynamic: [hunted, on-tosa-fp]
+  conv2d_replicate_channels_last: [hunted, on-portable]

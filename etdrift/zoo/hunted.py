@@ -19,6 +19,9 @@ def hunted() -> dict[str, Factory]:
 def _on_the_cpu() -> dict[str, Factory]:
     return {
         "log_softmax_channels_last": row(nn.LogSoftmax(-1), channels_last(1, 3, 4, 3)),
+        "conv2d_replicate_channels_last": row(
+            nn.Conv2d(3, 4, 3, padding=1, padding_mode="replicate"), channels_last(1, 3, 1, 4)
+        ),
         "unsqueeze_channels_last": row(lambda x: x.unsqueeze(0), channels_last(*IMAGE)),
         "mul_scalar_rank0_fp16": row(lambda x: x * 2.0, (), dtype=torch.float16),
     }
@@ -45,6 +48,7 @@ def _in_xnnpack() -> dict[str, Factory]:
 
     return {
         "relu6_hardtanh": row(two_clamps, ROWS, ROWS),
+        "batch_norm_one_channel_last": row(nn.BatchNorm2d(1), channels_last(1, 1, 4, 4)),
         "max_values": row(lambda x: x.max(-1)[0], IMAGE),
         "prelu_rank3": row(nn.PReLU(), (1, 2, 4)),
         "batch_norm_twice": row(nn.Sequential(nn.BatchNorm1d(3), nn.BatchNorm1d(3)), (1, 3, 3)),
@@ -116,6 +120,9 @@ def _in_a_quantizer() -> dict[str, Factory]:
         "mul_scalar_rank0": row(lambda x: x * 2.0, ()),
         "addmm_parameter": row(Block(biased_product, bias=nn.Parameter(torch.ones(5))), (4, 4), (4, 5)),
         "conv2d_transposed_grouped_narrowing": row(nn.ConvTranspose2d(6, 4, 3, groups=2), (1, 6, 4, 4)),
+        "softmax_channels_last_dynamic": row(
+            nn.Softmax(-1), channels_last(1, 3, Varying("height", (3, 2), bound=5), 3)
+        ),
         "group_norm_dynamic": row(nn.GroupNorm(1, 4), (1, 4, Varying("height", (5, 4), bound=7), 4)),
         "permute_rms_norm_matmul": row(
             Block(normed_product, norm=nn.RMSNorm(4, 1e-6)), (2, 4, 2, 1), (2, 2, 4, 3)
@@ -177,6 +184,9 @@ def _in_vela() -> dict[str, Factory]:
         ),
         "masked_fill_beside_conv1d": row(
             Block(filled_beside_convolution, conv=nn.Conv1d(3, 4, 3)), (2, 4, 3), mask(2, 4, 3)
+        ),
+        "softmax_mean_layer_norm": row(
+            Block(lambda block, x: block.norm(x.softmax(-1).mean(0)), norm=nn.LayerNorm(4)), (2, 4, 4, 4)
         ),
         "amin_last": row(lambda x: x.amin(-1), (1, 4, 2, 3)),
         "conv2d_add_parameter_conv2d": row(

@@ -60,7 +60,7 @@ def mask(*shape: int) -> Argument:
     return Argument(shape, lambda draws, *sizes: draws.normal(*sizes) > 0)
 
 
-def channels_last(*shape: int) -> Argument:
+def channels_last(*shape: int | Varying) -> Argument:
     return Argument(shape, lambda draws, *sizes: draws.normal(*sizes).to(memory_format=torch.channels_last))
 
 
