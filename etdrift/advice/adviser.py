@@ -148,7 +148,7 @@ class _Adviser:
             self._aim = replace(self.goal, metric=round(self.goal.metric + searched - self._metric_eager, 12))
 
     def _choose_free_remedies(self) -> None:
-        """They cost next to nothing, so they come before any layer is raised."""
+        """They leave the program's size as it is, so they come before any layer is raised."""
         for key, words in FREE_REMEDIES.items():
             before = self._qualities[self.options]
             if vars(self.options)[key] or (self.options != self._as_given and self._aim.met_by(before)):

@@ -17,7 +17,7 @@ from etdrift.report.wording import counted
 from etdrift.suite.document import map_values
 
 _EFFECTS_SHOWN = 8
-# The options that cost a program next to nothing, in the order that they are tried.
+# The options that leave every weight in int8, in the order that they are tried.
 FREE_REMEDIES = {"equalize": "equalizing", "correct_bias": "bias correction"}
 
 
@@ -148,7 +148,7 @@ def _effects(advice: Advice) -> list[Text]:
     rows = [[each.site.layer, each.site.part, sqnr_text(each.sqnr_db), _score(each.metric)] for each in shown]
     if all(each.metric is None for each in shown):
         header, rows = header[:-1], [row[:-1] for row in rows]
-    when = " that the free remedies leave" if advice.effects_are_remaining else ""
+    when = " that are left to mend" if advice.effects_are_remaining else ""
     title = text(
         f"The most harmful of {len(advice.effects)} roundings{when}, each with all else in float", "bold"
     )

@@ -105,7 +105,7 @@ class AdjustableGraph:
             if is_weight and not readers:
                 continue
             producers = [] if is_weight else _quantized_producer(first_input(quantize))
-            owner = readers[0] if is_weight else (producers or [first_input(quantize)])[0]
+            owner = readers[0] if is_weight else (producers or [_before_rounding(quantize)])[0]
             site = Site(layer_name(owner, wrapper_prefix), "weights" if is_weight else "activations", ())
             tensor = tensors.setdefault(owner if is_weight else quantize, RoundedTensor(site, producers))
             tensor.readers.append((rounding := FakeQuantizer(quantize, dequantize, is_weight), readers))
@@ -188,6 +188,11 @@ def _pairs(module: GraphModule) -> Iterator[tuple[Node, Node]]:
             source = first_input(node)
             if is_quantization(source) and op_name(source).startswith("quantize"):
                 yield source, node
+
+
+def _before_rounding(node: Node) -> Node:
+    """Between an int16 layer and an int8 one, a tensor is rounded twice."""
+    return _before_rounding(first_input(node)) if is_quantization(node) else node
 
 
 def _quantized_producer(node: Node) -> list[Node]:
