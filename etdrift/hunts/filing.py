@@ -2,6 +2,8 @@
 
 import logging
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 
 from etdrift.case import Case
@@ -24,8 +26,10 @@ _LOGGED_CHARACTERS = 160
 
 
 class Filer:
-    def __init__(self, bench: Bench, ledger: Ledger) -> None:
-        self._bench, self._ledger = bench, ledger
+    def __init__(self, bench: Bench, ledger: Ledger, aside: ThreadPoolExecutor) -> None:
+        """Reproducers are written `aside`, since each takes long and keeps only one core busy."""
+        self._bench, self._ledger, self._aside = bench, ledger, aside
+        self._reproducers: list[Future[None]] = []
         self._other_triggers: Counter[tuple[str, str]] = Counter()
         self.unrepeated = 0  # failures that did not show again
 
@@ -111,31 +115,29 @@ class Filer:
         specimen = self._bench.drawing.finish(failure.specimen.sketch) or failure.specimen
         is_new = not any(failure.has_cause_of(each, case.target.name) for each in self._ledger.models)
         result = self._run_readable(case, specimen, failure, plain=is_new and not failure.is_lacking)
-        try:
-            same = next(
-                (
-                    each
-                    for each in failures(specimen, result, case.target.backend)
-                    if each.symptom == failure.symptom
-                ),
-                None,
+        with ExitStack() as files:
+            files.callback(discard, result, self._bench.workers)
+            found = failures(specimen, result, case.target.backend)
+            if not (same := next((each for each in found if each.symptom == failure.symptom), None)):
+                return False
+            shown = replace(
+                failure, specimen=specimen, finding=replace(same.finding, layer=failure.finding.layer)
             )
-            if same:
-                shown = replace(
-                    failure, specimen=specimen, finding=replace(same.finding, layer=failure.finding.layer)
+            row, is_new = self._ledger.add(shown, case.target.name, yours, same.finding.layer)
+            if is_new and not row.lacking:
+                logger.info("New fault %s on %s: %s", row.fault_id, row.target, _first_line(row.message))
+                self._reproducers.append(
+                    self._aside.submit(self._confirm, case, row, result, files.pop_all())
                 )
-                row, is_new = self._ledger.add(shown, case.target.name, yours, same.finding.layer)
-                if is_new and not row.lacking:
-                    logger.info(
-                        "New fault %s on %s: %s",
-                        row.fault_id,
-                        row.target,
-                        row.message.partition("\n")[0][:_LOGGED_CHARACTERS],
-                    )
-                    self._ledger.confirm(row, self._write_reproducer(case, row, result))
-            return bool(same)
-        finally:
-            discard(result, self._bench.workers)
+            return True
+
+    def _confirm(self, case: Case, row: FaultModelRow, result: CaseResult, files: ExitStack) -> None:
+        with files:
+            self._ledger.confirm(row, self._write_reproducer(case, row, result))
+
+    def wait_for_reproducers(self) -> None:
+        for each in self._reproducers:
+            each.result()
 
     def _run_readable(self, case: Case, specimen: Specimen, failure: Failure, plain: bool) -> CaseResult:
         rebuilds = needs_rebuild(case, failure.finding.check)
@@ -150,7 +152,7 @@ class Filer:
         except MachineError:
             raise
         except EtdriftError as error:
-            logger.info("  It has no reproducer: %s", str(error).partition("\n")[0][:_LOGGED_CHARACTERS])
+            logger.info("%s has no reproducer: %s", row.fault_id, _first_line(str(error)))
             return False
 
     def _start(self, case: Case, row: FaultModelRow) -> object:
@@ -163,3 +165,7 @@ class Filer:
 def _at_culprit(failure: Failure, known: FaultModelRow) -> bool:
     """A model that has a known pattern may still be wrong somewhere else."""
     return failure.explains_itself or not failure.suspect or failure.culprit in known.operators
+
+
+def _first_line(message: str) -> str:
+    return message.partition("\n")[0][:_LOGGED_CHARACTERS]

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -29,7 +30,7 @@ from etdrift.hunts.sketch import Sketch, Specimen
 from etdrift.hunts.symptoms import failures
 from etdrift.pipeline.delivery import Notifier
 from etdrift.pipeline.served_site import site_links
-from etdrift.pipeline.suite_run import OpenExecutor, RunOptions, thread_executor
+from etdrift.pipeline.suite_run import OpenExecutor, RunOptions, closed_on_error, thread_executor
 from etdrift.pipeline.workers import local_workers
 from etdrift.registry.backends import Feature, backend_of
 from etdrift.report.wording import counted
@@ -105,12 +106,14 @@ def hunt(options: HuntOptions, open_executor: OpenExecutor = thread_executor) ->
             workers.warm_up(cases)
         with (
             closing(Database(Store.create(options.run.store), frugal=True)) as database,
+            ThreadPoolExecutor(1) as aside,
+            closed_on_error(workers),
             open_executor(options.run, workers) as executor,
             open_bench(workers, executor, cases[0]) as bench,
         ):
             release = toolchain.packages.get("executorch", "from source")
             ledger = Ledger(database, [case.target.name for case in cases], toolchain.name, release)
-            search = _Search(bench, ledger, cases, seed)
+            search = _Search(bench, ledger, Filer(bench, ledger, aside), cases, seed)
             names = ", ".join(case.target.name for case in cases)
             logger.info("Hunt %s: %g minutes on %s, with seed %d", ledger.hunt_id, minutes, names, seed)
             try:
@@ -119,6 +122,7 @@ def hunt(options: HuntOptions, open_executor: OpenExecutor = thread_executor) ->
                 if minutes:
                     search.outlines = list(_outlines(bench, suite, options))
                     search.run(time.monotonic() + 60 * minutes, options.most_models)
+                search.filer.wait_for_reproducers()
             finally:
                 ledger.flush()
                 BatchWriter(ledger.store, "hunt").add("hunts", rows := search.rows(suite.name, release))
@@ -142,9 +146,9 @@ def _outlines(bench: Bench, suite: Suite, options: HuntOptions) -> Iterator[Sket
 
 
 class _Search:
-    def __init__(self, bench: Bench, ledger: Ledger, cases: Sequence[Case], seed: int) -> None:
+    def __init__(self, bench: Bench, ledger: Ledger, filer: Filer, cases: Sequence[Case], seed: int) -> None:
         self._bench, self._ledger, self._cases, self._seed = bench, ledger, cases, seed
-        self.filer = Filer(bench, ledger)
+        self.filer = filer
         self.outlines: list[Sketch] = []
         self._started_at = datetime.now(UTC)
         self._counts: dict[str, Counter[str]] = {case.target.name: Counter() for case in cases}
