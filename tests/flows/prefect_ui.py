@@ -83,7 +83,7 @@ class PrefectUi:
         self.leave()
 
     def _press(self, button, request, clicks=1):
-        """Waits until the server has taken each click's request, which is sent again if it was too busy."""
+        """Waits until the server has taken the request, which is sent again if it was too busy."""
         answers = []
 
         def deliver(route):
@@ -93,7 +93,7 @@ class PrefectUi:
 
         def answered():
             self.page.wait_for_timeout(100)  # Playwright calls `deliver` only during a call of its own
-            return len(answers) == clicks
+            return answers
 
         self.page.route(request, deliver)
         for _ in range(5):  # as a person would, it presses again if nothing was sent

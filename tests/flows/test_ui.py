@@ -23,12 +23,13 @@ ENDED = ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ui")
-    gates = {name: Gate(folder, name) for name in ("paused", "next", "timed", "cancelled")}
+    gates = {name: Gate(folder, name) for name in ("paused", "next", "timed", "cancelled", "twice")}
     suites = {
         "paused": [gates["paused"].entry, gates["next"].entry, model("last")],
         "timed": [gates["timed"].entry, model("last")],
         "cancelled": [model("quick"), gates["cancelled"].entry, model("last")],
-        **{name: [model("quick")] for name in ("twice", "typo", "hunted")},
+        "twice": [gates["twice"].entry],
+        **{name: [model("quick")] for name in ("typo", "hunted")},
     }
     for name, models in suites.items():
         (folder / f"{name}.yaml").write_text(yaml.safe_dump({"models": models, **QUICK}))
@@ -100,16 +101,20 @@ def test_a_pause_ends_by_itself_after_its_timeout(site, ui):
 
 
 def test_a_double_click_on_submit_starts_one_run(site, ui):
+    """A quick browser disables the button before the second click, so the form is also sent once more."""
     served, deployment = site.served, "regression/twice-on-demand"
-    ui.open_form(deployment)
-    runs = ui.submit(deployment, clicks=2)
-    for run in runs:
-        served.ended(run)
+    _at_its_gate(site, "twice")  # so that the further requests wait
+    for clicks in (2, 1):
+        ui.open_form(deployment)
+        ui.submit(deployment, clicks)
+    site.gates["twice"].open()
+    runs = [served.ended(run) for run in served.runs(deployment)]
     ui.page.goto(f"{served.url}/v2/deployments/deployment/{served.deployment(deployment)}")
     states = ui.page.get_by_role("tabpanel").get_by_text(re.compile("^(Completed|Duplicate)$"))
-    states.nth(1).wait_for()
-    assert sorted(states.all_inner_texts()) == ["Completed", "Duplicate"]
-    assert _history(site, "twice") == [("finished", 1)]
+    states.nth(len(runs) - 1).wait_for()
+    assert len(runs) > 2
+    assert sorted(states.all_inner_texts()) == ["Completed"] * 2 + ["Duplicate"] * (len(runs) - 2)
+    assert _history(site, "twice") == [("finished", 1)] * 2
 
 
 @pytest.fixture(scope="module")
