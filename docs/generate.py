@@ -19,6 +19,7 @@ from etdrift.suite.settings import Settings
 DOCS = Path(__file__).parent
 _PART = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _MEBIBYTE = 2**20
+_SCHEMA = schema_text()
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -28,7 +29,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def keys(section: str) -> str:
     """The keys of one class in the suite's schema. `Settings` has those that several classes share."""
-    schema = json.loads(schema_text())
+    schema = json.loads(_SCHEMA)
     classes = {name: each.get("anyOf", [each])[-1] for name, each in schema["$defs"].items()}
     found = (classes | {"SuiteFile": schema, "Settings": schema})[section]
     names = list(found["properties"])
@@ -92,7 +93,7 @@ def current(page: Path) -> str:
 _PARTS: dict[str, Any] = {"keys": keys, "commands": commands}
 
 if __name__ == "__main__":
-    SCHEMA_FILE.write_text(schema_text())
+    SCHEMA_FILE.write_text(_SCHEMA)
     for page in DOCS.glob("*.md"):
         if (text := current(page)) != page.read_text(encoding="utf-8"):
             page.write_text(text, encoding="utf-8")

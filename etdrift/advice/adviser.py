@@ -21,6 +21,7 @@ from etdrift.pipeline.suite_run import closed_on_error
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.protocol import ADVICE, AdviceService
 from etdrift.registry.backends import Feature, backend_of
+from etdrift.report.wording import counted
 from etdrift.suite.loading import load_suite
 from etdrift.support.variables import read_variables
 
@@ -30,11 +31,11 @@ DEFAULT_SECONDS = 300.0
 _EFFECTS_SHARE = 0.4  # of the time budget, for measuring each layer's effect; the search has the rest
 _EXPLAINED = 5
 _ROUNDS = 4  # the most answers that are built
-_LEAST_GAIN_DB = 0.5  # on the median sample, for which a free remedy is kept
+_LEAST_GAIN_DB = 0.5  # a free remedy is kept if the median sample gains this much
 # A program rounds otherwise than torch, and other samples score otherwise. So after a miss, the search
 # aims this far above the goal.
 _MARGINS = Goal(float_sqnr_db=1.0, metric=0.0, top1_agreement=0.02)
-# Of an answer's cost. To drop a cheaper layer saves little, and fits the answer to the samples of the search.
+# A layer with a smaller share of an answer's cost is not pruned: that would save little, and would overfit.
 _LEAST_PRUNED_SHARE = 0.1
 _PROGRESS_SECONDS = 10
 
@@ -184,7 +185,7 @@ class _Adviser:
             search = Search(self._effects, self.survey.work, has_int16, self._has_time, self.survey.weights)
             if (found := search.enough(simulated, raised)) is None:
                 return
-            if not simulated(raised):  # or it would end at the answer that has just missed
+            if not simulated(raised):  # otherwise pruning would give back the answer that missed
                 found = search.pruned(simulated, found, raised, least_share)
             if not requantized(found):
                 if (more := search.enough(requantized, found)) is None:
@@ -295,12 +296,8 @@ class _Adviser:
             "int16": len(options.int16) - len(given.int16),
             "float": len(options.skip) - len(given.skip),
         }
-        parts = [
-            words for key, words in FREE_REMEDIES.items() if vars(options)[key] != vars(self._as_given)[key]
-        ]
-        parts += [
-            f"{count} layer{'' if count == 1 else 's'} in {name}" for name, count in counts.items() if count
-        ]
+        parts = [words for key, words in FREE_REMEDIES.items() if vars(options)[key] != vars(given)[key]]
+        parts += [f"{counted(count, 'layer')} in {name}" for name, count in counts.items() if count]
         return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:]))) or "no layer raised"
 
     def _has_time(self) -> bool:

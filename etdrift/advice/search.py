@@ -58,7 +58,7 @@ class Search:
             activations = [each for each in effects if each.site.part == "activations"]
             of_weights = self._ordered([each for each in effects if each.site.part == "weights"], int16=False)
             moves = [*self._ordered(activations, int16=True), *of_weights, *moves]
-        self._moves = [move for move in dict.fromkeys(moves) if move != Raised()]
+        self._moves = list(dict.fromkeys(moves))
 
     def _ordered(self, effects: Sequence[Effect], int16: bool) -> Iterator[Raised]:
         """Each move removes the most noise for what it adds to the cost of those before it."""

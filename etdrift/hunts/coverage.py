@@ -9,7 +9,7 @@ from etdrift.hunts.sketch import INPUT, Sketch, pair
 _MODE = " runs as "
 # How much likelier a pair becomes if the user's code changed every model that had it.
 _FAVOUR = 12
-_CHANGED_TRY = 0.25  # what a model that the user's code changed counts towards having tried a pair enough
+_CHANGED_TRY = 0.25  # a model that the user's code changed counts as only this much of a try
 _UNTRIED = 0.3  # is added to the tries, so the first one counts far more than the later ones
 # A known fault's pattern still gets through now and then, so that one which is too wide is found out.
 _MOST_AVOIDANCE = 0.97

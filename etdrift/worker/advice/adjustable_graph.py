@@ -42,7 +42,7 @@ class FakeQuantizer(torch.nn.Module):
         self.level = Level.AS_IT_IS
         self.watcher: Callable[[torch.Tensor], None] | None = None
         self.qparams = quantize_params(quantize)
-        self.peak = 0.0  # of an activation on the calibration samples, which 16 bits need not clip
+        self.peak = 0.0  # an activation's largest size in calibration, which sets its int16 range
         self._steps: tuple[Any, Any] = quantize.target, dequantize.target
         self._is_weight = is_weight
         self._rounded: torch.Tensor | None = None
@@ -167,7 +167,7 @@ class AdjustableGraph:
                 rounding.level = min(map(level, (*tensor.producers, *readers)), default=Level.AS_IT_IS)
 
     def _name(self, node: Node) -> str:
-        """As `skip` and `int16` take it, and such that no layer lies inside another."""
+        """A name for `skip` and `int16` that covers this layer, and none of the modules inside it."""
         name = layer_name(node, self._prefix)
         return name + OWN_OPERATORS if name in self._parents else name
 

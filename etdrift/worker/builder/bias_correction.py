@@ -19,7 +19,7 @@ from torchao.quantization.pt2e import PlaceholderObserver
 from etdrift.worker.graphs import arguments_of, first_input, is_quantization, op_name, replace_parameter
 
 # All samples go through the graph together, so each of them costs the memory of one call.
-MOST_CORRECTING_SAMPLES = 32
+_MOST_SAMPLES = 32
 Rounding = Callable[[Tensor], Tensor]
 
 
@@ -40,7 +40,7 @@ def correct_biases(prepared: GraphModule, samples: Sequence[Any]) -> None:
 
 
 def own_biases(module: GraphModule) -> dict[Node, str]:
-    """The convolutions and linears that share their bias with nothing, each with the path of that."""
+    """The convolutions and linears whose bias nothing else reads, each with that bias's path."""
     found = {}
     for layer in module.graph.nodes:
         if re.fullmatch(r"linear|conv(_transpose)?\dd", op_name(layer)):
@@ -64,7 +64,7 @@ def channel_means(
     With `wanted`, each output is then shifted to that mean, so the later layers see it as corrected.
     `stand_ins` take the place of submodules. Every sample starts from the model's first state.
     """
-    count = min(len(samples), MOST_CORRECTING_SAMPLES)
+    count = min(len(samples), _MOST_SAMPLES)
     runs = [_Run(module, samples[at * len(samples) // count], stand_ins or {}) for at in range(count)]
     layers, means = own_biases(module), {}
     for node in module.graph.nodes:
