@@ -58,6 +58,7 @@ bench-detection: install
 	$(BIN)/python benchmarks/mutations.py
 	$(BIN)/python benchmarks/hunt.py
 	$(BIN)/python benchmarks/false_passes.py
+	$(BIN)/python benchmarks/nondeterminism.py
 
 # MINUTES of CPU time for each of four readers. atheris has wheels for few platforms, so it is in no extra.
 fuzz: install

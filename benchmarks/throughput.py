@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -47,12 +48,14 @@ OTHER_MODELS = [
 XNNPACK = ["xnnpack-fp32", "xnnpack-int8"]
 ARM = ["ethos-u55-128", "ethos-u85-256"]
 OUTPUTS = {"checks": ["outputs"]}
-# The keys of the suite, and the flags of `etdrift run`.
+# The keys of the suite, and the flags of `etdrift run`. A second night follows the first, in its store.
 VARIANTS = {
     "outputs, --direct": (OUTPUTS, ["--direct"]),
     "outputs, through Prefect": (OUTPUTS, []),
     "every check, --direct": ({}, ["--direct"]),
+    "second night, --direct": ({}, ["--direct"]),
     "every check, through Prefect": ({}, []),
+    "second night, through Prefect": ({}, []),
 }
 HERE = Path(__file__).parent
 
@@ -85,19 +88,20 @@ def arm_script(models: Sequence[str], targets: Sequence[str]) -> Timing:
         )
 
 
-def run(models: Sequence[str], targets: Sequence[str], variant: str) -> Timing:
+def run(folder: Path, models: Sequence[str], targets: Sequence[str], variant: str) -> Timing:
     keys, flags = VARIANTS[variant]
-    with tempfile.TemporaryDirectory() as folder:
-        suite, store = Path(folder) / "suite.yaml", Path(folder) / "store"
-        keys = {"allow_idle_target": True, **keys}  # the quantizer leaves some of the models in float
-        suite.write_text(
-            yaml.safe_dump({"models": [f"zoo:{name}" for name in models], "targets": targets, **keys})
+    suite, store = folder / "suite.yaml", folder / "store"
+    if not variant.startswith("second night"):
+        shutil.rmtree(store, ignore_errors=True)
+    keys = {"allow_idle_target": True, **keys}  # the quantizer leaves some of the models in float
+    suite.write_text(
+        yaml.safe_dump({"models": [f"zoo:{name}" for name in models], "targets": targets, **keys})
+    )
+    seconds = timed("-m", "etdrift", "run", suite, "--store", store, *flags)
+    with etdrift.connect(store) as history:
+        return Timing(
+            seconds, sorted(row[0] for row in history.sql("SELECT pte_digest FROM latest").fetchall())
         )
-        seconds = timed("-m", "etdrift", "run", suite, "--store", store, *flags)
-        with etdrift.connect(store) as history:
-            return Timing(
-                seconds, sorted(each for (each,) in history.sql("SELECT pte_digest FROM cases").fetchall())
-            )
 
 
 def compare(
@@ -119,20 +123,19 @@ def compare(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["xnnpack", "arm"])
+    parser.add_argument("--only", choices=["tuned", "other", "arm"])
     parser.add_argument("--rounds", type=int, default=2)
     options, variants = parser.parse_args(), list(VARIANTS)
     os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for flatc
-    if options.only != "arm":
-        direct = [each for each in variants if "--direct" in each]
-        for title, models, chosen in (
-            ("Tester", MODELS, variants),
-            ("Tester, other models", OTHER_MODELS, direct),
-        ):
-            compare(title, partial(tester, models), partial(run, models, XNNPACK), chosen, options.rounds)
-    if options.only != "xnnpack":
-        baseline, ours = partial(arm_script, MODELS, ARM), partial(run, MODELS, ARM)
-        compare("A plain script", baseline, ours, variants[:1], options.rounds)
+    comparisons = {
+        "tuned": ("Tester", partial(tester, MODELS), MODELS, XNNPACK, variants),
+        "other": ("Tester, other models", partial(tester, OTHER_MODELS), OTHER_MODELS, XNNPACK, variants),
+        "arm": ("A plain script", partial(arm_script, MODELS, ARM), MODELS, ARM, variants[:1]),
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (title, baseline, models, targets, chosen) in comparisons.items():
+            if options.only in (None, name):
+                compare(title, baseline, partial(run, Path(folder), models, targets), chosen, options.rounds)
 
 
 if __name__ == "__main__":

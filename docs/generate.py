@@ -5,6 +5,7 @@ A page marks such a part with `<!-- generated: keys Limits -->`, and ends it wit
 
 import json
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
 from pathlib import Path
@@ -13,12 +14,17 @@ from typing import Any
 import typer
 
 from etdrift.cli.main import create_app
+from etdrift.history.queries.user_sql import ask
+from etdrift.history.storage.runs import reading
+from etdrift.history.storage.store import Store
+from etdrift.history.storage.views import script
 from etdrift.suite.json_schema import SCHEMA_FILE, schema_text
 from etdrift.suite.settings import Settings
 
 DOCS = Path(__file__).parent
 _PART = re.compile(r"(<!-- generated: (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 _MEBIBYTE = 2**20
+_CASE_COLUMNS = {"run_id", "model", "target", "toolchain"}
 _SCHEMA = schema_text()
 
 
@@ -82,6 +88,30 @@ def _parameter(command: Any, parameter: Any) -> list[str]:
     return [f"`{written}`", "required" if parameter.required else _default(default or None), parameter.help]
 
 
+def views() -> str:
+    """From the comment above each view in views.sql. It must describe just the columns that the view has."""
+    commented = re.findall(r"((?:^--.*\n)+)CREATE VIEW (\w+) AS", script("views"), re.MULTILINE)
+    comments = {
+        name: re.sub(r"^-- +", "", text, flags=re.MULTILINE).split("\n* ") for text, name in commented
+    }
+    with tempfile.TemporaryDirectory() as folder, reading(Store.create(Path(folder))) as database:
+        names = [name for (name,) in ask(database, "SHOW TABLES").rows]
+        columns = {name: set(ask(database, f"FROM {name} LIMIT 0").columns) for name in names}
+    sections = []
+    for name in names:
+        summary, *entries = comments[name]
+        rows = [entry.split(": ", 1) for entry in entries]
+        described = {column for listed, _ in rows for column in listed.split(", ")}
+        if like := re.search(r"the columns of `(\w+)`", " ".join(summary.split())):
+            described = columns[like[1]]
+        if columns[name] not in (described, described | _CASE_COLUMNS):
+            raise ValueError(f"the comment on the view {name} is wrong about {columns[name] ^ described}")
+        cells = ([re.sub(r"\w+", r"`\g<0>`", listed), meaning] for listed, meaning in rows)
+        body = f"\n{table(['Column', 'Meaning'], cells)}" if rows else ""
+        sections.append(f"## `{name}`\n\n{' '.join(summary.split())}\n{body}")
+    return "\n".join([", ".join(f"[`{name}`](#{name})" for name in names) + "\n", *sections])
+
+
 def current(page: Path) -> str:
     def filled(part: re.Match[str]) -> str:
         function, *arguments = part[2].split()
@@ -90,7 +120,7 @@ def current(page: Path) -> str:
     return _PART.sub(filled, page.read_text(encoding="utf-8"))
 
 
-_PARTS: dict[str, Any] = {"keys": keys, "commands": commands}
+_PARTS: dict[str, Any] = {"keys": keys, "commands": commands, "views": views}
 
 if __name__ == "__main__":
     SCHEMA_FILE.write_text(_SCHEMA)

@@ -105,6 +105,16 @@ class BuildRow:
 
 
 @dataclass(frozen=True)
+class StoredBuild:
+    """What a case's last run built, for this run to compare its one build with."""
+
+    hash_seed: int  # for this run's build
+    setup_digest: str | None
+    stage_digests: tuple[str, ...]
+    output_digest: str | None
+
+
+@dataclass(frozen=True)
 class OperatorRow:
     op: str
     delegated: int
@@ -279,6 +289,7 @@ class CaseResult:
     # By file name: log.txt, program.pte, program.ptd, tensors.npz. Bytes when they crossed machines.
     artifacts: Mapping[str, Path | bytes] = field(default_factory=dict)
     fingerprint: str | None = None  # of all that could change the result; None when that is in doubt
+    setup_digest: str | None = None  # of what was known of the case before it started
     unchanged: bool = False  # its fingerprint is that of its last run, so it was not run again
     # Of the program's files. Empty when the build failed, and None when it timed out or did not start.
     build_digest: str | None = None

@@ -18,6 +18,7 @@ from etdrift.findings import FindingKey
 from etdrift.history.analysis.baselines import BaselineFinder, Predecessor
 from etdrift.history.analysis.flakiness import standing_fingerprint
 from etdrift.history.analysis.judge import Judge
+from etdrift.history.analysis.repeatable import failing_seeds
 from etdrift.history.queries.summary import CaseSummary, summarize_case
 from etdrift.history.storage import rows
 from etdrift.history.storage.artifacts import delete, expired_artifacts, keep_artifacts
@@ -92,9 +93,18 @@ class Run:
     def remaining(self) -> list[Case]:
         return [case for case in self.request.cases if case.key not in self._done]
 
+    @property
+    def tapped_folder(self) -> Path | None:
+        """None if no later run is expected to repeat this one."""
+        repeats = self.request.trigger not in (Trigger.BACKFILL, Trigger.BISECT) and not self.request.against
+        return self._store.tapped if repeats else None
+
     def known_failures(self, case: Case) -> frozenset[FindingKey]:
         last = self._judge.finder.last(case.key)
         return frozenset(each.finding.key.identity for each in (last.still_open if last else ()))
+
+    def failing_seeds(self, case: Case) -> set[int]:
+        return failing_seeds(self._judge.finder.last(case.key))
 
     def last_seconds(self, case: Case) -> float | None:
         last = self._judge.finder.last(case.key)

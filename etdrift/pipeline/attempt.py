@@ -21,7 +21,7 @@ from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import HASH_SEEDS, Pool, hash_seed, warm_up_request
 from etdrift.protocol import CASE, CaseService, Interface, Service
 from etdrift.registry.runners import Capability, RunnerSpec, runner_of, runner_with
-from etdrift.results import CaseResult, ToolchainFacts
+from etdrift.results import CaseResult, StoredBuild, ToolchainFacts
 from etdrift.support.text import as_utf8
 from etdrift.vocabulary import Stage
 
@@ -44,6 +44,10 @@ class Attempt:
     loaded: Loaded
     fingerprint: str | None = None  # of the model
     audited = False  # its second build is a plain one, which checks the shortcuts too
+    stored: StoredBuild | None = None  # on a quiet night: the build that takes the place of its second
+    set_aside: "Attempt | None" = None  # a quiet night's try that did not give the stored bytes
+    failing_seeds: frozenset[int] = frozenset()  # its open failures show only under these
+    kept_builds: Path | None = None  # the start of the paths of tapped programs that outlast the run
     built: Built
     executed: Executed
     outputs: Outputs
@@ -58,8 +62,10 @@ class Attempt:
         keep_taps_in: Path | None = None,
         shared: tuple[SharedModel, Shares] | None = None,
         plain: bool = False,
+        first_seed: int = HASH_SEEDS[0],
     ) -> None:
         self.case, self.folder, self.keep_taps_in = case, folder, keep_taps_in
+        self.first_seed = first_seed
         self.log = Log()
         self.result = CaseResult(toolchain, machine_facts())
         self._toolchain, self._pool, self._environment = toolchain, pool, environment
@@ -92,15 +98,17 @@ class Attempt:
         return self.folder / f"build-{build_number}"
 
     @contextmanager
-    def start_child(self, build_number: int, plain: bool = False) -> Iterator[Child]:
+    def start_child(self, build_number: int, plain: bool = False, seed: int | None = None) -> Iterator[Child]:
         """A `plain` one takes no shortcuts, and shares nothing."""
         self.build_folder(build_number).mkdir(parents=True, exist_ok=True)
-        request, seed = warm_up_request(self.case.target), hash_seed(build_number)
+        request = warm_up_request(self.case.target)
+        seed = seed or (self.first_seed if build_number == 1 else hash_seed(build_number))
+        common = seed in (*HASH_SEEDS, self.first_seed)
         environment, unpatched = self._environment, plain or self._plain
         with ExitStack() as stack:
-            pool = self._pool if seed in HASH_SEEDS else stack.enter_context(self._pool.temporary())
+            pool = self._pool if common else stack.enter_context(self._pool.temporary())
             sharer, child = None, None
-            if self._shared and seed in HASH_SEEDS and not plain:
+            if self._shared and common and not plain:
                 sharer = BuildSharer(*self._shared, self.case, (seed, unpatched, *environment.items()))
                 stack.callback(sharer.release)
                 child = sharer.adopt(self.build_folder(build_number), self.log, copy_log=build_number == 1)

@@ -74,6 +74,18 @@ class Fingerprints:
                 metrics = self._worker.match_outputs().metrics
         return any(each in before.split() for each in self._digests(metrics))
 
+    def kept_builds(self, folder: Path) -> Path | None:
+        """Where the case's tapped programs are kept, once it is built. None if user's code helps build them.
+
+        The name ends with a digest of all that they depend on. That is more than `--changed` asks to be the
+        same before it leaves out the whole case.
+        """
+        case = self._attempt.case
+        if not (self._loaded_code and self._build):
+            return None
+        source = digest(self._settings(), self._loaded_code, self._build)
+        return folder / f"{digest(case.suite, *case.key)[:16]}-{source[:32]}"
+
     def at_end(self) -> str | None:
         """The fingerprint to store."""
         outputs = getattr(self._attempt, "outputs", None)

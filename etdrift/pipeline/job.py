@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
+from etdrift.pipeline.quiet_nights import is_quiet, setup_digest
 from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
-from etdrift.pool.pool import PoolClosedError
+from etdrift.pool.pool import HASH_SEEDS, PoolClosedError
 from etdrift.registry.checks import rebuilding
-from etdrift.results import CaseResult, Shortcuts
+from etdrift.results import CaseResult, Shortcuts, StoredBuild
 from etdrift.vocabulary import Stage
 
 Step = Callable[[Attempt], None]
@@ -48,6 +50,9 @@ class Job:
     plain: bool = False  # it takes no shortcuts, whatever the case allows
     audited: bool = False  # its bytes are to be compared with a plain build's, even if it passes
     once: bool = False  # a failure gets no second try
+    stored: StoredBuild | None = None  # its last build, if that may take the place of a second one
+    tapped_folder: Path | None = None  # where tapped programs are kept from night to night
+    failing_seeds: frozenset[int] = frozenset()  # its open failures show only under these hash seeds
     confirms: str | None = None  # the `build_digest` of a finished case: only a plain build is left to do
 
     @property
@@ -78,7 +83,8 @@ def _with_second_try(job: Job, result: CaseResult, workers: Workers, steps: Step
     if doubted := {each.key.identity: each for each in result.failures if _deserves_second_try(each, job)}:
         rebuilds = any(each.check in (None, *rebuilding(case)) for each in doubted.values())
         checks = case.checks if rebuilds else case.checks - rebuilding(case)
-        again = _attempt(Job(replace(case, checks=checks), plain=True), workers, steps)
+        seeds = frozenset(filter(None, (each.details.hash_seed for each in doubted.values())))
+        again = _attempt(Job(replace(case, checks=checks), plain=True, failing_seeds=seeds), workers, steps)
         discard(again, workers)
         too_slow = any(
             each.kind is Kind.TIMEOUT and each.key.identity not in doubted for each in again.failures
@@ -104,7 +110,7 @@ def _after_audit(
         return result.built_with(Shortcuts.CONFIRMED)
     if not differs_each_time(case, job.shares, workers, plain):
         return result
-    plain_job = Job(case, job.known, job.keep_taps_in, plain=True)
+    plain_job = Job(case, job.known, job.keep_taps_in, plain=True, failing_seeds=job.failing_seeds)
     plain_result = _attempt(plain_job, workers, steps)
     if plain_result.build_digest != plain:
         discard(plain_result, workers)
@@ -145,11 +151,14 @@ def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = N
     toolchain = None
     try:
         toolchain = workers.toolchain(job.case.toolchain)
-        job = replace(job, case=workers.equipped(job.case))
+        setup = setup_digest(job.case, workers)
+        stored = job.stored if is_quiet(job.case, job.stored, workers) else None
+        job = replace(job, case=workers.equipped(job.case), stored=stored)
         try:
-            return _run_steps(job, workers, steps, shared)
+            result = _run_steps(job, workers, steps, shared)
         except WorkerLostError:  # the pool replaces a dead fork server
-            return _run_steps(job, workers, steps)
+            result = _run_steps(job, workers, steps)
+        return replace(result, setup_digest=setup)
     except RunnerUnavailableError as error:
         return CaseResult(toolchain, machine_facts(), skip_reason=str(error))
     except (EtdriftError, WorkerLostError, OSError) as error:
@@ -159,10 +168,16 @@ def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = N
         return CaseResult(toolchain, machine_facts(), findings=(judge_failure(failure, Stage.LOAD),))
 
 
-def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> CaseResult:
-    case, fast = job.case, job.takes_shortcuts
+def _run_steps(
+    job: Job, workers: Workers, steps: Steps, shared: Shared | None = None, set_aside: Attempt | None = None
+) -> CaseResult:
+    case, fast, stored = job.case, job.takes_shortcuts, job.stored
     around = workers.surroundings(case.toolchain)
-    with workers.attempt(case, keep_taps_in=job.keep_taps_in, shared=shared, plain=job.plain) as attempt:
+    seed = stored.hash_seed if stored else HASH_SEEDS[0]
+    with workers.attempt(
+        case, keep_taps_in=job.keep_taps_in, shared=shared, plain=job.plain, first_seed=seed
+    ) as attempt:
+        attempt.stored, attempt.set_aside, attempt.failing_seeds = stored, set_aside, job.failing_seeds
         unchanged = replace(attempt.result, unchanged=True)
         attempt.audited = fast and job.audited
         attempt.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
@@ -172,12 +187,24 @@ def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None =
         built = bool(fingerprints) and _completes(attempt, steps.lower)
         attempt.update(build_digest=_build_digest(attempt, built))
         matched = False
-        if fingerprints and built:
+        surprised = stored and tuple(row.digest for row in attempt.result.builds) != stored.stage_digests
+        if surprised and built:
+            with suppress(EtdriftError):  # so that a finding can say whether the numbers moved
+                attempt.measured(output_digest=attempt.worker.run(1).output_digest)
+        elif fingerprints and built:
             fingerprints.note_build()
             if fingerprints.match(job.unless):
                 return unchanged
+            # A known failure is looked at with a fresh build, whose graph can name its layer.
+            if job.tapped_folder and fast and not (job.known or workers.remote):
+                attempt.kept_builds = fingerprints.kept_builds(job.tapped_folder)
             matched = _completes(attempt, steps.run, steps.match)
             name_releases(attempt)
+    if surprised:
+        try:
+            return _run_steps(replace(job, stored=None), workers, steps, shared, set_aside=attempt)
+        finally:
+            shutil.rmtree(attempt.folder, ignore_errors=True)
     if matched and rebuilding(case):
         _completes(attempt, steps.rebuild)
     if workers.pool.closed:

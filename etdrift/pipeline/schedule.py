@@ -6,7 +6,7 @@ runs again without them, even if it has been recorded.
 
 import logging
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from etdrift.history.recording import Run
 from etdrift.pipeline.job import Job
 from etdrift.pipeline.sharing import LOWER, plan_shares
 from etdrift.registry.backends import backend_of
-from etdrift.results import CaseResult, Shortcuts
+from etdrift.results import CaseResult, Shortcuts, StoredBuild
 
 # A backend and a toolchain. Each run compares one case of each such pair with a plain build.
 Audit = tuple[str, str]
@@ -45,7 +45,8 @@ def plan_jobs(
     for case in sorted(cases, key=length, reverse=True):
         unless = None if plain or case.key in suspects else run.standing_fingerprint(case)
         job = Job(case, run.known_failures(case), taps_of(case.key), shares[case.key], unless, plain)
-        ordered.append(job)
+        seeds = frozenset(run.failing_seeds(case))
+        ordered.append(replace(job, failing_seeds=seeds, tapped_folder=run.tapped_folder))
     audited = suspects | _in_rotation(ordered, run)
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)
     for job in ordered:
@@ -76,14 +77,19 @@ def _lowerings_apart(jobs: list[Job]) -> list[Job]:
 
 class Schedule:
     def __init__(
-        self, run: Run, taps_of: Callable[[CaseKey], Path | None], discard: Callable[[CaseResult], None]
+        self,
+        run: Run,
+        taps_of: Callable[[CaseKey], Path | None],
+        discard: Callable[[CaseResult], None],
+        stored: Mapping[CaseKey, StoredBuild],
     ) -> None:
         self._run, self._taps_of, self._discard = run, taps_of, discard
         self._held: dict[CaseKey, CaseResult] = {}  # until a plain build has been compared with them
         self._plain = run.shortcuts_differed()  # before it was interrupted
         if self._plain:
             run.withdraw_unconfirmed()
-        self.waiting = deque(plan_jobs(run, run.remaining, taps_of, plain=self._plain))
+        jobs = plan_jobs(run, run.remaining, taps_of, plain=self._plain)
+        self.waiting = deque(replace(job, stored=stored.get(job.case.key)) for job in jobs)
         self._audits: set[Audit] = {audit_of(job.case) for job in self.waiting if job.audited}
 
     def settle(self, job: Job, result: CaseResult) -> Iterator[tuple[Case, CaseResult]]:

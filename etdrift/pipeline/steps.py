@@ -10,7 +10,6 @@ from etdrift.compare.failures import judge_compiler
 from etdrift.errors import EtdriftError, PluginError
 from etdrift.findings import Finding, Kind
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError
-from etdrift.pool.pool import hash_seed
 from etdrift.protocol import CASE
 from etdrift.registry.checks import CheckSpec, Failure, checks_of
 from etdrift.vocabulary import Stage
@@ -42,7 +41,7 @@ def lower(attempt: Attempt) -> None:
     with attempt.required(Stage.LOWER):
         built = attempt.built = attempt.worker.lower()
     attempt.finish(Stage.PARTITION, Stage.LOWER)
-    rows = tuple(stage.row(1, hash_seed(1)) for stage in built.stages)
+    rows = tuple(stage.row(1, attempt.first_seed) for stage in built.stages)
     tables = ("operators", "npu_layers", "npu_modes", "fallbacks", "memory", "passes")
     attempt.update(builds=rows, **{name: getattr(built, name) for name in tables})
     # A figure of the build has the name of its column.

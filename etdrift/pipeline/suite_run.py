@@ -17,11 +17,12 @@ from etdrift.history.queries.summary import RunSummary, read_run
 from etdrift.history.recording import Run, RunRequest, begin_run, resume_run
 from etdrift.history.storage.store import Store
 from etdrift.pipeline.job import Job, discard, run_job
+from etdrift.pipeline.quiet_nights import is_quiet, stored_builds
 from etdrift.pipeline.schedule import Schedule
 from etdrift.pipeline.workers import Workers, local_workers
 from etdrift.pool.machine import default_jobs
 from etdrift.report.wording import counted
-from etdrift.results import CaseResult
+from etdrift.results import CaseResult, StoredBuild
 from etdrift.suite.loading import Suite, load_suite
 from etdrift.support.digests import digest
 from etdrift.vocabulary import Trigger
@@ -111,7 +112,7 @@ def run_cases(
         options.only_changed,
     )
     with local_workers() as workers:
-        prepare_run(cases, options, workers)
+        stored = prepare_run(cases, options, workers)
         store = Store.create(options.store)
         with (
             closing(workers.shared),
@@ -119,7 +120,7 @@ def run_cases(
             resume_run(store, suite.name) if options.resume else begin_run(store, request) as run,
         ):
             logger.info("Run %s: %s of %s", run.run_id, counted(len(run.remaining), "case"), suite.name)
-            schedule = Schedule(run, options.taps_of, partial(discard, workers=workers))
+            schedule = Schedule(run, options.taps_of, partial(discard, workers=workers), stored)
             for case, result in as_finished(schedule, executor):
                 executor.record(run, case, result, workers)
     return read_run(store, run.run_id)
@@ -134,12 +135,27 @@ def _is_whole(suite: Suite, cases: Sequence[Case]) -> bool:
     }
 
 
-def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) -> None:
-    """Warms the workers up. A bad toolchain or `against` raises here, before anything is written."""
+def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) -> dict[CaseKey, StoredBuild]:
+    """Warms the workers up, and returns the stored builds that the cases may be compared with.
+
+    A bad toolchain or `against` raises here, before anything is written.
+    """
     if options.against:
         Store.open(options.against, read_only=True)
-    if not options.resume and not options.dask:
-        workers.warm_up(cases)
+    if options.resume:
+        return {}
+    # A new seed may find an old fault, which must not be blamed on a pull request, a release or a commit.
+    compares = (
+        options.against or options.only_changed or options.trigger in (Trigger.BACKFILL, Trigger.BISECT)
+    )
+    # Where fork servers are warm already, starting one for a new seed may take longer than the second builds.
+    stored = {} if compares or workers.pool.is_warm or not cases else stored_builds(options.store, cases)
+    if not options.dask:
+        quiet = [case for case in cases if is_quiet(case, stored.get(case.key), workers)]
+        if quiet:
+            workers.warm_up(quiet, stored[quiet[0].key].hash_seed)
+        workers.warm_up(case for case in cases if case not in quiet)
+    return stored
 
 
 def as_finished(schedule: Schedule, executor: Executor) -> Iterator[tuple[Case, CaseResult]]:

@@ -90,22 +90,17 @@ class Workers:
         toolchain, folder = self.toolchain(case.toolchain), Path(tempfile.mkdtemp(dir=self.scratch))
         return Attempt(case, toolchain, self.pool, self.environment(case), folder, **options)
 
-    def warm_up(self, cases: Iterable[Case]) -> None:
+    def warm_up(self, cases: Iterable[Case], only_seed: int | None = None) -> None:
         """Sets up each toolchain, and has its fork servers start their imports."""
         kinds = {
-            (
-                case.toolchain,
-                warm_up_request(case.target),
-                case.shortcuts,
-                bool(rebuilding(case)),
-            ): case
+            (case.toolchain, warm_up_request(case.target), case.shortcuts, seed): case
             for case in cases
+            for seed in ([only_seed] if only_seed else HASH_SEEDS[: 2 if rebuilding(case) else 1])
         }
-        for (spec, request, shortcuts, rebuilds), case in kinds.items():
-            for seed in HASH_SEEDS[: 2 if rebuilds else 1]:
-                with suppress(RunnerUnavailableError):  # its cases will be skipped
-                    server = self.pool.server(self.toolchain(spec), seed, self.environment(case))
-                    server.warm_up(request, plain=not shortcuts)
+        for (spec, request, shortcuts, seed), case in kinds.items():
+            with suppress(RunnerUnavailableError):  # its cases will be skipped
+                server = self.pool.server(self.toolchain(spec), seed, self.environment(case))
+                server.warm_up(request, plain=not shortcuts)
 
     def close(self) -> None:
         self._held.close()

@@ -33,9 +33,11 @@ _QUIET = {
     "PYTHONUNBUFFERED": "1",
     "TOSA_MODEL_NO_BACKTRACE": "1",  # or it attaches gdb on an error, which takes minutes
 }
-# The first build always has seed 1, so that nights compare. Seeds 4 and 6 order ExecuTorch's
-# partition tags the other way round from 1 and 2.
+# The recorded program is always the one that seed 1 gives, so that nights compare. Seeds 4 and 6 order
+# ExecuTorch's partition tags the other way round from 1 and 2.
 HASH_SEEDS = (1, 4, 2, 6)
+# A quiet night has a seed of its own. These start above any that `determinism.builds` can reach.
+FIRST_NIGHTLY_SEED = 1000
 
 
 def request_fork(control: socket.socket, request: str, log: Log) -> Child | None:
@@ -143,6 +145,11 @@ class Pool(AbstractContextManager["Pool"]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def is_warm(self) -> bool:
+        with self._lock:
+            return any(server.has_forked for server in self._servers.values())
 
     def child(
         self,

@@ -65,6 +65,10 @@ class Document:
             key = next((part for part in reversed(found) if isinstance(part, str)), "")
         return f"{self.path}:{self.lines.get(found, 1)}: {key and f'{key}: '}{problem}"
 
+    def line_of(self, description: str) -> int:
+        """Takes what `describe` gave."""
+        return int(description.removeprefix(f"{self.path}:").partition(":")[0])
+
 
 def map_values(function: Callable[[Any], Any], value: Any) -> Any:
     """Applies the function to each value in nested data. Containers become YAML's: dicts and lists."""

@@ -23,13 +23,13 @@ from etdrift.toolchains.releases import known_releases, looks_like_release, pars
 CURRENT = ToolchainSpec()
 
 
-def expanded(written: Sequence[ModelEntry]) -> list[tuple[int, ModelEntry]]:
+def expanded(written: Sequence[ModelEntry], first_position: int = 0) -> list[tuple[int, ModelEntry]]:
     """An entry for each model, with its position in the file. `zoo:conv*` and `zoo:tag:pooling` give several.
 
     They leave out a model that has an entry of its own, or that an earlier glob or tag took.
     """
     taken, found = {entry.source.casefold() for entry in written}, []
-    for position, entry in enumerate(written):
+    for position, entry in enumerate(written, first_position):
         kind, _, pattern = entry.source.partition(":")
         catalog = SOURCES[kind.lower()].catalog
         by_tag, tag = pattern.lower().startswith("tag:"), pattern[4:]

@@ -208,7 +208,11 @@ def validate(shape: type[T], document: Document) -> T:
     try:
         return TypeAdapter(shape).validate_python(document.data)
     except ValidationError as error:
-        raise UserError(report([_describe(document, details) for details in error.errors()])) from None
+        raise UserError(report(schema_problems(document, error))) from None
+
+
+def schema_problems(document: Document, error: ValidationError) -> list[str]:
+    return [_describe(document, details) for details in error.errors()]
 
 
 def report(problems: Iterable[str]) -> str:

@@ -1,20 +1,30 @@
 """Loads a suite, and expands it into cases. Every mistake in the file is found while loading."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
 
+from pydantic import ValidationError
+
 from etdrift.case import Case, ModelSpec, Source, ToolchainSpec
 from etdrift.errors import UserError
 from etdrift.suite import entries, references
-from etdrift.suite.document import Document, Location, read_document
-from etdrift.suite.fields import EntryError, as_name, matching, report, validate
-from etdrift.suite.schema import Destination, HuntEntry, Schedule, SuiteFile, TargetEntry
+from etdrift.suite.document import Document, read_document
+from etdrift.suite.fields import EntryError, as_name, matching, report, schema_problems
+from etdrift.suite.mistakes import entry_mistakes
+from etdrift.suite.schema import Destination, HuntEntry, Schedule, SuiteFile
 from etdrift.suite.settings import case_settings
-from etdrift.suite.targets import CONFIGS, Lineage, built_in_targets, for_toolchain, lineages, resolve_targets
+from etdrift.suite.targets import (
+    CONFIGS,
+    built_in_targets,
+    for_toolchain,
+    lineages,
+    resolve_targets,
+    unlisted_targets,
+)
 from etdrift.support.suggestions import suggestion
 
 BUILT_IN_SUITES = ("smoke", "nightly", "operators")
@@ -165,30 +175,15 @@ def built_in_suite() -> Suite:
 
 
 def suite_of(document: Document) -> Suite:
-    written = validate(SuiteFile, document)
     try:
-        return _resolve(written, document.path)
+        return _resolve(SuiteFile.model_validate(document.data), document.path)
+    except ValidationError as error:
+        problems = schema_problems(document, error)
     except EntryError as error:
-        errors = [error, *_entry_errors(written, document.path.parent)]
-        raise UserError(report([document.describe(each.location, str(each)) for each in errors])) from None
-
-
-def _entry_errors(written: SuiteFile, folder: Path) -> Iterator[EntryError]:
-    """The first of each entry that can be judged by itself, so that one reading mends them all."""
-    checks: list[Callable[[], object]] = []
-    for at, model in enumerate(written.models):
-        checks.append(partial(entries.model_spec, model, folder, ("models", at)))
-    for at, entry in enumerate(written.toolchains):
-        checks.append(partial(entries.toolchain_spec, entry, written.requires, folder, ("toolchains", at)))
-    try:
-        checks += [partial(resolve_targets, each, folder, None) for each in lineages(written.targets)]
-    except EntryError as error:
-        yield error
-    for check in checks:
-        try:
-            check()
-        except EntryError as error:
-            yield error
+        problems = [document.describe(error.location, str(error))]
+    others = entry_mistakes(document.data, document.path.parent)
+    problems += [document.describe(each.location, str(each)) for each in others]
+    raise UserError(report(sorted(problems, key=document.line_of)))
 
 
 def _of_source(text: str) -> Suite:
@@ -253,7 +248,7 @@ def _resolve(written: SuiteFile, path: Path) -> Suite:
 
 def _blank_cases(written: SuiteFile, suite: str, folder: Path) -> list[Case]:
     listed = {lineage.name: lineage for lineage in lineages(written.targets)}
-    every = listed | _unlisted_targets(list(built_in_targets()), list(listed), ())
+    every = listed | unlisted_targets(list(built_in_targets()), list(listed), ())
     model = ModelSpec(GENERATED, Source(GENERATED, "model"))
     return [
         Case(suite, folder, model, target, **case_settings(written, *lineage.entries))
@@ -280,7 +275,7 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
         if not (entry.targets or listed):
             problem = f"{models[index].name} has no targets; give `targets` to it or to the suite"
             raise EntryError(at, f"{problem}, such as [xnnpack-fp32]")
-        unlisted = _unlisted_targets(entry.targets or (), listed, at)
+        unlisted = unlisted_targets(entry.targets or (), listed, at)
         by_name |= unlisted
         names = entries.select(entry.targets, [*listed, *unlisted], "target", at)
         chosen += [(index, name) for name in names]
@@ -298,20 +293,6 @@ def _pairs(written: SuiteFile, suite: str, folder: Path, most: int) -> list[Case
             settings.setdefault("timeout", _GENERATION_SECONDS)
         pairs += [Case(suite, folder, model, target, **settings) for target in targets[name, entry.quantize]]
     return pairs
-
-
-def _unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
-    """The built-in targets that only this model runs on."""
-    wanted = [name for name in map(str.casefold, names) if name in built_in_targets() and name not in listed]
-    for position, name in enumerate(names):
-        if matching(name, [*listed, *wanted]):
-            continue
-        if matching(name, built_in_targets()):
-            problem = f"{name!r} matches none of the suite's `targets`; write a built-in one's name in full"
-        else:
-            problem = f"no target matches {name!r}; {suggestion(name, [*listed, *built_in_targets()])}"
-        raise EntryError((*at, position), problem)
-    return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
 
 
 def _check_unique(section: str, names: Sequence[str], positions: Iterable[int] | None = None) -> None:

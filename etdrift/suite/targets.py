@@ -29,7 +29,7 @@ from etdrift.registry.runners import (
 )
 from etdrift.suite import references
 from etdrift.suite.document import Location, map_values, read_document
-from etdrift.suite.fields import EntryError, validate
+from etdrift.suite.fields import EntryError, matching, validate
 from etdrift.suite.references import TOOLCHAIN_PLACEHOLDER
 from etdrift.suite.schema import TargetEntry
 from etdrift.suite.settings import Settings, values_of
@@ -101,8 +101,30 @@ def merged_options(entries: Sequence[TargetEntry]) -> dict[str, Any]:
 
 
 def lineages(entries: Sequence[TargetEntry]) -> list[Lineage]:
-    index = {entry.name.casefold(): position for position, entry in enumerate(entries)}
+    index = _positions(entries)
     return [_lineage(position, entries, index) for position in range(len(entries))]
+
+
+def lineage_at(position: int, entries: Sequence[TargetEntry]) -> Lineage:
+    return _lineage(position, entries, _positions(entries))
+
+
+def unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
+    """The built-in targets that only this model runs on."""
+    wanted = [name for name in map(str.casefold, names) if name in built_in_targets() and name not in listed]
+    for position, name in enumerate(names):
+        if matching(name, [*listed, *wanted]):
+            continue
+        if matching(name, built_in_targets()):
+            problem = f"{name!r} matches none of the suite's `targets`; write a built-in one's name in full"
+        else:
+            problem = f"no target matches {name!r}; {suggestion(name, [*listed, *built_in_targets()])}"
+        raise EntryError((*at, position), problem)
+    return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
+
+
+def _positions(entries: Sequence[TargetEntry]) -> dict[str, int]:
+    return {entry.name.casefold(): position for position, entry in enumerate(entries)}
 
 
 def _lineage(position: int, entries: Sequence[TargetEntry], index: Mapping[str, int]) -> Lineage:

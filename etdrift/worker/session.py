@@ -35,6 +35,7 @@ class Session(DiagnosingBuilder):
     results: Results  # of the first run
     # By method: which output each misplaced position holds. Matching the outputs finds that out.
     misplaced: Mapping[str, Mapping[int, int]]
+    kept_builds: Path | None = None  # the start of the paths of tapped programs that outlast the run
     equals_its_tosa = False  # its simulation was found to give the TOSA reference model's integers
     _not_simulated: str | None = None
 

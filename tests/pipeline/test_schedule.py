@@ -45,7 +45,7 @@ def night(store, differs=(), worse=(), unbuilt=(), slots=1, stop_after=None, res
     with (
         resume_run(store, "nightly") if resume else begin_run(store, request(store, CASES, **options)) as run
     ):
-        schedule = Schedule(run, lambda _: None, lambda _: None)
+        schedule = Schedule(run, lambda _: None, lambda _: None, {})
         for planned, outcome in as_finished(schedule, Executor(start, lambda: slots)):
             run.record_unchanged(planned) if outcome.unchanged else run.record(planned, outcome)
             if outcome.figures.shortcuts is Shortcuts.DIFFERED and stop_after:

@@ -78,3 +78,28 @@ def test_a_source_is_a_suite_of_one_model(tmp_path, monkeypatch, source, name):
     ]
     with pytest.raises(UserError, match="needs --target"):
         suite.cases()
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        # A wrong value hides neither a missing file nor an unknown target.
+        ("timeout: soon\nmodels:\n- a.py:f\ntargets:\n- xnpack-fp32\n- portabel\n", [1, 3, 5, 6]),
+        ("models:\n- {source: 'zoo:attention', targets: [tosa]}\n- b.pt2\ntargets: [portable]\n", [2, 3]),
+        (
+            "models: ['zoo:conv*']\ntargets: [portabel]\nexpected:\n- {model: x, kind: error, reason: r}\n",
+            [2, 4],
+        ),
+        # What only follows from another mistake is left out.
+        (
+            "models: [{source: 'zoo:attention', targets: [a]}]\ntarget: [{name: a, extends: portable}]\n",
+            [2],
+        ),
+        ("models: [zoo:attention]\ntargets:\n- {name: a, extnds: portable}\n- {name: b, extends: a}\n", [3]),
+        ("models: [a.py:f]\ntargets: [portable]\nexpected:\n- {model: f, kind: error, reason: r}\n", [1]),
+    ],
+)
+def test_mistakes_of_several_kinds_are_reported_together(tmp_path, text, lines):
+    with pytest.raises(UserError) as refusal:
+        load(tmp_path, text)
+    assert sorted(int(line.split(":")[1]) for line in str(refusal.value).splitlines()) == lines

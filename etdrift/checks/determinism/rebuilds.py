@@ -1,6 +1,8 @@
 """Builds a case again from its factory, under another hash seed. That also runs it in a fresh process."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from etdrift.errors import EtdriftError, ProgramTimeoutError
 from etdrift.findings import Finding, Kind, vacuous
 from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.plain_builds import build_digest
-from etdrift.pool.pool import hash_seed
+from etdrift.pool.pool import FIRST_NIGHTLY_SEED, hash_seed
 from etdrift.protocol import CASE, CaseService
 from etdrift.pte.reader import read_program
 from etdrift.registry.runners import Capability
@@ -20,18 +22,27 @@ from etdrift.results import Shortcuts
 from etdrift.vocabulary import CheckName, Stage
 
 _CONTEXT_BYTES = 24
+_PROGRAM = "program.pte"
 
 
 def rebuild(attempt: Attempt) -> None:
     settings = attempt.case.determinism
     builds = 2 if attempt.case.model.program else settings.builds
-    for build_number in range(2, builds + 1):
+    seeds = [hash_seed(build_number) for build_number in range(2, builds + 1)]
+    if seeds:  # a failure that a quiet night's seed found is fixed only if that seed no longer shows it
+        seeds += sorted(seed for seed in attempt.failing_seeds if seed >= FIRST_NIGHTLY_SEED)
+    # The stored run was another process too, so its outputs answer for that variation.
+    confirmed = attempt.stored and attempt.stored.output_digest == attempt.executed.output_digest
+    for build_number, seed in enumerate(seeds, 2):
         # A plain build is slower. If it times out, build again with the shortcuts and do not fail the case.
         if attempt.audited and build_number == 2:
             with suppress(ProgramTimeoutError):
-                _rebuild(attempt, build_number, plain=True)
+                _rebuild(attempt, build_number, attempt.first_seed if confirmed else seed, plain=True)
                 continue
-        _rebuild(attempt, build_number)
+        if not (confirmed and build_number == 2):
+            _rebuild(attempt, build_number, seed)
+    if attempt.set_aside:
+        _judge_set_aside(attempt, attempt.set_aside, len(seeds) + 2)
     if builds == settings.repeats == 1 and not attempt.runner.has(Capability.THREADS):
         message = "with `builds: 1` and `repeats: 1`, nothing was done twice"
         attempt.add([vacuous(CheckName.DETERMINISM, "once", message)])
@@ -39,9 +50,9 @@ def rebuild(attempt: Attempt) -> None:
     attempt.conclude(CheckName.DETERMINISM, left_out=left_out)
 
 
-def _rebuild(attempt: Attempt, build_number: int, plain: bool = False) -> None:
-    stage, seed = Stage.LOAD, hash_seed(build_number)
-    with attempt.start_child(build_number, plain=plain) as child:
+def _rebuild(attempt: Attempt, build_number: int, seed: int, plain: bool = False) -> None:
+    stage, folder = Stage.LOAD, attempt.build_folder(build_number)
+    with attempt.start_child(build_number, plain, seed) as child:
         try:
             worker = attempt.open(CASE, child, build_number, timed_as="rebuild")
             loaded = worker.load()
@@ -52,42 +63,71 @@ def _rebuild(attempt: Attempt, build_number: int, plain: bool = False) -> None:
             stage = Stage.LOWER
             built = worker.lower()
             stage = Stage.RUN
-            rows = (each.row(build_number, seed) for each in built.stages)
-            attempt.update(builds=(*attempt.result.builds, *rows))
-            folder = attempt.build_folder(build_number)
+            _record(attempt, built, build_number, seed)
             if plain and build_digest(built, folder) == attempt.result.build_digest:
                 attempt.measured(shortcuts=Shortcuts.CONFIRMED)
-            _judge_fresh_process(attempt, loaded, _run_first_program(attempt, worker, build_number, built))
+            again: Executed | None
+            if built.digest == attempt.built.digest:
+                again = worker.run(1)
+            else:
+                _add_other_program(attempt, built, folder, seed, _output_digest(worker))
+                again = RUN_FILE(worker, attempt.build_folder(1) / _PROGRAM)
+            _add(attempt, _judge_fresh_process(attempt, loaded, again), seed)
         except EtdriftError as error:
             if plain and stage is not Stage.RUN and isinstance(error, ProgramTimeoutError):
                 raise
-            failure = judge_failure(error, stage, f"only on build {build_number}, with hash seed {seed}: ")
-            attempt.add([failure.with_details(hash_seed=seed)], CheckName.DETERMINISM)
+            _add_failure(attempt, judge_failure(error, stage), build_number, seed)
 
 
-def _run_first_program(
-    attempt: Attempt, worker: CaseService, build_number: int, built: Built
-) -> Executed | None:
-    """Runs the first build's program in a later build's worker, and reports if the two programs differ."""
-    if built.digest == attempt.built.digest:
-        return worker.run(1)
-    first, second = (attempt.build_folder(each) / "program.pte" for each in (1, build_number))
-    difference = _difference_between(first, second)
-    try:
-        moved = worker.run(1).output_digest != attempt.executed.output_digest
-    except EtdriftError:
-        moved = None
-    seeds = hash_seed(1), hash_seed(build_number)
-    attempt.add([judge_rebuild(attempt.built, built, seeds, difference, moved)])
-    return RUN_FILE(worker, first)
+def _judge_set_aside(attempt: Attempt, other: Attempt, build_number: int) -> None:
+    """A build that did not give the stored bytes is harmless only if the case's own did not either."""
+    seed = other.first_seed
+    if not other.result.builds:
+        for failure in other.result.failures:
+            if failure.kind.traits.unfinished and not failure.machine_fault:
+                attempt.log.heading(f"build {build_number}, with hash seed {seed}")
+                attempt.log.write(other.log.content())
+                _add_failure(attempt, failure, build_number, seed)
+        return
+    _record(attempt, other.built, build_number, seed)
+    if other.built.digest != attempt.built.digest:
+        outputs = other.result.figures.output_digest
+        _add_other_program(attempt, other.built, other.build_folder(1), seed, outputs)
 
 
-def _judge_fresh_process(attempt: Attempt, loaded: Loaded, again: Executed | None) -> None:
+def _record(attempt: Attempt, built: Built, build_number: int, seed: int) -> None:
+    attempt.update(builds=(*attempt.result.builds, *(each.row(build_number, seed) for each in built.stages)))
+
+
+def _output_digest(worker: CaseService) -> str | None:
+    with suppress(EtdriftError):
+        return worker.run(1).output_digest
+    return None
+
+
+def _add_other_program(attempt: Attempt, built: Built, folder: Path, seed: int, outputs: str | None) -> None:
+    difference = _difference_between(attempt.build_folder(1) / _PROGRAM, folder / _PROGRAM)
+    moved = None if outputs is None else outputs != attempt.executed.output_digest
+    _add(attempt, [judge_rebuild(attempt.built, built, (attempt.first_seed, seed), difference, moved)], seed)
+
+
+def _add_failure(attempt: Attempt, failure: Finding, build_number: int, seed: int) -> None:
+    message = f"only on build {build_number}, with hash seed {seed}: {failure.message}"
+    attempt.add([replace(failure, message=message).with_details(hash_seed=seed)], CheckName.DETERMINISM)
+
+
+def _add(attempt: Attempt, findings: Iterable[Finding], seed: int) -> None:
+    """Notes a quiet night's seed, since no later run would try that one by itself."""
+    nightly = next((each for each in (attempt.first_seed, seed) if each >= FIRST_NIGHTLY_SEED), None)
+    attempt.add(each.with_details(hash_seed=nightly) for each in findings)
+
+
+def _judge_fresh_process(attempt: Attempt, loaded: Loaded, again: Executed | None) -> Iterator[Finding]:
     if attempt.loaded.identity.inputs_digest != loaded.identity.inputs_digest:
         message = "the factory gives other inputs each time that it is called: seed what it draws them from"
-        attempt.add([Finding(Kind.NONDETERMINISTIC_RUN, Stage.LOAD, message, code="inputs")])
+        yield Finding(Kind.NONDETERMINISTIC_RUN, Stage.LOAD, message, code="inputs")
     elif again and not any(each.kind is Kind.NONDETERMINISTIC_RUN for each in attempt.result.findings):
-        attempt.add(judge_runs(attempt.executed, [("fresh process", "in another process", again.passes[0])]))
+        yield from judge_runs(attempt.executed, [("fresh process", "in another process", again.passes[0])])
 
 
 def _difference_between(first: Path, second: Path) -> str | None:

@@ -10,6 +10,7 @@ from etdrift.compare.failures import judge_failure
 from etdrift.errors import EtdriftError
 from etdrift.findings import Details, FindingKey, Scenario
 from etdrift.pipeline.attempt import Attempt
+from etdrift.pool.pool import HASH_SEEDS
 from etdrift.registry.checks import CheckSpec
 from etdrift.results import CaseResult
 from etdrift.suite.fields import Section
@@ -41,7 +42,7 @@ def _vary_threads(attempt: Attempt) -> None:
 
 def _looked_for(planned: case.Case, result: CaseResult, key: FindingKey, details: Details, ran: bool) -> bool:
     """Whether the run had the variation that the failure showed in."""
-    seeds = {build.hash_seed for build in result.builds if build.attempt > 1}
+    seeds = {build.hash_seed for build in result.builds} - {HASH_SEEDS[0]}
     if details.hash_seed is not None:
         return ran and details.hash_seed in seeds
     if not ran or any(each.kind is key.kind for each in result.failures):

@@ -46,7 +46,8 @@ _NO_ROOM, _NO_ROOM_REASON = "pool_exhausted", "the runner has no room for it"
 
 
 @MATCH_LAYERS.served_by
-def match_layers(session: Session, keep_in: Path | None) -> tuple[TapMeasure, ...]:
+def match_layers(session: Session, keep_in: Path | None, kept_builds: Path | None) -> tuple[TapMeasure, ...]:
+    session.kept_builds = kept_builds
     return tuple(each for method in session.methods for each in _match_method(session, method, keep_in))
 
 

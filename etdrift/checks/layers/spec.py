@@ -18,7 +18,7 @@ def _measure(attempt: Attempt) -> tuple[TapMeasure, ...]:
     taps: tuple[TapMeasure, ...] = ()
     if not attempt.case.model.program:
         with attempt.optional(CheckName.LAYERS, "the layers were not matched, so the outputs decide"):
-            taps = MATCH_LAYERS(attempt.worker, attempt.keep_taps_in)
+            taps = MATCH_LAYERS(attempt.worker, attempt.keep_taps_in, attempt.kept_builds)
             attempt.conclude(CheckName.LAYERS, left_out=_left_out(taps))
     attempt.update(layers=with_added_noise(taps))
     attempt.measured(layers_matched=sum(tap.local is not None for tap in taps))

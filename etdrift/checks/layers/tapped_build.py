@@ -1,9 +1,7 @@
 """A build that also returns some taps, and works out which returned tensor belongs to which tap."""
 
-import fcntl
-import json
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,12 +11,12 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
 from torch.fx import Node
 
+from etdrift.checks.layers.kept_builds import Lowering, kept_build, shared_build
 from etdrift.checks.layers.selection import Tap
 from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
-from etdrift.pte.reader import read_program
 from etdrift.registry.runners import Capability
 from etdrift.runners.base import Build
 from etdrift.runners.graph import LOWERED_GRAPH
@@ -36,19 +34,6 @@ from etdrift.worker.tensors import values_digest
 
 # What the runtime returned for each tap of one sample: once, or once for each real output that it is.
 Returned = Mapping[Node, Sequence[Any]]
-
-
-def shared_build(lower: Callable[[Path], tuple[Build, bool]], path: Path) -> tuple[Build, bool]:
-    """For cases that share a program: the first to ask calls `lower`, and the others read its files."""
-    note = path.with_suffix(".json")
-    with path.with_suffix(".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not note.exists():
-            build, in_doubt = lower(path)
-            note.write_text(json.dumps([in_doubt, bool(build.data_path)]))
-            return build, in_doubt
-    in_doubt, has_data = json.loads(note.read_text())
-    return Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None), in_doubt
 
 
 class TappedBuild:
@@ -72,11 +57,14 @@ class TappedBuild:
             return build, any(misdeclared_outputs(build))
 
         self._lower = partial(lowered, plain.folder / "tapped.pte")
+        name = digest(method.name, *(tap.returned.name for tap in self._added))
+        lowering: Lowering = lowered
+        if session.kept_builds and not plain.runner.has(Capability.WALKS_GRAPH):
+            lowering = partial(kept_build, lowered, session.kept_builds, name)
         if session.shared_folder and plain.runner.has(Capability.THREADS):  # it needs no more than the file
-            name = f"tapped-{digest(method.name, *(tap.returned.name for tap in self._added))}.pte"
-            build, self.order_in_doubt = shared_build(lowered, session.shared_folder / name)
+            build, self.order_in_doubt = shared_build(lowering, session.shared_folder / f"tapped-{name}.pte")
         else:
-            build, self.order_in_doubt = self._lower()
+            build, self.order_in_doubt = lowering(plain.folder / "tapped.pte")
         self._executable = replace(plain, build=build)
 
     def run(self, plain_outputs: Sequence[Mapping[int, Any]]) -> Iterator[Returned]:

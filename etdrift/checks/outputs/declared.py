@@ -7,7 +7,7 @@ stand for can: the operator that computes each output, and the inputs that it is
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -71,7 +71,7 @@ def _check_tosa(graph: TosaGraph, partition: ExportedProgram) -> str | None:
         narrowed = wanted.dtype in (torch.uint8, torch.int64, torch.float64)
         return (
             (narrowed or dtype in (None, str(wanted.dtype).removeprefix("torch.")))
-            and _same_shape(shape, wanted)
+            and _same_shape(shape, node)
             and origins.agree(graph.outputs[position], node)
         )
 
@@ -81,7 +81,7 @@ def _check_tosa(graph: TosaGraph, partition: ExportedProgram) -> str | None:
 def _check_vela(outputs: list[BlobTensor], partition: ExportedProgram) -> str | None:
     def fits(position: int, wanted: torch.Tensor, node: Node) -> bool:
         declared = outputs[position]
-        return declared.item_bytes == min(wanted.element_size(), 4) and _same_shape(declared.shape, wanted)
+        return declared.item_bytes == min(wanted.element_size(), 4) and _same_shape(declared.shape, node)
 
     return _compare([output.shape for output in outputs], partition, fits)
 
@@ -110,13 +110,20 @@ def _is_static(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:
     return all(isinstance(size, int) and size >= 0 for size in (*shape, *tensor.shape))
 
 
-def _same_shape(shape: tuple[int, ...], tensor: torch.Tensor) -> bool:
-    """Up to sizes of one. A channels-last output is declared in the order of its memory."""
-    if not _is_static(shape, tensor):
-        return True
+def _same_shape(shape: tuple[int, ...], node: Node) -> bool:
+    """Up to sizes of one. A dynamic shape fits any."""
+    declarable = _declarable_shapes(node)
+    return not declarable or min(shape, default=0) < 0 or [size for size in shape if size != 1] in declarable
+
+
+@cache  # a tapped build compares hundreds of outputs with each other
+def _declarable_shapes(node: Node) -> list[list[int]]:
+    """A channels-last output is declared in the order of its memory."""
+    tensor = tensor_of(node)
+    if tensor is None or not _is_static((), tensor):
+        return []
     orders = (tensor.shape, [tensor.shape[axis] for axis in tensor.dim_order()])
-    squeezed = [size for size in shape if size != 1]
-    return any([size for size in sizes if size != 1] == squeezed for sizes in orders)
+    return [[size for size in sizes if size != 1] for sizes in orders]
 
 
 class _Origins:

@@ -87,6 +87,7 @@ class Judge:
                 gate=self.aside or case.key in self.finder.displaced,
                 environment=digest(*map(str, sorted(packages.items()))) if packages else None,
                 layers_digest=digest(*layers) if layers else None,
+                setup_digest=result.setup_digest,
             ),
             series=series,
             skip_reason=result.skip_reason and redact(result.skip_reason),

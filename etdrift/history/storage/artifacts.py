@@ -25,10 +25,13 @@ TENSORS = "tensors.npz"
 _NAME_LENGTH = 60
 # All that is ever deleted has one of these names, since a user may keep files beside etdrift's.
 _PROGRAM_NAME = re.compile(r"[0-9a-f]{64}\.pt[ed]")
+_TAPPED_NAME = re.compile(r"([0-9a-f]+-){4}[0-9a-f]{64}\.pte")
 _FOLDER_NAME = re.compile(r"[A-Za-z0-9_.-]+-[0-9a-f]{8}")
 _CASE_FILES = (LOG, TENSORS)
 # A file that is still being written has been touched within this time.
 _PARTIAL_SECONDS = 3600
+# A tapped program only saves time, so it goes if no run uses it for this long. A weekly suite keeps its own.
+_TAPPED_DAYS = 8
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,8 @@ def expired_artifacts(database: Database, days: int | None = None) -> list[Expir
         folders = filter(Path.is_dir, _named(run, _FOLDER_NAME))
         stored += [folder for folder in folders if _files(folder) or not any(folder.glob("*"))]
     paths = [path for path in stored if path not in needed and _modified(path) < settled]
+    unused = min(settled, now - 24 * 3600 * min(_TAPPED_DAYS, _TAPPED_DAYS if days is None else days))
+    paths += [path for path in _named(database.store.tapped, _TAPPED_NAME) if _modified(path) < unused]
     for folder in ("", "programs/", "plans/", "merges/", "tables/*/"):
         partial = root.glob(f"{folder}{PARTIAL_PATTERN}")
         paths += [path for path in partial if path.is_file() and _modified(path) < now - _PARTIAL_SECONDS]

@@ -84,6 +84,7 @@ class CaseLineage:
     gate: bool = False
     environment: str | None = None  # digest of the toolchain's packages
     layers_digest: str | None = None
+    setup_digest: str | None = None  # if the next run has the same, it expects the same bytes
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,10 @@ class Store:
         return self.path / "tables"
 
     @property
+    def tapped(self) -> Path:
+        return self.path / "tapped"
+
+    @property
     def reports(self) -> Path:
         return self.path / "reports"
 

@@ -110,7 +110,8 @@ class Builder:
         self._fingerprint: str | None = None
         self._loaded_code: str | None = None
         self._fingerprinter = Fingerprinter()
-        self._holes = scatter_heap() if build_number > 1 else []
+        # Under any other seed than the first, this build is compared with another.
+        self._holes = scatter_heap() if os.environ.get("PYTHONHASHSEED", "1") != "1" else []
 
     def load(self) -> Loaded:
         os.chdir(self.case.folder)  # a factory may open its files by relative paths

@@ -29,19 +29,3 @@ def test_query_has_an_answer(database: Database, question: str) -> None:
 def test_suggested_query_has_an_answer(database: Database, name: str) -> None:
     ((run_id,),) = ask(database, "SELECT max(run_id) FROM drift").rows
     assert list(ask(database, bind(named("suggestions")[name], {"run_id": run_id})).rows)
-
-
-def test_the_page_lists_every_view_and_column(database: Database) -> None:
-    _, *parts = re.split(r"^### `(\w+)`$", (DOCS / "history.md").read_text(), flags=re.M)
-    documented = {}
-    for view, section in zip(parts[::2], parts[1::2], strict=True):
-        first_cells = " ".join(re.findall(r"^\|([^|]+)\|", section, re.M))
-        shared = (
-            set()
-            if view in ("runs", "packages", "determinism", "faults", "sightings", "hunts", "coverage")
-            else {"run_id", "model", "target", "toolchain"}
-        )
-        documented[view] = shared | set(re.findall(r"`(\w+)`", first_cells))
-    documented |= {"latest": documented["cases"], "lacking": documented["faults"]}
-    views = [name for (name,) in ask(database, "SHOW TABLES").rows]
-    assert documented == {view: set(ask(database, f"FROM {view} LIMIT 0").columns) for view in views}

@@ -31,7 +31,9 @@ def scrolled(tab):
 
 
 def go_back(tab):
-    tab.evaluate("history.back()")  # Playwright cannot press the browser's own button
+    # Playwright cannot press the browser's own button. The call must return before its page is gone.
+    with tab.expect_navigation(wait_until="commit"):
+        tab.evaluate("void setTimeout(() => history.back(), 100)")
 
 
 @IN_BOTH
