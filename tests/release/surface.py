@@ -3,10 +3,13 @@
 import dataclasses
 import inspect
 import json
+import tempfile
+from pathlib import Path
 from typing import get_args, get_type_hints
 
 import typer.main
 
+import etdrift
 from etdrift import vocabulary
 from etdrift.cli.main import create_app
 from etdrift.findings import Kind
@@ -15,6 +18,7 @@ from etdrift.history.queries.user_sql import ask
 from etdrift.history.recording import RunRequest
 from etdrift.history.storage import schema
 from etdrift.history.storage.runs import reading
+from etdrift.history.storage.store import Store
 from etdrift.registry.backends import BACKENDS
 from etdrift.registry.runners import RUNNERS
 from etdrift.report.notification import Notification
@@ -22,6 +26,8 @@ from etdrift.report.terminal.rows import RowFormat
 from etdrift.suite.json_schema import schema_text
 from etdrift.suite.targets import built_in_targets
 from etdrift.support.digests import digest
+
+LISTING = Path(__file__).with_name("surface.txt")
 
 
 def surface(store):
@@ -31,6 +37,7 @@ def surface(store):
         views(store),
         flows(),
         stored(),
+        (f"python etdrift.{name}" for name in etdrift.__all__),
     )
     return sorted({line for part in parts for line in part})
 
@@ -88,7 +95,7 @@ def contents(store, lines):
 
 
 def flows():
-    for name in ("regression", "backfill", "bisect"):
+    for name in ("regression", "backfill", "bisect", "hunt"):
         flow = getattr(served, name)
         for parameter in inspect.signature(flow.fn).parameters:
             yield f"flow {flow.fn.__module__}.{flow.name} {parameter}"
@@ -115,3 +122,9 @@ def fields(kind, path):
             yield from fields(annotation, f"{path}{name}.")
     for inner in get_args(kind):
         yield from fields(inner, path)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        lines = {*LISTING.read_text().splitlines(), *surface(Store.create(Path(folder)))}
+    LISTING.write_text("".join(f"{line}\n" for line in sorted(lines)))

@@ -39,9 +39,9 @@ def after_latest(tmp_path_factory):
     return third_night(LATEST, "suite-0.2.yaml", tmp_path_factory.mktemp("latest"))
 
 
-@pytest.mark.parametrize(("release", "surface"), [(FIRST, "surface.txt"), (LATEST, "release-0.2.txt")])
-def test_every_row_is_as_the_release_read_it(tmp_path, release, surface):
-    lines = (HERE / surface).read_text().splitlines()
+@pytest.mark.parametrize("release", [FIRST, LATEST])
+def test_every_row_is_as_the_release_read_it(tmp_path, release):
+    lines = (HERE / f"{release}.txt").read_text().splitlines()
     assert contents(unpacked(release, tmp_path), lines) == json.loads((HERE / f"{release}.json").read_text())
 
 

@@ -1,23 +1,23 @@
 """What a release offered stays.
 
-surface.txt has the first release's, and release-0.2.txt the latest's. Lines are only ever added
-to added.txt.
+surface.txt lists all of it, and lines are only ever added there. format-1.txt and release-0.2.txt say what the
+stores of those releases had.
 """
 
 import subprocess
 import sys
-from pathlib import Path
 
 from etdrift.history.storage.store import Store
 from etdrift.pte.program import TensorSpec
-from tests.release.surface import surface
+from tests.release.surface import LISTING, surface
 
 
-def test_all_that_was_released_is_still_there(tmp_path):
-    files = (Path(__file__).with_name(name) for name in ("surface.txt", "release-0.2.txt", "added.txt"))
-    released = {line for file in files for line in file.read_text().splitlines()}
-    assert len(released) > 900
-    assert sorted(released - set(surface(Store.create(tmp_path)))) == []
+def test_all_that_was_released_is_still_there_and_all_that_is_new_is_listed(tmp_path):
+    listed, offered = set(LISTING.read_text().splitlines()), set(surface(Store.create(tmp_path)))
+    for name in ("format-1.txt", "release-0.2.txt"):
+        assert set(LISTING.with_name(name).read_text().splitlines()) <= listed
+    assert sorted(listed - offered) == []
+    assert sorted(offered - listed) == [], "run: python -m tests.release.surface"
 
 
 def test_a_planned_tensor_is_spelled_as_in_stored_digests():
