@@ -14,20 +14,28 @@ def without_figures(text):
     return " ".join(re.sub(r"\b[0-9a-f]{8}\b|[0-9][0-9a-f.:-]*", "N", text).split())
 
 
-@pytest.mark.journeys
-def test_the_tutorial_prints_what_it_shows(tmp_path):
-    results, shown = [], 0
-    for kind, block in re.findall(
-        r"^```(\w+)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.S | re.M
-    ):
+def follow(page, folder, outputs, section=""):
+    """Saves the page's files and runs its commands, up to that many outputs. Returns the exit statuses."""
+    text, results = (ROOT / "docs" / page).read_text(), []
+    for kind, block in re.findall(r"^```(\w+)\n(.*?)^```", text[text.index(section) :], re.S | re.M):
         if kind == "sh":
-            results += [run_documented(command, tmp_path) for command in block.splitlines()]
+            results += [run_documented(command, folder) for command in block.splitlines()]
         elif kind == "text":
             assert without_figures(block) in without_figures(results[-1].stdout)
-            shown += 1
+            if not (outputs := outputs - 1):
+                break
         else:
-            (tmp_path / block.split()[1]).write_text(block)
-    assert ([done.returncode for done in results], shown) == ([0, 1, 0, 0], 2)
+            (folder / block.split()[1]).write_text(block)
+    return [done.returncode for done in results]
+
+
+@pytest.mark.journeys
+def test_the_tutorial_and_the_guides_that_go_on_from_it_print_what_they_show(tmp_path):
+    assert follow("tutorial.md", tmp_path, outputs=-1) == [0, 1, 0, 0]
+    assert follow("gate.md", tmp_path, outputs=1) == [1]
+    assert follow("exporting.md", tmp_path, outputs=1) == [0]
+    assert follow("investigating.md", tmp_path, outputs=2) == [1, 0, 0]
+    assert follow("shipping.md", tmp_path, outputs=1, section="## Budgets") == [1]
 
 
 def test_every_kind_of_finding_is_explained():

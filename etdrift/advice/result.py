@@ -126,7 +126,13 @@ def _plain(value: Any) -> Any:
 def print_advice(advice: Advice) -> None:
     numbered = list(enumerate(advice.points, 1))
     failures = [text(f"{number}: {each}") for number, point in numbered for each in point.figures.failures]
-    paste = [text("Add this to the suite's `targets`, and name it in the model's:", "bold"), text("")]
+    paste = [
+        text(
+            "Add this to the suite's `targets`. If the model lists its own targets, name it there too:",
+            "bold",
+        ),
+        text(""),
+    ]
     paste += [text(f"  {line}") for line in advice.to_yaml().splitlines()]
     print_sections(
         [
@@ -144,14 +150,12 @@ def print_advice(advice: Advice) -> None:
 
 def _effects(advice: Advice) -> list[Text]:
     shown = advice.effects[:_EFFECTS_SHOWN]
-    header = ["layer", "part", "output", advice.metric_name or ""]
+    header = ["layer", "part", "output SQNR", advice.metric_name or ""]
     rows = [[each.site.layer, each.site.part, sqnr_text(each.sqnr_db), _score(each.metric)] for each in shown]
     if all(each.metric is None for each in shown):
         header, rows = header[:-1], [row[:-1] for row in rows]
-    when = " that are left to mend" if advice.effects_are_remaining else ""
-    title = text(
-        f"The most harmful of {len(advice.effects)} roundings{when}, each with all else in float", "bold"
-    )
+    when = ", after the remedies that cost nothing" if advice.effects_are_remaining else ""
+    title = text(f"The worst of {len(advice.effects)} tensors when only that one is quantized{when}", "bold")
     return [title, *columns(header, rows, right=(2, 3))] if rows else []
 
 
@@ -204,7 +208,7 @@ def _samples(advice: Advice) -> str:
     remedy = f"give it {LEAST_SAMPLES_TO_SPLIT} or more `inputs`"
     if advice.searched_samples >= LEAST_SAMPLES_TO_SPLIT:
         remedy = "a sequence, or labels of this form, cannot be split, so test the answer on other data"
-    return f"These figures may flatter, since it searched on the same {searched}: {remedy}"
+    return f"These figures may be too good, since it searched on the same {searched}: {remedy}"
 
 
 def _score(value: float | None) -> str:

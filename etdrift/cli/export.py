@@ -20,7 +20,7 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Write over the files of a folder.")] = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Run one case and, if it passes, write its program, a build script and test vectors."""
+    """Write a passing case's program for firmware. It comes with a build script and test vectors."""
     from etdrift.exports import exporter
     from etdrift.report.terminal.text import print_sections, text
 

@@ -37,7 +37,7 @@ def check(
     ] = None,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Check a program's memory plan and Ethos-U command streams, with no inputs."""
+    """Check a .pte file without running it. That covers its memory plan and Ethos-U command streams."""
     from etdrift.pte.flatbuffer import CorruptProgramError
     from etdrift.pte.plan import check_plan
     from etdrift.pte.reader import read_program

@@ -48,7 +48,7 @@ def hunt(
     output_format: params.FormatOption = "text",
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Generate models, and shrink those that fail to a short list of distinct faults."""
+    """Find faults with generated models. Those that fail are shrunk, and grouped by cause."""
     from etdrift.cli import execution
     from etdrift.hunts.result import print_hunt
     from etdrift.hunts.search import HuntOptions

@@ -82,7 +82,7 @@ def advise(
     output_format: params.FormatOption = "text",
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Find the cheapest way for an int8 model to reach an accuracy goal: by default, its `limits`."""
+    """Find the cheapest way to mend an int8 model's accuracy. The goal is by default its `limits`."""
     from etdrift.advice import adviser
     from etdrift.advice.result import print_advice
     from etdrift.compare.sensitivity import Goal
@@ -150,7 +150,7 @@ def bisect(
     direct: params.DirectOption = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Find the first release, toolchain or commit in which a case fails."""
+    """Find the first release or commit in which a case fails."""
     from etdrift.cli.execution import INTERRUPTED, run_flow, run_options
     from etdrift.pipeline.bisection.ranges import (
         are_commits,

@@ -31,7 +31,7 @@ def accept(
     toolchain: params.ToolchainOption = None,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Make a run the baseline that later runs are held to."""
+    """Make a run the baseline that later runs are compared with."""
     from etdrift.history import acceptance
     from etdrift.report.wording import counted
 
@@ -64,7 +64,7 @@ def drop(
     yes: _YesOption = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """List what removing runs would take from history. Remove them if you agree."""
+    """Remove runs from history. It first lists what would go, and asks."""
     from etdrift.history.storage.dropping import carry_out
     from etdrift.history.storage.runs import reading
     from etdrift.report.wording import counted
@@ -135,7 +135,7 @@ def prune(
     yes: _YesOption = False,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """List expired programs, logs and tensors. Delete them if you agree; rows stay."""
+    """Delete expired programs, logs and tensors. It first lists them, and asks. Rows stay."""
     from etdrift.history.storage.artifacts import delete, expired_artifacts
     from etdrift.history.storage.runs import reading
 

@@ -34,7 +34,7 @@ def show(
 
 
 def diff(before: RunOrCase, after: RunOrCase, store: params.StoreOption = params.DEFAULT_STORE) -> None:
-    """Compare two runs case by case, or any two cases layer by layer."""
+    """Compare two runs, or two cases layer by layer."""
     from etdrift.history.queries.case_pairs import names_a_case, pair_cases
     from etdrift.history.queries.differences import diff_runs
     from etdrift.report.terminal.case_pairs import print_case_pair

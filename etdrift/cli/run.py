@@ -108,7 +108,7 @@ def serve(
     dask: params.DaskOption = None,
     store: params.StoreOption = params.DEFAULT_STORE,
 ) -> None:
-    """Serve the Prefect UI, the history's site, the schedules, and runs on demand."""
+    """Run suites on their schedules and on demand. It serves the Prefect UI and the history's site."""
     from etdrift.cli import execution
 
     execution.serve(suites, store, port, jobs, dask)

@@ -1,6 +1,7 @@
 """From a failure to a fault: one that is known already, or a new one with its model and its reproducer."""
 
 import logging
+import textwrap
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
@@ -168,4 +169,4 @@ def _at_culprit(failure: Failure, known: FaultModelRow) -> bool:
 
 
 def _first_line(message: str) -> str:
-    return message.partition("\n")[0][:_LOGGED_CHARACTERS]
+    return textwrap.shorten(message.partition("\n")[0], _LOGGED_CHARACTERS, placeholder=" ...")

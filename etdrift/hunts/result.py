@@ -47,7 +47,7 @@ class FaultReport:
     @property
     def title(self) -> str:
         where = f" at {self.stage}" if self.stage else ""
-        return f"{self.kind}{where} of {' > '.join(self.operators)}"
+        return f"{self.kind}{where}, in {' > '.join(self.operators)}"
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def _tried(rows: Sequence[HuntRow]) -> tuple[list[str], list[list[str]]]:
         "operators": "operators",
         "changed": "changed by your code",
         "unchecked": "not fully checked",
-        "pairs": "pairs so far",
+        "pairs": "operator pairs so far",
         "modes": "NPU modes so far",
     }
     names = [

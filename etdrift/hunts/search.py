@@ -115,7 +115,7 @@ def hunt(options: HuntOptions, open_executor: OpenExecutor = thread_executor) ->
             ledger = Ledger(database, [case.target.name for case in cases], toolchain.name, release)
             search = _Search(bench, ledger, Filer(bench, ledger, aside), cases, seed)
             names = ", ".join(case.target.name for case in cases)
-            logger.info("Hunt %s: %g minutes on %s, with seed %d", ledger.hunt_id, minutes, names, seed)
+            logger.info("Hunt %s: up to %g minutes on %s, with seed %d", ledger.hunt_id, minutes, names, seed)
             try:
                 for case in cases:
                     search.filer.replay(case)
@@ -220,7 +220,7 @@ class _Search:
         models = sum(each["models"] for each in self._counts.values())
         faults = len(self._ledger.new.keys() - {row.fault_id for row in self._ledger.models if row.lacking})
         logger.info(
-            "%s tried, %s, %.0f min left",
+            "%s tried, %s, at most %.0f min left",
             counted(models, "model"),
             counted(faults, "new fault"),
             seconds_left / 60,

@@ -53,6 +53,7 @@ def setup_digest(case: Case, workers: Workers) -> str | None:
 
 
 def is_quiet(case: Case, stored: StoredBuild | None, workers: Workers) -> bool:
-    with suppress(EtdriftError, OSError):  # the case will meet the same error, and report it
-        return bool(stored and stored.setup_digest) and stored.setup_digest == setup_digest(case, workers)
+    if stored and stored.setup_digest:
+        with suppress(EtdriftError, OSError):  # the case will meet the same error, and report it
+            return stored.setup_digest == setup_digest(case, workers)
     return False

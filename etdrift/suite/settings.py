@@ -112,8 +112,8 @@ class Tolerances(LayerTolerances):
     output_sqnr_db: float | None = None
     """The least SQNR of an output. It applies only where layers cannot be matched."""
     export_sqnr_db: float | None = None
-    """The least SQNR of the exported graph against eager. It also holds the quantizer's float graph to the
-    exported one."""
+    """The least SQNR of the exported graph against eager. It also applies to the quantizer's float graph,
+    against the exported one."""
     layers: dict[str, LayerTolerances] | None = None
     """Other limits for some layers, as in `{"blocks.*.act": {local_sqnr_db: 70}}`. A glob also covers the
     layers inside a module, and the last match wins."""
@@ -189,8 +189,8 @@ class Settings(Section):
     drift: Drift = Drift()
     """How far a case may fall behind its earlier results."""
     timeout: Annotated[float, Field(gt=0, le=MAX_SECONDS)] = case.Case.timeout
-    """Seconds for each stage of a case. With `generate` the default is 3600. Emulation gets ten times as
-    long on top."""
+    """Seconds for each stage of a case. With `generate` the default is 3600. Time in an emulator does not
+    count, and has a limit of its own, ten times this one."""
     tap_budget_bytes: PositiveBytes = case.Case.tap_budget_bytes
     """The most bytes of intermediate tensors that one build returns. More are split over several builds."""
     shortcuts: bool = case.Case.shortcuts

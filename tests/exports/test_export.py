@@ -25,7 +25,9 @@ def test_the_script_builds_the_tested_bytes_with_equalizing_and_raised_layers(tm
     assert "correct_biases(prepared" in script
     assert hashlib.sha256(tested).hexdigest() == done.manifest["sha256"]["model.pte"]
     assert any(each.startswith("layers: ") for each in done.manifest["not_checked"])
-    assert np.load(done.folder / "vectors.npz")["forward/3/output_0"].shape == (1, 8, 6, 6)
+    vectors = np.load(done.folder / "vectors.npz")
+    assert vectors["forward/3/output_0"].shape == (1, 8, 6, 6)
+    assert all(key.startswith("forward/") for key in vectors)
     (done.folder / "model.pte").unlink()
     subprocess.run([sys.executable, "build.py"], cwd=done.folder, check=True)
     assert (done.folder / "model.pte").read_bytes() == tested
@@ -56,6 +58,15 @@ def test_the_script_gives_the_tested_bytes(tmp_path, source, keys, starts_in_flo
     suite = write_suite(tmp_path, models=[model(source, "theirs")], targets=[target], checks=["outputs"])
     script = (library.export(suite, output=tmp_path / "out").folder / "build.py").read_text()
     assert ("def quantize(" in script) == starts_in_float
+
+
+def test_a_lowering_may_have_the_name_of_the_script(tmp_path):
+    own = "from executorch.exir import to_edge\nlower = lambda program: to_edge(program).to_executorch()\n"
+    (tmp_path / "build.py").write_text(own)
+    target = {"name": "theirs", "extends": "portable", "lower": "build.py:lower"}
+    suite = write_suite(tmp_path, models=["zoo:linear_plain"], targets=[target], checks=["outputs"])
+    folder = library.export(suite, output=tmp_path / "out").folder
+    assert (folder / "source/build.py").read_text() == own != (folder / "build.py").read_text()
 
 
 def test_force_takes_away_what_is_left_of_an_earlier_export(tmp_path):

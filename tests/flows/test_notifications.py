@@ -95,7 +95,7 @@ def test_a_hunt_sends_a_fault_when_it_is_new_and_when_it_is_fixed(tmp_path):
     (_, new), (_, fixed) = received
     fault = sql(store, "SELECT fault_id FROM faults")[0]["fault_id"]
     assert new["subject"] == "etdrift nightly: the hunt found 1 new fault"
-    assert f"New: {fault} on mine: mismatch at lower of conv2d > relu" in new["text"]
+    assert f"New: {fault} on mine: mismatch at lower, in conv2d > relu" in new["text"]
     assert fixed["subject"] == "etdrift nightly: 1 fixed"
     assert [each["model"] for each in (*new["new_failures"], *fixed["fixes"])] == [fault, fault]
 

@@ -1,7 +1,7 @@
 """What a release offered stays.
 
-surface.txt lists all of it, and lines are only ever added there. format-1.txt and release-0.2.txt say what the
-stores of those releases had.
+surface.txt lists all of it, and lines are only ever added there. format-1.txt and release-0.2.txt say what
+the stores of those releases had.
 """
 
 import subprocess

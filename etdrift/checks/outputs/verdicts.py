@@ -216,7 +216,7 @@ def _blame(
 ) -> Finding:
     """Gives a mismatch its stage, and says whose fault it is."""
     if wrong_when_lowered:
-        reason = "The lowered graph is wrong in torch already: look at the passes"
+        reason = "The lowered graph is wrong even in PyTorch, so a pass or the lowering is at fault"
         return _because(finding, reason, stage=Stage.LOWER)
     if Capability.SPECIFICATION in runner or (against_tosa and against_tosa.score.passed):
         reason = "The TOSA reference model computes this, so the fault is in the lowering to TOSA"

@@ -26,7 +26,8 @@ _FIRMWARE_BYTES = 2**20
 def write_vectors(session: Session, folder: Path) -> dict[str, MethodFiles]:
     calls = {method.name: _calls(session, method) for method in session.methods}
     methods = {method.name: _describe(session, method, calls[method.name]) for method in session.methods}
-    np.savez_compressed(folder / ARRAYS, allow_pickle=False, **dict(_arrays(calls)))
+    arrays: dict[str, Any] = dict(_arrays(calls))
+    np.savez_compressed(folder / ARRAYS, **arrays)  # before NumPy 2.2, any keyword is saved as an array
     (folder / HEADER).write_text(header_text(methods, calls), encoding="utf-8")
     (folder / BUNDLE).write_bytes(_bundle(session.build.path, methods, calls))
     return methods

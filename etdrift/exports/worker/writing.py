@@ -35,10 +35,10 @@ def _recipes(session: Session, folder: Path) -> Iterator[Recipe]:
     if (target.quantization or target.quantize) and not (target.has_grouped_weights or came_quantized):
         floats = {method.name: method.unequalized or method.exported for method in methods}
         files, imports = _saved(session, floats, folder / "float")
-        torch.save({each.name: _calibration(each) for each in methods}, files.folder / SOURCES / CALIBRATION)
+        torch.save({each.name: _calibration(each) for each in methods}, files.folder / CALIBRATION)
         options, precision = target.quantization, session.precision
         yield Recipe(
-            files.folder,
+            files.folder.parent,
             files.target_code(quantizes=True, lowers=True),
             quantizes=True,
             imports=imports,
@@ -50,7 +50,7 @@ def _recipes(session: Session, folder: Path) -> Iterator[Recipe]:
             else None,
         )
     files, imports = _saved(session, {method.name: method.program for method in methods}, folder / "ready")
-    yield Recipe(files.folder, files.target_code(quantizes=False, lowers=True), False, imports, types)
+    yield Recipe(files.folder.parent, files.target_code(quantizes=False, lowers=True), False, imports, types)
 
 
 def _saved(
@@ -59,7 +59,8 @@ def _saved(
     (folder / SOURCES).mkdir(parents=True)
     for name, program in programs.items():
         torch.export.save(program, folder / SOURCES / f"{name}.pt2")
-    files, source = UserFiles(session.case, folder), session.case.model.source
+    # Not beside the script, since a file of the user's may be called build.py too.
+    files, source = UserFiles(session.case, folder / SOURCES), session.case.model.source
     defines_operators = sources.SOURCES[source.kind].is_users_code and has_own_operators(session.methods)
     return files, (files.add(CodeRef(source.location, "")),) if defines_operators else ()
 

@@ -61,7 +61,7 @@ class Regressions:
                 layer = self._blamed_layer(reference) if each.code == drift.ACCURACY else None
                 name = "the baseline, run" if reference is self._baselines.baseline else "run"
                 message = f"{each.text} (against {name} {reference.owner.run_id})"
-                message += f"; the first layer that changed is {layer}" if layer else ""
+                message += f"; the values first change at layer {layer}" if layer else ""
                 details = Details(DRIFT_CHECK, each.value, each.limit, each.code, new_in=each.new_in)
                 self._add(
                     reference, Finding(each.kind, each.stage, message, layer, each.code, details=details)

@@ -60,5 +60,6 @@ SPEC = RunnerSpec(
     resolve=_resolve,
     outside_series=("command.time_limit",),
     key="command",
+    headline="run by your command",
     capabilities=(Capability.EXTERNAL, Capability.COUNTERS, Capability.ONE_AT_A_TIME),
 )

@@ -49,6 +49,7 @@ SPEC = RunnerSpec(
     paths=("fvp.elf", "fvp.executable"),
     outside_series=("fvp.time_limit", "fvp.file_pool_bytes"),
     key="fvp",
+    headline="on an FVP",
     backends=("ethos-u", "cortex-m"),
     capabilities=(Capability.EXTERNAL, Capability.COUNTERS),
     tap_room_bytes=2**20,  # half of the scratch pool of Corstone-300's runner

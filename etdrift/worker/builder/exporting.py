@@ -16,7 +16,7 @@ from etdrift.worker.models.exported_method import EagerMethod, ExportedMethod
 from etdrift.worker.models.model import Sample
 from etdrift.worker.reference.eager import copied, flat_inputs, preserved_buffers
 from etdrift.worker.reference.interpreter import Interpreter
-from etdrift.worker.tensors import dtype_name
+from etdrift.worker.tensors import dtype_name, values_digest
 
 
 def export(
@@ -72,4 +72,5 @@ def export_source(
             comparisons.append(compare(name, got, wanted, rule.score).at(source.name, index))
     names = tuple(name for name, _ in eager[0])
     state, written = frozenset(interpreter.mutated), frozenset(interpreter.written_inputs)
-    return ExportedMethod(source, exported, exported, names, state, written), comparisons
+    digests = tuple(values_digest(value for _, value in outputs) for outputs in eager)
+    return ExportedMethod(source, exported, exported, names, state, written, digests), comparisons

@@ -136,7 +136,7 @@ def _program(program: ExportedProgram) -> Iterator[str]:
 
 def _eager_outputs(method: ExportedMethod) -> Iterator[str]:
     source = method.source
-    yield from (values_digest(value for _, value in outputs) for outputs in source.eager(source.samples))
+    yield from method.eager_digests
     if source.float_module:
         yield from map(values_digest, source.float_outputs(source.samples))
 

@@ -80,6 +80,7 @@ class ExportedMethod:
     output_names: tuple[str, ...]
     state: frozenset[str]  # the buffers that the exported graph writes to
     written_inputs: frozenset[int] = frozenset()  # by position
+    eager_digests: tuple[str, ...] = ()  # of each sample's outputs, when the export was checked
     input_qparams: Mapping[int, QuantParams] = field(default_factory=dict)  # of the quantized inputs
     unequalized: ExportedProgram | None = None  # what `exported` was, if equalizing has replaced it
     multiplied: tuple[str, ...] = ()  # the layers that equalizing gave a multiplication
