@@ -65,6 +65,9 @@ class _Arguments(Document):
         key = key or next((part for part in reversed(location) if isinstance(part, str)), "")
         return f"verify: {key and f'{key}: '}{problem}"
 
+    def line_of(self, description: str) -> int:
+        return 0
+
 
 def in_memory_suite(
     module: Any,

@@ -126,7 +126,8 @@ def test_a_run_says_how_many_cases_each_pass_changed(tmp_path):
     ran = run_suite(tmp_path, models=models, targets=[target], checks=["outputs"], expected=expected)
     assert "The pass hunted.py:drops_relu_after_convolution changed 1 of 2 cases" in ran.stdout
     assert "The pass hunted.py:does_nothing changed 0 of 2 cases" in ran.stdout
-    assert [row["changed"] for row in ran.rows("passes", "small_cnn")] == [True, False]
+    changed = {row["name"].partition(":")[2]: row["changed"] for row in ran.rows("passes", "small_cnn")}
+    assert changed == {"drops_relu_after_convolution": True, "does_nothing": False}
 
 
 @pytest.mark.thorough
