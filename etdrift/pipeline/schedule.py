@@ -51,7 +51,9 @@ def plan_jobs(
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)
     for job in ordered:
         models[job.case.key._replace(target="")].append(replace(job, audited=job.case.key in audited))
-    return [job for jobs in models.values() for job in _lowerings_apart(jobs)]
+    # A plain build can take several times as long as its case, so it must not come last.
+    by_model = sorted(models.values(), key=lambda jobs: not any(job.audited for job in jobs))
+    return [job for jobs in by_model for job in _lowerings_apart(jobs)]
 
 
 def _in_rotation(jobs: Sequence[Job], run: Run) -> set[CaseKey]:

@@ -101,6 +101,8 @@ class Workers:
             with suppress(RunnerUnavailableError):  # its cases will be skipped
                 server = self.pool.server(self.toolchain(spec), seed, self.environment(case))
                 server.warm_up(request, plain=not shortcuts)
+                if only_seed:  # a core is idle until then, and one case of each backend will be built plainly
+                    server.warm_up(request, plain=True)
 
     def close(self) -> None:
         self._held.close()

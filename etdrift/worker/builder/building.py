@@ -1,7 +1,6 @@
 """A case's way from its source to a program. Each step works on the last one's result."""
 
 import os
-import random
 import shutil
 import tempfile
 import traceback
@@ -10,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from etdrift.case import Case, Quantization
 from etdrift.compare.measurements import Built, Comparison, Loaded, Share, StageDigest
@@ -51,18 +52,17 @@ _LARGEST_POOLED_BYTES = 512
 _HOLES_PER_SIZE = 4000
 
 
-def scatter_heap() -> list[object]:
+def scatter_heap() -> object:
     """Leaves holes of every size in the heap, in random order. They last while the result is kept.
 
     Address randomization moves the whole heap and keeps the order within it. So without this, code that sorts
     by `id` or iterates over a set of nodes would give every rebuild the same answer.
     """
     empty = b"".__sizeof__()
-    blocks: list[object] = []
-    for size in range(48, _LARGEST_POOLED_BYTES + 1, 16):
-        blocks += [bytes(size - empty) for _ in range(2 * _HOLES_PER_SIZE)]
-    random.Random().shuffle(blocks)
-    del blocks[len(blocks) // 2 :]
+    lengths = np.repeat(range(48 - empty, _LARGEST_POOLED_BYTES + 1 - empty, 16), 2 * _HOLES_PER_SIZE)
+    blocks = np.fromiter(map(bytes, lengths.tolist()), object)
+    np.random.default_rng().shuffle(blocks)
+    blocks[len(blocks) // 2 :] = None
     return blocks
 
 
@@ -111,7 +111,7 @@ class Builder:
         self._loaded_code: str | None = None
         self._fingerprinter = Fingerprinter()
         # Under any other seed than the first, this build is compared with another.
-        self._holes = scatter_heap() if os.environ.get("PYTHONHASHSEED", "1") != "1" else []
+        self._holes = scatter_heap() if os.environ.get("PYTHONHASHSEED", "1") != "1" else None
 
     def load(self) -> Loaded:
         os.chdir(self.case.folder)  # a factory may open its files by relative paths
