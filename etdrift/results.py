@@ -112,6 +112,7 @@ class StoredBuild:
     setup_digest: str | None
     stage_digests: tuple[str, ...]
     output_digest: str | None
+    layers_matched: int
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
-from etdrift.pipeline.quiet_nights import is_quiet, setup_digest
+from etdrift.pipeline.quiet_nights import forget_kept_builds, is_quiet, setup_digest, taps_are_in_doubt
 from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
@@ -189,8 +188,7 @@ def _run_steps(
         matched = False
         surprised = stored and tuple(row.digest for row in attempt.result.builds) != stored.stage_digests
         if surprised and built:
-            with suppress(EtdriftError):  # so that a finding can say whether the numbers moved
-                attempt.measured(output_digest=attempt.worker.run(1).output_digest)
+            _completes(attempt, _run_once)
         elif fingerprints and built:
             fingerprints.note_build()
             if fingerprints.match(job.unless):
@@ -200,6 +198,9 @@ def _run_steps(
                 attempt.kept_builds = fingerprints.kept_builds(job.tapped_folder)
             matched = _completes(attempt, steps.run, steps.match)
             name_releases(attempt)
+            surprised = matched and taps_are_in_doubt(attempt, job.known)
+            if attempt.kept_builds and (surprised or attempt.result.failures):
+                forget_kept_builds(attempt.kept_builds)
     if surprised:
         try:
             return _run_steps(replace(job, stored=None), workers, steps, shared, set_aside=attempt)
@@ -211,6 +212,13 @@ def _run_steps(
         raise PoolClosedError
     fingerprint = fingerprints.at_end() if fingerprints else None
     return replace(attempt.result, artifacts=_artifacts(attempt), fingerprint=fingerprint)
+
+
+def _run_once(attempt: Attempt) -> None:
+    """For a try that is set aside, so that its outputs can be compared too."""
+    with attempt.required(Stage.RUN):
+        attempt.executed = attempt.worker.run(1)
+    attempt.measured(output_digest=attempt.executed.output_digest)
 
 
 def _build_digest(attempt: Attempt, built: bool) -> str | None:

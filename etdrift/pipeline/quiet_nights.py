@@ -1,20 +1,22 @@
 """On a night when nothing changed, the last run's build takes the place of a case's second build.
 
-The case is then built once, under a hash seed that no earlier run had. If that gives the stored bytes, two
+The case is then built once, under a new hash seed. If that gives the stored bytes, two
 builds have agreed. If it does not, the case is run as on any other night, and compared with that build too.
-So what this module predicts decides only how long a run takes, and never a verdict.
+So a wrong guess that a night is quiet only costs time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from etdrift.case import IN_MEMORY, Case, CaseKey
 from etdrift.errors import EtdriftError
+from etdrift.findings import FindingKey, Kind
 from etdrift.history.analysis.repeatable import repeatable_cases
 from etdrift.history.storage.definitions import to_json
 from etdrift.history.storage.runs import list_runs, reading
 from etdrift.history.storage.store import Store
+from etdrift.pipeline.attempt import Attempt
 from etdrift.pipeline.workers import Workers
 from etdrift.pool.machine import machine_facts
 from etdrift.pool.pool import FIRST_NIGHTLY_SEED
@@ -25,15 +27,19 @@ from etdrift.support.digests import digest, file_digest
 def stored_builds(store: Path, cases: Sequence[Case]) -> dict[CaseKey, StoredBuild]:
     """The last builds that may stand in for a second one. The cases are of one suite."""
     with suppress(EtdriftError), reading(Store.open(store, read_only=True)) as database:
-        seed = FIRST_NIGHTLY_SEED + len(list_runs(database, cases[0].suite))
+        records = list(repeatable_cases(database, cases))
+        last_seed = max((row.hash_seed for record in records for row in record.builds), default=0)
+        # Counting the runs is not enough, since some may have been dropped.
+        seed = max(FIRST_NIGHTLY_SEED + len(list_runs(database, cases[0].suite)), last_seed + 1)
         return {
             record.owner.key: StoredBuild(
                 seed,
                 record.row.lineage.setup_digest,
                 tuple(row.digest for row in record.builds if row.attempt == 1),
                 record.row.figures.output_digest,
+                record.row.figures.layers_matched,
             )
-            for record in repeatable_cases(database, cases)
+            for record in records
         }
     return {}  # there is no history yet, or the run will say what is wrong with it
 
@@ -57,3 +63,23 @@ def is_quiet(case: Case, stored: StoredBuild | None, workers: Workers) -> bool:
         with suppress(EtdriftError, OSError):  # the case will meet the same error, and report it
             return stored.setup_digest == setup_digest(case, workers)
     return False
+
+
+def taps_are_in_doubt(attempt: Attempt, known: Collection[FindingKey]) -> bool:
+    """Whether the program and its outputs are the stored ones, and only the layers have got worse.
+
+    Then the tapped program may be at fault, which was kept, or was built under tonight's seed.
+    """
+    stored, result = attempt.stored, attempt.result
+    if not stored or stored.output_digest != result.figures.output_digest:
+        return False
+    new = {each.kind for each in result.failures if each.key.identity not in known}
+    fewer = result.figures.layers_matched < stored.layers_matched
+    return bool(new or fewer) and new <= {Kind.MISMATCH, Kind.UNCHECKED}
+
+
+def forget_kept_builds(prefix: Path) -> None:
+    """A tapped program that went wrong by chance must not fail the case again on later nights."""
+    with suppress(OSError):
+        for path in prefix.parent.glob(f"{prefix.name}-*.pte"):
+            path.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from etdrift.checks.layers import kept_builds
 from etdrift.history.storage import artifacts
 from etdrift.history.storage.runs import reading
 from etdrift.history.storage.store import Store
+from etdrift.pte.board import Board
 
 
 @pytest.fixture
@@ -20,14 +21,16 @@ def build(tmp_path, store, monkeypatch):
     """Gives whether it had to lower, the program's content, and whether its order is in doubt."""
     monkeypatch.setattr(kept_builds, "read_program", lambda _: None)
 
-    def built(prefix, taps="all", in_doubt=False):
+    def built(prefix, taps="all", in_doubt=False, fast_scratch_bytes=0):
         lowered = []
 
         def lower(path):
             lowered.append(path.write_text(prefix + taps))
-            return SimpleNamespace(path=path, data_path=None), in_doubt
+            compilations = [SimpleNamespace(fast_scratch_bytes=fast_scratch_bytes)]
+            return SimpleNamespace(path=path, data_path=None, compilations=compilations), in_doubt
 
-        result, doubt = kept_builds.kept_build(lower, store.tapped / prefix, taps, tmp_path / "tapped.pte")
+        board, path = Board("Dedicated_Sram_384KB"), tmp_path / "tapped.pte"
+        result, doubt = kept_builds.kept_build(lower, store.tapped / prefix, taps, board, path)
         return bool(lowered), result.path.read_text(), doubt
 
     return built
@@ -44,6 +47,12 @@ def test_a_changed_case_replaces_its_own_programs_only(build, store):
     for prefix in ("a-1", "b-1", "a-2"):
         build(prefix)
     assert sorted(path.name[:3] for path in store.tapped.iterdir()) == ["a-2", "b-1"]
+
+
+@pytest.mark.parametrize(("needed", "kept"), [(384 * 1024, True), (384 * 1024 + 1, False)])
+def test_a_program_that_needs_more_room_than_the_board_has_is_not_kept(build, needed, kept):
+    build("a-1", fast_scratch_bytes=needed)
+    assert build("a-1")[0] is not kept
 
 
 def test_a_full_disk_fails_no_case(build, store, monkeypatch):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from etdrift.support.digests import digest
 from tests.support import Ran, etdrift_process, write_suite
 
 pytestmark = pytest.mark.thorough
@@ -38,10 +39,29 @@ def by_chance():
     pathlib.Path("chance").unlink(missing_ok=True)
     return scaled(2 if happens else 1)
 
+def tapped_wrongly():
+    from executorch.exir import EdgeProgramManager
+    from executorch.exir.dialects._ops import ops
+
+    def to_executorch(edge, *arguments, original=EdgeProgramManager.to_executorch):
+        graph = edge.exported_program().graph
+        output = graph.output_node()
+        if on_the_second_night() and len(output.args[0]) > 1:
+            first, tap, *others = output.args[0]
+            with graph.inserting_before(output):
+                wrong = graph.call_function(ops.edge.aten.neg.default, (tap,))
+            wrong.meta, wrong.name, tap.name = dict(tap.meta), tap.name, "right"
+            output.args = ((first, wrong, *others),)
+            edge.exported_program().graph_module.recompile()
+        return original(edge, *arguments)
+
+    EdgeProgramManager.to_executorch = to_executorch
+    return steady()
+
 def retrained():
     return scaled(float(pathlib.Path("gain.txt").read_text()))
 """
-NAMES = ["steady", "other_bytes", "other_inputs", "raises", "by_chance", "retrained"]
+NAMES = ["steady", "other_bytes", "other_inputs", "raises", "by_chance", "tapped_wrongly", "retrained"]
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +81,10 @@ def nights(tmp_path_factory):
     first = night()
     assert first.returncode == 0, first.stdout
     (folder / "chance").touch()
+    for kept in (folder / "store/tapped").glob(
+        f"{digest('suite', 'tapped_wrongly', 'portable', 'current')[:16]}-*"
+    ):
+        kept.unlink()
     (folder / "gain.txt").write_text("2")
     second = night()
     (tapped,) = (folder / "store/tapped").glob(f"*{reused(second).split()[0]}")
@@ -115,6 +139,13 @@ def test_a_build_that_differs_once_is_a_failure_and_is_not_recorded_as_the_progr
     assert (failure["kind"], failure["stage"]) == ("nondeterministic_build", "load")
     assert "The numbers moved" in failure["message"]
     assert second.case("by_chance")["pte_digest"] == first.case("by_chance")["pte_digest"]
+
+
+def test_a_tapped_program_that_only_the_new_seed_spoils_is_no_alarm(nights):
+    _, second, third = nights
+    second.assert_healthy("tapped_wrongly")
+    third.assert_healthy("tapped_wrongly")
+    assert sorted(seeds(second, "tapped_wrongly")) == [1, 4, 1001]
 
 
 def test_other_weights_are_a_new_series_and_no_nondeterminism(nights):

@@ -81,18 +81,19 @@ def _rebuild(attempt: Attempt, build_number: int, seed: int, plain: bool = False
 
 def _judge_set_aside(attempt: Attempt, other: Attempt, build_number: int) -> None:
     """A build that did not give the stored bytes is harmless only if the case's own did not either."""
-    seed = other.first_seed
-    if not other.result.builds:
-        for failure in other.result.failures:
-            if failure.kind.traits.unfinished and not failure.machine_fault:
-                attempt.log.heading(f"build {build_number}, with hash seed {seed}")
-                attempt.log.write(other.log.content())
-                _add_failure(attempt, failure, build_number, seed)
-        return
-    _record(attempt, other.built, build_number, seed)
-    if other.built.digest != attempt.built.digest:
-        outputs = other.result.figures.output_digest
-        _add_other_program(attempt, other.built, other.build_folder(1), seed, outputs)
+    seed, outputs = other.first_seed, other.result.figures.output_digest
+    if other.result.builds:
+        _record(attempt, other.built, build_number, seed)
+        if other.built.digest != attempt.built.digest:
+            _add_other_program(attempt, other.built, other.build_folder(1), seed, outputs)
+            return
+    if outputs:
+        _add(attempt, _judge_fresh_process(attempt, other.loaded, other.executed), seed)
+    for failure in other.result.failures:
+        if failure.kind.traits.unfinished and not failure.machine_fault:
+            attempt.log.heading(f"build {build_number}, with hash seed {seed}")
+            attempt.log.write(other.log.content())
+            _add_failure(attempt, failure, build_number, seed)
 
 
 def _record(attempt: Attempt, built: Built, build_number: int, seed: int) -> None:

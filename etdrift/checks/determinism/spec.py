@@ -43,10 +43,11 @@ def _vary_threads(attempt: Attempt) -> None:
 def _looked_for(planned: case.Case, result: CaseResult, key: FindingKey, details: Details, ran: bool) -> bool:
     """Whether the run had the variation that the failure showed in."""
     seeds = {build.hash_seed for build in result.builds} - {HASH_SEEDS[0]}
+    hidden = any(each.kind is key.kind for each in result.failures)  # only the first that differs is named
     if details.hash_seed is not None:
-        return ran and details.hash_seed in seeds
-    if not ran or any(each.kind is key.kind for each in result.failures):
-        return False  # only the first variation that differs is named
+        return ran and details.hash_seed in seeds and not (hidden and key.kind.traits.unsteady)
+    if not ran or hidden:
+        return False
     if key.scenario is Scenario.REPEATS:
         return planned.determinism.repeats > 1
     return key.scenario is Scenario.THREADS or key.kind.traits.unfinished or bool(seeds)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from etdrift.pte.board import Board
 from etdrift.pte.reader import read_program
 from etdrift.runners.base import Build
 from etdrift.support.digests import digest, file_digest
@@ -32,7 +33,7 @@ def shared_build(lower: Lowering, path: Path) -> tuple[Build, bool]:
     return Build(path, read_program(path), path.with_suffix(".ptd") if has_data else None), in_doubt
 
 
-def kept_build(lower: Lowering, prefix: Path, taps: str, path: Path) -> tuple[Build, bool]:
+def kept_build(lower: Lowering, prefix: Path, taps: str, board: Board, path: Path) -> tuple[Build, bool]:
     """Copies an earlier night's program to `path`, or else calls `lower` and keeps a copy for later nights.
 
     A file is named `CASE-SOURCE-TAPS-DOUBT-CONTENT.pte`, and `prefix` ends with the first two of these.
@@ -47,7 +48,9 @@ def kept_build(lower: Lowering, prefix: Path, taps: str, path: Path) -> tuple[Bu
                 return Build(path, read_program(path), None), doubt == "1"
             kept.unlink()
     build, in_doubt = lower(path)
-    if not build.data_path:
+    # The simulator gives a tapped build the room that Vela asked for, which the file alone does not say.
+    fits = all(each.fast_scratch_bytes <= board.size("fast_scratch_bytes") for each in build.compilations)
+    if fits and not build.data_path:
         _keep(path, prefix.with_name(f"{stem}-{in_doubt:d}-{file_digest(path)}.pte"), prefix.name)
     return build, in_doubt
 

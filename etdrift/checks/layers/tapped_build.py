@@ -17,6 +17,7 @@ from etdrift.compare.limits import MEANINGFUL_SQNR_DB, Score
 from etdrift.compare.pairing import find_misplaced, put_back
 from etdrift.compare.wording import output_label
 from etdrift.errors import OutputsChangedError
+from etdrift.pte.board import Board
 from etdrift.registry.runners import Capability
 from etdrift.runners.base import Build
 from etdrift.runners.graph import LOWERED_GRAPH
@@ -60,7 +61,9 @@ class TappedBuild:
         name = digest(method.name, *(tap.returned.name for tap in self._added))
         lowering: Lowering = lowered
         if session.kept_builds and not plain.runner.has(Capability.WALKS_GRAPH):
-            lowering = partial(kept_build, lowered, session.kept_builds, name)
+            board = Board.of_target(session.case.target.options)
+            lowering = partial(kept_build, lowered, session.kept_builds, name, board)
+            name += "-kept"  # a core that needs a fresh build must not get this one
         if session.shared_folder and plain.runner.has(Capability.THREADS):  # it needs no more than the file
             build, self.order_in_doubt = shared_build(lowering, session.shared_folder / f"tapped-{name}.pte")
         else:
