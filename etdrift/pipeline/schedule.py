@@ -27,7 +27,11 @@ def audit_of(case: Case) -> Audit:
 
 
 def plan_jobs(
-    run: Run, cases: Sequence[Case], taps_of: Callable[[CaseKey], Path | None], plain: bool = False
+    run: Run,
+    cases: Sequence[Case],
+    taps_of: Callable[[CaseKey], Path | None],
+    stored: Mapping[CaseKey, StoredBuild],
+    plain: bool = False,
 ) -> list[Job]:
     """The longest first, so that no core idles at the end. One that never ran counts as long.
 
@@ -46,13 +50,15 @@ def plan_jobs(
         unless = None if plain or case.key in suspects else run.standing_fingerprint(case)
         job = Job(case, run.known_failures(case), taps_of(case.key), shares[case.key], unless, plain)
         seeds = frozenset(run.failing_seeds(case))
-        ordered.append(replace(job, failing_seeds=seeds, tapped_folder=run.tapped_folder))
+        ordered.append(
+            replace(job, stored=stored.get(case.key), failing_seeds=seeds, tapped_folder=run.tapped_folder)
+        )
     audited = suspects | _in_rotation(ordered, run)
     models: defaultdict[CaseKey, list[Job]] = defaultdict(list)
     for job in ordered:
         models[job.case.key._replace(target="")].append(replace(job, audited=job.case.key in audited))
-    # A plain build can take several times as long as its case, so it must not come last.
-    by_model = sorted(models.values(), key=lambda jobs: not any(job.audited for job in jobs))
+    # On a quiet night, a plain build takes several times as long as its case did, so it must not come last.
+    by_model = sorted(models.values(), key=lambda jobs: not any(job.audited and job.stored for job in jobs))
     return [job for jobs in by_model for job in _lowerings_apart(jobs)]
 
 
@@ -90,8 +96,7 @@ class Schedule:
         self._plain = run.shortcuts_differed()  # before it was interrupted
         if self._plain:
             run.withdraw_unconfirmed()
-        jobs = plan_jobs(run, run.remaining, taps_of, plain=self._plain)
-        self.waiting = deque(replace(job, stored=stored.get(job.case.key)) for job in jobs)
+        self.waiting = deque(plan_jobs(run, run.remaining, taps_of, stored, plain=self._plain))
         self._audits: set[Audit] = {audit_of(job.case) for job in self.waiting if job.audited}
 
     def settle(self, job: Job, result: CaseResult) -> Iterator[tuple[Case, CaseResult]]:
@@ -133,4 +138,4 @@ class Schedule:
         self._run_plainly(self._run.withdraw_unconfirmed())
 
     def _run_plainly(self, cases: Sequence[Case]) -> None:
-        self.waiting.extend(plan_jobs(self._run, cases, self._taps_of, plain=True))
+        self.waiting.extend(plan_jobs(self._run, cases, self._taps_of, {}, plain=True))
