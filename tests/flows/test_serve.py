@@ -299,8 +299,13 @@ def test_a_killed_flow_is_reported(site, ticking):
     flow.kill()
     all_ended(processes)
     assert served.ended(run)["state_name"] == "Crashed"
-    news = served.until(lambda: [body for _, body in site.received if body.get("suite") == "ticking"])
-    assert [each["subject"] for each in news] == ["etdrift ticking: could not finish"]
+
+    def news():
+        """A minute that begins just as `serve` starts gets no run from Prefect, and is rightly reported."""
+        subjects = (body["subject"] for _, body in site.received if body.get("suite") == "ticking")
+        return [each for each in subjects if not each.endswith("did not happen")]
+
+    assert served.until(news) == ["etdrift ticking: could not finish"]
 
 
 def test_a_kill_a_restart_and_ctrl_c_leave_no_process_and_no_pile_of_runs(site, regressed):
