@@ -61,7 +61,7 @@ def test_advice_mends_the_outlier_channel(example):
     assert advice["before"]["metric"] < 0.9 <= advice["after"]["metric"]
 
     suite = yaml.safe_load((folder / "suite.yaml").read_text())
-    suite["targets"] = ["ethos-u55-128", *yaml.safe_load(npu.stdout.partition("the model's:")[2])]
+    suite["targets"] = ["ethos-u55-128", *yaml.safe_load(npu.stdout.partition("name it there too:")[2])]
     assert suite["targets"][1]["quantization"] == {"equalize": True}
     (folder / "suite.yaml").write_text(yaml.safe_dump(suite))
     again = run_documented("etdrift run suite.yaml --direct --target '*-reader'", folder)
