@@ -109,7 +109,7 @@ class StoredBuild:
     """What a case's last run built, for this run to compare its one build with."""
 
     hash_seed: int  # for this run's build
-    setup_digest: str | None
+    setup_digest: str
     stage_digests: tuple[str, ...]
     output_digest: str | None
     layers_matched: int

@@ -45,7 +45,7 @@ class Attempt:
     fingerprint: str | None = None  # of the model
     audited = False  # its second build is a plain one, which checks the shortcuts too
     stored: StoredBuild | None = None  # on a quiet night: the build that takes the place of its second
-    set_aside: "Attempt | None" = None  # a quiet night's try that did not give the stored bytes
+    set_aside: "Attempt | None" = None  # a quiet night's try that did not give the stored result
     failing_seeds: frozenset[int] = frozenset()  # its open failures show only under these
     kept_builds: Path | None = None  # the start of the paths of tapped programs that outlast the run
     built: Built

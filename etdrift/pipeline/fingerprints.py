@@ -75,10 +75,10 @@ class Fingerprints:
         return any(each in before.split() for each in self._digests(metrics))
 
     def kept_builds(self, folder: Path) -> Path | None:
-        """Where the case's tapped programs are kept, once it is built. None if user's code helps build them.
+        """How the paths of the case's kept tapped programs begin. Call it after `note_build`.
 
-        The name ends with a digest of all that they depend on. That is more than `--changed` asks to be the
-        same before it leaves out the whole case.
+        The name has a digest of everything that those programs depend on, so a stale one is never found.
+        Gives None if that cannot be known, as when a pass of the user's helps to build them.
         """
         case = self._attempt.case
         if not (self._loaded_code and self._build):

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import eq
 from pathlib import Path
 
 from etdrift.case import Case
@@ -14,7 +15,12 @@ from etdrift.pipeline import steps
 from etdrift.pipeline.attempt import Attempt, CaseStoppedError, WorkerLostError
 from etdrift.pipeline.fingerprints import Fingerprints
 from etdrift.pipeline.plain_builds import NO_PROGRAM, build_digest, differs_each_time, plain_build
-from etdrift.pipeline.quiet_nights import forget_kept_builds, is_quiet, setup_digest, taps_are_in_doubt
+from etdrift.pipeline.quiet_nights import (
+    forget_kept_builds,
+    has_other_bytes,
+    only_layers_got_worse,
+    setup_digest,
+)
 from etdrift.pipeline.sharing import SharedModel, Shares
 from etdrift.pipeline.steps import name_releases
 from etdrift.pipeline.workers import Workers
@@ -151,7 +157,7 @@ def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = N
     try:
         toolchain = workers.toolchain(job.case.toolchain)
         setup = setup_digest(job.case, workers)
-        stored = job.stored if is_quiet(job.case, job.stored, workers) else None
+        stored = job.stored if job.stored and job.stored.setup_digest == setup else None
         job = replace(job, case=workers.equipped(job.case), stored=stored)
         try:
             result = _run_steps(job, workers, steps, shared)
@@ -167,51 +173,81 @@ def _attempt(job: Job, workers: Workers, steps: Steps, shared: Shared | None = N
         return CaseResult(toolchain, machine_facts(), findings=(judge_failure(failure, Stage.LOAD),))
 
 
-def _run_steps(
-    job: Job, workers: Workers, steps: Steps, shared: Shared | None = None, set_aside: Attempt | None = None
-) -> CaseResult:
+def _run_steps(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> CaseResult:
+    first = _first_build(job, workers, steps, shared)
+    if not (has_other_bytes(first) or _seed_spoils_taps(job, first, workers, steps)):
+        return _completed(first, steps)
+    try:  # the night is not quiet after all
+        usual = _first_build(replace(job, stored=None), workers, steps, shared)
+        usual.set_aside = first
+        return _completed(usual, steps)
+    finally:
+        shutil.rmtree(first.folder, ignore_errors=True)
+
+
+def _first_build(job: Job, workers: Workers, steps: Steps, shared: Shared | None = None) -> Attempt:
+    """Builds, runs and matches the case. It stops early if the case proves to be unchanged."""
     case, fast, stored = job.case, job.takes_shortcuts, job.stored
     around = workers.surroundings(case.toolchain)
     seed = stored.hash_seed if stored else HASH_SEEDS[0]
     with workers.attempt(
         case, keep_taps_in=job.keep_taps_in, shared=shared, plain=job.plain, first_seed=seed
     ) as attempt:
-        attempt.stored, attempt.set_aside, attempt.failing_seeds = stored, set_aside, job.failing_seeds
-        unchanged = replace(attempt.result, unchanged=True)
+        attempt.stored, attempt.failing_seeds = stored, job.failing_seeds
         attempt.audited = fast and job.audited
+        unchanged = replace(attempt.result, unchanged=True)
         attempt.measured(shortcuts=Shortcuts.ON if fast else Shortcuts.OFF)
         fingerprints = Fingerprints(attempt, around) if _completes(attempt, steps.export) else None
         if fingerprints and fingerprints.match(job.unless):
-            return unchanged
+            attempt.result = unchanged
+            return attempt
         built = bool(fingerprints) and _completes(attempt, steps.lower)
         attempt.update(build_digest=_build_digest(attempt, built))
-        matched = False
-        surprised = stored and tuple(row.digest for row in attempt.result.builds) != stored.stage_digests
-        if surprised and built:
+        if built and has_other_bytes(attempt):
             _completes(attempt, _run_once)
-        elif fingerprints and built:
+        elif built and fingerprints:
             fingerprints.note_build()
             if fingerprints.match(job.unless):
-                return unchanged
+                attempt.result = unchanged
+                return attempt
             # A known failure is looked at with a fresh build, whose graph can name its layer.
             if job.tapped_folder and fast and not (job.known or workers.remote):
                 attempt.kept_builds = fingerprints.kept_builds(job.tapped_folder)
-            matched = _completes(attempt, steps.run, steps.match)
-            name_releases(attempt)
-            surprised = matched and taps_are_in_doubt(attempt, job.known)
-            if attempt.kept_builds and (surprised or attempt.result.failures):
-                forget_kept_builds(attempt.kept_builds)
-    if surprised:
-        try:
-            return _run_steps(replace(job, stored=None), workers, steps, shared, set_aside=attempt)
-        finally:
-            shutil.rmtree(attempt.folder, ignore_errors=True)
-    if matched and rebuilding(case):
+            _run_and_match(attempt, steps, job.known)
+        attempt.update(fingerprint=fingerprints.at_end() if fingerprints else None)
+        return attempt
+
+
+def _run_and_match(attempt: Attempt, steps: Steps, known: frozenset[FindingKey]) -> None:
+    _completes(attempt, steps.run, steps.match)
+    name_releases(attempt)
+    if attempt.kept_builds and (attempt.result.failures or only_layers_got_worse(attempt, known)):
+        forget_kept_builds(attempt.kept_builds)
+
+
+def _seed_spoils_taps(job: Job, first: Attempt, workers: Workers, steps: Steps) -> bool:
+    """Whether a quiet night's layers go wrong in the same way when the case is tried again under its seed.
+
+    Then the fault may be in the tapped program alone, which nobody ships. If they do not, a layer is wrong by
+    chance, and that is a failure on any night.
+    """
+    if not only_layers_got_worse(first, job.known):
+        return False
+    again = _first_build(replace(job, tapped_folder=None, keep_taps_in=None), workers, steps)
+    shutil.rmtree(again.folder, ignore_errors=True)
+    values = ([row.digest for row in each.result.layers] for each in (first, again))
+    return only_layers_got_worse(again, job.known) and eq(*values)
+
+
+def _completed(attempt: Attempt, steps: Steps) -> CaseResult:
+    """The result, after the further builds that the checks ask for."""
+    if attempt.result.unchanged:
+        return attempt.result
+    if Stage.RUN in attempt.result.stages_done and rebuilding(attempt.case):
         _completes(attempt, steps.rebuild)
-    if workers.pool.closed:
+    if attempt.stopped:
         raise PoolClosedError
-    fingerprint = fingerprints.at_end() if fingerprints else None
-    return replace(attempt.result, artifacts=_artifacts(attempt), fingerprint=fingerprint)
+    return replace(attempt.result, artifacts=_artifacts(attempt))
 
 
 def _run_once(attempt: Attempt) -> None:

@@ -40,6 +40,7 @@ def stored_builds(store: Path, cases: Sequence[Case]) -> dict[CaseKey, StoredBui
                 record.row.figures.layers_matched,
             )
             for record in records
+            if record.row.lineage.setup_digest
         }
     return {}  # there is no history yet, or the run will say what is wrong with it
 
@@ -59,17 +60,19 @@ def setup_digest(case: Case, workers: Workers) -> str | None:
 
 
 def is_quiet(case: Case, stored: StoredBuild | None, workers: Workers) -> bool:
-    if stored and stored.setup_digest:
-        with suppress(EtdriftError, OSError):  # the case will meet the same error, and report it
-            return stored.setup_digest == setup_digest(case, workers)
+    with suppress(EtdriftError, OSError):  # the case will meet the same error, and report it
+        return stored is not None and stored.setup_digest == setup_digest(case, workers)
     return False
 
 
-def taps_are_in_doubt(attempt: Attempt, known: Collection[FindingKey]) -> bool:
-    """Whether the program and its outputs are the stored ones, and only the layers have got worse.
+def has_other_bytes(attempt: Attempt) -> bool:
+    """Whether the night was taken for a quiet one, but its build failed or differs from the stored one."""
+    stored = attempt.stored
+    return stored is not None and stored.stage_digests != tuple(row.digest for row in attempt.result.builds)
 
-    Then the tapped program may be at fault, which was kept, or was built under tonight's seed.
-    """
+
+def only_layers_got_worse(attempt: Attempt, known: Collection[FindingKey]) -> bool:
+    """Whether a quiet night gave the stored outputs, and yet a layer now fails or could not be matched."""
     stored, result = attempt.stored, attempt.result
     if not stored or stored.output_digest != result.figures.output_digest:
         return False

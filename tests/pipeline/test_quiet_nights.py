@@ -58,10 +58,24 @@ def tapped_wrongly():
     EdgeProgramManager.to_executorch = to_executorch
     return steady()
 
+def misread_once():
+    from etdrift.checks.layers.tapped_build import TappedBuild
+
+    def by_tap(*arguments, original=TappedBuild._by_tap):
+        returned = original(*arguments)
+        first, *_ = returned
+        return returned | {first: [-returned[first][0]]}
+
+    if pathlib.Path("glitch").exists():
+        pathlib.Path("glitch").unlink()
+        TappedBuild._by_tap = by_tap
+    return steady()
+
 def retrained():
     return scaled(float(pathlib.Path("gain.txt").read_text()))
 """
-NAMES = ["steady", "other_bytes", "other_inputs", "raises", "by_chance", "tapped_wrongly", "retrained"]
+NAMES = ["steady", "other_bytes", "other_inputs", "raises", "by_chance", "retrained"]
+NAMES += ["tapped_wrongly", "misread_once"]
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +95,7 @@ def nights(tmp_path_factory):
     first = night()
     assert first.returncode == 0, first.stdout
     (folder / "chance").touch()
+    (folder / "glitch").touch()
     for kept in (folder / "store/tapped").glob(
         f"{digest('suite', 'tapped_wrongly', 'portable', 'current')[:16]}-*"
     ):
@@ -146,6 +161,11 @@ def test_a_tapped_program_that_only_the_new_seed_spoils_is_no_alarm(nights):
     second.assert_healthy("tapped_wrongly")
     third.assert_healthy("tapped_wrongly")
     assert sorted(seeds(second, "tapped_wrongly")) == [1, 4, 1001]
+
+
+def test_a_layer_that_is_wrong_once_is_a_failure_even_if_the_outputs_are_right(nights):
+    failure = nights[1].failure("misread_once", kind="mismatch", layer="0")
+    assert "A second try did not repeat it" in failure["message"]
 
 
 def test_other_weights_are_a_new_series_and_no_nondeterminism(nights):

@@ -80,7 +80,10 @@ def _rebuild(attempt: Attempt, build_number: int, seed: int, plain: bool = False
 
 
 def _judge_set_aside(attempt: Attempt, other: Attempt, build_number: int) -> None:
-    """A build that did not give the stored bytes is harmless only if the case's own did not either."""
+    """Judges the try that a quiet night set aside, as one more build of the case.
+
+    If the model has changed since last night, that try agrees with tonight's first build, and nothing fails.
+    """
     seed, outputs = other.first_seed, other.result.figures.output_digest
     if other.result.builds:
         _record(attempt, other.built, build_number, seed)
