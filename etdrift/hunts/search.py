@@ -121,7 +121,7 @@ def hunt(options: HuntOptions, open_executor: OpenExecutor = thread_executor) ->
                     search.filer.replay(case)
                 if minutes:
                     search.outlines = list(_outlines(bench, suite, options))
-                    search.run(time.monotonic() + 60 * minutes, options.most_models)
+                    search.run(60 * minutes, options.most_models)
                 search.filer.wait_for_reproducers()
             finally:
                 ledger.flush()
@@ -153,12 +153,14 @@ class _Search:
         self._started_at = datetime.now(UTC)
         self._counts: dict[str, Counter[str]] = {case.target.name: Counter() for case in cases}
 
-    def run(self, deadline: float, most_models: int | None) -> None:
+    def run(self, seconds: float, most_models: int | None) -> None:
+        """The time counts from when the first models are drawn, so even the shortest hunt tries some."""
         numbers = islice(count(), most_models)
         drawn = deque(map(self._draw, islice(numbers, max(_LAG, 2 * self._bench.slots()))))
-        reported = flushed = time.monotonic()
-        while drawn and (time.monotonic() < deadline or drawn[0].started):
-            if time.monotonic() < deadline:
+        now = reported = flushed = time.monotonic()
+        deadline = now + seconds
+        while drawn and (now <= deadline or drawn[0].started):
+            if now <= deadline:
                 for trial in islice(drawn, 2 * self._bench.slots()):
                     trial.started = trial.started or self._start(trial)
             self._settle(drawn.popleft())

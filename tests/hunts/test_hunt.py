@@ -92,6 +92,11 @@ def test_a_seed_gives_the_same_models_whatever_the_jobs(tmp_path):
     assert tried(1) == tried(2) != []
 
 
+@pytest.mark.thorough
+def test_the_shortest_hunt_still_tries_a_model(tmp_path):
+    assert library.hunt(targets="portable", seed=3, minutes=1e-9, jobs=1, store=tmp_path).models > 0
+
+
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
