@@ -116,7 +116,7 @@ def run(
 
         execution.check_dask(dask)
         summary = execution.run_suite(options, direct=False)
-    files.write(summary)
+    files.write(summary, Store.open(options.store))
     return Result(summary, options, rule, folder)
 
 

@@ -122,13 +122,14 @@ def _write_run(opened: Store, run: str | None, suite: str | None, output: Path) 
     from etdrift.history.queries.summary import read_run
     from etdrift.report.files import ReportFiles, write_output
     from etdrift.report.markdown import summary_markdown
+    from etdrift.report.wording import store_flag
 
     summary = read_run(opened, run, suite)
     match output.suffix.lower():
         case ".md":
-            write_output(output, summary_markdown(summary).encode())
+            write_output(output, summary_markdown(summary, store_flag(opened)).encode())
         case ".xml":
-            ReportFiles(junit=output).write(summary)
+            ReportFiles(junit=output).write(summary, opened)
         case _:
             from etdrift.report.html.page import write_report
 

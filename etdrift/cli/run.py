@@ -87,11 +87,12 @@ def run(
             options = replace(options, store=stack.enter_context(scratch_folder()) / "store", notifies=False)
         summary = execution.run_suite(options, direct)
         opened, status = Store.open(options.store), summary.exit_status(frozenset(fail_on or [FailOn.ANY]))
+        recorded_in = None if no_record else opened
         if output_format == "json":
             print(run_json(opened, summary, status))
         else:
-            print_summary(summary, None if no_record else opened)
-        files.write(summary)
+            print_summary(summary, recorded_in)
+        files.write(summary, recorded_in)
     raise typer.Exit(status)
 
 

@@ -34,7 +34,8 @@ class ReportFiles:
             if path:
                 _check_writable(flag, path.expanduser().absolute())
 
-    def write(self, summary: RunSummary) -> None:
+    def write(self, summary: RunSummary, store: Store | None) -> None:
+        """`store` is None for a run that was not recorded."""
         if self.junit:
             from etdrift.report.junit import write_junit
 
@@ -42,8 +43,9 @@ class ReportFiles:
         if self.markdown:
             from etdrift.report.markdown import summary_markdown
 
+            flag = wording.store_flag(store) if store else None
             site = None if summary.run.against else SiteLinks.published()
-            write_output(self.markdown, summary_markdown(summary, site=site).encode())
+            write_output(self.markdown, summary_markdown(summary, flag, site).encode())
 
 
 def write_output(path: Path, content: bytes) -> None:

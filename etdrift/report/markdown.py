@@ -31,12 +31,16 @@ _NAME_LENGTH = 300
 _WIDTH = 64
 
 
-def summary_markdown(summary: RunSummary, store_flag: str = "", site: SiteLinks | None = None) -> str:
-    """New failures first, by cause; then fixes and changes. It always fits a comment on GitHub."""
+def summary_markdown(summary: RunSummary, store_flag: str | None = "", site: SiteLinks | None = None) -> str:
+    """New failures first, by cause; then fixes and changes. It always fits a comment on GitHub.
+
+    `store_flag` ends each command that is offered. It is None if the run is in no store, and none would work.
+    """
     head = _head(summary)
     if site:
         head += f"\n\n[The report]({site.run(summary.run_id)}) · [All nights]({site.index})"
-    ending = f"In full: {_code(f'etdrift show {summary.run_id} --all{store_flag}')}"
+    show = f"etdrift show {summary.run_id} --all"
+    ending = "This run was not recorded." if store_flag is None else f"In full: {_code(show + store_flag)}"
     blocks: list[str] = []
     room = COMMENT_BYTES - len(f"{head}{ending}".encode()) - 100
     for block in _blocks(summary, store_flag, site):
@@ -100,7 +104,7 @@ def _head(summary: RunSummary) -> str:
     return f"{title}\n\n**{wording.tally(summary)}.**{against}\n\n{facts}"
 
 
-def _blocks(summary: RunSummary, store_flag: str, site: SiteLinks | None) -> Iterator[str]:
+def _blocks(summary: RunSummary, store_flag: str | None, site: SiteLinks | None) -> Iterator[str]:
     """Each block is complete in itself, so the summary can be cut after any of them."""
     groups = wording.failure_groups(summary)
     yield from _failures([group for group in groups if group.is_news], store_flag, site)
@@ -118,7 +122,7 @@ def _blocks(summary: RunSummary, store_flag: str, site: SiteLinks | None) -> Ite
 
 
 def _failures(
-    groups: Sequence[wording.FailureGroup], store_flag: str, site: SiteLinks | None
+    groups: Sequence[wording.FailureGroup], store_flag: str | None, site: SiteLinks | None
 ) -> Iterator[str]:
     room = _EXPLAINED_CASES
     for group in groups:
@@ -135,7 +139,7 @@ def _failures(
 
 
 def _explanation(
-    case: CaseSummary, said_cause: str | None, store_flag: str, site: SiteLinks | None
+    case: CaseSummary, said_cause: str | None, store_flag: str | None, site: SiteLinks | None
 ) -> Iterator[str]:
     for finding in wording.by_urgency(case.failures)[:_FINDINGS_OF_A_CASE]:
         lines = _wrapped(finding.message)
@@ -150,7 +154,7 @@ def _explanation(
         yield f"And {len(case.failures) - _FINDINGS_OF_A_CASE:,} more in this case."
     if site:
         yield _case_links(case, site)
-    if case.regressions:
+    if case.regressions and store_flag is not None:
         for label, command in wording.next_commands(case).items():
             yield f"{label.capitalize()}: {_code(command + store_flag)}"
 

@@ -85,3 +85,8 @@ def test_any_run_fits_a_comment(stories, causes):
     assert len(text.encode()) < GITHUB_COMMENT
     assert "2,000 new failures" in text and ("1,965 more" if causes == 1 else "does not fit") in text
     assert tokens(text)[-2].content == f"etdrift show {stories.last.run_id} --all"
+
+
+def test_a_run_that_was_not_recorded_offers_no_command(stories):
+    assert "`etdrift repro" in summary_markdown(stories.last)
+    assert "`etdrift " not in summary_markdown(stories.last, store_flag=None)
