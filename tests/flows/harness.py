@@ -111,6 +111,15 @@ class Command:
         self._seen.update(family)
         return family
 
+    def processes(self, module):
+        """Those that run the module, oldest first. Others may end while this looks."""
+        found = {}
+        for each in self.family():
+            with suppress(psutil.NoSuchProcess):
+                if module in each.cmdline():
+                    found[each] = each.create_time()
+        return sorted(found, key=found.get)
+
     def until(self, condition):
         def checked():
             ended = self.process.poll() is not None
@@ -140,6 +149,10 @@ class Served(Command):
         self.password_file = Path(self.says(r"Log in: .* (\S+)")[1])
         self.password = self.password_file.read_text().strip()
         return self
+
+    def flow_process(self):
+        """The newest, since an earlier run's may still be on its way out."""
+        return self.until(lambda: self.processes("prefect.engine"))[-1]
 
     def api(self, path, body=None):
         with ApiClient(self.url, self.password) as client:

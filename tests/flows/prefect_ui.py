@@ -1,8 +1,14 @@
-"""What a person does in Prefect's UI, by clicks and keys."""
+"""What a person does in Prefect's UI, by clicks and keys.
 
+The UI hides and redraws parts of a page as its data arrives. So never read it just once: use
+`expect` or `shows`.
+"""
+
+import re
 from contextlib import contextmanager, suppress
 
 from playwright.sync_api import TimeoutError as NoAnswerError
+from playwright.sync_api import expect
 
 from tests.flows.harness import until
 
@@ -14,6 +20,7 @@ def logged_in(browser, served):
     login = dict(zip(("username", "password"), served.password.split(":"), strict=True))
     with browser.new_context(viewport={"width": 1280, "height": 900}, http_credentials=login) as context:
         context.set_default_timeout(_PATIENCE_MS)
+        expect.set_options(timeout=_PATIENCE_MS)
         page = context.new_page()
         page.goto(served.url)
         page.locator("input[type=password]").fill(served.password)
@@ -43,19 +50,20 @@ class PrefectUi:
         self.page.goto(f"{self.served.url}/v2/runs/flow-run/{run['id']}")
         self.page.get_by_role("tab", name="Logs").wait_for()
 
-    def read(self, run, line):
-        """The run's page as text, once its log has the line."""
+    def shows(self, run, pattern):
+        """Waits until the run's page matches, and gives the text that did."""
 
         def loaded():  # the page follows only the log of a run that is running
             self.open_run(run)
-            with suppress(NoAnswerError):
-                self.page.get_by_role("log").get_by_text(line).first.wait_for(timeout=10_000)
-                return self.text()
+            for _ in range(20):
+                text = " ".join(self.page.get_by_role("main").inner_text().split())
+                if re.search(pattern, text):
+                    return text
+                self.page.wait_for_timeout(500)
+            print("Not yet:", text)
+            return None
 
         return self.served.until(loaded)
-
-    def text(self):
-        return " ".join(self.page.get_by_role("main").inner_text().split())
 
     def pause(self, run, seconds):
         dialog = self._dialog(run, "Pause")

@@ -50,7 +50,10 @@ def story(cluster, tmp_path_factory):
         (run,) = served.api("/flow_runs/filter", {}).json()
         seen.run = run
         until(lambda: served.tasks(run).get("publish") == "Completed")
-        seen.tasks = served.tasks(run)
+        # The workers' tasks reach the server on their own.
+        steps = [f"{step} {name} / portable" for step in ("export", "match") for name in ("quick", "next")]
+        until(lambda: all(served.tasks(run).get(step) not in (None, "Pending", "Running") for step in steps))
+        seen.steps = [served.tasks(run)[step] for step in steps]
     return seen
 
 
@@ -68,8 +71,7 @@ def test_a_worker_keeps_one_warm_parent_until_the_run_ends(story):
 
 def test_a_run_on_a_served_store_shows_in_its_ui_with_the_workers_tasks(story):
     assert story.run["state_name"] == "Completed"
-    steps = [f"{step} {name} / portable" for step in ("export", "match") for name in ("quick", "next")]
-    assert {story.tasks[step] for step in steps} == {"Completed"}
+    assert story.steps == ["Completed"] * 4
 
 
 def test_a_worker_without_the_suites_files_is_a_fault_of_the_machine(tmp_path):

@@ -50,7 +50,7 @@ def _stopped_and_resumed(tmp_path_factory, names):
             command.says(rf"\[{done}/")
             family = command.family()
             if name == "flow-ctrl-c":
-                seen.embedded = _knock(family)
+                seen.embedded = _knock(command.processes("etdrift.server.boot")[0])
                 seen.other = _other_run(tmp_path_factory.mktemp("other"), store)
             send(command.process.pid, number)
             seen.stops[name] = SimpleNamespace(status=command.wait(), output=command.output, done=done)
@@ -66,9 +66,8 @@ def _history(store):
     return sql(store, f"{query} GROUP BY run_id, r.status")
 
 
-def _knock(family):
+def _knock(server):
     """What a page of another origin gets from the run's own server."""
-    (server,) = (each for each in family if "etdrift.server.boot" in each.cmdline())
     (address,) = (each.laddr for each in server.net_connections() if each.status == psutil.CONN_LISTEN)
     assert address.ip == "127.0.0.1"
     url, headers = f"http://127.0.0.1:{address.port}/api/admin/settings", {"Origin": "http://127.0.0.1:1"}
@@ -137,7 +136,8 @@ def test_the_embedded_server_is_closed(story):
 def test_files_for_ci(story):
     (suite,) = JUnitXml.fromfile(str(story.other.folder / "out/junit.xml"))
     assert (suite.tests, suite.errors) == (2, 1)
-    assert "the hub refused" in (story.other.folder / "summary.md").read_text()
+    summary = (story.other.folder / "summary.md").read_text()
+    assert "the hub refused" in summary and f"--all --store {story.store}`" in summary
 
 
 def test_a_failed_delivery_stops_neither_the_run_nor_the_next_delivery(story):

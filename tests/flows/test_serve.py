@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import httpx
+import psutil
 import pytest
 import yaml
 
@@ -80,7 +81,8 @@ def test_it_is_closed_by_default(site):
     served = site.served
     assert stat.S_IMODE(served.password_file.stat().st_mode) == 0o600
     assert served.password not in served.output
-    listening = [c.laddr.ip for p in served.family() for c in p.net_connections() if c.status == "LISTEN"]
+    family = {each.pid for each in served.family()}
+    listening = [c.laddr.ip for c in psutil.net_connections() if c.pid in family and c.status == "LISTEN"]
     assert set(listening) == {"127.0.0.1"}
     with httpx.Client(base_url=f"{served.url}/api", timeout=120, trust_env=False) as client:
         assert client.get("/admin/settings").status_code == 401
@@ -164,8 +166,7 @@ def test_log_in_submit_the_form_and_read_the_result(site, ui):
     ui.get_by_text(re.compile("tower / wrong: mismatch: layer 2.1")).wait_for()
     ui.get_by_role("tab", name="Artifacts").click()
     ui.get_by_role("link", name="demo-layers-tower-wrong").click()
-    plot = ui.get_by_role("img", name="Error by layer")
-    assert plot.evaluate("async image => (await image.decode(), image.naturalWidth)") > 500
+    ui.wait_for_function("document.querySelector('img[alt=\"Error by layer\"]')?.naturalWidth > 500")
 
 
 @pytest.fixture(scope="module")
@@ -178,11 +179,17 @@ def regressed(site):
     return site.served.ended(*site.served.runs(ON_DEMAND))
 
 
+def _all_tasks_ended(served, run, names):
+    """The server learns of tasks late, and in any order."""
+    tasks = served.tasks(run)
+    return tasks.keys() >= set(names) and not {"Pending", "Running"} & set(tasks.values())
+
+
 def test_each_step_shows_as_a_task(site, regressed):
     steps = [f"{step} tower / wrong" for step in ("export", "lower", "run", "match", "record")]
     wanted = dict.fromkeys([*steps, "record bad / wrong", "publish"], "Completed")
     wanted |= dict.fromkeys(["tower / wrong", "bad / wrong", "export bad / wrong"], "Failed")
-    site.served.until(lambda: site.served.tasks(regressed).get("publish") == "Completed")
+    site.served.until(lambda: _all_tasks_ended(site.served, regressed, wanted))
     assert site.served.tasks(regressed) == wanted
 
 
@@ -203,7 +210,10 @@ def test_news_reaches_the_webhook_and_the_block(site, regressed):
 
 
 def test_no_secret_is_kept_or_shown(site, regressed):
-    kept = [path.read_bytes() for path in site.served.store.rglob("*") if path.is_file()]
+    kept = []
+    for path in site.served.store.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # the schedule's run is writing meanwhile
+            kept.append(path.read_bytes())
     everything = b"".join([*kept, site.served.output.encode(), repr(site.received).encode()])
     assert b"the hub refused [redacted $HUB_TOKEN]" in everything
     assert SECRET.encode() not in everything
@@ -283,10 +293,9 @@ def test_cancel_stops_the_workers_and_one_run_covers_the_missed_turns(site, tick
     query = "SELECT r.status, model FROM runs r JOIN cases USING (run_id) WHERE flow_run_id = '{}'"
     assert sql(served.store, query.format(ticking["id"])) == [{"status": "interrupted", "model": "quick"}]
     assert "slow / portable" in _artifacts(served, ticking)["ticking-summary"].partition("Not run")[2]
-    served.until(lambda: "Running" not in served.tasks(ticking).values())
-    assert [served.tasks(ticking)[name] for name in ("slow / portable", "export slow / portable")] == [
-        "Cancelled"
-    ] * 2
+    stopped = "slow / portable", "export slow / portable"
+    served.until(lambda: _all_tasks_ended(served, ticking, stopped))
+    assert [served.tasks(ticking)[name] for name in stopped] == ["Cancelled"] * 2
     served.until(lambda: served.output.count("cases of ticking") == 2)
     assert not missed & _overdue(served)
 
@@ -294,7 +303,7 @@ def test_cancel_stops_the_workers_and_one_run_covers_the_missed_turns(site, tick
 def test_a_killed_flow_is_reported(site, ticking):
     served = site.served
     (run,) = served.until(lambda: served.runs(TICKING, "RUNNING"))
-    (flow,) = (each for each in served.family() if "prefect.engine" in each.cmdline())
+    flow = served.flow_process()
     processes = flow.children(recursive=True)
     flow.kill()
     all_ended(processes)

@@ -1,10 +1,8 @@
 """The buttons of Prefect's UI, on one `etdrift serve`. Each test has a suite of its own."""
 
 import re
-from contextlib import suppress
 from types import SimpleNamespace
 
-import psutil
 import pytest
 import yaml
 from playwright.sync_api import expect
@@ -57,15 +55,6 @@ def _at_its_gate(site, suite):
     return run
 
 
-def _flow_process(served):
-    """The newest, since an earlier test's may still be on its way out."""
-    flows = []
-    for each in served.family():
-        with suppress(psutil.NoSuchProcess):
-            flows += [each] if "prefect.engine" in each.cmdline() else []
-    return max(flows, key=psutil.Process.create_time)
-
-
 def _history(site, suite):
     query = f"""SELECT r.status, count(model) AS cases FROM runs r LEFT JOIN cases USING (run_id)
         WHERE r.suite = '{suite}' GROUP BY run_id, r.status ORDER BY run_id"""
@@ -74,19 +63,18 @@ def _history(site, suite):
 
 def test_pause_lets_the_running_case_end_and_resume_continues_the_run(site, ui):
     served, run = site.served, _at_its_gate(site, "paused")
-    flow = _flow_process(served)
+    flow = served.flow_process()
     ui.pause(run, seconds=3600)
     site.gates["paused"].open()
     served.until(lambda: "[1/3]" in served.output or not is_alive(flow))
     assert _history(site, "paused") == [("running", 1)]
     served.until(lambda: served.state(run) == "Paused")
     site.gates["next"].open()  # its case may have started in the moment before the run saw the pause
-    shown = ui.read(run, "Paused. Nothing more starts")
-    assert re.search(r"UTC Paused .* \[1/3\] pass paused / portable", shown) and "[3/3]" not in shown
+    shown = ui.shows(run, r"UTC Paused (?=.*Paused. Nothing more starts).* \[1/3\] pass paused / portable")
+    assert "[3/3]" not in shown
     ui.resume(run)
     served.ended(run)
-    shown = ui.read(run, "[3/3]")
-    assert "UTC Completed" in shown and shown.count("cases of paused") == 1
+    assert ui.shows(run, r"UTC Completed .* cases of paused .* \[3/3\]").count("cases of paused") == 1
     assert _history(site, "paused") == [("finished", 3)]
 
 
@@ -96,7 +84,7 @@ def test_a_pause_ends_by_itself_after_its_timeout(site, ui):
     served.reaches(run, "RUNNING", *ENDED)
     site.gates["timed"].open()
     assert served.ended(run)["state_name"] == "Completed"
-    assert re.search(r"UTC Completed .* Pausing .* Resumed .* \[2/2\]", ui.read(run, "[2/2]"))
+    ui.shows(run, r"UTC Completed .* Pausing .* Resumed .* \[2/2\]")
     assert _history(site, "timed") == [("finished", 2)]
 
 
@@ -110,10 +98,9 @@ def test_a_double_click_on_submit_starts_one_run(site, ui):
     site.gates["twice"].open()
     runs = [served.ended(run) for run in served.runs(deployment)]
     ui.page.goto(f"{served.url}/v2/deployments/deployment/{served.deployment(deployment)}")
-    states = ui.page.get_by_role("tabpanel").get_by_text(re.compile("^(Completed|Duplicate)$"))
-    states.nth(len(runs) - 1).wait_for()
     assert len(runs) > 2
-    assert sorted(states.all_inner_texts()) == ["Completed"] * 2 + ["Duplicate"] * (len(runs) - 2)
+    for state, count in (("Completed", 2), ("Duplicate", len(runs) - 2)):
+        expect(ui.page.get_by_role("tabpanel").get_by_text(state, exact=True)).to_have_count(count)
     assert _history(site, "twice") == [("finished", 1)] * 2
 
 
@@ -126,7 +113,7 @@ def mistyped(site, ui):
 
 
 def test_the_name_that_the_form_made_up_is_replaced(ui, mistyped):
-    assert re.match(r"Runs typo, [\d: -]+ UTC Failed", ui.read(mistyped, "Finished in state"))
+    assert ui.shows(mistyped, r"^Runs typo, [\d: -]+ UTC Failed")
 
 
 def test_a_typed_name_stays_even_if_prefect_could_have_made_it_up(site, ui):
@@ -135,19 +122,20 @@ def test_a_typed_name_stays_even_if_prefect_could_have_made_it_up(site, ui):
     ui.page.keyboard.type("tiny-llama")
     (run,) = ui.submit(TYPO)
     site.served.ended(run)
-    assert ui.read(run, "Finished in state").startswith("Runs tiny-llama Failed")
+    assert ui.shows(run, "^Runs tiny-llama Failed")
 
 
 def test_the_log_names_a_yaml_mistake_first(ui, mistyped):
-    ui.read(mistyped, "Finished in state")
-    _, first, second, *_ = ui.page.get_by_role("log").get_by_role("listitem").all_inner_texts()
-    assert re.match(r"ERROR\s+\S*typo.yaml:2", first) and "Could not notify anyone" in second
+    ui.shows(mistyped, "Could not notify anyone.* Finished in state")
+    lines = ui.page.get_by_role("log").get_by_role("listitem")
+    expect(lines.nth(1)).to_have_text(re.compile(r"^ERROR\s+\S*typo.yaml:2"), use_inner_text=True)
+    expect(lines.nth(2)).to_contain_text("Could not notify anyone")
 
 
 def test_a_cancelled_runs_matrix_has_the_models_that_did_not_run(site, ui):
     served, run = site.served, _at_its_gate(site, "cancelled")
     served.until(lambda: _history(site, "cancelled") == [("running", 1)])
-    flow = _flow_process(served)
+    flow = served.flow_process()
     ui.cancel(run)
     all_ended([flow])
     assert served.ended(run)["state_name"] == "Cancelled"
@@ -155,9 +143,8 @@ def test_a_cancelled_runs_matrix_has_the_models_that_did_not_run(site, ui):
     ui.page.get_by_role("tab", name="Artifacts").click()
     ui.page.get_by_role("link", name="cancelled-matrix").click()
     matrix = ui.page.get_by_test_id("markdown-display")
-    matrix.get_by_text("quick").wait_for()
-    shown = " ".join(matrix.inner_text().split())
-    assert all(row in shown for row in ("quick ✅ pass", "cancelled not run", "last not run")), shown
+    for row in ("quick ✅ pass", "cancelled not run", "last not run"):
+        expect(matrix).to_contain_text(row, use_inner_text=True)
 
 
 def test_a_hunt_pauses_too_and_can_then_be_cancelled(site, ui):
@@ -165,7 +152,7 @@ def test_a_hunt_pauses_too_and_can_then_be_cancelled(site, ui):
     run = served.submit(deployment, minutes=600).json()
     served.says("600 minutes on portable")
     ui.pause(run, seconds=3600)
-    assert "UTC Paused" in ui.read(run, "Paused. Nothing more starts")
+    ui.shows(run, "UTC Paused .* Paused. Nothing more starts")
 
     # The suite's other requests wait meanwhile, and need not start for a duplicate to be dropped.
     first, again, other = (served.submit(deployment, minutes=0, seed=seed).json() for seed in (0, 0, 1))
@@ -174,7 +161,7 @@ def test_a_hunt_pauses_too_and_can_then_be_cancelled(site, ui):
         assert served.state(waiting) in ("Scheduled", "Late")
         served.api(f"/flow_runs/{waiting['id']}/set_state", {"state": {"type": "CANCELLED"}})
 
-    flow = _flow_process(served)
+    flow = served.flow_process()
     processes = [flow, *flow.children(recursive=True)]
     ui.cancel(run)
     all_ended(processes)

@@ -2,6 +2,7 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from playwright.sync_api import expect
 from typer.testing import CliRunner
 
 from etdrift.cli.main import create_app
@@ -40,13 +41,16 @@ def opened(report, page):  # noqa: F811
 
 def open_case(opened, model):
     opened.locator(".matrix tr").filter(has=opened.get_by_text(model, exact=True)).locator("a").first.click()
-    section = opened.locator(".case.current[data-state=drawn]")
+    name = opened.locator("summary .name", has_text=f"{model} /")
+    section = opened.locator(".case.current[data-state=drawn]", has=name)  # not the one that was open before
     section.wait_for()
     return section
 
 
-def chart_texts(section, chart):
-    return section.locator(f"[data-chart={chart}] text").all_text_contents()
+def wait_for_labels(section, chart, *labels):
+    """The chart may be being redrawn."""
+    for label in labels:
+        section.locator(f"[data-chart={chart}] text").get_by_text(label, exact=True).first.wait_for()
 
 
 def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
@@ -57,8 +61,8 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
 
     broken = open_case(opened, "broken")
     assert broken.locator(".marked").inner_text() == "culprit: blocks.0.act (linear)"
-    assert {"local", "accumulated", "local limit"} <= {*chart_texts(broken, "decibels")}
-    assert UPGRADE.replace("->", "→") in chart_texts(broken, "figure")
+    wait_for_labels(broken, "decibels", "local", "accumulated", "local limit")
+    wait_for_labels(broken, "figure", UPGRADE.replace("->", "→"))
     assert broken.locator(".builds .differs td").first.inner_text() == "quantize ≠"
     assert broken.locator(".command code").inner_text() == (
         f"etdrift repro broken xnnpack-int8 --run {stories.last.run_id} --store {stories.store.path}"
@@ -66,10 +70,9 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
 
     coarse = open_case(opened, "coarse")
     assert coarse.locator(".marked").inner_text() == f"culprit: {ODD_NAME} (conv2d)"
-    for label in ("exact", "-inf"):  # the chart may be being redrawn
-        coarse.locator("[data-chart=decibels] text").get_by_text(label, exact=True).first.wait_for()
+    wait_for_labels(coarse, "decibels", "exact", "-inf")
     coarse.locator("[data-chart=steps] .mark-symbol.role-mark path").last.hover(force=True)
-    assert ODD_NAME in opened.locator("#tip").inner_text()
+    expect(opened.locator("#tip")).to_contain_text(ODD_NAME)
     cells = coarse.locator(".layers .fail td").all_inner_texts()
     assert (cells[0], cells[3:5]) == (ODD_NAME, ["7 steps", "1 step"])
 
@@ -81,13 +84,11 @@ def test_it_opens_with_the_news_and_each_case_has_its_charts(opened, stories):
 
 def test_filters_themes_and_a_narrow_window(opened):
     opened.locator("#filter").fill("STEADY tosa")
-    assert (opened.locator(".case:visible").count(), opened.locator(".matrix tbody tr:visible").count()) == (
-        1,
-        1,
-    )
+    for rows in (".case:visible", ".matrix tbody tr:visible"):
+        expect(opened.locator(rows)).to_have_count(1)
     opened.locator("#filter").fill("")
     opened.get_by_label("Only failures and changes").check()
-    assert opened.locator("#shown").inner_text() == "9 of 10"
+    expect(opened.locator("#shown")).to_have_text("9 of 10")
 
     def brightness():
         return int(opened.evaluate("getComputedStyle(document.body).backgroundColor")[4:].partition(",")[0])
@@ -100,7 +101,7 @@ def test_filters_themes_and_a_narrow_window(opened):
     open_case(opened, "broken")
     opened.set_viewport_size({"width": 390, "height": 800})
     opened.wait_for_function("() => document.querySelector('.case.current .chart svg').clientWidth < 390")
-    assert opened.evaluate("document.documentElement.scrollWidth") == 390
+    opened.wait_for_function("() => document.documentElement.scrollWidth === 390")
 
 
 def moments(store, summary, model):

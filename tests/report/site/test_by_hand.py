@@ -30,6 +30,11 @@ def scrolled(tab):
     return tab.evaluate("Math.round(scrollY)")
 
 
+def assert_scrolls_to(tab, position):
+    assert position > 0
+    tab.wait_for_function("position => Math.round(scrollY) === position", arg=position)
+
+
 def go_back(tab):
     # Playwright cannot press the browser's own button. The call must return before its page is gone.
     with tab.expect_navigation(wait_until="commit"):
@@ -139,7 +144,7 @@ def test_back_to_a_run_restores_its_filter_its_open_cases_and_the_scroll(visit, 
     expect(tab.get_by_label(FILTER)).to_have_value("int")
     expect(tab.locator(f"[id='{DEEP}']")).to_be_hidden()
     expect(tab.locator("[id='often/tosa-int'] .inside")).to_be_visible()
-    assert scrolled(tab) == before > 0
+    assert_scrolls_to(tab, before)
 
 
 @IN_BOTH
@@ -156,7 +161,7 @@ def test_back_to_a_series_restores_its_search_and_the_scroll(visit):
     go_back(tab)
     tab.wait_for_selector("body[data-page=series][data-state=drawn]")
     expect(tab.locator("#heat")).to_contain_text("1 layer.")
-    assert scrolled(tab) == before > 0
+    assert_scrolls_to(tab, before)
 
 
 def test_back_to_the_index_restores_its_lists_its_filter_and_the_scroll(visit_by_phone):
@@ -172,7 +177,7 @@ def test_back_to_the_index_restores_its_lists_its_filter_and_the_scroll(visit_by
     tab.wait_for_selector("body[data-page=index][data-state=drawn]")
     expect(tab.locator(".row:visible")).to_have_count(2)
     expect(tab.locator(".worse-movers li:visible")).to_have_count(9)
-    assert scrolled(tab) == before > 0
+    assert_scrolls_to(tab, before)
 
 
 @pytest.mark.parametrize(("table", "name"), [(".layers table", "depthwise.conv"), (".outputs", "logits")])
