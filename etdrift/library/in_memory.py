@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 from etdrift.case import IN_MEMORY, Case
 from etdrift.errors import UserError
 from etdrift.library.pickling import configuration_digest, pickle_to
-from etdrift.suite.document import Document, Location, map_values
+from etdrift.suite.document import Document, Location, Problem, map_values
 from etdrift.suite.fields import as_name
 from etdrift.suite.loading import Suite, suite_of
 from etdrift.suite.schema import TargetEntry
@@ -61,12 +61,9 @@ class VerifyOptions(_FactoryKeys, total=False):
 
 
 class _Arguments(Document):
-    def describe(self, location: Location, problem: str, key: str | None = None) -> str:
+    def describe(self, location: Location, problem: str, key: str | None = None) -> Problem:
         key = key or next((part for part in reversed(location) if isinstance(part, str)), "")
-        return f"verify: {key and f'{key}: '}{problem}"
-
-    def line_of(self, description: str) -> int:
-        return 0
+        return Problem(0, f"verify: {key and f'{key}: '}{problem}")
 
 
 def in_memory_suite(

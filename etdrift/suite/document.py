@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
@@ -49,13 +49,18 @@ class Unquoted(str):
         return float(self) if _DECIMAL.fullmatch(self) else str(self)
 
 
+class Problem(NamedTuple):
+    line: int
+    message: str
+
+
 @dataclass(frozen=True)
 class Document:
     path: Path
     data: Any
     lines: Mapping[Location, int]
 
-    def describe(self, location: Location, problem: str, key: str | None = None) -> str:
+    def describe(self, location: Location, problem: str, key: str | None = None) -> Problem:
         """A part of the location that the file lacks is skipped: one value may stand for a list."""
         found: Location = ()
         for part in location:
@@ -63,11 +68,8 @@ class Document:
                 found = (*found, part)
         if key is None:
             key = next((part for part in reversed(found) if isinstance(part, str)), "")
-        return f"{self.path}:{self.lines.get(found, 1)}: {key and f'{key}: '}{problem}"
-
-    def line_of(self, description: str) -> int:
-        """Takes what `describe` gave."""
-        return int(description.removeprefix(f"{self.path}:").partition(":")[0])
+        line = self.lines.get(found, 1)
+        return Problem(line, f"{self.path}:{line}: {key and f'{key}: '}{problem}")
 
 
 def map_values(function: Callable[[Any], Any], value: Any) -> Any:

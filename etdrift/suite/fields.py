@@ -21,7 +21,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from etdrift.errors import UserError
-from etdrift.suite.document import Document, Location, Unquoted, map_values
+from etdrift.suite.document import Document, Location, Problem, Unquoted, map_values
 from etdrift.support.suggestions import closest, suggestion
 
 # Names become parts of file names, which have 255 bytes.
@@ -122,7 +122,7 @@ def _again(error: ErrorDetails) -> InitErrorDetails:
     return InitErrorDetails(type=kind, loc=error["loc"], input=error["input"])
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
@@ -187,7 +187,7 @@ else:
         """A list, or one value in its place."""
 
         def __class_getitem__(cls, item):
-            return Annotated[list[item], BeforeValidator(_listed, json_schema_input_type=list[item] | item)]
+            return Annotated[list[item], BeforeValidator(listed, json_schema_input_type=list[item] | item)]
 
 
 Text = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_printable)]
@@ -211,18 +211,18 @@ def validate(shape: type[T], document: Document) -> T:
         raise UserError(report(schema_problems(document, error))) from None
 
 
-def schema_problems(document: Document, error: ValidationError) -> list[str]:
+def schema_problems(document: Document, error: ValidationError) -> list[Problem]:
     return [_describe(document, details) for details in error.errors()]
 
 
-def report(problems: Iterable[str]) -> str:
-    lines = list(dict.fromkeys(problems))
+def report(problems: Iterable[Problem]) -> str:
+    lines = list(dict.fromkeys(each.message for each in sorted(problems, key=lambda each: each.line)))
     if len(lines) > _MAX_REPORTED:
         lines[_MAX_REPORTED:] = [f"and {len(lines) - _MAX_REPORTED} more"]
     return "\n".join(lines)
 
 
-def _describe(document: Document, error: ErrorDetails) -> str:
+def _describe(document: Document, error: ErrorDetails) -> Problem:
     location, value = error["loc"], error["input"]
     match error["type"]:
         case "key":

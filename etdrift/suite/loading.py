@@ -183,7 +183,7 @@ def suite_of(document: Document) -> Suite:
         problems = [document.describe(error.location, str(error))]
     others = entry_mistakes(document.data, document.path.parent)
     problems += [document.describe(each.location, str(each)) for each in others]
-    raise UserError(report(sorted(problems, key=document.line_of)))
+    raise UserError(report(problems))
 
 
 def _of_source(text: str) -> Suite:

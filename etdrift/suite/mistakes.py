@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from etdrift.suite import entries
-from etdrift.suite.fields import EntryError, Section
+from etdrift.suite.fields import EntryError, Section, listed
 from etdrift.suite.schema import ExpectedEntry, ModelEntry, SuiteFile, TargetEntry, ToolchainEntry
-from etdrift.suite.targets import lineage_at, resolve_targets, unlisted_targets
+from etdrift.suite.targets import lineage_at, positions, resolve_targets, unlisted_targets
 
 Entry = TypeVar("Entry", bound=Section)
 
@@ -43,11 +43,12 @@ def _check_targets(
 ) -> list[str] | None:
     """Returns their names, if all are known."""
     valid = [entry or TargetEntry(name="portable") for entry in written]
+    index, all_valid = positions(valid), all(written)
     for at, entry in enumerate(written):
-        if entry and (all(written) or not entry.extends):
+        if entry and (all_valid or not entry.extends):
             with _noted(found):
-                resolve_targets(lineage_at(at, valid), folder, None)
-    return [entry.name for entry in valid] if all(written) else None
+                resolve_targets(lineage_at(at, valid, index), folder, None)
+    return [entry.name for entry in valid] if all_valid else None
 
 
 def _check_models(
@@ -76,8 +77,7 @@ def _section(data: Mapping[str, Any], key: str, shape: type[Entry]) -> list[Entr
         except ValidationError:
             return None
 
-    written = data.get(key) or []
-    return [entry(value) for value in (written if isinstance(written, list) else [written])]
+    return [entry(value) for value in listed(data.get(key) or [])]
 
 
 @contextmanager

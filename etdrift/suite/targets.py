@@ -101,12 +101,8 @@ def merged_options(entries: Sequence[TargetEntry]) -> dict[str, Any]:
 
 
 def lineages(entries: Sequence[TargetEntry]) -> list[Lineage]:
-    index = _positions(entries)
-    return [_lineage(position, entries, index) for position in range(len(entries))]
-
-
-def lineage_at(position: int, entries: Sequence[TargetEntry]) -> Lineage:
-    return _lineage(position, entries, _positions(entries))
+    index = positions(entries)
+    return [lineage_at(position, entries, index) for position in range(len(entries))]
 
 
 def unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) -> dict[str, Lineage]:
@@ -123,11 +119,11 @@ def unlisted_targets(names: Sequence[str], listed: Sequence[str], at: Location) 
     return {name: replace(lineages([TargetEntry(name=name)])[0], locations=(at,)) for name in wanted}
 
 
-def _positions(entries: Sequence[TargetEntry]) -> dict[str, int]:
+def positions(entries: Sequence[TargetEntry]) -> dict[str, int]:
     return {entry.name.casefold(): position for position, entry in enumerate(entries)}
 
 
-def _lineage(position: int, entries: Sequence[TargetEntry], index: Mapping[str, int]) -> Lineage:
+def lineage_at(position: int, entries: Sequence[TargetEntry], index: Mapping[str, int]) -> Lineage:
     chain = [position]
     while True:
         entry = entries[chain[0]]
