@@ -92,6 +92,11 @@ class Trigger(StrEnum):
     BACKFILL = "backfill"
     BISECT = "bisect"
 
+    @property
+    def is_sweep(self) -> bool:
+        """Whether the run tries other releases or commits, and so says nothing of the suite as it is now."""
+        return self in (Trigger.BACKFILL, Trigger.BISECT)
+
 
 class Verdict(StrEnum):
     """What a case counts as. Exit statuses, `Result.ok` and pytest's outcomes all come from it."""

@@ -133,7 +133,7 @@ def _options(
     """Checks the names again, since a run can bypass the form, and the suite may have been edited."""
     offer = Offer.from_environment()
     _check("suites", [suite], list(offer.suites))
-    allowed = choices(load_suite(offer.suites[suite]), trigger in (Trigger.BACKFILL, Trigger.BISECT))
+    allowed = choices(load_suite(offer.suites[suite]), trigger.is_sweep)
     for field, chosen in {"models": models, "targets": targets, "toolchains": [*toolchains, *ends]}.items():
         _check(field, chosen, allowed[field])
     return RunOptions(

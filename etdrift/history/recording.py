@@ -96,8 +96,7 @@ class Run:
     @property
     def tapped_folder(self) -> Path | None:
         """None if no later run is expected to repeat this one."""
-        repeats = self.request.trigger not in (Trigger.BACKFILL, Trigger.BISECT) and not self.request.against
-        return self._store.tapped if repeats else None
+        return None if self.request.against or self.request.trigger.is_sweep else self._store.tapped
 
     def known_failures(self, case: Case) -> frozenset[FindingKey]:
         last = self._judge.finder.last(case.key)

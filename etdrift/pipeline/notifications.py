@@ -51,7 +51,7 @@ def notified(
 ) -> RunSummary:
     """Runs a suite, and sends what is new. Whoever stopped a run, or mistyped a command, needs no message."""
     # Gates, backfills and bisections say nothing about the suite's present state.
-    if options.against or not options.notifies or options.trigger in (Trigger.BACKFILL, Trigger.BISECT):
+    if options.against or not options.notifies or options.trigger.is_sweep:
         return run_suite(options)
     suite, store = load_suite(options.suite), options.store
     report_missed(notifier, suite, store, starts_a_run=True)
@@ -136,7 +136,7 @@ def _runs(suite: Suite, store: Path) -> list[RunRow]:
 
 def _takes_a_turn(run: RunRow, schedule: Schedule) -> bool:
     """Whether a run counts as one of the schedule's. A few cases that someone ran by hand do not."""
-    if run.against or run.trigger in (Trigger.BACKFILL, Trigger.BISECT):
+    if run.against or run.trigger.is_sweep:
         return False
     return run.whole_suite is not False or run.only_changed or _is_on_time(run, schedule)
 

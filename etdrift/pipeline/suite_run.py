@@ -145,9 +145,7 @@ def prepare_run(cases: Sequence[Case], options: RunOptions, workers: Workers) ->
     if options.resume:
         return {}
     # A new seed may find an old fault, which must not be blamed on a pull request, a release or a commit.
-    compares = (
-        options.against or options.only_changed or options.trigger in (Trigger.BACKFILL, Trigger.BISECT)
-    )
+    compares = options.against or options.only_changed or options.trigger.is_sweep
     # Where fork servers are warm already, starting one for a new seed may take longer than the second builds.
     stored = {} if compares or workers.pool.is_warm or not cases else stored_builds(options.store, cases)
     if not options.dask:

@@ -30,12 +30,11 @@ from etdrift.history.storage.schema import case_key, from_columns
 from etdrift.history.storage.store import Store
 from etdrift.registry.runners import RUNNERS, Capability
 from etdrift.results import CheckRow, FallbackRow, Figures, GenerationRow, PassRow, TensorRow
-from etdrift.vocabulary import FailOn, Status, Triage, Trigger, Verdict
+from etdrift.vocabulary import FailOn, Status, Triage, Verdict
 
 _UNTYPICAL_DB = 3.0  # twice the noise power
 _USABLE_AGREEMENT = 0.5
 _GAPS = frozenset({FailOn.SKIPPED, FailOn.UNCHECKED})
-_SWEEPS = (Trigger.BACKFILL, Trigger.BISECT)
 _FLIPS_KEPT = 200  # of each case; the view `predictions` has them all
 
 
@@ -251,7 +250,7 @@ def read_flow_run(store: Store, flow_run_id: str) -> RunSummary | None:
     """The latest run that a flow run of Prefect recorded. It records one for each retry."""
     with reading(store) as database:
         run = next((each for each in list_runs(database) if each.flow_run_id == flow_run_id), None)
-        return summarize_run(database, run) if run and run.trigger not in _SWEEPS else None
+        return summarize_run(database, run) if run and not run.trigger.is_sweep else None
 
 
 def summarize_run(database: Database, run: RunRow) -> RunSummary:
@@ -274,7 +273,7 @@ def summarize_run(database: Database, run: RunRow) -> RunSummary:
     rows = database.rows("view_of_run", "unchanged", run_id=run.run_id) if run.only_changed else []
     unchanged = {each.key: each for each in (from_columns(UnchangedRow, row) for row in rows)}
     done = {case.key for case in cases} | unchanged.keys()
-    aside = run.against or run.trigger in _SWEEPS or any(case.in_memory for case in cases)
+    aside = run.against or run.trigger.is_sweep or any(case.in_memory for case in cases)
     covered = run.whole_suite and run.status is RunStatus.FINISHED
     elsewhere = {} if aside or covered else open_failures(database, run.suite, run.started_at, run.run_id)
     return RunSummary(
